@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from citasks.errors import CitasksError
 REPOSITORY = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+# A traceback exits with 1, as an expected error does, so only its frames tell the two apart.
+OWN_FRAME = re.compile(r'File "(.*/)?citasks/[^"]+\.py", line \d+, in ')
 
 NOXFILE = """\
 import sys
@@ -46,7 +49,6 @@ class Ran:
 
     def expect(self, code):
         assert self.code == code, self.text
-        assert 'citasks/errors.py", line' not in self.text
         return self
 
 
@@ -114,6 +116,7 @@ def finish(child, timeout=300):
     except subprocess.TimeoutExpired:
         child.kill()
         pytest.fail(f"still running after {timeout} s:\n{child.communicate()}")
+    assert not OWN_FRAME.search(stderr), f"citasks printed a traceback:\n{stderr}"
     return Ran(child.returncode, stdout, stderr)
 
 
