@@ -23,8 +23,8 @@ for file in files:
 ET.ElementTree(root).write(out / "junit.xml")
 """,
     "citasks": f"""
-from citasks.reports.publish import publish
-assert publish(out, sources=files).counts.total == len(files) * {CASES}
+from citasks.reports.publish import write_reports
+assert write_reports(out, sources=files).counts.total == len(files) * {CASES}
 """,
     "junitparser": """
 from junitparser.cli import merge

@@ -1,8 +1,10 @@
-"""CI providers: how each is detected, and how its log spells a fold, an annotation and a mask."""
+"""CI providers: how each is detected, how it names a run, and how its log spells folds and annotations."""
 
 import os
 import re
 import time
+
+from citasks import providers
 
 MOST_ANNOTATIONS = 10  # GitHub and Azure keep no more in a step
 LONGEST_ANNOTATION = 4096  # characters
@@ -141,3 +143,11 @@ def current() -> Provider:
         if os.environ.get(provider.detected_by, "").lower() == "true":
             return provider()
     return Provider()
+
+
+def run_name() -> str:
+    """It is kept in the environment, where `nox -j`, containers and Slurm jobs inherit it."""
+    if not os.environ.get("CITASKS_RUN"):
+        local = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
+        os.environ["CITASKS_RUN"] = providers.current().run_id() or local
+    return os.environ["CITASKS_RUN"]

@@ -16,7 +16,7 @@ from citasks import console, process, signals
 from citasks.config.load import load
 from citasks.config.model import Cell, Project
 from citasks.errors import CitasksError, UsageError
-from citasks.run_name import run_name
+from citasks.providers import run_name
 
 if TYPE_CHECKING:
     from citasks.pipeline.stage import OwnStep, Stage
@@ -141,8 +141,8 @@ def _checks(project: Project, session: nox.Session) -> bool:
 
 
 def _report(project: Project, session: nox.Session) -> bool:
-    from citasks.pipeline.recovery import recover
-    from citasks.reports.publish import report
+    from citasks.pipeline.recording import recover
+    from citasks.reports.publish import final_report
 
     if session.posargs not in ([], ["--expect-all"]):
         raise UsageError(
@@ -150,7 +150,7 @@ def _report(project: Project, session: nox.Session) -> bool:
         )
     recover(project.reports)
     expected = [cell.name for cell in project.cells] if session.posargs else []
-    return report(project.reports, expected=expected, durations=project.root / project.durations)
+    return final_report(project.reports, expected=expected, durations=project.root / project.durations)
 
 
 @contextmanager

@@ -8,12 +8,11 @@ import tomli
 from invoke.parser import Parser
 
 from citasks.config import load, schema
-from citasks.config.curve import Curve
 from citasks.config.hosts import Data, Hardware, Mount
 from citasks.config.model import AXES
 from citasks.config.remote import Container, Slurm
 from citasks.config.settings import Sdk, Settings
-from citasks.config.suites import Check, Select, Suite
+from citasks.config.suites import Check, Curve, Select, Suite
 from citasks.tasks import namespace
 from tests.workspace import REPOSITORY
 

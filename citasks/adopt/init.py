@@ -1,39 +1,117 @@
-"""The steps of `citasks init`."""
+"""The steps of `citasks init`, and the small files that it writes beside the vendored folder."""
 
+import re
 from pathlib import Path
 
 from citasks import console
-from citasks.adopt import fronts
-from citasks.adopt.cells import choose_cells, last_commit_if_dormant
-from citasks.adopt.changes import Changes
-from citasks.adopt.discovery import keep_out_of_wheel
-from citasks.adopt.draft import draft
-from citasks.adopt.metadata import read_metadata
-from citasks.adopt.survey import survey
+from citasks.adopt.draft import choose_cells, draft, last_commit_if_dormant
+from citasks.adopt.edits import Edits
+from citasks.adopt.survey import read_metadata, survey
 from citasks.adopt.vendoring import vendor
+from citasks.adopt.wheel_exclusion import keep_out_of_wheel
+from citasks.errors import UsageError, did_you_mean
+
+TEMPLATES = Path(__file__).parent.parent / "resources/pipelines"
+PIPELINES = {
+    "github": ".github/workflows/citasks.yml",
+    "azure": "azure-pipelines.yml",
+    "gitlab": ".gitlab-ci.yml",
+    "buildkite": ".buildkite/pipeline.yml",
+    "jenkins": "Jenkinsfile",
+    "circleci": ".circleci/config.yml",
+}
+NOXFILE = """\
+import sys
+from pathlib import Path
+
+if "pytest" not in sys.modules:  # --doctest-modules imports this file too
+    sys.path.insert(0, str(Path(__file__).parent))
+    from citasks.sessions import register
+
+    register(Path(__file__).parent)
+"""
+TASKS = """\
+import sys
+from pathlib import Path
+
+if "pytest" not in sys.modules:  # --doctest-modules imports this file too
+    from citasks.tasks import namespace
+
+    ns = namespace(Path(__file__).parent, globals())
+"""
 
 
 def adopt(root: Path, *, provider: str, upgrade: bool, force: bool, dry_run: bool) -> None:
-    fronts.check_provider(provider)
-    changes, metadata = Changes(root, dry_run), read_metadata(root)
+    check_provider(provider)
+    edits, metadata = Edits(root, dry_run), read_metadata(root)
     found = survey(root, metadata)
-    vendor(changes, upgrade=upgrade, force=force)
-    fronts.write_fronts(changes)
-    fronts.write_requirements(changes)
-    fronts.ignore_outputs(changes)
-    keep_out_of_wheel(changes, metadata, found.package)
+    vendor(edits, upgrade=upgrade, force=force)
+    write_fronts(edits)
+    write_requirements(edits)
+    ignore_outputs(edits)
+    keep_out_of_wheel(edits, metadata, found.package)
     if provider:
-        fronts.write_pipeline(changes, provider)
+        write_pipeline(edits, provider)
     command = "python3 -m citasks nox"
     if "citasks" in metadata.table("tool"):
-        changes.tell("keep [tool.citasks] as it is")
+        edits.tell("keep [tool.citasks] as it is")
     else:
         as_of = last_commit_if_dormant(root)
         cells = choose_cells(found.lines, metadata.requires_python, as_of)
         text = draft(found, cells, as_of)
-        changes.append("pyproject.toml", text, "[tool.citasks]")
+        edits.append("pyproject.toml", text, "[tool.citasks]")
         console.say(f"\n{text}")
-        command += f" -s {cells[0].name}" if changes.left_to_do or len(cells) > 1 else ""
-    for request in changes.left_to_do:
+        command += f" -s {cells[0].name}" if edits.left_to_do or len(cells) > 1 else ""
+    for request in edits.left_to_do:
         console.say(f"\nTo do: {request}".rstrip())
     console.say("\nNothing was changed." if dry_run else f"\nNow run:\n  {command}")
+
+
+def write_fronts(edits: Edits) -> None:
+    for name, text, sign in (
+        ("noxfile.py", NOXFILE, "citasks.sessions"),
+        ("tasks.py", TASKS, "citasks.tasks"),
+    ):
+        if name == "tasks.py" and (edits.root / "tasks").is_dir():
+            edits.tell(
+                "leave out tasks.py, which would clash with tasks/; `python3 -m citasks TASK` needs none"
+            )
+        elif not (edits.root / name).exists():
+            edits.create(name, text)
+        elif sign not in edits.read(name):
+            edits.ask(f"Your {name} was kept. To have ours beside your own, add at its end:", text)
+
+
+def write_requirements(edits: Edits) -> None:
+    name = "requirements/citasks.txt"
+    # Some setup.py files turn every file in requirements/ into an extra of the wheel.
+    lists_folder = re.search(r"requirements", edits.read("setup.py"), re.IGNORECASE) and re.search(
+        r"glob\(|listdir\(|iterdir\(", edits.read("setup.py")
+    )
+    if lists_folder or (edits.root / "requirements").is_file():
+        name = ".citasks-requirements.txt"
+    if not (edits.root / name).exists():
+        why = "# For running nox and invoke by hand. `python3 -m citasks` needs nothing installed."
+        edits.create(name, f"{why}\n-r {'../' * name.count('/')}citasks/resources/dependencies.txt\n")
+
+
+def ignore_outputs(edits: Edits) -> None:
+    ignored = {line.strip().strip("/") for line in edits.read(".gitignore").splitlines()}
+    if missing := [f"{name}/" for name in ("test-reports", ".nox", "__pycache__") if name not in ignored]:
+        edits.append(".gitignore", "\n".join(missing) + "\n", ", ".join(missing))
+
+
+def check_provider(provider: str) -> None:
+    if provider and provider not in PIPELINES:
+        raise UsageError(f"There is no pipeline file for {provider!r}.", did_you_mean(provider, PIPELINES))
+
+
+def write_pipeline(edits: Edits, provider: str) -> None:
+    name, template = PIPELINES[provider], next(TEMPLATES.glob(f"{provider}.*"))
+    if not (edits.root / name).exists():
+        edits.create(name, template.read_text(encoding="utf-8"))
+    elif "citasks" not in edits.read(name):
+        edits.ask(
+            f"Your {name} was kept. Merge into it, or replace it with:",
+            f"citasks/resources/pipelines/{template.name}",
+        )

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from citasks import files
-from citasks.adopt.changes import Changes
+from citasks.adopt.edits import Edits
 from citasks.errors import CitasksError, UsageError
 from citasks.version import VERSION
 
@@ -16,16 +16,16 @@ FORMAT = 1
 GITIGNORE = "!*\n__pycache__/\n"
 
 
-def vendor(changes: Changes, *, upgrade: bool, force: bool) -> None:
-    target = changes.root / "citasks"
+def vendor(edits: Edits, *, upgrade: bool, force: bool) -> None:
+    target = edits.root / "citasks"
     if target.exists():
         if not (target / "sessions.py").is_file():
             raise CitasksError(f"{target} exists and is not a copy of citasks.", "Move it away.")
         if not upgrade:
             return
         _check_upgrade(target, force)
-    changes.tell(f"{'replace citasks/ with' if target.exists() else 'copy into citasks/'} citasks {VERSION}")
-    if not changes.dry_run:
+    edits.tell(f"{'replace citasks/ with' if target.exists() else 'copy into citasks/'} citasks {VERSION}")
+    if not edits.dry_run:
         _replace(target)
 
 

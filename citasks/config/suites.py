@@ -1,13 +1,27 @@
-"""The keys of `[tool.citasks.suites.NAME]` and `[tool.citasks.checks.NAME]`."""
+"""The keys of `[tool.citasks.suites.NAME]`, with its `select` and `curve`, and of `checks.NAME`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from citasks.config.curve import Curve
 from citasks.config.schema import GIVEN, Arguments, Command, Count, Invalid, Seconds
 
 ONE = Count(1)
+
+
+@dataclass(frozen=True)
+class Curve:
+    actual: str
+    baseline: str
+    tolerance: float = 0.0
+    relative: bool = False
+    better: Literal["lower", "higher"] | None = None  # makes the tolerance one-sided
+    tail: Count | None = None
+    series: tuple[str, ...] = ()  # left out: all that the baseline has
+    step: str = ""  # the column that points are matched by, where its name is not a usual one
+    min_speed: float | None = None
+    speed: str = ""  # the throughput's column or key, likewise
+    history: str = ""  # left out: a file in the cache
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,29 @@
-"""Unpacks into a folder that may hold other files. What it wrote is recorded in the cache, last of all."""
+"""Unpacks an archive into a folder that may hold other files, after checking that all of it is safe."""
 
+import dataclasses
 import os
+import re
 import shutil
 import stat
 import textwrap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from citasks import console, files
-from citasks.data import cache, members, vetting
-from citasks.data.members import Member
+from citasks.data import archive_formats, cache
+from citasks.data.archive_formats import Member
 from citasks.errors import CitasksError
 from citasks.git import git
 
 DRAFT = ".citasks-draft-"
+
+MOST_MEMBERS = 2_000_000
+MOST_BYTES = 1 << 40
+MOST_LEVELS = 100
+MOST_LINK_HOPS = 40  # as in Linux
+LONGEST_NAME = 255
 
 
 def unpack(
@@ -41,12 +49,12 @@ def unpack(
             if sha256:
                 cache.check_sha256(cache.sha256_of(archive), sha256, origin)
             reader = (
-                members.of_plain_file(archive, plain_name)
+                archive_formats.of_plain_file(archive, plain_name)
                 if plain_name
-                else members.of_archive(archive, origin)
+                else archive_formats.of_archive(archive, origin)
             )
             with reader as listing:
-                ours = _update(into, vetting.by_path(listing, origin), intact, same_archive, origin)
+                ours = _update(into, _by_path(listing, origin), intact, same_archive, origin)
             stamps = {path: _stamp(f"{into}/{path}") for path in ours}
             cache.write_record(record_path, {"archive": identity, "files": stamps})
     except OSError as error:
@@ -60,14 +68,14 @@ def _update(
     into: Path, wanted: Mapping[str, Member], intact: set[str], same_archive: bool, title: str
 ) -> list[str]:
     """Returns the paths that are now the archive's."""
-    folders = vetting.folders(wanted)
+    folders = _all_folders(wanted)
     contents = {path: member for path, member in wanted.items() if member.kind != "folder"}
     outgoing = intact - contents.keys()
     due = {path: member for path, member in contents.items() if not (same_archive and path in intact)}
     tracked = _tracked(into, [*due, *outgoing])
     outgoing -= tracked
-    vetting.check_layout(wanted, into, outgoing, title)
-    vetting.check_space(_growth(into, due), into, title)
+    _check_layout(wanted, into, outgoing, title)
+    check_space(_growth(into, due), into, title)
 
     _remove(into, outgoing)
     for folder in ("", *folders):
@@ -124,7 +132,7 @@ def _write(member: Member, place: Path, into: Path) -> None:
             mode = 0o777 if member.executable else 0o666
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             with os.fdopen(descriptor, "wb") as file, _content(member, into) as source:
-                shutil.copyfileobj(source, file, members.CHUNK)
+                shutil.copyfileobj(source, file, archive_formats.CHUNK)
         draft.replace(place)
     except BaseException:
         draft.unlink(missing_ok=True)
@@ -144,3 +152,116 @@ def _stamp(path: str) -> list[int] | None:
     """A folder need only exist, as tests may write into it."""
     stamp = cache.stamp(path)
     return [] if stamp and stat.S_ISDIR(stamp[-1]) else stamp
+
+
+class Refused(CitasksError):
+    def __init__(self, title: str, reason: str, next_step: str = "Correct the archive.") -> None:
+        super().__init__(f"{title} was not unpacked: {reason}.", next_step)
+
+
+def _by_path(members: Iterable[Member], title: str) -> dict[str, Member]:
+    """The members under their tidied paths, in the archive's order. Of two with one path, the last counts."""
+    found: dict[str, Member] = {}
+    total = 0
+    for count, member in enumerate(members, 1):
+        path = _tidy(member.name, title)
+        if member.kind == "special":
+            raise Refused(title, f"{member.name!r} is a device or a pipe")
+        if member.kind == "hardlink":
+            member = _with_original(member, found, title)
+        total += member.size
+        if count > MOST_MEMBERS or total > MOST_BYTES:
+            limits = f"{MOST_MEMBERS:,} members or {MOST_BYTES >> 40} TiB"
+            raise Refused(title, f"it holds more than {limits}", "Split it, or mount the data.")
+        if path:
+            found[path] = member
+    if not found:
+        raise Refused(title, "it is empty")
+    return found
+
+
+def _check_layout(members: Mapping[str, Member], into: Path, outgoing: Collection[str], title: str) -> None:
+    """Nothing is written through a link, and no link leads out. `outgoing` paths are about to be deleted."""
+    move_it = "Move that away, or choose another folder."
+    for folder in _all_folders(members):
+        if folder in members and members[folder].kind != "folder":
+            raise Refused(title, f"it has members inside {folder!r}, which is a {members[folder].kind}")
+        place = into / folder
+        if folder not in outgoing and (place.is_symlink() or place.is_file()):
+            raise Refused(title, f"it has a folder where {place} is a file or a link", move_it)
+    for path, member in members.items():
+        place = into / path
+        if member.kind != "folder" and place.is_dir() and not place.is_symlink():
+            raise Refused(title, f"it has a {member.kind} where {place} is a folder", move_it)
+        if member.kind == "symlink" and not _stays_inside(path, members, into):
+            raise Refused(title, f"the link {path!r} to {member.link!r} does not stay in the folder")
+
+
+def check_space(needed: int, folder: Path, title: str) -> None:
+    free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+    if needed > free:
+        raise CitasksError(
+            f"{title} needs {needed >> 20:,} MiB in {folder}, where {free >> 20:,} MiB are free.",
+            "Free some space; `citasks prune-cache` may help.",
+        )
+
+
+def _all_folders(members: Mapping[str, Member]) -> list[str]:
+    """Every folder, named or implied, each after its parent."""
+    named = (path for path, member in members.items() if member.kind == "folder")
+    return sorted({*named, *(parent for path in members for parent in _parents(path))})
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def _tidy(name: str, title: str) -> str:
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if ".." in parts or (parts and re.match(r"/|[A-Za-z]:/", name)):
+        raise Refused(title, f"{name!r} would leave the folder")
+    if parts and parts[0].lower() == ".git":
+        raise Refused(title, f"{name!r} would change a git repository")
+    longest = max((len(part.encode(errors="replace")) for part in parts), default=0)
+    if len(parts) > MOST_LEVELS or longest > LONGEST_NAME or "\0" in name:
+        raise Refused(title, f"the name {name[:80]!r} is too long or too deep")
+    return "/".join(parts)
+
+
+def _with_original(link: Member, earlier: Mapping[str, Member], title: str) -> Member:
+    path = _tidy(link.link, title)
+    original = earlier.get(path)
+    if original is None or original.kind in ("folder", "special"):
+        raise Refused(title, f"the hard link {link.name!r} names no earlier file")
+    if original.kind != "file" or path == _tidy(link.name, title):
+        return original
+    return dataclasses.replace(original, kind="hardlink", link=path)
+
+
+def _stays_inside(path: str, members: Mapping[str, Member], into: Path) -> bool:
+    """Follows `path` as the kernel will, through the archive's links and those that are there already."""
+    reached: list[str] = []
+    ahead = path.split("/")
+    hops = 0
+    while ahead:
+        part = ahead.pop(0)
+        if part == "..":
+            if not reached:
+                return False
+            reached.pop()
+        elif part not in ("", "."):
+            target = _link_target("/".join([*reached, part]), members, into)
+            if target is None:
+                reached.append(part)
+            elif not target or target.startswith("/") or (hops := hops + 1) > MOST_LINK_HOPS:
+                return False
+            else:
+                ahead[:0] = target.split("/")
+    return True
+
+
+def _link_target(path: str, members: Mapping[str, Member], into: Path) -> str | None:
+    if member := members.get(path):
+        return member.link if member.kind == "symlink" else None
+    return str((into / path).readlink()) if (into / path).is_symlink() else None

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from citasks import console
 from citasks.config.hosts import Data, path_in
-from citasks.data import archives, downloads, members, tokens
+from citasks.data import archive_formats, archives, download, tokens
 from citasks.errors import CitasksError
 
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz")
@@ -16,13 +16,13 @@ def fetch(data: Data, root: Path, *, dry_run: bool = False, quiet: bool = False)
     """The folder `into`, up to date. Any number of threads and processes may ask for it at once."""
     into = path_in(root, data.into)
     local = None if data.is_remote else _local_file(data, root)
-    origin = str(local) if local else tokens.public(data.url)
+    origin = str(local) if local else tokens.bare_url(data.url)
     filename = data.filename or (local.name if local else _name_in(data.url)) or data.name
     if dry_run:
         console.say(f"Would fetch {data.name} from {origin} into {into}.")
         return into
     try:
-        with nullcontext(local) if local else downloads.current_copy(data, filename, quiet=quiet) as file:
+        with nullcontext(local) if local else download.current_copy(data, filename, quiet=quiet) as file:
             plain_name = "" if _should_unpack(data, filename, file) else filename
             unchecked_sha256 = data.sha256 if local else None
             archives.unpack(file, into, origin=origin, sha256=unchecked_sha256, plain_name=plain_name)
@@ -53,4 +53,4 @@ def _should_unpack(data: Data, filename: str, file: Path) -> bool:
         return data.unpack
     if PurePosixPath(filename).suffix[1:2].isalpha():
         return filename.lower().endswith(ARCHIVE_ENDINGS)
-    return members.is_archive(file)
+    return archive_formats.is_archive(file)

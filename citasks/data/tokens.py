@@ -24,7 +24,7 @@ def read(variable: str) -> str:
     return token
 
 
-def public(url: str) -> str:
+def bare_url(url: str) -> str:
     """`url` without the password or SAS that it may have been written with. This names it, and is its key."""
     parts = urlsplit(url)
     if parts.password:
@@ -54,7 +54,7 @@ def for_redirect(location: str, first_url: str, token: str) -> str:
         location = _without(location, _keys(token))
     if _holds(location, token):
         raise CitasksError(
-            f"{public(first_url)} redirects to {urlsplit(location).hostname}, with the token in the address.",
+            f"{bare_url(first_url)} redirects to {urlsplit(location).hostname}, with the token in the address.",
             "That is often a login page. Give the file's own URL.",
         )
     return location

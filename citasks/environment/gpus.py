@@ -11,7 +11,7 @@ from citasks.config.model import Cell
 from citasks.environment.proof import Facts, probe
 from citasks.errors import CitasksError
 from citasks.hardware.devices import Device, list_gpus
-from citasks.reports.results import EnvironmentRecord
+from citasks.results import EnvironmentRecord
 
 OLDEST_DRIVERS = {  # from this CUDA version on; by NVIDIA's release notes, for Linux
     (9, 2): "396.26",

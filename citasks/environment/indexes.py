@@ -11,9 +11,9 @@ from urllib.parse import unquote
 
 from citasks import masking
 from citasks.config.hosts import path_in
-from citasks.environment.spelling import check_expanded
+from citasks.environment.uv import check_expanded
 from citasks.errors import UsageError
-from citasks.requirements.lines import CREDENTIALS, Line, public
+from citasks.requirements.lines import CREDENTIALS, RequirementLine, without_credentials
 
 PYTORCH_HOST = "download.pytorch.org"
 
@@ -47,7 +47,7 @@ class Indexes:
     @property
     def identity(self) -> list[str]:
         """What decides a resolution. A token that changes with each CI job does not."""
-        return [*map(public, (self.default, *self.extra, *self.links)), str(self.no_index)]
+        return [*map(without_credentials, (self.default, *self.extra, *self.links)), str(self.no_index)]
 
     def local_files(self) -> list[tuple[str, int, int]]:
         """What the `--find-links` folders hold. A wheel there is often built again under the same name."""
@@ -69,7 +69,7 @@ class Indexes:
         return {name: value for name, value in found.items() if value}
 
 
-def configured(root: Path, lines: Iterable[Line], variables: Mapping[str, str]) -> Indexes:
+def configured(root: Path, lines: Iterable[RequirementLine], variables: Mapping[str, str]) -> Indexes:
     """Requirement files come before uv's variables, and those before pip's configuration."""
     pip = _pip_settings(variables)
     options = [option for line in lines for option in line.options]

@@ -6,14 +6,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from citasks import console, files, process
-from citasks.environment import bytecode, entries, proof, resolution, spelling, targets, wheels, wishes
+from citasks.environment import bytecode, entries, proof, resolution, targets, uv, wheels, wishes
 from citasks.environment.entries import Stamp
-from citasks.environment.installer import Request
 from citasks.environment.recipe import Recipe
 from citasks.environment.resolution import Resolution
+from citasks.environment.uv import Request
 from citasks.environment.wheels import Wheel
 from citasks.requirements import adjust, pyproject
-from citasks.requirements.lines import Line, parse
+from citasks.requirements.lines import RequirementLine, parse
 
 
 class Installation:
@@ -51,7 +51,7 @@ class Installation:
             wanted = self._wanted(requires, wheel.name if wheel else "")
             resolved = self._install_dependencies(wanted, requires, torch)
             if wheel:
-                recipe.installer.install_wheel(wheel.path)
+                recipe.uv.install_wheel(wheel.path)
         self._post_install(resolved)
         facts = self._prove(resolved)
         if wheel and recipe.cell.settings.post_install:
@@ -93,32 +93,34 @@ class Installation:
     def _provide_wheel(self, held: ExitStack) -> tuple[Wheel | None, str]:
         """The wheel, and the version of torch if that had to be settled first."""
         recipe, torch, key = self._recipe, self._recipe.torch, self._keys["wheel"]
-        installer = replace(recipe.installer, python=recipe.base.path)
+        uv = replace(recipe.uv, python=recipe.base.path)
         if self._torch_first:
             self._create()
             # In a cell that names no torch, the requirements decide it.
             first = self._for_build() if recipe.cell.torch else self._wanted([], "")
             torch = self._target.fill(first, torch).torch
-            installer = replace(recipe.installer, isolated=False)
+            uv = replace(recipe.uv, isolated=False)
             key = files.digest(key, torch, recipe.cell.build)
         if recipe.sources is None:
             return wheels.read(recipe.prebuilt) if recipe.prebuilt else None, torch
 
         def build(source: Path, into: Path) -> None:
-            if not installer.isolated:  # a setup.py that imports torch often imports the requirements too
+            if not uv.isolated:  # a setup.py that imports torch often imports the requirements too
                 self._target.fill(self._wanted([], ""), torch)
             console.say("building the wheel")
-            installer.build(source, into)
+            uv.build(source, into)
 
         return held.enter_context(wheels.built(recipe.sources, key, build)), torch
 
-    def _required_by(self, wheel: Wheel) -> list[Line]:
+    def _required_by(self, wheel: Wheel) -> list[RequirementLine]:
         """A line that names the project, as `thing[test]` does in a dependency group, asks for its extras."""
         asked = self._recipe.wishes
         named = (extra for line in asked.lines if line.name == wheel.name for extra in line.extras)
         return wheel.dependencies((*asked.extras, *named), wishes.markers_for(self._recipe.base.version))
 
-    def _install_dependencies(self, wanted: Request, requires: list[Line], torch: str) -> Resolution:
+    def _install_dependencies(
+        self, wanted: Request, requires: list[RequirementLine], torch: str
+    ) -> Resolution:
         kept, recipe = self._kept, self._recipe
         if kept and recipe.python.exists() and not (self._created or recipe.cell.settings.post_install):
             same_project = wanted.excluded == (kept["project"],)
@@ -139,7 +141,7 @@ class Installation:
         installed = {name: f"=={version}" for name, version in resolved.family.items()}
         lines = resolution.constrained(recipe.cell, Request(recipe.wishes.lines), installed).lines
         limits = (line for line in lines if line.constraint and line.specifier)
-        files.write_text(constraints, "".join(f"{spelling.spell(line)}\n" for line in limits))
+        files.write_text(constraints, "".join(f"{uv.spell(line)}\n" for line in limits))
         variables = {
             **recipe.variables,
             **dict.fromkeys(("PIP_CONSTRAINT", "UV_CONSTRAINT"), constraints.as_uri()),
@@ -171,7 +173,7 @@ class Installation:
         bounds = adjust.outside_bounds(wanted.lines, facts.torch["version"]) if cell.torch else []
         return [*adjust.unmatched(cell.settings.drop, asked), *bounds]
 
-    def _wanted(self, requires: list[Line], project: str) -> Request:
+    def _wanted(self, requires: list[RequirementLine], project: str) -> Request:
         """The project is left out, or a package that depends on it would bring a released copy."""
         tools = self._for_build().lines if self._torch_first else ()
         lines = dict.fromkeys((*self._recipe.wishes.lines, *requires, *tools))

@@ -107,7 +107,7 @@ def _preference(python: Path) -> tuple[bool, list[int]]:
 
 
 def _download(version: str) -> bool:
-    from citasks.environment.installer import uv_program
+    from citasks.environment.uv import uv_program
 
     if os.environ.get("UV_PYTHON_DOWNLOADS") in ("never", "manual", "false"):
         return False

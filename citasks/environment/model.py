@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from citasks.reports.results import EnvironmentRecord
+from citasks.results import EnvironmentRecord
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,9 @@ from citasks.config.model import Cell
 from citasks.config.settings import Settings
 from citasks.config.suites import Check, Suite
 from citasks.environment import entries, gpus, interpreters, proof, recipe, sdk
-from citasks.environment.description import describe
 from citasks.environment.install import Installation
 from citasks.environment.model import Environment
 from citasks.requirements.lines import ARCHIVES
-
-__all__ = [
-    "check_environment",
-    "describe",
-    "existing_environment",
-    "prepare_environment",
-    "suite_environment",
-]
 
 
 @contextmanager

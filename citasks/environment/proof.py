@@ -12,9 +12,9 @@ from urllib.parse import unquote
 from citasks import files, process, torch_releases
 from citasks.config.model import Cell
 from citasks.errors import CitasksError
-from citasks.reports.results import EnvironmentRecord
-from citasks.requirements.family import release_numbers
-from citasks.requirements.lines import normalise
+from citasks.requirements.lines import canonicalize_name
+from citasks.requirements.torch_family import release_numbers
+from citasks.results import EnvironmentRecord
 
 PROBE = Path(__file__).parent.parent / "guest/probe.py"
 MARK = "citasks-probe:"
@@ -129,7 +129,7 @@ def _problems(cell: Cell, facts: Facts, expected: Mapping[str, str]) -> Iterator
         yield f"Python is {facts.python}, not {cell.python}"
     for module, failure in facts.failures.items():
         yield f"import {module} fails: {failure}"
-    for name in map(normalise, cell.settings.drop):
+    for name in map(canonicalize_name, cell.settings.drop):
         if name in packages:
             yield f"{name} {packages[name]} is installed, although it is dropped"
     if not cell.torch or "torch" in facts.failures:

@@ -10,12 +10,12 @@ from pathlib import Path
 from citasks import console, files
 from citasks.config.model import Cell
 from citasks.environment import conda, indexes, interpreters, proof, resolution, sdk, sources, wheels, wishes
-from citasks.environment.installer import Installer, Request
 from citasks.environment.interpreters import Interpreter
 from citasks.environment.sources import Sources
-from citasks.environment.wishes import Wishes
+from citasks.environment.uv import Request, Uv
+from citasks.environment.wishes import RequestedPackages
 from citasks.errors import CitasksError
-from citasks.requirements.lines import Line
+from citasks.requirements.lines import RequirementLine
 from citasks.version import VERSION
 
 
@@ -26,25 +26,25 @@ class Recipe:
     base: Interpreter
     in_place: bool
     inherits_torch: bool  # from the base interpreter's own packages
-    installer: Installer
-    wishes: Wishes
+    uv: Uv
+    wishes: RequestedPackages
     sources: Sources | None  # of the wheel that is to be built
     prebuilt: Path | None
     torch: str  # a version that is settled already: that of the cell, in a suite's environment
 
     @property
     def python(self) -> Path:
-        return self.installer.python
+        return self.uv.python
 
     @property
     def variables(self) -> Mapping[str, str]:
-        return self.installer.variables
+        return self.uv.variables
 
     def resolution_key(self, wanted: Request) -> str:
         host = (self.base.version, platform.system(), platform.machine(), platform.libc_ver())
         local = [_fingerprint(path, self.cell) for path in self.wishes.local_paths]
-        identity = resolution.identity(self.cell, self.installer, wanted)
-        return files.digest(VERSION, host, self.torch, local, self.installer.indexes.local_files(), identity)
+        identity = resolution.identity(self.cell, self.uv, wanted)
+        return files.digest(VERSION, host, self.torch, local, self.uv.indexes.local_files(), identity)
 
     def dependencies_key(self) -> str:
         """Of all but the project's wheel."""
@@ -86,8 +86,10 @@ def make_recipe(cell: Cell, held: ExitStack, *, label: str, in_place: Path | Non
     python = in_place.absolute() if in_place else entry / "bin/python"
     variables = activated(cell, python, variables, is_venv=not in_place)
     asked = wishes.gather(cell)
-    sdk_lines = (Line(path.name, "sdk", name=wheels.name_of(path), url=path.as_uri()) for path in brought)
-    asked = Wishes(
+    sdk_lines = (
+        RequirementLine(path.name, "sdk", name=wheels.name_of(path), url=path.as_uri()) for path in brought
+    )
+    asked = RequestedPackages(
         (*sdk_lines, *wishes.applicable(asked.lines, wishes.markers_for(base.version))), asked.extras
     )
     found = indexes.configured(cell.root, asked.lines, variables)
@@ -97,7 +99,7 @@ def make_recipe(cell: Cell, held: ExitStack, *, label: str, in_place: Path | Non
         base=base,
         in_place=bool(in_place),
         inherits_torch=inherits_torch,
-        installer=Installer(python, variables, found, settings.as_of, settings.build_isolation is not False),
+        uv=Uv(python, variables, found, settings.as_of, settings.build_isolation is not False),
         wishes=asked,
         sources=sources.of_project(cell) if settings.package and not settings.wheel else None,
         prebuilt=sdk.one_match(cell.root, settings.wheel, "wheel") if settings.wheel else None,

@@ -10,14 +10,14 @@ from typing import Protocol
 
 from citasks import console
 from citasks.environment import entries, proof, resolution
-from citasks.environment.installer import Request
 from citasks.environment.recipe import Recipe
 from citasks.environment.resolution import NIGHTLY, Resolution, Resolver
+from citasks.environment.uv import Request
 from citasks.environment.wishes import is_moving
 from citasks.errors import CitasksError
-from citasks.requirements.family import FAMILY
-from citasks.requirements.lines import normalise
+from citasks.requirements.lines import canonicalize_name
 from citasks.requirements.reading import read_file
+from citasks.requirements.torch_family import FAMILY
 
 # Suites put their start-up code on PYTHONPATH. This brings it back for a child whose PYTHONPATH was replaced.
 GUEST_HOOK = 'import os, sys; p = os.environ.get("CITASKS_GUEST"); p and sys.path.insert(0, p)\n'
@@ -45,9 +45,9 @@ class Exact:
     def fill(self, wanted: Request, torch: str) -> Resolution:
         resolved = self.resolve(wanted, torch)
         with ExitStack() as held:
-            resolver = resolution.resolver_for(self._recipe.cell, self._recipe.installer, held, update=False)
+            resolver = resolution.resolver_for(self._recipe.cell, self._recipe.uv, held, update=False)
             request = resolver.request(wanted, {name: f"=={each}" for name, each in resolved.family.items()})
-            resolver.installer.sync(resolved.pins, request, resolved.torch)
+            resolver.uv.sync(resolved.pins, request, resolved.torch)
         return resolved
 
     def resolve(self, wanted: Request, torch: str) -> Resolution:
@@ -55,7 +55,7 @@ class Exact:
 
         def resolve() -> str:
             with ExitStack() as held:
-                resolver = resolution.resolver_for(recipe.cell, recipe.installer, held, update=True)
+                resolver = resolution.resolver_for(recipe.cell, recipe.uv, held, update=True)
                 return resolver.resolve(wanted, torch, ["--refresh"] if self._refresh else [])
 
         anew = self._refresh or recipe.cell.torch == "nightly" or any(map(is_moving, wanted.lines))
@@ -81,10 +81,10 @@ class OnTop:
         # A suite's turn comes after the cell's, whose packages must stay.
         listed = () if recipe.torch else recipe.cell.settings.uninstall
         unwanted = [name for entry in listed for name in _names(recipe.cell.root, entry)]
-        unwanted += map(normalise, recipe.cell.settings.drop)
+        unwanted += map(canonicalize_name, recipe.cell.settings.drop)
         if found := sorted(present.keys() & unwanted):
             console.say(f"uninstalling {', '.join(found)}")
-            recipe.installer.uninstall(found)
+            recipe.uv.uninstall(found)
 
     def fill(self, wanted: Request, torch: str) -> Resolution:
         recipe, cell = self._recipe, self._recipe.cell
@@ -97,7 +97,7 @@ class OnTop:
         settled = fits or torch or recipe.inherits_torch
         with ExitStack() as held:
             if not cell.torch:
-                self._install(Resolver(cell, recipe.installer), wanted, {})
+                self._install(Resolver(cell, recipe.uv), wanted, {})
             elif settled and "torch" in facts.packages:
                 self._keep_torch(wanted, facts.packages, held)
             else:
@@ -109,16 +109,16 @@ class OnTop:
         """PyTorch's index is asked only for a missing companion: an image may have no way to reach it."""
         recipe = self._recipe
         lacking = any(line.name in FAMILY and line.name not in present for line in wanted.lines)
-        resolver = Resolver(recipe.cell, recipe.installer)
+        resolver = Resolver(recipe.cell, recipe.uv)
         if lacking:
-            resolver = resolution.resolver_for(recipe.cell, recipe.installer, held, update=True)
+            resolver = resolution.resolver_for(recipe.cell, recipe.uv, held, update=True)
         kept = {name: f"=={present[name]}" for name in FAMILY if name in present}
         self._install(resolver, wanted, {**resolver.specifiers(present["torch"]), **kept})
 
     def _replace_torch(self, wanted: Request, present: Mapping[str, str], held: ExitStack) -> None:
         """Companions go with the old torch; those that are asked for come back to match the new one."""
         recipe = self._recipe
-        resolver = resolution.resolver_for(recipe.cell, recipe.installer, held, update=True)
+        resolver = resolution.resolver_for(recipe.cell, recipe.uv, held, update=True)
         specifiers = NIGHTLY
         if recipe.cell.torch != "nightly":
             specifiers = resolver.specifiers(resolver.torch_versions(wanted, self._options)[0])
@@ -126,7 +126,7 @@ class OnTop:
         # Tried first, or a torch that cannot be had would leave the image with none.
         self._install(resolver, wanted, specifiers, *anew, "--dry-run")
         if old := [name for name in FAMILY if name in present]:
-            recipe.installer.uninstall(old)
+            recipe.uv.uninstall(old)
         self._install(resolver, wanted, specifiers)
 
     def _install(
@@ -135,7 +135,7 @@ class OnTop:
         request = resolver.request(wanted, specifiers)
         request = request.plus(resolver.lowest(request, []))
         anew = [f"--reinstall-package={name}" for name in _changing(request, resolver)]
-        resolver.installer.install(request, specifiers.get("torch", ""), *self._options, *anew, *options)
+        resolver.uv.install(request, specifiers.get("torch", ""), *self._options, *anew, *options)
 
 
 def target_for(recipe: Recipe, refresh: bool) -> Target:
@@ -145,7 +145,7 @@ def target_for(recipe: Recipe, refresh: bool) -> Target:
 def make_venv(recipe: Recipe, *, inherit: bool) -> None:
     """With `inherit`, the base interpreter's packages show through, also if it is itself a virtual one."""
     entries.remove(recipe.entry)
-    replace(recipe.installer, python=recipe.base.path).make_venv(recipe.entry)
+    replace(recipe.uv, python=recipe.base.path).make_venv(recipe.entry)
     (site_packages(recipe) / "citasks-guest.pth").write_text(GUEST_HOOK)
     if not inherit:
         return
@@ -166,7 +166,7 @@ def _changing(request: Request, resolver: Resolver) -> list[str]:
     lines = [line for line in request.lines if is_moving(line) or line.url.startswith("file:")]
     names = [line.name for line in lines if line.name]
     if unnamed := tuple(line for line in lines if not line.name):
-        names += re.findall(r"^([\w.-]+) @", resolver.installer.compile(Request(unnamed), "--no-deps"), re.M)
+        names += re.findall(r"^([\w.-]+) @", resolver.uv.compile(Request(unnamed), "--no-deps"), re.M)
     return names
 
 
@@ -181,4 +181,4 @@ def _declare(packages: Path, name: str, version: str) -> None:
 def _names(root: Path, entry: str) -> list[str]:
     if "/" in entry or entry.endswith(".txt"):
         return [line.name for line in read_file(root / entry) if not line.constraint]
-    return [normalise(entry)]
+    return [canonicalize_name(entry)]

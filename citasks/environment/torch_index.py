@@ -17,8 +17,8 @@ from citasks.config.model import Cell
 from citasks.environment import entries, indexes
 from citasks.environment.indexes import Indexes
 from citasks.errors import CitasksError
-from citasks.requirements.family import FAMILY
-from citasks.requirements.lines import public
+from citasks.requirements.lines import without_credentials
+from citasks.requirements.torch_family import FAMILY
 
 OFFICIAL = f"https://{indexes.PYTORCH_HOST}/whl"
 COMPILERS = ("triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm")
@@ -35,7 +35,7 @@ class TorchIndex:
     def ahead_of(self, others: Indexes) -> Indexes:
         others = others.without_pytorch()
         # uv uses the credentials of any page that it is given for all files of that host.
-        login = (f"{self.url}/torch/",) if self.url != public(self.url) else ()
+        login = (f"{self.url}/torch/",) if self.url != without_credentials(self.url) else ()
         if others.no_index:  # which is meant for the others, and would switch this one off too
             others = replace(others, no_index=False, default=self.folder.as_uri(), extra=())
         return replace(others, extra=(self.folder.as_uri(), *others.extra), links=(*others.links, *login))
@@ -49,7 +49,7 @@ class TorchIndex:
         have = dict.fromkeys(each.partition("+")[0] for each in self.versions["torch"])
         if not any(f"{each}.".startswith(f"{version}.") for each in have):
             raise CitasksError(
-                f"{public(self.url)} has no torch {version} of this build; it has {', '.join(have)}.",
+                f"{without_credentials(self.url)} has no torch {version} of this build; it has {', '.join(have)}.",
                 NEXT_STEP,
             )
 
@@ -69,7 +69,7 @@ def url_for(cell: Cell) -> str:
 @contextmanager
 def mirrored(url: str, build: str, connection: Indexes, *, update: bool) -> Iterator[TorchIndex]:
     """The folder's path never changes, as uv files its downloads under their index."""
-    entry = files.cache_folder("indexes") / files.digest(public(url), build)
+    entry = files.cache_folder("indexes") / files.digest(without_credentials(url), build)
 
     def fetch() -> entries.Stamp:
         return {"versions": _copy_pages(url, build, connection, entry)}
@@ -97,7 +97,9 @@ def _copy_pages(url: str, build: str, connection: Indexes, folder: Path) -> dict
         if links:
             versions[name] = list(dict.fromkeys(links.values()))
     if "torch" not in versions:
-        raise CitasksError(f"{public(url)} has no {build} build of torch.".replace("  ", " "), NEXT_STEP)
+        raise CitasksError(
+            f"{without_credentials(url)} has no {build} build of torch.".replace("  ", " "), NEXT_STEP
+        )
     return versions
 
 
@@ -107,7 +109,7 @@ def _links(address: str, page: str, build: str) -> dict[str, str]:
     for before, _, target, after in re.findall(
         r"""<a\b([^>]*?)href=(["'])(.*?)\2((?:"[^"]*"|[^>])*)>""", page
     ):
-        target = public(urljoin(address, html.unescape(target)))
+        target = without_credentials(urljoin(address, html.unescape(target)))
         file = unquote(re.split(r"[#?]", target)[0].rpartition("/")[2])
         version = re.match(r".+?-(\d[^-]*?)(?:\+([^-]+))?(?:-.+\.whl|\.tar\.gz)$", file)
         if version and (not build or version[2] in (None, build)):
@@ -143,7 +145,7 @@ def _page(url: str, connection: Indexes) -> tuple[str, str]:
         answer = getattr(error, "response", None)
         cause = type(error).__name__ if answer is None else f"HTTP {answer.status_code}"
         raise CitasksError(
-            f"Cannot read {public(url)}: {cause}.",
+            f"Cannot read {without_credentials(url)}: {cause}.",
             "Check the network and the credentials, or name a mirror in `torch-index`.",
         ) from None
     return response.url, response.text

@@ -14,7 +14,7 @@ from citasks.environment import entries
 from citasks.environment.sources import TEST_FOLDERS, Sources
 from citasks.errors import CitasksError, UsageError, did_you_mean
 from citasks.git import git
-from citasks.requirements.lines import Line, normalise, parse
+from citasks.requirements.lines import RequirementLine, canonicalize_name, parse
 from citasks.requirements.pyproject import build_requirements
 
 COMPILER_VARIABLES = (
@@ -33,7 +33,7 @@ _USES_GIT = re.compile(
 class Wheel:
     path: Path
     name: str
-    requires: tuple[Line, ...]
+    requires: tuple[RequirementLine, ...]
     extras: tuple[str, ...]
     members: Mapping[str, int]  # each file as it lies in site-packages, and its size
     valid_for: str = ""  # the fingerprint of the tests, if the wheel holds any
@@ -50,11 +50,11 @@ class Wheel:
         held = {(Path(name).name, size) for name, size in self.members.items()} - {("__init__.py", 0)}
         return any(name in self.members or (Path(name).name, size) in held for name, size in sizes.items())
 
-    def dependencies(self, extras: Sequence[str], markers: Mapping[str, str]) -> list[Line]:
+    def dependencies(self, extras: Sequence[str], markers: Mapping[str, str]) -> list[RequirementLine]:
         """What the wheel needs with these extras, on the Python that `markers` describe."""
         from packaging.markers import Marker
 
-        wanted, found = ["", *map(normalise, extras)], []
+        wanted, found = ["", *map(canonicalize_name, extras)], []
         for extra in wanted:  # it grows, where one extra asks for others
             if extra and extra not in self.extras:
                 raise UsageError(
@@ -64,7 +64,7 @@ class Wheel:
                 if line.marker and not Marker(line.marker).evaluate({**markers, "extra": extra}):
                     continue
                 if line.name == self.name:
-                    wanted += [each for each in map(normalise, line.extras) if each not in wanted]
+                    wanted += [each for each in map(canonicalize_name, line.extras) if each not in wanted]
                 else:
                     found.append(replace(line, text=line.text.partition(";")[0].strip(), marker=""))
         return list(dict.fromkeys(found))
@@ -84,9 +84,9 @@ def read(path: Path) -> Wheel:
     requires = (" ".join(str(each).split()) for each in metadata.get_all("Requires-Dist", []))
     return Wheel(
         path=path,
-        name=normalise(metadata.get("Name", "")),
+        name=canonicalize_name(metadata.get("Name", "")),
         requires=tuple(parse(each, path.name) for each in requires),
-        extras=tuple(map(normalise, metadata.get_all("Provides-Extra", []))),
+        extras=tuple(map(canonicalize_name, metadata.get_all("Provides-Extra", []))),
         members={re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name): size for name, size in sizes.items()},
     )
 
@@ -110,7 +110,7 @@ def check_package(wheel: Wheel, cell: Cell) -> None:
 
 
 def name_of(path: Path) -> str:
-    return normalise(path.name.partition("-")[0])
+    return canonicalize_name(path.name.partition("-")[0])
 
 
 def needs_torch_first(cell: Cell) -> bool:

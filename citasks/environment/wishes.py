@@ -9,15 +9,15 @@ from urllib.parse import unquote
 from citasks.config.hosts import path_in
 from citasks.config.model import Cell
 from citasks.requirements import pyproject
-from citasks.requirements.lines import Line, parse
+from citasks.requirements.lines import RequirementLine, parse
 from citasks.requirements.reading import follow, read_file
 
 _FIXED = r"[0-9a-f]{7,40}|v?\d+(\.\d+)+\w*"
 
 
 @dataclass(frozen=True)
-class Wishes:
-    lines: tuple[Line, ...]
+class RequestedPackages:
+    lines: tuple[RequirementLine, ...]
     extras: tuple[str, ...]  # of the project's wheel
 
     @property
@@ -25,7 +25,7 @@ class Wishes:
         return [Path(unquote(line.url[7:])) for line in self.lines if line.url.startswith("file://")]
 
 
-def gather(cell: Cell, *, offline: bool = False) -> Wishes:
+def gather(cell: Cell, *, offline: bool = False) -> RequestedPackages:
     settings, project = cell.settings, cell.root / "pyproject.toml"
     has_wheel = bool(settings.package or settings.wheel)
     lines = [line for name in settings.requirements for line in read_file(cell.root / name, offline=offline)]
@@ -39,10 +39,10 @@ def gather(cell: Cell, *, offline: bool = False) -> Wishes:
     # `-e .[test]` would put the checkout in place of the wheel.
     own = [line for line in lines if has_wheel and line.url == cell.root.resolve().as_uri()]
     extras = (*settings.extras, *(extra for line in own for extra in line.extras))
-    return Wishes(tuple(line for line in lines if line not in own), extras)
+    return RequestedPackages(tuple(line for line in lines if line not in own), extras)
 
 
-def applicable(lines: Iterable[Line], markers: Mapping[str, str]) -> list[Line]:
+def applicable(lines: Iterable[RequirementLine], markers: Mapping[str, str]) -> list[RequirementLine]:
     from packaging.markers import Marker
 
     return [
@@ -56,14 +56,14 @@ def markers_for(python: str) -> dict[str, str]:
     return {"python_version": minor, "python_full_version": python, "implementation_version": python}
 
 
-def is_moving(line: Line) -> bool:
+def is_moving(line: RequirementLine) -> bool:
     """Whether it names a branch of a repository: anything but a commit or a tag like v1.2."""
     if line.url.startswith("git+"):
         return not re.search(rf"@({_FIXED})(#|$)", line.url)
     return is_branch_archive(line)
 
 
-def is_branch_archive(line: Line) -> bool:
+def is_branch_archive(line: RequirementLine) -> bool:
     """As in .../archive/master.zip. Unlike a git URL, it resolves to the same text whatever it holds."""
     found = re.match(r"https?://.+?/(archive|zipball|tarball)/([^?#]+)", line.url)
     return found is not None and not re.search(rf"(^|[/-])({_FIXED})([./-]|$)|^refs/tags/", found[2])
@@ -80,7 +80,7 @@ def _tools(cell: Cell) -> list[str]:
     return [name for name, needed in wanted.items() if needed]
 
 
-def _anchored(line: Line, root: Path) -> Line:
+def _anchored(line: RequirementLine, root: Path) -> RequirementLine:
     """pip takes a path as relative to where it runs, which for a project is its root."""
     if not line.is_path:
         return line

@@ -13,7 +13,7 @@ import threading
 import weakref
 from typing import Any, Dict, NoReturn, Optional
 
-from . import keeper
+from . import supervisor
 
 # Exit handlers that are registered at import, and end what each process has started itself.
 OWN_EXIT_HANDLERS = (
@@ -39,15 +39,15 @@ def _noting_seed(*arguments: Any, **keywords: Any) -> None:
     _seed(*arguments, **keywords)
 
 
-def serve(channel: int, folder: str, greeting: Dict[str, Any]) -> Optional[str]:
+def serve(channel: int, folder: str, ready_message: Dict[str, Any]) -> Optional[str]:
     """Returns in each child, with the id of its test; and in the server, with None, when orders end."""
     os.set_inheritable(channel, False)
-    keeper.adopt_orphans()
-    spared = set(keeper.descendants())  # what collection started is there for every test
+    supervisor.adopt_orphans()
+    spared = set(supervisor.descendants())  # what collection started is there for every test
     random_state, positions = random.getstate(), _reading_positions()
     if hasattr(gc, "freeze"):
         gc.freeze()  # or a child's first collection would copy the whole heap
-    _send(channel, greeting)
+    _send(channel, ready_message)
     with open(channel, "rb") as orders:
         for line in orders:
             _flush()
@@ -60,8 +60,8 @@ def serve(channel: int, folder: str, greeting: Dict[str, Any]) -> Optional[str]:
             pid = status = 0
             while pid != child:
                 pid, status = os.wait()
-            leaks = keeper.end_leftovers(child, folder, spared)
-            _send(channel, {"code": keeper.exit_code(status), "leaks": leaks})
+            leaks = supervisor.end_leftovers(child, folder, spared)
+            _send(channel, {"code": supervisor.exit_code(status), "leaks": leaks})
     return None
 
 

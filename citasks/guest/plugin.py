@@ -111,11 +111,11 @@ class Plan:
         yield
         if "CITASKS_TEST" in os.environ:
             return
-        select, found = ORDERS["select"], set(ORDERS["found"])
+        select, extra = ORDERS["select"], set(ORDERS["extra_test_ids"])
         self._suite = [
             item.nodeid
             for item in items
-            if not select or item.nodeid in found or selection.is_selected(item, select)
+            if not select or item.nodeid in extra or selection.is_selected(item, select)
         ]
         wanted = set(self._suite if ORDERS["only"] is None else ORDERS["only"])
         if ORDERS["shard"] and ORDERS["only"] is None:
@@ -153,7 +153,7 @@ class Plan:
 
 def _serve(session: Any) -> None:
     sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not TORCH_IMPORT]
-    greeting = {
+    ready_message = {
         "obstacle": fork_safety.obstacle(),
         "preload": ["torch"] if "torch" in sys.modules else [],
         "setting": TORCH_IMPORT.setting,
@@ -163,7 +163,7 @@ def _serve(session: Any) -> None:
     for item in collected:
         by_id.setdefault(item.nodeid, []).append(item)
     plugins = session.config.pluginmanager
-    test = forking.serve(ORDERS["channel"], FOLDER, greeting)
+    test = forking.serve(ORDERS["channel"], FOLDER, ready_message)
     if test is None:
         return
     try:

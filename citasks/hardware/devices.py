@@ -1,5 +1,8 @@
-"""The host's devices, across vendors."""
+"""Lists the host's devices across vendors, and prints that list as a table or as JSON."""
 
+import dataclasses
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from citasks import console
@@ -10,6 +13,9 @@ from citasks.hardware.model import Device, GpuVendor, Holder, Tools, Variables
 __all__ = ["GPU_VENDORS", "Device", "Status", "list_gpus", "survey"]
 
 GPU_VENDORS: dict[str, GpuVendor] = {"nvidia": nvidia, "amd": amd}
+
+JSON_FORMAT = 1
+HEADER = ("vendor", "index", "name", "architecture", "driver", "memory (MiB)", "visible", "held by")
 
 
 @dataclass(frozen=True)
@@ -74,3 +80,32 @@ def _survey_ipus(tools: Tools) -> list[Status]:
     devices = graphcore.list_all(tools)
     held = graphcore.holders_by_index(tools) if devices else None
     return [Status(each, True, None if held is None else held.get(each.index, [])) for each in devices]
+
+
+def print_table(statuses: Sequence[Status]) -> None:
+    if statuses:
+        console.table(HEADER, [_row(status) for status in statuses])
+    else:
+        console.say("No device was found. The tools asked are nvidia-smi, rocm-smi, amd-smi and gc-info.")
+
+
+def print_json(statuses: Sequence[Status]) -> None:
+    records = [{**record.pop("device"), **record} for record in map(dataclasses.asdict, statuses)]
+    console.emit(json.dumps({"format": JSON_FORMAT, "devices": records}, indent=1))
+
+
+def _row(status: Status) -> list[object]:
+    device = status.device
+    used = "?" if device.used_mib is None else device.used_mib
+    holders = ["unknown"] if status.holders is None else list(map(str, status.holders))
+    leases = [f"leased by {status.leased_by}"] if status.leased_by else []
+    return [
+        device.vendor,
+        device.index,
+        device.name,
+        device.architecture or "-",
+        device.driver or "-",
+        f"{used} of {device.memory_mib}" if device.memory_mib else "-",
+        "yes" if status.visible else "no",
+        "; ".join([*holders, *leases]) or "-",
+    ]

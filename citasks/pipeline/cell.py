@@ -13,10 +13,9 @@ from citasks.environment.prepare import existing_environment, prepare_environmen
 from citasks.pipeline.recording import LAUNCHER, Recording, record
 from citasks.pipeline.selection import Selection
 from citasks.pipeline.stage import OwnStep, Stage, run_own_steps
-from citasks.pipeline.suite import SuiteStep
+from citasks.pipeline.suite import SuiteData, SuiteStep
 from citasks.pipeline.summary import show_environment
-from citasks.pipeline.supplies import Supplies
-from citasks.reports.results import CellResult
+from citasks.results import CellResult
 
 
 def run_cell(
@@ -28,7 +27,7 @@ def run_cell(
 ) -> CellResult:
     suites = selection.suites(cell)
     with record(project, _blank(cell, selection), _rerun(cell, selection)) as recording, ExitStack() as held:
-        supplies = Supplies(cell, suites)
+        suite_data = SuiteData(cell, suites)
         with recording.step("environment"):
             environment = held.enter_context(
                 prepare_environment(cell, refresh=selection.refresh, in_place=selection.in_place)
@@ -39,7 +38,7 @@ def run_cell(
         run_own_steps(recording, before, stage)
         for suite in suites:
             SuiteStep(recording, cell, suite, selection, _rerun(cell, selection, suite.name)).run(
-                environment, supplies
+                environment, suite_data
             )
         run_own_steps(recording, after, stage)
     return recording.result
@@ -66,7 +65,7 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> Cel
         recording.update(python=cell.python, torch=cell.torch, cuda=cell.cuda)
         for suite in selection.suites(cell):
             step = SuiteStep(recording, cell, replace(suite, requirements=()), selection, (*rerun, "--"))
-            step.run(environment, Supplies(cell, [suite]))
+            step.run(environment, SuiteData(cell, [suite]))
     return recording.result
 
 

@@ -10,10 +10,10 @@ from citasks.config.suites import Check, Suite
 from citasks.environment.prepare import check_environment
 from citasks.errors import CitasksError, UsageError, did_you_mean
 from citasks.pipeline.recording import LAUNCHER, Recording, record
-from citasks.reports.results import Case, CellResult, Outcome
-from citasks.suites import scratch
+from citasks.results import Case, CellResult, Outcome
+from citasks.suites import journal
 from citasks.suites.command import run_once
-from citasks.suites.job import Job
+from citasks.suites.job import SuiteJob
 
 RERUN = (*LAUNCHER, "nox", "-s", "checks")
 
@@ -42,16 +42,16 @@ def _run(recording: Recording, check: Check, refresh: bool) -> Case:
     suite = Suite(check.name, command=check.command, timeout=check.timeout)
     folder = recording.folder / ".check"
     try:
-        scratch.open_scratch(folder)
+        journal.open_scratch(folder)
         with check_environment(project.root, check, project.withheld, refresh=refresh) as environment:
             return run_once(
-                Job(suite, project.root, folder, environment.python, environment.variables, RERUN), case
+                SuiteJob(suite, project.root, folder, environment.python, environment.variables, RERUN), case
             )
     except CitasksError as error:
         console.error(str(error))
         return replace(case, outcome=Outcome.ERROR, message=error.cause.partition("\n")[0], detail=str(error))
     finally:
-        scratch.remove_scratch(folder)
+        journal.remove_scratch(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -1,13 +1,21 @@
-"""`plan`: what a cell would do."""
+"""`plan`: prints what a cell would do. It changes nothing and needs no network."""
+
+import os
+from collections.abc import Iterator
 
 from citasks import console, process
 from citasks.config.model import Cell
 from citasks.config.suites import Suite
-from citasks.environment.prepare import describe
+from citasks.environment import indexes, interpreters, torch_index, wheels, wishes
+from citasks.environment.resolution import NIGHTLY, constrained
+from citasks.environment.uv import Request
+from citasks.errors import CitasksError
+from citasks.requirements import adjust, torch_family
+from citasks.requirements.lines import without_credentials
 
 
 def show_plan(cell: Cell) -> None:
-    lines = describe(cell)
+    lines = describe_environment(cell)
     for name in dict.fromkeys(name for suite in cell.suites for name in suite.data or ()):
         lines.append(f"data {name}: {cell.data[name].url.partition('?')[0]} into {cell.data[name].into}")
     for name in dict.fromkeys(name for suite in cell.suites for name in suite.mounts):
@@ -31,3 +39,66 @@ def _describe_suite(suite: Suite) -> str:
     }
     command = process.show(suite.command or ["pytest", *(suite.pytest or ())])
     return ", ".join([f"suite {suite.name}: {command}", *(text for text, holds in traits.items() if holds)])
+
+
+def describe_environment(cell: Cell) -> list[str]:
+    asked = wishes.gather(cell, offline=True)
+    settings = cell.settings
+    return [
+        f"python: {_describe_python(cell)}",
+        *_describe_indexes(cell, asked),
+        *([f"sdk: {settings.sdk.archive}"] if settings.sdk else []),
+        *_describe_requirements(cell, asked),
+        f"wheel: {_describe_wheel(cell)}"
+        + (f", with extras {', '.join(asked.extras)}" if asked.extras else ""),
+        *(f"post-install: {process.show(command)}" for command in settings.post_install),
+    ]
+
+
+def _describe_python(cell: Cell) -> str:
+    if cell.settings.backend == "conda":
+        return "from conda: " + ", ".join([f"python={cell.python}", *cell.settings.conda_packages])
+    try:
+        found = interpreters.find(cell.python, download=False)
+    except CitasksError as error:
+        return f"missing. {error.cause}"
+    return f"{found.path} ({found.version})"
+
+
+def _describe_indexes(cell: Cell, asked: wishes.RequestedPackages) -> Iterator[str]:
+    found = indexes.configured(cell.root, asked.lines, {**os.environ, **cell.settings.env})
+    for_torch = torch_index.url_for(cell)
+    found = found.without_pytorch() if for_torch or cell.cuda else found
+    searched = [] if found.no_index else [found.default or "the default", *found.extra]
+    yield without_credentials(f"index: {', '.join([*searched, *found.links])}")
+    if for_torch:
+        yield f"torch index: {without_credentials(for_torch)}"
+
+
+def _describe_requirements(cell: Cell, asked: wishes.RequestedPackages) -> Iterator[str]:
+    settings = cell.settings
+    version = torch_family.candidates(cell.torch, settings.as_of)[0] if cell.torch[:1].isdigit() else ""
+    specifiers = torch_family.specifiers(version) if version else NIGHTLY if cell.torch == "nightly" else {}
+    lines = constrained(cell, Request(asked.lines), specifiers).lines
+    yield f"requirements ({settings.resolve}" + (f", as of {settings.as_of}):" if settings.as_of else "):")
+    yield from dict.fromkeys(
+        f"  {without_credentials(line.text)}" for line in lines if line.is_requirement and not line.constraint
+    )
+    if limits := [line.text for line in lines if line.is_requirement and line.constraint]:
+        yield without_credentials(f"constraints: {'; '.join(dict.fromkeys(limits))}")
+    if settings.drop:
+        yield f"dropped: {', '.join(settings.drop)}"
+    if version:
+        here = wishes.applicable(asked.lines, wishes.markers_for(cell.python))
+        yield from (f"note: {each}" for each in adjust.outside_bounds(here, version.removesuffix(".*")))
+
+
+def _describe_wheel(cell: Cell) -> str:
+    settings = cell.settings
+    if settings.wheel:
+        return f"prebuilt, {settings.wheel}"
+    if not settings.package:
+        return "none"
+    return f"built from {cell.root}" + (
+        ", against the cell's torch" if wheels.needs_torch_first(cell) else ""
+    )

@@ -5,17 +5,19 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from citasks import console, files, process
 from citasks.config.model import Project
 from citasks.errors import CitasksError
-from citasks.pipeline import recovery, summary
-from citasks.pipeline.history import changes_since_green
+from citasks.pipeline import summary
 from citasks.reports import store
-from citasks.reports.results import Case, CellResult, Outcome, Step, SuiteResult
+from citasks.reports.history import changes_since_green
+from citasks.results import Case, CellResult, Outcome, Step, SuiteResult
+from citasks.suites import journal
 
 LAUNCHER = ("python3", "-m", "citasks")
 
@@ -65,7 +67,7 @@ def record(project: Project, result: CellResult, rerun: Sequence[str]) -> Iterat
     """`result` has what is known at the start."""
     folder = store.cell_folder(project.reports, result.name, result.shard)
     console.announce_secrets()
-    with files.locked(recovery.lock_file(folder), waiting_for=f"running {result.id}"):
+    with files.locked(lock_file(folder), waiting_for=f"running {result.id}"):
         (project.reports / ".gitignore").write_text("*\n")
         recording = Recording(project, result, rerun)
         _import_meanwhile("citasks.reports.publish")
@@ -92,7 +94,7 @@ def _import_meanwhile(module: str) -> None:
 
 
 def _cut_short(recording: Recording, error: BaseException) -> None:
-    salvaged = recovery.salvage_suites(recording.folder, str(error).partition("\n")[0])
+    salvaged = salvage_suites(recording.folder, str(error).partition("\n")[0])
     for suite in salvaged:
         recording.add(suite)
     if all(suite.counts.ok for suite in salvaged):
@@ -105,6 +107,32 @@ def _finish(recording: Recording) -> None:
 
     project, result = recording.project, replace(recording.result, finished=True)
     recording.update(finished=True, changed=changes_since_green(project.root, result))
-    publish.publish(project.reports, partial=True, durations=project.root / project.durations)
-    publish.announce(recording.result, project.root)
+    publish.write_reports(project.reports, partial=True, durations=project.root / project.durations)
+    publish.annotate_ci(recording.result, project.root)
     summary.show_summary(recording.result, project.reports)
+
+
+def lock_file(cell_folder: Path) -> Path:
+    """Held for as long as the cell runs, which tells a live run from a killed one."""
+    return cell_folder.with_name(f".{cell_folder.name}.lock")
+
+
+def recover(reports: Path) -> None:
+    """A recovered cell stays unfinished, and so fails the report."""
+    for folder in store.cell_folders(reports):
+        if files.is_locked(lock_file(folder)) or not any(folder.glob(f"*/{journal.FILE}")):
+            continue
+        with files.locked(lock_file(folder)), suppress(CitasksError):  # the merge names a damaged record
+            result = store.load_cell(folder)
+            suites = (*result.suites, *salvage_suites(folder, "citasks was killed", own_run=False))
+            store.save_cell(folder, replace(result, suites=suites))
+
+
+def salvage_suites(cell_folder: Path, why: str, *, own_run: bool = True) -> list[SuiteResult]:
+    results = []
+    for file in sorted(cell_folder.glob(f"*/{journal.FILE}")):
+        reopened = journal.Journal(file.parent)
+        journal.salvage(file.parent, reopened, why, own_run=own_run)
+        seconds = sum(case.seconds for case in reopened.cases())
+        results.append(journal.write_report(file.parent, reopened, seconds))
+    return results

@@ -10,7 +10,7 @@ from citasks import console, process
 from citasks.config.model import Cell
 from citasks.errors import CitasksError
 from citasks.pipeline.recording import Recording
-from citasks.reports.results import Case, Outcome
+from citasks.results import Case, Outcome
 
 
 @dataclass(frozen=True)

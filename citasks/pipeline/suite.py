@@ -1,10 +1,13 @@
-"""A suite as a step of a cell: it gets its data, requirements and durations, and its curve is checked."""
+"""Runs a suite as a step of a cell: gives it its data, requirements and durations, and checks its curve."""
 
 import re
+import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from citasks import console
 from citasks.config import placeholders
@@ -13,14 +16,45 @@ from citasks.config.suites import Suite
 from citasks.environment.model import Environment
 from citasks.environment.prepare import suite_environment
 from citasks.errors import CitasksError
-from citasks.pipeline.history import history_folder
 from citasks.pipeline.recording import Recording
 from citasks.pipeline.selection import Selection
-from citasks.pipeline.supplies import Supplies
 from citasks.reports.durations import DURATIONS, read_durations
-from citasks.reports.results import Case, Outcome
-from citasks.suites.job import Job
+from citasks.reports.history import history_folder
+from citasks.results import Case, Outcome
+from citasks.suites.job import SuiteJob
 from citasks.suites.run import run_suite
+
+
+class SuiteData:
+    def __init__(self, cell: Cell, suites: Sequence[Suite]) -> None:
+        self._cell = cell
+        self._fetches: dict[str, Future[Path]] = {
+            name: Future() for suite in suites for name in suite.data or ()
+        }
+        for name in self._fetches:
+            # A daemon, so that an interrupt does not wait for a download.
+            threading.Thread(target=self._fetch, args=[name], daemon=True).start()
+
+    def provide(self, suite: Suite) -> dict[str, str]:
+        """Wait for the suite's data and mount its mounts. Returns their placeholders."""
+        paths = {}
+        for name in suite.data or ():
+            if not self._fetches[name].done():
+                console.say(f"Waiting for the data {name!r}")
+            paths[f"data.{name}"] = self._fetches[name].result()
+        for name in suite.mounts:
+            from citasks.data.mounts import mount
+
+            paths[f"mounts.{name}"] = mount(self._cell.mounts[name], self._cell.root)
+        return {placeholder: str(path) for placeholder, path in paths.items()}
+
+    def _fetch(self, name: str) -> None:
+        try:
+            from citasks.data.fetch import fetch
+
+            self._fetches[name].set_result(fetch(self._cell.data[name], self._cell.root, quiet=True))
+        except BaseException as error:
+            self._fetches[name].set_exception(error)
 
 
 @dataclass(frozen=True)
@@ -31,7 +65,7 @@ class SuiteStep:
     selection: Selection
     rerun: tuple[str, ...]
 
-    def run(self, base: Environment, supplies: Supplies) -> None:
+    def run(self, base: Environment, suite_data: SuiteData) -> None:
         """What goes wrong here is this suite's error, and the other suites still run."""
         cell, name = self.cell, self.suite.name
         refresh, in_place = self.selection.refresh, self.selection.in_place
@@ -42,7 +76,7 @@ class SuiteStep:
                 self.recording.passed_over.add(name)
                 return
             try:
-                paths = supplies.provide(self.suite)
+                paths = suite_data.provide(self.suite)
                 with suite_environment(cell, self.suite, base, refresh=refresh, in_place=in_place) as own:
                     job, started = self._job(own, paths), time.time()
                     self.recording.add(run_suite(job, lambda: self._check_curve(job, started)))
@@ -60,14 +94,14 @@ class SuiteStep:
             return "-x stopped the cell at its first failure"
         return ""
 
-    def _job(self, environment: Environment, paths: Mapping[str, str]) -> Job:
+    def _job(self, environment: Environment, paths: Mapping[str, str]) -> SuiteJob:
         project, cell_name, name = self.recording.project, self.recording.result.name, self.suite.name
         gpu = re.sub(r"[^a-z0-9]+", "-", next(iter(environment.record.devices), "cpu").lower()).strip("-")
         committed = order_by = read_durations(project.root / project.durations, cell_name, name)
         if self.suite.isolate:
             with suppress(CitasksError):  # the merge replaces a damaged file
                 order_by = {**committed, **read_durations(project.reports / DURATIONS, cell_name, name)}
-        return Job(
+        return SuiteJob(
             suite=placeholders.fill(self.suite, {**paths, "gpu": gpu}),
             root=project.root,
             folder=self.recording.folder / name,
@@ -81,11 +115,11 @@ class SuiteStep:
             order_by=order_by,
         )
 
-    def _check_curve(self, job: Job, started: float) -> Iterable[Case]:
+    def _check_curve(self, job: SuiteJob, started: float) -> Iterable[Case]:
         curve, result = job.suite.curve, self.recording.result
         if curve is None:
             return ()
-        from citasks.reports.curves.check import check_curve
+        from citasks.curves.check import check_curve
 
         in_cache = history_folder(job.root, result.name) / f"{job.suite.name}.json"
         history = job.root / curve.history if curve.history else in_cache

@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from citasks import console
-from citasks.reports.results import CellResult, EnvironmentRecord
+from citasks.results import CellResult, EnvironmentRecord
 
 MOST_FAILURES = 20
 

@@ -1,23 +1,32 @@
-"""Runs a job in a container: prepare the host, start it, and leave nothing of it but its reports."""
+"""Runs a job in a container: prepares the host, builds the command line, and removes the container after."""
 
 import math
+import os
 import re
+import shlex
 import textwrap
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
-from citasks import console, masking, process
+from citasks import console, files, masking, process
+from citasks.config.hosts import Mount
 from citasks.config.model import Project
 from citasks.config.remote import Container
+from citasks.data import mounts
+from citasks.environment import entries
 from citasks.errors import CitasksError, UsageError
-from citasks.remote.container_command import give_back_command, run_command
-from citasks.remote.engine import PATIENCE
-from citasks.remote.jobs import Job
-from citasks.remote.launch import Launch, prepared
+from citasks.hardware import locks, reset
+from citasks.providers import run_name
+from citasks.remote import image as images
+from citasks.remote.engine import TIMEOUT, Engine, find_engine
+from citasks.remote.gpus import gpu_options
+from citasks.remote.jobs import RemoteJob, front_folder
 from citasks.remote.records import Record
 
 STOP_SECONDS = 4  # for the cell to write down what it has; CI providers kill a cancelled step after about ten
@@ -27,9 +36,165 @@ ENGINE_FAILURES = {
     127: ("found no such command in the image", "The image needs `sh`, and the Python that `python` names."),
 }
 
+# The job is told to stop when its standard input ends, which happens however citasks dies on the host.
+LIFELINE = (
+    "exec 3<&0 </dev/null; "
+    "( { read -r _ <&3; kill $$; sleep 5; kill -9 $$; } >/dev/null 2>&1 & ); "
+    'exec "$@" 3<&-'
+)
+
 
 @dataclass(frozen=True)
-class Ending:
+class Volume:
+    source: Path
+    target: str = ""  # left out: the same path, so that the paths in reports hold on the host
+    options: str = ""
+
+    def __str__(self) -> str:
+        if ":" in str(self.source):
+            raise UsageError(f"{self.source} cannot be a volume: its path has a colon.", "Move or rename it.")
+        return ":".join(filter(None, (str(self.source), self.target or str(self.source), self.options)))
+
+
+@dataclass(frozen=True)
+class Launch:
+    engine: Engine
+    container: Container
+    image: str
+    name: str
+    front: Path
+    cache: Path
+    written: Sequence[Path]  # the checkout and the caches
+    volumes: Sequence[Volume]  # all others
+    mounted: Sequence[str]  # the names of the mounts among them
+    inherited: Sequence[str]  # variables that the engine copies from ours, so that no value is in its argv
+
+    @property
+    def as_caller(self) -> bool:
+        user = self.container.user or ("caller" if self.container.venv else "root")
+        return user == "caller" and not self._root_is_caller
+
+    @property
+    def leaves_files_of_root(self) -> bool:
+        return not (self.as_caller or self._root_is_caller)
+
+    @property
+    def _root_is_caller(self) -> bool:
+        return self.engine.rootless or os.getuid() == 0
+
+
+@contextmanager
+def prepared(
+    project: Project, table: Container, job: RemoteJob, *, push: bool = True, dry_run: bool = False
+) -> Iterator[Launch]:
+    container = images.for_cell(table, job.cell)
+    engine = find_engine(container.engine, dry_run=dry_run)
+    front = front_folder(project)
+    checkout = next((folder for folder in (front, *front.parents) if (folder / ".git").exists()), front)
+    configured = [_configured_volume(entry, project.root) for entry in container.volumes]
+    inherited = _inherited(project, container, dry_run)
+    image, identity = _image(engine, container, project.root, push, dry_run)
+    needed = [mount for mount in job.cell.mounts.values() if any(mount.name in s.mounts for s in job.suites)]
+    mounted = _mount_all(needed, project.root, checkout, dry_run)
+    if container.reset_gpus and container.gpus and job.cell.cuda != "cpu":
+        only = [gpu for gpu in container.gpus if gpu != "all"]
+        reset.reset_gpus(project.hardware, os.environ, only, dry_run=dry_run)
+    # A vendored copy or a project may lie outside the checkout, behind a link.
+    outside = [path for path in (project.root, (front / "citasks").resolve()) if checkout not in path.parents]
+    with _cache_of(identity, dry_run) as cache:
+        yield Launch(
+            engine=engine,
+            container=container,
+            image=image,
+            name=f"citasks-{job.name}-{os.urandom(4).hex()}",
+            front=front,
+            cache=cache,
+            written=(checkout, cache, files.cache_folder("downloads")),
+            volumes=[*map(Volume, outside), Volume(_device_locks(dry_run)), *mounted, *configured],
+            mounted=[mount.name for mount in needed],
+            inherited=inherited,
+        )
+
+
+def _configured_volume(entry: str, root: Path) -> Volume:
+    host, *rest = entry.split(":")
+    source = Path(os.path.normpath(root / Path(host).expanduser()))
+    if not source.exists():  # docker would make an empty folder of root's there, and carry on
+        raise UsageError(
+            f"The volume {entry!r} needs {source}, which does not exist.",
+            "Create it, or correct `volumes` in [tool.citasks.container].",
+        )
+    return Volume(source, *rest)
+
+
+def _inherited(project: Project, container: Container, dry_run: bool) -> list[str]:
+    """Data is fetched inside, so its tokens go in. Mounts are made outside, so their secrets do not."""
+    for name in () if dry_run else container.secrets:
+        masking.read_secret(name)
+    tokens = [data.token_env for data in project.data.values() if data.token_env]
+    if_set = [name for name in ("CI", *container.pass_env, *project.secrets, *tokens) if name in os.environ]
+    return list(dict.fromkeys([*container.secrets, *if_set]))
+
+
+def _image(engine: Engine, container: Container, root: Path, push: bool, dry_run: bool) -> tuple[str, str]:
+    """The image's name, and what tells it from others that had that name."""
+    built = images.describe_image(container, root) if container.dockerfile else None
+    name = str(built or container.image)
+    if dry_run:
+        if built:
+            console.say(f"Unless it is cached: {process.show(images.build_command(engine, built))}")
+        return name, name
+    if built:
+        images.provide_image(engine, built, push=push)
+    return name, images.local_id(engine, name) or images.pull_ready_made(engine, name, container.plain_http)
+
+
+def _mount_all(needed: Sequence[Mount], root: Path, checkout: Path, dry_run: bool) -> list[Volume]:
+    """All are tried, so that one run names every share that fails."""
+    volumes, failures = [], []
+    for mount in needed:
+        try:
+            target = mounts.mount(mount, root, dry_run=dry_run)
+        except CitasksError as error:
+            failures.append(str(error))
+            continue
+        if mount.protocol == "link" and checkout in target.parents:  # the link comes with the checkout
+            target = Path(mounts.source_of(mount, root))
+        volumes.append(Volume(target, options="" if mount.writable else "ro"))
+    if failures:
+        raise CitasksError("\n".join(failures))
+    return volumes
+
+
+@contextmanager
+def _cache_of(identity: str, dry_run: bool) -> Iterator[Path]:
+    """Environments and wheels fit only the image that made them, so each image has a cache of its own.
+
+    To `prune-cache` it is one environment. Downloaded data fits any image, and is shared.
+    """
+    cache = files.cache_folder("environments") / f"image-{files.digest(identity)}"
+
+    def make() -> entries.Stamp:
+        entries.remove(cache)
+        (cache / "home").mkdir(parents=True)
+        (cache / "downloads").symlink_to(files.cache_folder("downloads"))
+        return {"image": identity}
+
+    with nullcontext() if dry_run else entries.provided(cache, make):
+        yield cache
+
+
+def _device_locks(dry_run: bool) -> Path:
+    """Shared with the host, so that tests in and out of containers do not lease the same GPU."""
+    with suppress(FileExistsError):
+        if not dry_run:
+            locks.folder().mkdir(parents=True)
+            locks.folder().chmod(0o1777)
+    return locks.folder()
+
+
+@dataclass(frozen=True)
+class ContainerExit:
     returncode: int | None  # none after a timeout
     last_lines: str
 
@@ -38,7 +203,7 @@ class Ending:
         return self.returncode in (0, 1, 2)
 
 
-def show_jobs(project: Project, table: Container, jobs: Sequence[Job]) -> None:
+def show_jobs(project: Project, table: Container, jobs: Sequence[RemoteJob]) -> None:
     for job in jobs:
         with prepared(project, table, job, dry_run=True) as launch:
             console.say(process.show(run_command(launch, job)))
@@ -49,7 +214,7 @@ def run_jobs(project: Project, table: Container, records: Sequence[Record], *, p
     for position, record in enumerate(records):
         try:
             with prepared(project, table, record.job, push=push) as launch:
-                _check(launch, _run(launch, record.job), record)
+                _check_exit(launch, _run_container(launch, record.job), record)
         except (UsageError, KeyboardInterrupt) as stop:
             error = stop if isinstance(stop, UsageError) else CitasksError("The job was cancelled.")
             for abandoned in records[position:]:
@@ -60,7 +225,7 @@ def run_jobs(project: Project, table: Container, records: Sequence[Record], *, p
             record.add_error("container", failure)
 
 
-def _run(launch: Launch, job: Job) -> Ending:
+def _run_container(launch: Launch, job: RemoteJob) -> ContainerExit:
     command, ending = run_command(launch, job), None
     with console.fold(f"{job.name} in {launch.image}"):
         console.say(process.show(command))
@@ -69,11 +234,11 @@ def _run(launch: Launch, job: Job) -> Ending:
         finally:
             _remove(launch)
             if launch.leaves_files_of_root and not (ending and ending.is_orderly):
-                _give_back(launch)
+                _run_give_back(launch)
     return ending
 
 
-def _attend(command: Sequence[str], timeout: float | None) -> Ending:
+def _attend(command: Sequence[str], timeout: float | None) -> ContainerExit:
     """Show the container's output, and hold its standard input open for as long as it may run."""
     lines: deque[str] = deque(maxlen=process.SHOWN_LINES)
     with process.start(command, stdin=process.PIPE, stdout=process.PIPE, stderr=process.PIPE) as child:
@@ -92,7 +257,7 @@ def _attend(command: Sequence[str], timeout: float | None) -> Ending:
             child.kill()  # the engine's client; the container is removed after it
             for relay in relays:
                 relay.join(STOP_SECONDS)
-    return Ending(returncode, "".join(lines).rstrip())
+    return ContainerExit(returncode, "".join(lines).rstrip())
 
 
 def _relay(pipe: IO[bytes], lines: deque[str]) -> None:
@@ -109,21 +274,19 @@ def _wait(child: process.Child, timeout: float | None) -> int | None:
 
 
 def _remove(launch: Launch) -> None:
-    removal = process.run(
-        [launch.engine.program, "rm", "--force", launch.name], timeout=PATIENCE, check=False
-    )
+    removal = process.run([launch.engine.program, "rm", "--force", launch.name], timeout=TIMEOUT, check=False)
     # Mostly --rm has already removed it, or is doing so.
     if not removal.ok and not re.search("no such container|already in progress", removal.stderr.lower()):
         console.warn(process.CommandFailed(removal).cause)
 
 
-def _give_back(launch: Launch) -> None:
+def _run_give_back(launch: Launch) -> None:
     given = process.run(give_back_command(launch), timeout=None, check=False)
     if not given.ok:
         console.warn(f"files that the container wrote may still be root's: {given.output}")
 
 
-def _check(launch: Launch, ending: Ending, record: Record) -> None:
+def _check_exit(launch: Launch, ending: ContainerExit, record: Record) -> None:
     """Raise unless the cell has spoken for itself."""
     if ending.returncode is None:
         raise CitasksError(
@@ -139,3 +302,71 @@ def _check(launch: Launch, ending: Ending, record: Record) -> None:
         cause = f"The container {process.describe_exit(ending.returncode)} before its cell finished."
         next_step = "Code 137 is a kill, most often for lack of memory." if ending.returncode == 137 else ""
     raise CitasksError(f"{cause}\n{textwrap.indent(ending.last_lines, '  ')}".rstrip(), next_step)
+
+
+def run_command(launch: Launch, job: RemoteJob) -> list[str]:
+    container = launch.container
+    return [
+        *(launch.engine.program, "run", "--rm", "--pull=never"),
+        *("--init", "--interactive", "--stop-timeout=0"),
+        f"--name={launch.name}",
+        f"--user={os.getuid()}:{os.getgid()}" if launch.as_caller else "--user=0:0",
+        *([f"--shm-size={container.shm_size}"] if container.shm_size else []),
+        *(f"--volume={volume}" for volume in _volumes(launch)),
+        f"--workdir={launch.front}",
+        *(f"--env={name}={value}" for name, value in _variables(launch).items()),
+        *(f"--env={name}" for name in launch.inherited),
+        *gpu_options(launch.engine, container, job.cell),
+        *container.options,
+        launch.image,
+        *(_then_give_back(launch) if launch.leaves_files_of_root else []),
+        *("sh", "-c", LIFELINE, "citasks"),
+        *job.command(container.python, venv=container.venv),
+    ]
+
+
+def give_back_command(launch: Launch) -> list[str]:
+    """For a container that was removed before it could give its files back itself."""
+    find, *arguments = _give_back(launch)
+    return [
+        *(launch.engine.program, "run", "--rm", "--pull=never", "--network=none", "--user=0:0"),
+        *(f"--volume={Volume(folder)}" for folder in launch.written),
+        *(f"--entrypoint={find}", launch.image, *arguments),
+    ]
+
+
+def _then_give_back(launch: Launch) -> list[str]:
+    return ["sh", "-c", f'"$@"; code=$?; {shlex.join(_give_back(launch))}; exit $code', "citasks"]
+
+
+def _give_back(launch: Launch) -> list[str]:
+    """Makes the caller the owner of what root wrote, which the caller could otherwise not even delete."""
+    chown = ["chown", "-h", f"{os.getuid()}:{os.getgid()}", "{}", "+"]
+    return ["find", *map(str, launch.written), "-xdev", "-user", "0", "-exec", *chown]
+
+
+def _variables(launch: Launch) -> dict[str, str]:
+    variables = {
+        "CITASKS_CONTAINER": "1",  # so that the commands for a rerun start a container too
+        "CITASKS_RUN": run_name(),
+        "CITASKS_CACHE": str(launch.cache),
+        "CITASKS_LOCKS": str(locks.folder()),
+        "CITASKS_MOUNTED": ",".join(launch.mounted),
+        "UV_CACHE_DIR": str(launch.cache / "uv"),
+        "UV_PYTHON_INSTALL_DIR": str(launch.cache / "pythons"),
+    }
+    if launch.as_caller:  # the image has no account for the caller, and torch asks for a name and a home
+        variables |= {"HOME": str(launch.cache / "home"), "USER": os.environ.get("USER") or "citasks"}
+    if launch.leaves_files_of_root:  # git refuses a checkout that belongs to another user
+        variables |= {
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": "safe.directory",
+            "GIT_CONFIG_VALUE_0": "*",
+        }
+    return {**variables, **launch.container.env}
+
+
+def _volumes(launch: Launch) -> list[Volume]:
+    """One for each path inside, as engines insist. The last one wins."""
+    volumes = [*map(Volume, launch.written), *launch.volumes]
+    return list({volume.target or str(volume.source): volume for volume in volumes}.values())

@@ -8,7 +8,7 @@ from citasks import process
 from citasks.errors import CitasksError
 
 ENGINES = ("docker", "podman")
-PATIENCE = 120  # seconds, for a command that moves no image
+TIMEOUT = 120  # seconds, for a command that moves no image
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ def find_engine(wanted: str | None, *, dry_run: bool = False) -> Engine:
             f"Found no {wanted or ' or '.join(ENGINES)} on PATH.", "Install it, or put its folder on PATH."
         )
     # Fedora and its relatives install podman under the name of docker.
-    if program == "podman" or "podman" in process.run([program, "--version"], timeout=PATIENCE).stdout:
+    if program == "podman" or "podman" in process.run([program, "--version"], timeout=TIMEOUT).stdout:
         return Engine(program, is_podman=True, rootless=os.getuid() != 0)
     security = process.run(
         [program, "info", "--format={{.SecurityOptions}}"],
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
         check=not dry_run,
         next_step="Start Docker's daemon and check that this user may use it, or pass --engine podman.",
     )

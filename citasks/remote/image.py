@@ -15,8 +15,8 @@ from citasks.config.model import REPORTS, Cell
 from citasks.config.remote import Container
 from citasks.data.cache import sha256_of
 from citasks.errors import CitasksError, UsageError
-from citasks.remote import context
-from citasks.remote.engine import PATIENCE, Engine
+from citasks.remote import build_context
+from citasks.remote.engine import TIMEOUT, Engine
 from citasks.remote.registry import Registry, Repository, is_on_loopback
 
 CACHE_TAG = re.compile(r"citasks-[0-9a-f]{32}")
@@ -92,7 +92,7 @@ def provide_image(engine: Engine, image: Image, *, push: bool = True, rebuild: b
 def build_command(engine: Engine, image: Image, *, rebuild: bool = False) -> list[str]:
     command = [engine.program, "build", f"--file={image.dockerfile}", f"--tag={image}"]
     command += [f"--build-arg={name}={value}" for name, value in sorted(image.arguments.items())]
-    if engine.is_podman and (ignore := context.ignore_file(image.dockerfile, image.context)):
+    if engine.is_podman and (ignore := build_context.ignore_file(image.dockerfile, image.context)):
         command.append(f"--ignorefile={ignore}")  # or it would prefer a .containerignore
     # podman 4 reuses an ENV or LABEL layer although the argument in it has changed.
     if rebuild or (engine.is_podman and image.arguments):
@@ -103,7 +103,7 @@ def build_command(engine: Engine, image: Image, *, rebuild: bool = False) -> lis
 def local_id(engine: Engine, name: str) -> str:
     """Empty for an image that is not on this machine."""
     command = [engine.program, "image", "inspect", "--format={{.Id}}", name]
-    inspection = process.run(command, timeout=PATIENCE, check=False)
+    inspection = process.run(command, timeout=TIMEOUT, check=False)
     return inspection.stdout.strip() if inspection.ok else ""
 
 
@@ -117,8 +117,8 @@ def pull_ready_made(engine: Engine, name: str, plain_http: bool | None) -> str:
 
 
 def _context_fingerprints(dockerfile: Path, folder: Path) -> dict[str, str]:
-    ignore = context.ignore_file(dockerfile, folder)
-    found = context.fingerprints(folder, context.read_rules(ignore) if ignore else [])
+    ignore = build_context.ignore_file(dockerfile, folder)
+    found = build_context.fingerprints(folder, build_context.read_rules(ignore) if ignore else [])
     if changing := [name for name in EVER_CHANGING if name in found]:
         console.warn(
             f"the build context holds {', '.join(changing)}, so the image's tag will change from run to run; "
@@ -160,7 +160,7 @@ def _push(engine: Engine, image: Image) -> None:
         process.run(command, timeout=None, next_step=next_step)
     except BaseException:
         # With the tag left here, the next run would succeed and the registry still lack the image.
-        process.run([engine.program, "image", "rm", "--no-prune", str(image)], timeout=PATIENCE, check=False)
+        process.run([engine.program, "image", "rm", "--no-prune", str(image)], timeout=TIMEOUT, check=False)
         raise
 
 

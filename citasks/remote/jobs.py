@@ -13,7 +13,7 @@ MOST_JOBS = 10_000
 
 
 @dataclass(frozen=True)
-class Job:
+class RemoteJob:
     cell: Cell
     shard: Shard | None = None
     only_suites: tuple[str, ...] = ()
@@ -54,7 +54,7 @@ def plan_jobs(
     shards: Sequence[Shard | None],
     suites: Sequence[str] = (),
     pytest_arguments: Sequence[str] = (),
-) -> list[Job]:
+) -> list[RemoteJob]:
     """Cells times shards, less the cells that have none of `suites`."""
     known = {suite.name for cell in cells for suite in cell.suites}
     for name in suites:
@@ -64,7 +64,7 @@ def plan_jobs(
     for cell in cells:
         own = tuple(suite.name for suite in cell.suites if suite.name in suites)
         if own or not suites:
-            jobs += [Job(cell, shard, own, tuple(pytest_arguments)) for shard in shards]
+            jobs += [RemoteJob(cell, shard, own, tuple(pytest_arguments)) for shard in shards]
     return jobs
 
 

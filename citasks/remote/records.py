@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from citasks.errors import CitasksError
-from citasks.remote.jobs import Job
+from citasks.remote.jobs import RemoteJob
 from citasks.reports import store
-from citasks.reports.results import Case, CellResult, Outcome
+from citasks.results import Case, CellResult, Outcome
 
 
 class Record:
     """Made before the job starts, in place of whatever an earlier run left. The job writes over it."""
 
-    def __init__(self, reports: Path, job: Job) -> None:
+    def __init__(self, reports: Path, job: RemoteJob) -> None:
         self.job = job
         self._begun = CellResult(
             id=job.cell.id,

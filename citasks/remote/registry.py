@@ -1,19 +1,23 @@
-"""The little of the OCI distribution API that an image cache needs."""
+"""A client for the part of the OCI registry API that an image cache needs, and the logins for it."""
 
+import base64
 import hashlib
+import json
+import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
-from citasks import masking
+from citasks import masking, process
 from citasks.errors import CitasksError, UsageError
-from citasks.remote import logins
 
 if TYPE_CHECKING:
     from requests import Response
 
-PATIENCE = (15, 60)  # seconds to connect, and to wait for an answer
+TIMEOUT = (15, 60)  # seconds to connect, and to wait for an answer
 MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
@@ -23,6 +27,9 @@ MANIFEST_TYPES = (
 
 _HOST = r"[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+|localhost|\[[\da-f:]+\](?::\d+)?"
 _PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+
+DOCKER_HUB = "https://index.docker.io/v1/"  # the name under which docker stores docker.io
+IDENTITY_TOKEN = "<token>"  # in place of a user: the secret is a token to trade for others
 
 
 def is_on_loopback(image: str) -> bool:
@@ -110,7 +117,7 @@ class Registry:
 
     def _answer(self, challenge: str) -> str:
         """The Authorization header that a challenge asks for."""
-        login = logins.find_login(self._repository.host, self._repository.name)
+        login = find_login(self._repository.host, self._repository.name)
         basic = f"Basic {login.basic}" if login else ""
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         realm = fields.get("realm", "")
@@ -118,7 +125,7 @@ class Registry:
         if not (challenge.lower().startswith("bearer") and realm.startswith(schemes)):
             return basic
         wanted = {name: fields[name] for name in ("service", "scope") if name in fields}
-        if login and login.user == logins.IDENTITY_TOKEN:
+        if login and login.user == IDENTITY_TOKEN:
             trade = {"grant_type": "refresh_token", "refresh_token": login.secret, "client_id": "citasks"}
             response = self._send("POST", realm, "", data={**wanted, **trade})
         else:
@@ -139,7 +146,7 @@ class Registry:
             return request
 
         try:
-            return self._session.request(method, url, auth=sign, timeout=PATIENCE, **options)
+            return self._session.request(method, url, auth=sign, timeout=TIMEOUT, **options)
         except requests.RequestException as error:
             raise CitasksError(
                 f"Cannot reach {urlsplit(url).netloc}: {error}",
@@ -172,3 +179,62 @@ class Registry:
             f"to {response.request.method} {response.url.partition('?')[0]}.",
             next_steps.get(response.status_code, "Try again later."),
         )
+
+
+@dataclass(frozen=True)
+class Login:
+    user: str
+    secret: str = field(repr=False)
+
+    @property
+    def basic(self) -> str:
+        return base64.b64encode(f"{self.user}:{self.secret}".encode()).decode()
+
+
+def find_login(host: str, name: str) -> Login | None:
+    """The login for the repository `name` on `host`."""
+    for file in filter(os.path.isfile, _files()):
+        try:
+            login = _login_in(json.loads(file.read_bytes().strip() or "{}"), host, name)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise CitasksError(f"Cannot read the logins in {file}.", "Delete it, and log in again.") from None
+        if login:
+            masking.add_secret(login.secret)
+            masking.add_secret(login.basic)
+            return login
+    return None
+
+
+def _files() -> Iterator[Path]:
+    if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
+        yield Path(chosen)
+    else:
+        runtime = os.environ.get("XDG_RUNTIME_DIR")
+        yield Path(f"{runtime}/containers" if runtime else f"/run/containers/{os.getuid()}") / "auth.json"
+        yield Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "containers/auth.json"
+    yield Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
+
+
+def _login_in(stored: Mapping[str, Any], host: str, name: str) -> Login | None:
+    server = DOCKER_HUB if host == "docker.io" else host
+    helper = (stored.get("credHelpers") or {}).get(server) or stored.get("credsStore")
+    if helper and (login := _ask_helper(helper, server)):
+        return login
+    # podman can store a login for a namespace, and the narrowest one wins.
+    scopes = [f"{host}/{name}".rsplit("/", cut)[0] for cut in range(name.count("/") + 2)]
+    for key in (*scopes, server, f"https://{host}", f"http://{host}"):
+        entry = (stored.get("auths") or {}).get(key, {})
+        if entry.get("identitytoken"):
+            return Login(IDENTITY_TOKEN, entry["identitytoken"])
+        if entry.get("auth"):
+            user, secret = base64.b64decode(entry["auth"]).decode().split(":", 1)
+            return Login(user, secret)
+    return None
+
+
+def _ask_helper(helper: str, server: str) -> Login | None:
+    answer = process.run([f"docker-credential-{helper}", "get"], stdin=server, timeout=60, check=False)
+    if not answer.ok:  # which is how a helper says that it has no such login
+        return None
+    found = json.loads(answer.stdout)
+    return Login(found["Username"], found["Secret"]) if found["Secret"] else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from citasks.reports.junit.model import Note
-from citasks.reports.results import CellResult
+from citasks.results import CellResult
 
 AXES = ("torch", "cuda", "python", "variant")  # the likeliest culprit first
 

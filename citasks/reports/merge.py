@@ -1,33 +1,44 @@
-"""All sources as one sequence of suites, each saying where it comes from, with the gaps among them."""
+"""Finds cell folders and JUnit files, and yields their suites, and what is missing, as one sequence."""
 
+import glob
 import hashlib
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from citasks import providers
 from citasks.errors import CitasksError
-from citasks.reports import audit, store
+from citasks.providers import run_name
+from citasks.reports import completeness, store
 from citasks.reports.durations import Durations
-from citasks.reports.junit.model import Entry, Note, Suite, error_entry
-from citasks.reports.junit.read import read_suites
-from citasks.reports.results import CellResult
-from citasks.reports.sources import Sources, label
-from citasks.run_name import run_name
+from citasks.reports.junit.model import MERGED, Entry, JUnitSuite, Note, error_entry
+from citasks.reports.junit.read import read_root, read_suites
+from citasks.results import CellResult
 
 ORIGIN = "citasks.origin"  # a cell's run or a file's digest, by which a later merge knows what it has
 NAME = "citasks.name"
 PENDING = "citasks.pending"
 COMPLETENESS = "completeness"  # the suite that holds the gaps
 
+NOT_REPORTS = ("coverage", "report", "project")  # the roots of Cobertura, JaCoCo and Maven files
+
+
+@dataclass
+class ReportFiles:
+    cells: list[Path] = field(default_factory=list)
+    loose: list[Path] = field(default_factory=list)
+    merged: list[Path] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)
+
 
 @dataclass(frozen=True)
 class Part:
     """One suite of the merged report."""
 
-    suite: Suite
+    suite: JUnitSuite
     label: str  # the cell with its shard, or the file
     name: str  # the suite's, within that
     cell: CellResult | None = None
@@ -49,7 +60,7 @@ class Merge:
         self.cells: dict[str, CellResult] = {}  # by label
         self.durations: Durations = {}
 
-    def parts(self, sources: Sources) -> Iterator[Part]:
+    def parts(self, sources: ReportFiles) -> Iterator[Part]:
         for folder in sources.cells:
             yield from self._cell(folder)
         for path in sources.loose:
@@ -59,7 +70,7 @@ class Merge:
             yield from self._merged_before(path, first_hand)
         for pattern in sources.unmatched:
             entry = error_entry("citasks", pattern, f"No report matches {pattern}.", "Check that --source.")
-            yield Part(Suite(pattern, [entry]), pattern, COMPLETENESS)
+            yield Part(JUnitSuite(pattern, [entry]), pattern, COMPLETENESS)
         for gap in self._gaps_between_cells():
             yield self._gap(gap, gap.cell, None)
 
@@ -79,27 +90,29 @@ class Merge:
         try:
             cell = store.load_cell(folder)
         except CitasksError as error:
-            name = label(folder, self._reports)
+            name = short_name(folder, self._reports)
             yield Part(
-                Suite(name, [error_entry("citasks", name, error.cause, error.next_step)]), name, COMPLETENESS
+                JUnitSuite(name, [error_entry("citasks", name, error.cause, error.next_step)]),
+                name,
+                COMPLETENESS,
             )
             for path in sorted(folder.glob(f"*/{store.JUNIT}")):
                 yield from self._loose(path)
             return
         name = cell.label
         if name in self.cells:
-            name += f" ({label(folder, self._reports)})"
+            name += f" ({short_name(folder, self._reports)})"
         self.cells[name] = cell
         self._origins |= {_origin(cell), cell.name}
         reported = sorted(path.parent.name for path in folder.glob(f"*/{store.JUNIT}"))
         for suite in dict.fromkeys([*(each.name for each in cell.suites), *reported]):
             if suite in reported:
                 yield from self._cell_suite(cell, name, folder / suite)
-        for gap in audit.cell_gaps(cell, name, reported):
+        for gap in completeness.cell_gaps(cell, name, reported):
             yield self._gap(gap, name, cell)
 
     def _cell_suite(self, cell: CellResult, name: str, folder: Path) -> Iterator[Part]:
-        suites = read_suites(folder / store.JUNIT, label(folder / store.JUNIT, self._reports))
+        suites = read_suites(folder / store.JUNIT, short_name(folder / store.JUNIT, self._reports))
         entries = suites[0].entries if suites else []
         measured = {}
         for position, seconds, pointer in store.read_index(folder):
@@ -116,7 +129,7 @@ class Merge:
             yield Part(suite, name, folder.name, cell, folder)
 
     def _loose(self, path: Path) -> Iterator[Part]:
-        name, origin = label(path, self._reports), _digest(path)
+        name, origin = short_name(path, self._reports), _digest(path)
         self._origins.add(origin)
         for suite in read_suites(path, name):
             suite.properties += [("citasks.file", name), (ORIGIN, origin)]
@@ -124,7 +137,7 @@ class Merge:
 
     def _merged_before(self, path: Path, first_hand: Iterable[str]) -> Iterator[Part]:
         """A job's junit.xml is gathered with the folders that it was made from, and must not count twice."""
-        name = label(path, self._reports)
+        name = short_name(path, self._reports)
         for suite in read_suites(path, name):
             if suite.lookup(ORIGIN) in first_hand:
                 continue
@@ -136,13 +149,15 @@ class Merge:
                 suite.properties.remove((PENDING, suite.lookup(PENDING)))
             yield Part(suite, name, suite.name)
 
-    def _gaps_between_cells(self) -> Iterator[audit.Gap]:
+    def _gaps_between_cells(self) -> Iterator[completeness.Gap]:
         cells = list(self.cells.values())
-        yield from audit.matrix_gaps(cells, [name for name in self._expected if name not in self._origins])
+        yield from completeness.matrix_gaps(
+            cells, [name for name in self._expected if name not in self._origins]
+        )
         if self._expected and providers.current().run_id():  # outside CI each command is a run of its own
-            yield from audit.stale_gaps(cells, run_name())
+            yield from completeness.stale_gaps(cells, run_name())
 
-    def _gap(self, gap: audit.Gap, name: str, cell: CellResult | None) -> Part:
+    def _gap(self, gap: completeness.Gap, name: str, cell: CellResult | None) -> Part:
         properties = _describe(cell) if cell else [(ORIGIN, gap.cell)]
         note = Note("error", gap.message, gap.next_step)
         if gap.may_close and self._partial:
@@ -150,7 +165,7 @@ class Merge:
             note = Note("skipped", f"pending: {gap.message}")
         entry = Entry("" if cell else f"{gap.cell}.{COMPLETENESS}", gap.name, notes=(note,))
         return Part(
-            Suite(f"{name}: {COMPLETENESS}", [entry], properties=properties), name, COMPLETENESS, cell
+            JUnitSuite(f"{name}: {COMPLETENESS}", [entry], properties=properties), name, COMPLETENESS, cell
         )
 
 
@@ -171,3 +186,67 @@ def _digest(path: Path) -> str:
         for _ in range(64):  # its start tells files apart, however large they are
             digest.update(file.read(1 << 16))
     return digest.hexdigest()[:16]
+
+
+def find_report_files(reports: Path, patterns: Sequence[str], output: Path) -> ReportFiles:
+    """Each file or folder once, however many patterns match it. A merged `output` is never among them."""
+    sources = ReportFiles()
+    found: set[Path] = set() if patterns else set(_walk(reports))
+    for pattern in patterns:
+        matches = set(_expand(pattern))
+        found |= matches
+        if not matches - {output.resolve()}:
+            sources.unmatched.append(pattern)
+    named = {Path(pattern).resolve() for pattern in patterns}
+    outputs = {output.resolve(), *({(reports / store.JUNIT).resolve()} - named)}
+    for path in sorted(path for path in found if found.isdisjoint(path.parents)):  # not a cell's own files
+        if path.is_dir():
+            sources.cells.append(path)
+            continue
+        tag, name = read_root(path)
+        if name == MERGED and path not in outputs:
+            sources.merged.append(path)
+        elif name != MERGED and tag not in NOT_REPORTS and (tag or path not in outputs):
+            sources.loose.append(path)
+    return sources
+
+
+def short_name(path: Path, reports: Path) -> str:
+    """A short name for people, without the machine's own folders where that is possible."""
+    bases = [base for base in (reports.resolve(), Path.cwd()) if path.is_relative_to(base)]
+    return str(path.relative_to(bases[0]) if bases else Path(*path.parts[-2:]))
+
+
+def _expand(pattern: str) -> Iterator[Path]:
+    literal = Path(pattern).expanduser()
+    if literal.exists():
+        yield from _walk(literal) if literal.is_dir() else [literal.resolve()]
+        return
+    for match in glob.iglob(str(literal), recursive=True):  # noqa: PTH207, as Path.glob refuses an absolute one
+        path = Path(match).resolve()
+        if cell := next((folder for folder in path.parents if (folder / store.RECORD).is_file()), None):
+            yield cell
+        elif path.is_dir():
+            yield from _walk(path)
+        elif _is_xml(path):
+            yield path
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    seen = set()
+    for name, subfolders, names in os.walk(top, followlinks=True):
+        folder = Path(name).resolve()
+        if folder in seen:  # a link that leads in a circle
+            subfolders.clear()
+        elif store.RECORD in names:
+            subfolders.clear()  # XML files among a cell's artifacts are no reports
+            yield folder
+        else:
+            yield from ((folder / each).resolve() for each in names if _is_xml(folder / each))
+        seen.add(folder)
+
+
+def _is_xml(path: Path) -> bool:
+    """Not the `._name.xml` that macOS puts in archives, nor a pipe; a dangling link is a lost report."""
+    is_named_so = path.suffix.lower() == ".xml" and not path.name.startswith("._")
+    return is_named_so and (path.is_file() or not path.exists())

@@ -9,8 +9,8 @@ from citasks.reports import causes
 from citasks.reports.causes import Cause
 from citasks.reports.junit.model import RESULTS, Entry, Note, Pointer, count
 from citasks.reports.merge import PENDING, Part
-from citasks.reports.results import CellResult, Counts
 from citasks.reports.text import tidy
+from citasks.results import CellResult, Counts
 
 MOST_FINDINGS = 5_000  # of each kind; more are counted, and are in junit.xml
 MOST_SLOWEST = 15
@@ -37,7 +37,7 @@ class Finding:
 
 
 @dataclass
-class Tally:
+class SuiteTotals:
     counts: Counts = field(default_factory=Counts)
     seconds: float = 0.0
     pending: bool = False
@@ -46,7 +46,7 @@ class Tally:
 class Overview:
     def __init__(self, cells: Mapping[str, CellResult]) -> None:
         self.cells = cells  # by label; the merge fills it
-        self.tallies: dict[str, dict[str, Tally]] = {}  # by source and suite
+        self.totals: dict[str, dict[str, SuiteTotals]] = {}  # by source and suite
         self.findings: dict[str, list[Finding]] = {"failures": [], "flaky": [], "advisory": [], "pending": []}
         self.slowest: list[tuple[float, str, str, str]] = []  # seconds, source, classname, name
         self._causes: dict[str, Cause] = {}
@@ -54,10 +54,10 @@ class Overview:
 
     def add(self, part: Part) -> None:
         entries = part.suite.entries
-        tally = self.tallies.setdefault(part.source, {}).setdefault(part.name, Tally())
-        tally.counts += count(entry.status for entry in entries)
-        tally.seconds += part.suite.seconds
-        tally.pending |= bool(part.suite.lookup(PENDING))
+        totals = self.totals.setdefault(part.source, {}).setdefault(part.name, SuiteTotals())
+        totals.counts += count(entry.status for entry in entries)
+        totals.seconds += part.suite.seconds
+        totals.pending |= bool(part.suite.lookup(PENDING))
         for entry in entries:
             if entry.notes:
                 self._note(part, entry)
@@ -67,7 +67,7 @@ class Overview:
 
     @property
     def counts(self) -> Counts:
-        return sum(map(self.counts_of, self.tallies), Counts())
+        return sum(map(self.counts_of, self.totals), Counts())
 
     @property
     def ok(self) -> bool:
@@ -85,20 +85,20 @@ class Overview:
         return max(((cell.started, cell.run) for cell in self.cells.values()), default=("", ""))[1]
 
     def counts_of(self, source: str) -> Counts:
-        return sum((tally.counts for tally in self.tallies.get(source, {}).values()), Counts())
+        return sum((totals.counts for totals in self.totals.get(source, {}).values()), Counts())
 
     def sources(self) -> dict[str, list[CellResult]]:
         """Each cell with the records of its shards, and then each file with none."""
         found: dict[str, list[CellResult]] = {}
         for cell in self.cells.values():
             found.setdefault(cell.name, []).append(cell)
-        return found | {source: [] for source in self.tallies if source not in found}
+        return found | {source: [] for source in self.totals if source not in found}
 
     def causes(self) -> Iterator[tuple[Cause, str]]:
         """The commonest first, each with what its cells have in common."""
         matrix = [records[0] for records in self.sources().values() if records and records[0].python]
         for cause in sorted(self._causes.values(), key=lambda cause: -cause.count):
-            ran = [cell for cell in matrix if cause.suites & self.tallies.get(cell.name, {}).keys()]
+            ran = [cell for cell in matrix if cause.suites & self.totals.get(cell.name, {}).keys()]
             yield cause, causes.in_common(cause.sources, ran)
 
     def first_failure(self, cause: Cause) -> Finding:

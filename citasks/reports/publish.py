@@ -7,22 +7,21 @@ from pathlib import Path
 
 from citasks import console, providers
 from citasks.errors import UsageError
-from citasks.reports import markdown, provider, store
+from citasks.reports import ci_summary, store
 from citasks.reports.durations import DURATIONS, write_durations
 from citasks.reports.junit.model import MERGED
 from citasks.reports.junit.write import writing
-from citasks.reports.merge import Merge
+from citasks.reports.merge import Merge, ReportFiles, find_report_files
 from citasks.reports.overview import Overview
 from citasks.reports.page.write import Page
-from citasks.reports.results import CellResult
-from citasks.reports.sources import Sources, find_sources
 from citasks.reports.summary import write_summary
+from citasks.results import CellResult
 
 PAGE, SUMMARY = "index.html", "summary.json"
 MOST_PRINTED = 10  # causes, and rows that passed
 
 
-def publish(
+def write_reports(
     reports: Path,
     *,
     sources: Sequence[str] = (),
@@ -37,7 +36,7 @@ def publish(
     merge = Merge(reports, expected=expected, partial=partial)
     overview, page = Overview(merge.cells), Page()
     with store.lock(reports):
-        found = find_sources(reports, sources, output)
+        found = find_report_files(reports, sources, output)
         _protect(output, found, reports, partial=partial)
         with writing(output, MERGED) as writer:
             for part in merge.parts(found):
@@ -50,7 +49,7 @@ def publish(
     return overview
 
 
-def report(
+def final_report(
     reports: Path,
     *,
     sources: Sequence[str] = (),
@@ -59,30 +58,30 @@ def report(
     durations: Path | None = None,
 ) -> bool:
     """The last merge of a run, told to people. Returns whether it passed."""
-    published = publish(reports, sources=sources, output=output, expected=expected, durations=durations)
+    published = write_reports(reports, sources=sources, output=output, expected=expected, durations=durations)
     _print_sources(published)
     _print_causes(published)
     if published.status == "empty":
         places = ", ".join(sources) or _shown(reports)
         console.error(f"No test was found in {places}.\nRun a cell first, or name JUnit files with --source.")
     console.say(f"{published.counts}: {_shown(reports / PAGE)}, {_shown(output or reports / store.JUNIT)}")
-    provider.post_summary("test-report", lambda: markdown.report_summary(published), ok=published.ok)
+    ci_summary.post_summary("test-report", lambda: ci_summary.report_summary(published), ok=published.ok)
     return published.ok
 
 
-def announce(result: CellResult, root: Path | None = None) -> None:
+def annotate_ci(result: CellResult, root: Path | None = None) -> None:
     """Tell the CI provider of one cell. `root` is the project, which may lie below the checkout's top."""
-    provider.redact_secrets()
+    ci_summary.redact_secrets()
     failures = [case for suite in result.suites for case in suite.failures]
     for case in failures[: providers.MOST_ANNOTATIONS]:
         title = f"{result.label}: {case.test_id or case.name}"
         message = "\n".join(filter(None, [case.message or case.outcome.value, case.rerun]))
         console.annotate(title, message, case.file and _in_checkout(case.file, root), case.line)
     name = store.cell_folder(Path(), result.name, result.shard).name
-    provider.post_summary(name, lambda: markdown.cell_summary(result), ok=result.ok)
+    ci_summary.post_summary(name, lambda: ci_summary.cell_summary(result), ok=result.ok)
 
 
-def _protect(output: Path, found: Sources, reports: Path, *, partial: bool) -> None:
+def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) -> None:
     if output.is_dir() or output in [(reports / name).resolve() for name in (PAGE, SUMMARY, DURATIONS)]:
         raise UsageError(f"{output} cannot be the merged report.", "Give --output a file such as merged.xml.")
     if output in found.loose:

@@ -15,10 +15,10 @@ from typing import IO, Any
 
 from citasks import files
 from citasks.errors import CitasksError
-from citasks.reports.junit.model import RESULTS, STORED, Entry, Note, Pointer, Suite
+from citasks.reports.junit.model import RESULTS, STORED, Entry, JUnitSuite, Note, Pointer
 from citasks.reports.junit.write import writing
-from citasks.reports.results import Case, CellResult, Outcome, SuiteResult
 from citasks.reports.text import tidy
+from citasks.results import Case, CellResult, Outcome, SuiteResult
 
 FORMAT = 1
 RECORD = "cell.json"
@@ -89,7 +89,7 @@ def write_suite(folder: Path, name: str, cases: Iterable[Case], seconds: float) 
             yield _entry(case)
 
     with writing(folder / name / JUNIT, STORED) as writer, files.replacing(folder / name / INDEX) as index:
-        counts = writer.add(Suite(name, seconds=seconds), entries(index))
+        counts = writer.add(JUnitSuite(name, seconds=seconds), entries(index))
     return SuiteResult(name, counts, seconds, tuple(failures))
 
 

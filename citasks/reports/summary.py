@@ -4,8 +4,8 @@ from pathlib import Path
 
 from citasks import files
 from citasks.reports.overview import Finding, Overview
-from citasks.reports.results import CellResult, Counts
 from citasks.reports.text import tidy_all
+from citasks.results import CellResult, Counts
 
 FORMAT = 1
 
@@ -34,7 +34,7 @@ def describe_sources(overview: Overview) -> list[dict[str, object]]:
             "counts": _counts(overview.counts_of(source)),
             "suites": [
                 {"name": n, "counts": _counts(t.counts), "seconds": round(t.seconds, 3), "pending": t.pending}
-                for n, t in overview.tallies.get(source, {}).items()
+                for n, t in overview.totals.get(source, {}).items()
             ],
             "records": [_record(cell) for cell in records],
         }

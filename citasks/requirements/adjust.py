@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Mapping
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from citasks.requirements.family import FAMILY
-from citasks.requirements.lines import Line, normalise
+from citasks.requirements.lines import RequirementLine, canonicalize_name
+from citasks.requirements.torch_family import FAMILY
 
 TEST_TOOLS = re.compile(r"pytest(-.*)?|coverage|codecov|hypothesis|mypy|flake8|ruff|pre-commit|pip|wheel")
 
 
-def drop(lines: Iterable[Line], names: Collection[str]) -> list[Line]:
-    unwanted = set(map(normalise, names))
+def drop(lines: Iterable[RequirementLine], names: Collection[str]) -> list[RequirementLine]:
+    unwanted = set(map(canonicalize_name, names))
     return [line for line in lines if not (line.name and line.name in unwanted)]
 
 
@@ -22,15 +22,15 @@ def unmatched(names: Iterable[str], present: Collection[str]) -> list[str]:
     return [
         f"nothing asks for {name}, so dropping it changes nothing"
         for name in names
-        if normalise(name) not in present
+        if canonicalize_name(name) not in present
     ]
 
 
-def pin(lines: Iterable[Line], specifiers: Mapping[str, str]) -> list[Line]:
+def pin(lines: Iterable[RequirementLine], specifiers: Mapping[str, str]) -> list[RequirementLine]:
     return [_with(line, specifiers[line.name]) if line.name in specifiers else line for line in lines]
 
 
-def outside_bounds(lines: Iterable[Line], version: str) -> list[str]:
+def outside_bounds(lines: Iterable[RequirementLine], version: str) -> list[str]:
     """A warning for each line that rules out this torch. Which build a line names does not matter."""
     public = version.partition("+")[0]
     return [
@@ -41,7 +41,7 @@ def outside_bounds(lines: Iterable[Line], version: str) -> list[str]:
     ]
 
 
-def has_lower_bound(line: Line) -> bool:
+def has_lower_bound(line: RequirementLine) -> bool:
     """Whether `oldest` applies to this line."""
     exempt = (
         line.constraint or TEST_TOOLS.fullmatch(line.name) or re.search(r"\bstrict\b", line.comment, re.I)
@@ -49,13 +49,13 @@ def has_lower_bound(line: Line) -> bool:
     return not exempt and bool(_lower_bounds(SpecifierSet(line.specifier)))
 
 
-def oldest(lines: list[Line], *, keep_family: bool = False) -> list[Line]:
+def oldest(lines: list[RequirementLine], *, keep_family: bool = False) -> list[RequirementLine]:
     """Each lower bound as a pin, chosen so that lines on one package cannot clash."""
-    by_name: dict[str, list[Line]] = {}
+    by_name: dict[str, list[RequirementLine]] = {}
     for line in lines:
         by_name.setdefault(line.name, []).append(line)
 
-    def lowered(line: Line) -> Line:
+    def lowered(line: RequirementLine) -> RequirementLine:
         if not has_lower_bound(line) or (keep_family and line.name in FAMILY):
             return line
         siblings = by_name[line.name]
@@ -82,7 +82,7 @@ def _lower_bounds(specifiers: SpecifierSet) -> list[str]:
     return [each.version for each in specifiers if each.operator in (">=", ">", "~=")]
 
 
-def _with(line: Line, specifier: str) -> Line:
+def _with(line: RequirementLine, specifier: str) -> RequirementLine:
     if not line.url and SpecifierSet(line.specifier) == SpecifierSet(specifier):
         return line
     return line.with_specifier(specifier)

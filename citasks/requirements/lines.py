@@ -35,7 +35,7 @@ _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 
 
 @dataclass(frozen=True)
-class Line:
+class RequirementLine:
     """A requirement, some options, or only a comment. The parsed parts have `${VAR}` expanded."""
 
     text: str  # as written, without the comment
@@ -64,39 +64,39 @@ class Line:
     def values(self, option: str) -> list[str]:
         return [value for name, value in self.options if name == option]
 
-    def with_specifier(self, specifier: str) -> "Line":
+    def with_specifier(self, specifier: str) -> "RequirementLine":
         """This package from an index. Name, extras, marker and comment stay; hashes belong to the old one."""
         written = re.match(_NAME, self.text)
-        name = written[0] if written and normalise(written[0]) == self.name else self.name
+        name = written[0] if written and canonicalize_name(written[0]) == self.name else self.name
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         text = name + extras + specifier + (f"; {self.marker}" if self.marker else "")
         return replace(self, text=text, specifier=specifier, url="", editable=False, options=())
 
 
-def normalise(name: str) -> str:
+def canonicalize_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def public(text: str) -> str:
+def without_credentials(text: str) -> str:
     """`text` without the credentials of any URL in it."""
     return CREDENTIALS.sub("", text).replace("://@", "://")
 
 
-def parse(written: str, origin: str, *, constraint: bool = False) -> Line:
+def parse(written: str, origin: str, *, constraint: bool = False) -> RequirementLine:
     if len(written) > LONGEST_LINE:
         raise UsageError(
             f"{origin}: the line has over {LONGEST_LINE} characters.", "Check that it is the right file."
         )
     comment = re.search(r"(^\s*|(?<!\s)\s+)#.*", written)
     text = (written[: comment.start()] if comment else written).translate(_PASTED).strip()
-    line = Line(text, origin, comment[0].rstrip() if comment else "", constraint=constraint)
+    line = RequirementLine(text, origin, comment[0].rstrip() if comment else "", constraint=constraint)
     expanded = VARIABLE.sub(_value, text)
     try:
         return _understood(line, expanded)
     except (ValueError, KeyError, RecursionError) as error:
         unset = VARIABLE.search(expanded)
         raise UsageError(
-            f"{origin}: cannot read {public(text)[:200]!r}: {str(error).splitlines()[0].rstrip('.')}.",
+            f"{origin}: cannot read {without_credentials(text)[:200]!r}: {str(error).splitlines()[0].rstrip('.')}.",
             f"Set the variable {unset[1]}." if unset else "Write one requirement a line, as in numpy>=1.17.",
         ) from None
 
@@ -108,7 +108,7 @@ def _value(reference: re.Match[str]) -> str:
     return value or reference[0]
 
 
-def _understood(line: Line, text: str) -> Line:
+def _understood(line: RequirementLine, text: str) -> RequirementLine:
     text = text.replace("\\", "/")  # paths as Windows writes them
     if editable := re.match(r"(-e\s*|--editable[=\s]\s*)(?=\S)", text):
         text = text[editable.end() :]
@@ -120,14 +120,14 @@ def _understood(line: Line, text: str) -> Line:
         return line
     if located := re.match(rf"({_NAME})\s*(?:\[([^\]]*)\])?\s*@\s*(\S.*)", wanted):
         line = _located(line, located[3])
-        return replace(line, name=normalise(located[1]), extras=_extras(located[2]) or line.extras)
+        return replace(line, name=canonicalize_name(located[1]), extras=_extras(located[2]) or line.extras)
     first = re.split(r"[;\[]", wanted)[0].strip()
     if editable or "/" in first or first.startswith(".") or first.endswith(ARCHIVES):
         return _located(line, wanted)
     return _named(line, wanted)
 
 
-def _named(line: Line, text: str) -> Line:
+def _named(line: RequirementLine, text: str) -> RequirementLine:
     # A build that is left open, as in torch==2.7.1+${CUDA_TAG}, is no fault until the line is used as it is.
     wanted, _, marker = re.sub(r"\+\$\{\w+\}", "+unset", text).partition(";")
     modern = _modernised(wanted)
@@ -135,7 +135,7 @@ def _named(line: Line, text: str) -> Line:
     return replace(
         line,
         text=line.text if modern == wanted else _modernised(line.text),
-        name=normalise(requirement.name),
+        name=canonicalize_name(requirement.name),
         extras=tuple(sorted(requirement.extras)),
         specifier=str(requirement.specifier),
         marker=_checked(marker),
@@ -155,7 +155,7 @@ def _modernised(text: str) -> str:
     return re.sub(r"((?:<=|>=|~=|<|>)\s*v?\d[\w.]*)\+[\w.]+", r"\1", text)
 
 
-def _located(line: Line, text: str) -> Line:
+def _located(line: RequirementLine, text: str) -> RequirementLine:
     """A URL or a path. A URL may hold a semicolon, so there a marker needs a space beside it."""
     url, *rest = re.split(r"\s+;|;\s+" if "://" in text else ";", text, maxsplit=1)
     url, marker = url.strip().strip("\"'"), _checked("".join(rest))
@@ -167,7 +167,7 @@ def _located(line: Line, text: str) -> Line:
         url = url[: suffix.start()]
     name = re.sub(r"-\d+\.\d.*", "", egg[1]) if egg else _name_in_file(url)
     extras = _extras(egg[2] if egg else suffix[1] if suffix else None)
-    return replace(line, name=normalise(name), extras=extras, url=url, marker=marker)
+    return replace(line, name=canonicalize_name(name), extras=extras, url=url, marker=marker)
 
 
 def _checked(marker: str) -> str:

@@ -7,15 +7,15 @@ from typing import Any
 
 from citasks.config.load import read_toml
 from citasks.errors import UsageError, did_you_mean
-from citasks.requirements.lines import Line, normalise, parse
+from citasks.requirements.lines import RequirementLine, canonicalize_name, parse
 
 
-def dependencies(file: Path, extras: Sequence[str] = ()) -> list[Line]:
+def dependencies(file: Path, extras: Sequence[str] = ()) -> list[RequirementLine]:
     project = _table(file, "project")
     lines = _lines(project.get("dependencies", []), f"{file}: project.dependencies")
     optional = _table(file, "project", "optional-dependencies")
-    own_name = normalise(str(project.get("name", "")))
-    waiting, seen = [(normalise(extra), "") for extra in extras], set()
+    own_name = canonicalize_name(str(project.get("name", "")))
+    waiting, seen = [(canonicalize_name(extra), "") for extra in extras], set()
     while waiting:
         extra, marker = wanted = waiting.pop(0)
         if wanted in seen:
@@ -24,35 +24,35 @@ def dependencies(file: Path, extras: Sequence[str] = ()) -> list[Line]:
         entries = _named(optional, extra, f"{file} has no extra")
         for line in _lines(entries, f"{file}: project.optional-dependencies.{extra}"):
             if line.name == own_name:
-                waiting += [(normalise(each), line.marker or marker) for each in line.extras]
+                waiting += [(canonicalize_name(each), line.marker or marker) for each in line.extras]
             else:
                 lines.append(_only_if(line, marker))
     return lines
 
 
-def groups(file: Path, names: Sequence[str]) -> list[Line]:
+def groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
     table = _table(file, "dependency-groups") if names else {}
-    return [line for name in names for line in _group(file, table, (normalise(name),))]
+    return [line for name in names for line in _group(file, table, (canonicalize_name(name),))]
 
 
-def build_requirements(file: Path) -> list[Line]:
+def build_requirements(file: Path) -> list[RequirementLine]:
     requires = _table(file, "build-system").get("requires", ["setuptools", "wheel"])
     return _lines(requires, f"{file}: build-system.requires")
 
 
-def _group(file: Path, table: Mapping[str, Any], chain: tuple[str, ...]) -> Iterator[Line]:
+def _group(file: Path, table: Mapping[str, Any], chain: tuple[str, ...]) -> Iterator[RequirementLine]:
     where = f"{file}: dependency-groups.{chain[-1]}"
     if chain[-1] in chain[:-1]:
         raise UsageError(f"{where}: the groups go in a circle: {' -> '.join(chain)}.", "Remove one link.")
     entries = _named(table, chain[-1], f"{file} has no dependency group")
     for index, entry in enumerate(_list(entries, where)):
         if isinstance(entry, dict) and "include-group" in entry:
-            yield from _group(file, table, (*chain, normalise(str(entry["include-group"]))))
+            yield from _group(file, table, (*chain, canonicalize_name(str(entry["include-group"]))))
         else:
             yield _line(entry, f"{where}[{index}]")
 
 
-def _only_if(line: Line, marker: str) -> Line:
+def _only_if(line: RequirementLine, marker: str) -> RequirementLine:
     if not marker:
         return line
     both = f"({line.marker}) and ({marker})" if line.marker else marker
@@ -60,7 +60,7 @@ def _only_if(line: Line, marker: str) -> Line:
 
 
 def _named(table: Mapping[str, Any], name: str, failure: str) -> object:
-    known = {normalise(key): value for key, value in table.items()}
+    known = {canonicalize_name(key): value for key, value in table.items()}
     if name not in known:
         raise UsageError(f"{failure} {name!r}.", did_you_mean(name, known))
     return known[name]
@@ -77,7 +77,7 @@ def _table(file: Path, *keys: str) -> Mapping[str, Any]:
     return table
 
 
-def _lines(entries: object, where: str) -> list[Line]:
+def _lines(entries: object, where: str) -> list[RequirementLine]:
     return [_line(entry, f"{where}[{index}]") for index, entry in enumerate(_list(entries, where))]
 
 
@@ -87,7 +87,7 @@ def _list(entries: object, where: str) -> list[object]:
     return entries
 
 
-def _line(entry: object, where: str) -> Line:
+def _line(entry: object, where: str) -> RequirementLine:
     if not isinstance(entry, str):
         raise UsageError(f"{where} is not a string.", 'Write a requirement such as "numpy>=1.17".')
     return parse(entry, where)

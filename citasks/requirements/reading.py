@@ -9,7 +9,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from citasks.errors import CitasksError, UsageError
 from citasks.requirements import pyproject
-from citasks.requirements.lines import Line, parse, public
+from citasks.requirements.lines import RequirementLine, parse, without_credentials
 
 LARGEST_FILE = 16 << 20
 DEEPEST_INCLUDE = 50
@@ -24,14 +24,14 @@ _BOMS = {  # UTF-32 first: its mark starts like UTF-16's
 }
 
 
-def read_file(path: Path, *, offline: bool = False) -> list[Line]:
+def read_file(path: Path, *, offline: bool = False) -> list[RequirementLine]:
     """`-r` lines give way to what they name. A `-c` line stays, with its constraints after it."""
     if path.suffix.lower() == ".toml":
         return pyproject.dependencies(path)
-    return follow([Line("", options=(("--requirement", str(path)),))], Path(), offline=offline)
+    return follow([RequirementLine("", options=(("--requirement", str(path)),))], Path(), offline=offline)
 
 
-def follow(lines: list[Line], folder: Path, *, offline: bool = False) -> list[Line]:
+def follow(lines: list[RequirementLine], folder: Path, *, offline: bool = False) -> list[RequirementLine]:
     """Lines that stand in no file, with their includes, which are relative to `folder`."""
     found = []
     for line in lines:
@@ -42,7 +42,9 @@ def follow(lines: list[Line], folder: Path, *, offline: bool = False) -> list[Li
     return found
 
 
-def _expanded(line: Line, file: str, chain: tuple[str, ...], offline: bool) -> Iterator[Line]:
+def _expanded(
+    line: RequirementLine, file: str, chain: tuple[str, ...], offline: bool
+) -> Iterator[RequirementLine]:
     includes = [option for option in line.options if option[0] in ("--requirement", "--constraint")]
     if not includes:
         yield _with_links_beside(line, file)
@@ -54,11 +56,13 @@ def _expanded(line: Line, file: str, chain: tuple[str, ...], offline: bool) -> I
         if option == "--constraint":
             yield replace(line, text=f"-c {_quoted(_identity(target))}") if not _is_remote(value) else line
         elif line.comment:
-            yield Line("", line.origin, line.comment.strip(), constraint=line.constraint)
+            yield RequirementLine("", line.origin, line.comment.strip(), constraint=line.constraint)
         yield from _included(line, target, line.constraint or option == "--constraint", chain, offline)
 
 
-def _included(by: Line, file: str, constraint: bool, chain: tuple[str, ...], offline: bool) -> Iterator[Line]:
+def _included(
+    by: RequirementLine, file: str, constraint: bool, chain: tuple[str, ...], offline: bool
+) -> Iterator[RequirementLine]:
     where = f"{by.origin}: " if by.origin else ""
     chain = (*chain, _identity(file))
     if chain[-1] in chain[:-1]:
@@ -66,7 +70,7 @@ def _included(by: Line, file: str, constraint: bool, chain: tuple[str, ...], off
         raise UsageError(f"{where}the includes go in a circle: {circle}.", "Remove one of them.")
     if len(chain) > DEEPEST_INCLUDE:
         raise UsageError(f"{where}includes nest deeper than {DEEPEST_INCLUDE}.", "Flatten them.")
-    shown = public(file).partition("?")[0]
+    shown = without_credentials(file).partition("?")[0]
     for number, text in _logical_lines(_decode(_content(file, f"{where}cannot read {shown}"))):
         yield from _expanded(parse(text, f"{shown}:{number}", constraint=constraint), file, chain, offline)
 
@@ -126,7 +130,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
             parts = []
 
 
-def _with_links_beside(line: Line, file: str) -> Line:
+def _with_links_beside(line: RequirementLine, file: str) -> RequirementLine:
     """pip looks for a relative `--find-links` folder beside the file first."""
     if [name for name, _ in line.options] != ["--find-links"] or "://" in line.options[0][1]:
         return line

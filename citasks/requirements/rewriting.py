@@ -7,8 +7,8 @@ from pathlib import Path
 
 from citasks import console, files
 from citasks.errors import UsageError
-from citasks.requirements import adjust, family
-from citasks.requirements.lines import Line, parse
+from citasks.requirements import adjust, torch_family
+from citasks.requirements.lines import RequirementLine, parse
 from citasks.requirements.reading import read_file
 
 
@@ -45,17 +45,17 @@ def rewrite(file: Path, rules: Rules, output: Path | None) -> None:
         console.emit(text)
 
 
-def adjusted(lines: list[Line], rules: Rules) -> list[Line]:
+def adjusted(lines: list[RequirementLine], rules: Rules) -> list[RequirementLine]:
     lines = adjust.drop(lines, rules.drop)
     if rules.torch:
         version = _version(rules.torch)
-        lines = adjust.pin(lines, _tagged(family.specifiers(version), version.partition("+")[2]))
+        lines = adjust.pin(lines, _tagged(torch_family.specifiers(version), version.partition("+")[2]))
         lines += _missing(lines, version, rules)
     return adjust.oldest(lines, keep_family=bool(rules.torch)) if rules.oldest else lines
 
 
 def _version(torch: str) -> str:
-    return torch if "+" in torch else family.candidates(torch)[0]
+    return torch if "+" in torch else torch_family.candidates(torch)[0]
 
 
 def _tagged(specifiers: dict[str, str], tag: str) -> dict[str, str]:
@@ -65,13 +65,13 @@ def _tagged(specifiers: dict[str, str], tag: str) -> dict[str, str]:
     return specifiers
 
 
-def _missing(lines: list[Line], version: str, rules: Rules) -> list[Line]:
+def _missing(lines: list[RequirementLine], version: str, rules: Rules) -> list[RequirementLine]:
     """torch itself, without which a later package could lift it, and what this release needs."""
     named = {line.name for line in lines if not line.constraint}
     added = [] if "torch" in named else [parse(f"torch=={version}", "--torch")]
     needs = [
         (name, each)
-        for name, each in family.needs(version).items()
+        for name, each in torch_family.needs(version).items()
         if name != "pillow" or "torchvision" in named
     ]
     added += [parse(f"{name}{specifier}  # for torch {version}", "--torch") for name, specifier in needs]
@@ -79,16 +79,16 @@ def _missing(lines: list[Line], version: str, rules: Rules) -> list[Line]:
     return adjust.drop((line for line in added if line.text not in present), rules.drop)
 
 
-def _warnings(lines: list[Line], rules: Rules) -> list[str]:
+def _warnings(lines: list[RequirementLine], rules: Rules) -> list[str]:
     bounds = adjust.outside_bounds(lines, _version(rules.torch).removesuffix(".*")) if rules.torch else []
     return [*adjust.unmatched(rules.drop, {line.name for line in lines}), *bounds]
 
 
-def _constraints(lines: list[Line]) -> list[str]:
+def _constraints(lines: list[RequirementLine]) -> list[str]:
     return [line.text for line in lines if line.constraint and line.is_requirement]
 
 
-def _with_own_constraints(lines: list[Line], output: Path | None) -> list[Line]:
+def _with_own_constraints(lines: list[RequirementLine], output: Path | None) -> list[RequirementLine]:
     """Constraints cannot stand in a requirement file, so changed ones need a file of their own."""
     if output is None:
         console.warn("the rules also change a constraints file, which is written only with --output")
@@ -96,7 +96,7 @@ def _with_own_constraints(lines: list[Line], output: Path | None) -> list[Line]:
     sibling = _constraints_file(output)
     kept = [line for line in lines if not line.values("--constraint")]
     files.write_text(sibling, "".join(f"{line}\n" for line in kept if line.constraint))
-    return [Line(f'-c "{sibling.name}"'), *kept]
+    return [RequirementLine(f'-c "{sibling.name}"'), *kept]
 
 
 def _constraints_file(output: Path) -> Path:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from citasks import console, process
-from citasks.reports.results import Case, Outcome
-from citasks.suites.job import GUEST, Job
+from citasks.results import Case, Outcome
+from citasks.suites.job import GUEST, SuiteJob
 
 CONFIGURATIONS = {
     ".coveragerc": "",
@@ -16,12 +16,12 @@ CONFIGURATIONS = {
 }
 
 
-def measured(job: Job) -> Job:
+def measured(job: SuiteJob) -> SuiteJob:
     (job.folder / "coverage").mkdir(parents=True, exist_ok=True)
     return replace(job, variables={**job.variables, "CITASKS_COVERAGE": _settings(job)})
 
 
-def combine(job: Job) -> list[Case]:
+def combine(job: SuiteJob) -> list[Case]:
     """Write coverage.xml. A case comes back if that fails, or if the project's `fail_under` is missed."""
     variables = {name: value for name, value in job.variables.items() if name != "CITASKS_COVERAGE"}
     command = [str(job.python), "-m", "citasks_guest.measuring", _settings(job)]
@@ -40,7 +40,7 @@ def combine(job: Job) -> list[Case]:
     return []
 
 
-def _settings(job: Job) -> str:
+def _settings(job: SuiteJob) -> str:
     # Each process must get the same file: left to itself, coverage looks in that process's cwd.
     config = job.variables.get("COVERAGE_RCFILE") or _configuration(job.root)
     omit = [f"{GUEST.parent}/*", f"{job.root}/noxfile.py", f"{job.root}/tasks.py"]

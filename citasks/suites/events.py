@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from citasks.guest import evidence
-from citasks.reports.results import Case, Outcome
-from citasks.suites.journal import junit_names
+from citasks.results import Case, Outcome
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
@@ -155,3 +154,11 @@ def _without_pytest_frames(stack: str) -> str:
     )
     lines = stack.splitlines()
     return "\n".join(line for line in lines if not noise.match(line)) if "os._exit" not in stack else stack
+
+
+def junit_names(test: str) -> tuple[str, str]:
+    """The class name and name that pytest's own report gives a test id."""
+    path, bracket, parameters = test.partition("[") if "::" in test.partition("[")[0] else (test, "", "")
+    file, *names = path.split("::")
+    *classes, name = [re.sub(r"\.py$", "", file).replace("/", "."), *names]
+    return ".".join(classes), name + bracket + parameters

@@ -1,68 +1,306 @@
-"""A suite with a process per test: workers take the tests from a queue, longest first."""
+"""Runs a suite with a process per test: workers take the tests from a queue, longest first."""
 
+import json
+import os
+import select
+import shutil
+import socket
+import tempfile
+import threading
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from citasks import console
-from citasks.suites.crew import Crew
-from citasks.suites.events import Collection, joined
-from citasks.suites.tally import Tally, leak_note
-from citasks.suites.worker import Worker
+from citasks.results import Case, Outcome
+from citasks.suites.events import Collection, joined, junit_names, plain
+from citasks.suites.job import SuiteJob
+from citasks.suites.ports import Port
+from citasks.suites.pytest_process import STARTUP_SECONDS, PytestProcess, start_pytest
+from citasks.suites.supervised import ProcessExit
+from citasks.suites.tracker import ResultTracker, leak_note
+
+EXIT_SECONDS = 20  # on top of `test-timeout`, for a process to exit after its test
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 
 
-def run_isolated(tally: Tally, found: Sequence[str], places: Sequence[Mapping[str, str]]) -> None:
-    job = tally.job
-    with Crew(job, places) as crew:
-        collector = crew.begin_collecting(found)
-        collection = _collect(collector, tally)
+class Cancelled(Exception):
+    """The suite was interrupted; the test that was running is accounted for later."""
+
+
+class Worker:
+    def __init__(self, job: SuiteJob, variables: Mapping[str, str], cancel: threading.Event) -> None:
+        self._job = job
+        self._cancel = cancel
+        self._port = Port()
+        self._scratch = Path(tempfile.mkdtemp(prefix="citasks-"))
+        self._variables = {**variables, "PYTEST_DEBUG_TEMPROOT": str(self._scratch)}
+        self._server_stack = ExitStack()
+        self._orders: dict[str, Any] = {}
+        self._ready_message: dict[str, Any] | None = None
+        self.server: PytestProcess | None = None
+
+    def start_server(self, role: str, **orders: object) -> None:
+        """Start, without waiting for it, the process that collects and may later fork the tests."""
+        self._server_stack.close()
+        self._orders, self._ready_message = {"role": role, **orders}, None
+        variables = {**self._variables, "MASTER_PORT": self._port.free()}
+        self.server = self._server_stack.enter_context(
+            start_pytest(self._job, variables=variables, **self._orders)
+        )
+
+    def ready_message(self) -> dict[str, Any] | None:
+        """What the server says once it is ready. None if it has ended instead."""
+        if self.server and self._ready_message is None:
+            self._ready_message = self._await_message(self.server)
+        return self._ready_message
+
+    def stop_server(self) -> ProcessExit | None:
+        """Let the server finish its pytest session, as conftest hooks may have things to tear down."""
+        server, self.server = self.server, None
+        if server and server.channel and self._ready_message and not server.supervised.ending:
+            server.channel.close()
+            server.channel = None
+            self._await_message(server)
+            return server.supervised.ending
+        self._server_stack.close()
+        return None
+
+    def close(self) -> None:
+        self._server_stack.close()
+        self._port.release()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def run(self, test: str, collection: Collection, *, fresh: bool) -> tuple[list[Case], int]:
+        """The test's case and any problems beside it; and how many expected failures it had."""
+        arguments = [*collection.options, collection.targets[test]]
+        variables = {"CITASKS_TEST": test, "MASTER_PORT": self._port.free()}
+        try:
+            if not fresh and self.server and self.server.supervised.ending:  # a test has killed it
+                self.start_server(**self._orders)
+            if not fresh and self.ready_message() and self.server and self.server.channel:
+                self.server.events.clear()
+                self.server.supervised.take_output()
+                order = {"test": test, "arguments": arguments, "variables": variables}
+                with suppress(OSError):  # its ending says more
+                    self.server.channel.sendall(json.dumps(order).encode() + b"\n")
+                return self._follow(self.server, test, arguments[-1])
+            with start_pytest(
+                self._job, "run", arguments=arguments, variables=self._variables | variables
+            ) as pytest:
+                result = self._follow(pytest, test, arguments[-1])
+            shutil.rmtree(pytest.events.folder)
+            return result
+        finally:
+            for entry in os.scandir(self._scratch):
+                shutil.rmtree(entry, ignore_errors=True)
+
+    def _follow(self, pytest: PytestProcess, test: str, target: str) -> tuple[list[Case], int]:
+        cases: list[Case] = []
+        expected_before = pytest.events.expected_failures
+        message = self._await_message(pytest, cases)
+        ending = ProcessExit(**message) if message else pytest.supervised.ending
+        assert ending
+        namesakes = (case for case in cases if case.test_id == test)
+        own = max(namesakes, key=lambda case: case.outcome.is_bad, default=None)
+        blank = Case(*junit_names(test), Outcome.ERROR, test_id=test, rerun=target)
+        case = _judge(pytest, own, blank, ending)
+        case = replace(case, output=case.output + leak_note(test, ending.leaks))
+        problems = [each for each in cases if each.classname == "pytest" and not each.test_id]
+        return [case, *problems], pytest.events.expected_failures - expected_before
+
+    def _await_message(self, pytest: PytestProcess, cases: list[Case] | None = None) -> dict[str, Any] | None:
+        """Wait for a line from a server, or else for the process's end. Results go to `cases`, if given."""
+        pytest.idle_since = time.monotonic()
+        channel, line = pytest.channel, b""
+        while not (line.endswith(b"\n") or pytest.supervised.ending):
+            if self._cancel.is_set():
+                pytest.supervised.stop()  # here, so that all workers' tests are ended side by side
+                raise Cancelled
+            pytest.supervised.wait(channel)
+            if channel and select.select([channel], [], [], 0)[0]:
+                received = _receive(channel)
+                line, channel = line + received, channel if received else None
+            if cases is not None:
+                cases += pytest.read()
+            pytest.enforce_timeouts(EXIT_SECONDS if cases else STARTUP_SECONDS)
+        return json.loads(line) if line.endswith(b"\n") else None
+
+
+def _receive(channel: socket.socket) -> bytes:
+    with suppress(ConnectionError):
+        return channel.recv(1 << 16)
+    return b""
+
+
+def _judge(pytest: PytestProcess, reported: Case | None, blank: Case, ending: ProcessExit) -> Case:
+    """A test's result is what pytest reported only if its process, and its other ranks, agree."""
+    output = plain(pytest.supervised.take_output())
+    uncaptured = pytest.events.uncaptured  # otherwise the output is only pytest's own
+    why = pytest.killed.get("") or str(ending)
+    if blank.test_id in pytest.events.running:
+        return pytest.abandon(blank.test_id, f"{ending} during the test", output if uncaptured else "")
+    if reported is None:
+        detail = pytest.events.leftovers()
+        return replace(blank, message=f"the test never started: {why}", detail=detail, output=output)
+    ranks = pytest.events.rank_failures()
+    case = replace(reported, detail=joined(reported.detail, *(f"In another rank: {text}" for text in ranks)))
+    case = replace(case, output=case.output + output if uncaptured else case.output)
+    if case.outcome.is_bad:
+        return case
+    if ranks:
+        return replace(
+            case, outcome=Outcome.FAILED, message=f"another rank failed: {ranks[0].splitlines()[0]}"
+        )
+    if ending.code:
+        message = f"{why}, although the test had {case.outcome.value}"
+        detail = joined(pytest.events.leftovers(), "" if uncaptured else output[-20_000:])
+        return replace(case, outcome=Outcome.ERROR, message=message, detail=detail)
+    return case
+
+
+class WorkerPool(ExitStack):
+    """`places` has the variables of each worker. A worker without a server starts new interpreters."""
+
+    def __init__(self, job: SuiteJob, worker_envs: Sequence[Mapping[str, str]]) -> None:
+        super().__init__()
+        self._job = job
+        self._places = [_with_defaults(variables, len(worker_envs)) for variables in worker_envs]
+        self._standby: list[Worker] = []
+        self.cancel = threading.Event()
+        self.workers: list[Worker] = []
+
+    def begin_collecting(self, extra_test_ids: Sequence[str]) -> Worker:
+        """Returns the worker whose server will tell what the suite has."""
+        if self._job.suite.start == "fresh":
+            self.workers = self._start()
+            self.workers[0].start_server("collect", extra_test_ids=extra_test_ids)
+            return self.workers[0]
+        self.workers = self._start("serve", extra_test_ids=extra_test_ids)
+        # Collection often spoils a GPU for forking. Where cores are idle, the fallback warms up meanwhile.
+        if any(Path(driver).exists() for driver in GPU_DRIVERS) and _cores() >= 2 * len(self._places):
+            self._standby = self._start("preload", preload=["torch"])
+        return self.workers[0]
+
+    def choose_start_method(self) -> None:
+        """Keep the servers that it is safe to fork from, and say which those are."""
+        ready_message = self.workers[0].ready_message()
+        if ready_message is None:
+            _stop_servers(self.workers, self._standby)
+            console.say(f'Each test starts a new interpreter (start = "{self._job.suite.start}").')
+        elif not ready_message["obstacle"]:
+            _stop_servers(self._standby)
+            console.say("Each test is forked from a process that has collected the suite.")
+        else:
+            self._fall_back(
+                f"after collection, {ready_message['obstacle']}",
+                ready_message["preload"],
+                ready_message["setting"],
+            )
+
+    def _fall_back(self, why: str, modules: list[str], setting: str) -> None:
+        collectors, imported = self.workers, " and ".join(["pytest", *modules])
+        if setting:
+            why += f"; and the tests set {setting} before they import torch"
+        else:
+            ready = self._standby if modules else []
+            self.workers = ready or self._start("preload", preload=modules)
+            self._standby = [] if ready else self._standby
+            _stop_servers(collectors, self._standby)
+            obstacle = (self.workers[0].ready_message() or {"obstacle": "pytest ended"})["obstacle"]
+            if not obstacle:
+                console.say(f"Each test is forked from a process that has only imported {imported}: {why}.")
+                return
+            why += f"; and after importing {imported}, {obstacle}"
+        _stop_servers(self.workers, self._standby)
+        console.say(f"Each test starts a new interpreter: {why}.")
+
+    def _start(self, role: str = "", **orders: object) -> list[Worker]:
+        workers = [self.enter_context(closing(Worker(self._job, each, self.cancel))) for each in self._places]
+        for worker in workers if role else ():
+            worker.start_server(role, **orders)
+        return workers
+
+
+def _stop_servers(*groups: Sequence[Worker]) -> None:
+    for group in groups:
+        for worker in group:
+            worker.stop_server()
+
+
+def _with_defaults(variables: Mapping[str, str], workers: int) -> dict[str, str]:
+    # With the first, torch.cuda.is_available() asks NVML, and leaves CUDA fit for forking.
+    defaults = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", "MASTER_ADDR": "127.0.0.1"}
+    if workers > 1 and not any(name in variables for name in THREAD_VARIABLES):
+        defaults |= dict.fromkeys(THREAD_VARIABLES, str(max(1, _cores() // workers)))
+    return {**defaults, **variables}
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_isolated(
+    tracker: ResultTracker, extra_test_ids: Sequence[str], worker_envs: Sequence[Mapping[str, str]]
+) -> None:
+    job = tracker.job
+    with WorkerPool(job, worker_envs) as pool:
+        collector = pool.begin_collecting(extra_test_ids)
+        collection = _collect(collector, tracker)
         if collection is None or not collection.targets:
-            _retire(collector, tally)
+            _retire(collector, tracker)
             return
-        crew.settle()
+        pool.choose_start_method()
         queue = deque(sorted(collection.targets, key=lambda test: -job.order_by.get(test, float("inf"))))
         with (
-            console.progress(job.suite.name, len(queue)) as tally.advance,
-            ThreadPoolExecutor(len(crew.workers)) as pool,
+            console.progress(job.suite.name, len(queue)) as tracker.advance,
+            ThreadPoolExecutor(len(pool.workers)) as threads,
         ):
             try:
-                work = [pool.submit(_work, worker, queue, tally, collection) for worker in crew.workers]
+                work = [threads.submit(_work, worker, queue, tracker, collection) for worker in pool.workers]
                 for done in wait(work, return_when=FIRST_EXCEPTION).done:
                     done.result()
             finally:
-                crew.cancel.set()
+                pool.cancel.set()
 
 
-def _collect(worker: Worker, tally: Tally) -> Collection | None:
-    worker.greeting()
+def _collect(worker: Worker, tracker: ResultTracker) -> Collection | None:
+    worker.ready_message()
     server = worker.server
     assert server
     for case in server.events.read():
-        tally.add(case, show=case.outcome.is_bad)
+        tracker.add(case, show=case.outcome.is_bad)
     collection = server.events.collection
     if collection:
-        tally.plan(collection)
-    elif not tally.journal.is_red:
-        message = f"pytest reported nothing: {server.killed.get('') or server.kept.ending}"
-        detail = joined(server.events.leftovers(), server.kept.take_output())
-        tally.add(tally.job.problem("pytest", message, detail), show=True)
+        tracker.plan(collection)
+    elif not tracker.journal.is_red:
+        message = f"pytest reported nothing: {server.killed.get('') or server.supervised.ending}"
+        detail = joined(server.events.leftovers(), server.supervised.take_output())
+        tracker.add(tracker.job.problem("pytest", message, detail), show=True)
     if collection and collection.halted:
-        tally.journal.halt("collection failed")
+        tracker.journal.halt("collection failed")
         return None
     return collection
 
 
-def _work(worker: Worker, queue: deque[str], tally: Tally, collection: Collection) -> None:
-    while not tally.should_stop() and (test := _next(queue)):
+def _work(worker: Worker, queue: deque[str], tracker: ResultTracker, collection: Collection) -> None:
+    while not tracker.should_stop() and (test := _next(queue)):
         # A retry gets a new interpreter: a fork would draw the same random numbers as the try that failed.
-        while not (tries := tally.journal.tries(test)) or (
-            tally.wants_retry(test) and not tally.should_stop()
+        while not (tries := tracker.journal.tries(test)) or (
+            tracker.wants_retry(test) and not tracker.should_stop()
         ):
             cases, expected_failures = worker.run(test, collection, fresh=tries > 0)
-            tally.executed += expected_failures
+            tracker.executed += expected_failures
             for case in cases:
-                tally.add(case, show=True)
-    _retire(worker, tally)
+                tracker.add(case, show=True)
+    _retire(worker, tracker)
 
 
 def _next(queue: deque[str]) -> str | None:
@@ -72,10 +310,10 @@ def _next(queue: deque[str]) -> str | None:
         return None
 
 
-def _retire(worker: Worker, tally: Tally) -> None:
+def _retire(worker: Worker, tracker: ResultTracker) -> None:
     server = worker.server
     if server and (ending := worker.stop_server()):
-        leak_note(f"collecting suite {tally.job.suite.name}", ending.leaks)
-        if ending.code and tally.executed and not tally.journal.is_red:
+        leak_note(f"collecting suite {tracker.job.suite.name}", ending.leaks)
+        if ending.code and tracker.executed and not tracker.journal.is_red:
             message = f"after the last test, {ending}, although no test failed"
-            tally.add(tally.job.problem("exit code", message, server.kept.take_output()), show=True)
+            tracker.add(tracker.job.problem("exit code", message, server.supervised.take_output()), show=True)

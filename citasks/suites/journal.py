@@ -1,17 +1,26 @@
-"""A suite's results, on disk from the moment they are known. Only the verdicts stay in memory."""
+"""Keeps a running suite's results on disk, so that its report can be written however the run ends."""
 
 import dataclasses
 import json
-import re
+import shutil
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from citasks import masking
-from citasks.reports.results import Case, Outcome
+from citasks.guest import evidence
+from citasks.reports import store
+from citasks.results import Case, Outcome, SuiteResult
+from citasks.suites.events import Events, junit_names
 
 FILE = "journal.jsonl"
+
+RUNNING = "running"
+POINTER = "running-elsewhere"
+PREFIX = "citasks-running-"
 
 
 class Journal:
@@ -93,14 +102,6 @@ class Journal:
         return _decode(json.loads(self._file.readline())["case"])
 
 
-def junit_names(test: str) -> tuple[str, str]:
-    """The class name and name that pytest's own report gives a test id."""
-    path, bracket, parameters = test.partition("[") if "::" in test.partition("[")[0] else (test, "", "")
-    file, *names = path.split("::")
-    *classes, name = [re.sub(r"\.py$", "", file).replace("/", "."), *names]
-    return ".".join(classes), name + bracket + parameters
-
-
 def _key(test_id: str, classname: str, name: str) -> str:
     return test_id or f"{classname}\0{name}"
 
@@ -114,3 +115,60 @@ def _encode(case: Case) -> dict[str, Any]:
 def _decode(fields: dict[str, Any]) -> Case:
     attempts = tuple(map(_decode, fields["attempts"]))
     return Case(**{**fields, "outcome": Outcome(fields["outcome"]), "attempts": attempts})
+
+
+def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -> None:
+    """Journal the results that were not yet read, and an error for each test that was running."""
+    can_mask = own_run or not may_hold_secrets(folder)  # a later CI step is not given the secrets
+    journal.halt(why)
+    for each in process_folders(folder):
+        events = Events(each)
+        cases = [case if can_mask else replace(case, message="") for case in events.read()]
+        output = evidence.take(str(each / "output")) if events.uncaptured else ""
+        cases += [events.abandon(test, f"{why} during the test", output) for test in list(events.running)]
+        if events.collection and not journal.is_planned:
+            journal.plan(events.collection.targets)
+        for case in cases:
+            if not journal.has(case):
+                maskable = case if can_mask else replace(case, detail="", output="", attempts=())
+                journal.record(replace(maskable, rerun="", file=""))
+
+
+def write_report(folder: Path, journal: Journal, seconds: float) -> SuiteResult:
+    """Write the report. Only then do the journal and the processes' unmasked files go."""
+    result = store.write_suite(folder.parent, folder.name, journal.cases(), seconds)
+    remove_scratch(folder)
+    journal.discard()
+    return result
+
+
+def open_scratch(suite_folder: Path) -> None:
+    """With secrets about, it is a private folder outside the reports, as those get uploaded."""
+    suite_folder.mkdir(parents=True, exist_ok=True)
+    if masking.secrets():
+        (suite_folder / POINTER).write_text(Path(tempfile.mkdtemp(prefix=PREFIX)).name.removeprefix(PREFIX))
+    else:
+        (suite_folder / RUNNING).mkdir(exist_ok=True)
+
+
+def process_folder(suite_folder: Path) -> Path:
+    return Path(tempfile.mkdtemp(dir=_location(suite_folder)))
+
+
+def process_folders(suite_folder: Path) -> list[Path]:
+    return sorted(_location(suite_folder).glob("*"))
+
+
+def may_hold_secrets(suite_folder: Path) -> bool:
+    return (suite_folder / POINTER).exists()
+
+
+def remove_scratch(suite_folder: Path) -> None:
+    shutil.rmtree(_location(suite_folder), ignore_errors=True)
+    (suite_folder / POINTER).unlink(missing_ok=True)
+
+
+def _location(suite_folder: Path) -> Path:
+    if not may_hold_secrets(suite_folder):
+        return suite_folder / RUNNING
+    return Path(tempfile.gettempdir(), PREFIX + Path((suite_folder / POINTER).read_text()).name)

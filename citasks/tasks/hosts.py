@@ -26,7 +26,7 @@ NAME = {"name": "Only this one. Repeat it for several."}
 def devices(context: Context, json: bool = False, cell: str = "") -> None:
     """List the NVIDIA, AMD and Graphcore devices, their memory, and who holds them."""
     from citasks import console
-    from citasks.hardware import listing
+    from citasks.hardware import devices
     from citasks.hardware.devices import survey
     from citasks.hardware.model import Tools
 
@@ -39,7 +39,7 @@ def devices(context: Context, json: bool = False, cell: str = "") -> None:
         console.warn(f"listing without the SDK: {error.cause}")
         variables = dict(os.environ)
     statuses, failures = survey(Tools(variables, project.hardware.timeout))
-    (listing.print_json if json else listing.print_table)(statuses)
+    (devices.print_json if json else devices.print_table)(statuses)
     if failures:
         raise CitasksError("\n".join(map(str, failures)))
 
@@ -82,7 +82,7 @@ def fetch_data(context: Context, name: Repeated = None, cell: str = "", dry_run:
             console.say(f"{data.name} is ready in {folder}.")
 
     project = load_project(context)
-    _try_each(_named(_cells(project, cell), "data", name), act)
+    _try_each(_named(_selected_cells(project, cell), "data", name), act)
 
 
 @command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
@@ -97,7 +97,7 @@ def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run:
             console.say(f"{mount.name} is ready at {target}.")
 
     project = load_project(context)
-    _try_each(_named(_cells(project, cell), "mounts", name), act)
+    _try_each(_named(_selected_cells(project, cell), "mounts", name), act)
 
 
 @command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
@@ -106,16 +106,18 @@ def unmount_data(context: Context, name: Repeated = None, cell: str = "", dry_ru
     from citasks.data import mounts
 
     project = load_project(context)
-    inner_first = reversed(_named(_cells(project, cell), "mounts", name))
+    inner_first = reversed(_named(_selected_cells(project, cell), "mounts", name))
     _try_each(inner_first, lambda mount: mounts.unmount(mount, project.root, dry_run=dry_run))
 
 
-def _cells(project: "Project", selector: str) -> Sequence["Cell"]:
+def _selected_cells(project: "Project", selector: str) -> Sequence["Cell"]:
     return project.select(selector) if selector else project.cells
 
 
 def _within_sdk(project: "Project", selector: str) -> dict[str, str]:
-    sdks = list(dict.fromkeys(cell.settings.sdk for cell in _cells(project, selector) if cell.settings.sdk))
+    sdks = list(
+        dict.fromkeys(cell.settings.sdk for cell in _selected_cells(project, selector) if cell.settings.sdk)
+    )
     if not sdks:
         return dict(os.environ)
     if len(sdks) > 1:

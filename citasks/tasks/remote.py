@@ -1,4 +1,4 @@
-"""Tasks that take a cell beyond this machine: containers, CI matrices and Slurm."""
+"""The tasks for running cells elsewhere: CI matrices, containers and their images, and Slurm."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from citasks.tasks.command import command, load_project, pytest_arguments, whole
 if TYPE_CHECKING:
     from citasks.config.model import Project, Shard
     from citasks.config.remote import Container
-    from citasks.remote.jobs import Job
+    from citasks.remote.jobs import RemoteJob
     from citasks.remote.records import Record
 
 CELL = "A cell's name or id, or a group such as tests-3.8. Repeat it for more."
@@ -47,11 +47,11 @@ def matrix(
     """Print the cells, times the shards, as a CI provider takes them."""
     from citasks import console
     from citasks.remote.jobs import all_shards, choose_cells, plan_jobs
-    from citasks.remote.matrix import RUN_JOB, Step, render
+    from citasks.remote.matrix import RUN_JOB, JobOptions, render
 
     project = load_project(context)
     jobs = plan_jobs(choose_cells(project, cell, project.cells), all_shards(whole_number(shards, "--shards")))
-    console.emit(render(provider, jobs, Step(command or RUN_JOB, queue)))
+    console.emit(render(provider, jobs, JobOptions(command or RUN_JOB, queue)))
 
 
 @command(
@@ -104,7 +104,7 @@ def submit_slurm(
 ) -> None:
     """Run cells, times shards, as a Slurm job array; wait for them, and merge their reports."""
     from citasks.remote.jobs import all_shards
-    from citasks.remote.submission import Submission
+    from citasks.remote.slurm import Submission
 
     project = load_project(context)
     jobs = _jobs(project, cell, all_shards(whole_number(shards, "--shards")), suite)
@@ -121,7 +121,7 @@ def _jobs(
     selectors: Sequence[str] | None,
     shards: Sequence["Shard | None"],
     suites: Sequence[str] | None,
-) -> list["Job"]:
+) -> list["RemoteJob"]:
     from citasks.remote.jobs import choose_cells, plan_jobs
 
     arguments = pytest_arguments()
@@ -132,10 +132,12 @@ def _jobs(
 
 
 @contextmanager
-def _recorded(project: "Project", jobs: Sequence["Job"], *, whole: bool = False) -> Iterator[list["Record"]]:
+def _recorded(
+    project: "Project", jobs: Sequence["RemoteJob"], *, whole: bool = False
+) -> Iterator[list["Record"]]:
     """Report the jobs however they end. Unless they are the `whole` run, others may still be running."""
     from citasks import console
-    from citasks.pipeline.recovery import recover
+    from citasks.pipeline.recording import recover
     from citasks.pipeline.summary import show_summary
     from citasks.remote.records import Record
     from citasks.reports import publish
@@ -150,11 +152,11 @@ def _recorded(project: "Project", jobs: Sequence["Job"], *, whole: bool = False)
         passed = all(result.ok for result in results)
         durations = project.root / project.durations
         if whole:
-            passed &= publish.report(project.reports, durations=durations)
+            passed &= publish.final_report(project.reports, durations=durations)
         else:
-            publish.publish(project.reports, partial=True, durations=durations)
+            publish.write_reports(project.reports, partial=True, durations=durations)
             for result in results:
-                publish.announce(result, project.root)
+                publish.annotate_ci(result, project.root)
                 show_summary(result, project.reports)
     if not passed:
         raise Exit(code=1)
@@ -166,3 +168,99 @@ def with_engine(table: "Container", engine: str) -> "Container":
     if not engine:
         return table
     return replace(table, engine=schema.convert(Literal["docker", "podman"], engine, "--engine"))
+
+
+@command(
+    iterable=["cell", "build_arg"],
+    help={
+        "cell": f"{CELL} Default: all.",
+        "image": "The repository that caches the image, such as ghcr.io/acme/ci.",
+        "dockerfile": "The Dockerfile.",
+        "context": "The build context. Default: the Dockerfile's folder.",
+        "build_arg": "NAME=VALUE. Repeat it for more.",
+        "engine": ENGINE,
+        "no_push": NO_PUSH,
+        "rebuild": "Build and push even if the image exists, with no cached layers.",
+        "dry_run": "Show the build command and the image's name.",
+    },
+)
+def build_image(
+    invocation: Context,
+    cell: Sequence[str] | None = None,
+    image: str = "",
+    dockerfile: str = "",
+    context: str = "",
+    build_arg: Sequence[str] | None = None,
+    engine: str = "",
+    no_push: bool = False,
+    rebuild: bool = False,
+    dry_run: bool = False,
+) -> None:
+    """Use the local image, else pull it, else build and push it; its tag is a digest of its inputs."""
+    from citasks import console, process
+    from citasks.config.remote import Container
+    from citasks.remote.engine import find_engine
+    from citasks.remote.image import build_command, images_of, provide_image
+    from citasks.remote.jobs import choose_cells
+
+    project = load_project(invocation, required=False)
+    table = project.container or Container(image="citasks")
+    if not (dockerfile or table.dockerfile):
+        raise UsageError(
+            "There is no Dockerfile to build.",
+            "Set `dockerfile` in [tool.citasks.container], or pass --dockerfile.",
+        )
+    container = replace(
+        with_engine(table, engine),
+        image=image or table.image,
+        dockerfile=dockerfile or table.dockerfile,
+        context=context or table.context,
+        build_args={**table.build_args, **_assignments(build_arg or ())},
+    )
+    images = images_of(container, project.root, choose_cells(project, cell, project.cells))
+    found = find_engine(container.engine, dry_run=dry_run)
+    for each in images:
+        if dry_run:
+            console.say(process.show(build_command(found, each, rebuild=rebuild)))
+        else:
+            provide_image(found, each, push=not no_push, rebuild=rebuild)
+    console.emit("\n".join(map(str, images)))
+
+
+@command(
+    help={
+        "image": "The repository, such as ghcr.io/acme/ci. Default: the configured one.",
+        "keep": "How many of the newest cache tags stay.",
+        "delete": "Really delete. Without it this is a dry run.",
+        "dry_run": "Delete nothing, even with --delete.",
+    }
+)
+def prune_images(
+    context: Context, image: str = "", keep: str = "10", delete: bool = False, dry_run: bool = False
+) -> None:
+    """Show, or with --delete remove, the old cache tags of an image repository."""
+    from citasks.remote import image_pruning
+    from citasks.remote.image import images_of
+    from citasks.remote.registry import Repository
+
+    count = whole_number(keep, "--keep", least=0)
+    project = load_project(context, required=False)
+    table = project.container
+    in_use = images_of(table, project.root, project.cells) if table and table.dockerfile else []
+    if image:
+        repositories = [Repository.parse(image, table.plain_http if table else None)]
+    else:
+        repositories = list(dict.fromkeys(each.repository for each in in_use))
+    if not repositories:
+        raise UsageError("No image is built here, so there is no repository to prune.", "Pass --image.")
+    for repository in repositories:
+        image_pruning.prune_images(
+            repository, count, {each.tag for each in in_use}, delete=delete and not dry_run
+        )
+
+
+def _assignments(texts: Sequence[str]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise UsageError("A --build-arg is not NAME=VALUE.", "Give its value, which is part of the tag.")
+    return {name: value for name, _, value in pairs}

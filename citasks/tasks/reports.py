@@ -19,15 +19,15 @@ from citasks.tasks.command import command, load_project, number, whole_number
 )
 def merge_reports(context: Context, source: list[str], output: str = "", expect_all: bool = False) -> None:
     """Merge JUnit reports into one, with a page and a summary; exit 1 if anything failed or is missing."""
-    from citasks.pipeline.recovery import recover
-    from citasks.reports.publish import report
+    from citasks.pipeline.recording import recover
+    from citasks.reports.publish import final_report
 
     project = load_project(context, required=expect_all)
     if not all(source):
         raise UsageError("--source got an empty path.", "Check the variable that should hold it.")
     if project.reports.is_dir():
         recover(project.reports)
-    if not report(
+    if not final_report(
         project.reports,
         sources=source,
         output=Path(output).expanduser() if output else None,
@@ -75,10 +75,10 @@ def compare_curve(
 ) -> None:
     """Compare a loss curve with its baseline, and add the result and its plot to the report."""
     from citasks import console
-    from citasks.config.curve import Curve
     from citasks.config.schema import Count
-    from citasks.reports.curves.check import update_baseline
-    from citasks.reports.curves.standalone import compare_and_report
+    from citasks.config.suites import Curve
+    from citasks.curves.check import update_baseline
+    from citasks.pipeline.compare_curve import compare_and_report
 
     if not (actual and baseline):
         raise UsageError("compare-curve needs two files.", "Give --actual FILE and --baseline FILE.")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from citasks.data import transfer
+from citasks.data import download
 from citasks.data.mounts import table
 from tests.data import servers
 from tests.workspace import need, need_root, unavailable
@@ -16,7 +16,7 @@ PASSWORD = "pl4nted+s3cret/with,comma=="
 def direct_and_brisk(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(transfer, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(download, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture

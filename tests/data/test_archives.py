@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from citasks.data import vetting
+from citasks.data import archives
 from citasks.data.archives import unpack
 from citasks.errors import CitasksError
 from tests.data.servers import tarred, tree, zipped
@@ -133,7 +133,7 @@ def test_tracked_files_stay_even_where_the_archive_has_one_of_that_name(unpacked
     ids=lambda members: " ".join(members)[:20],
 )
 def test_an_unsafe_member_is_refused_before_anything_is_written(unpacked, into, members):
-    with pytest.raises(vetting.Refused):
+    with pytest.raises(archives.Refused):
         unpacked(tarred({"first": b"1", **members}))
     assert not into.parent.exists()
 
@@ -143,7 +143,7 @@ def test_nothing_is_written_through_a_link_that_is_there_already(unpacked, into,
     (tmp_path / "outside").mkdir()
     (into / "folder").symlink_to(tmp_path / "outside")
     (into / "file").symlink_to(tmp_path / "outside/file")
-    with pytest.raises(vetting.Refused, match="a link"):
+    with pytest.raises(archives.Refused, match="a link"):
         unpacked(zipped({"folder/a": b"1"}))
     assert unpacked(zipped({"file": b"2"})) == {"file": b"2"}
     assert tree(tmp_path / "outside") == {}
@@ -163,7 +163,7 @@ def test_no_series_of_archives_writes_outside_the_folder(tmp_path, archives):
         (tmp_path / "archive").write_bytes(tarred(members) + bytes(512 * number))
         try:
             unpack(tmp_path / "archive", into)
-        except vetting.Refused:
+        except archives.Refused:
             continue
     assert all(path.is_relative_to(into) or path in into.parents for path in base.rglob("*"))
 
@@ -173,7 +173,7 @@ def test_an_archive_past_a_limit_is_refused_before_anything_is_written(unpacked,
     if limit == "disk":
         monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5))
     else:
-        monkeypatch.setattr(vetting, limit, 1)
+        monkeypatch.setattr(archives, limit, 1)
     with pytest.raises(CitasksError, match="MiB are free" if limit == "disk" else "more than"):
         unpacked(zipped(FILES))
     assert not into.exists()

@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 from citasks.config.suites import Check
-from citasks.environment.prepare import check_environment, describe, existing_environment, prepare_environment
+from citasks.environment.prepare import check_environment, existing_environment, prepare_environment
 from citasks.environment.wishes import is_moving
 from citasks.errors import CitasksError, UsageError
+from citasks.pipeline.plan import describe_environment
 from citasks.requirements.lines import parse
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND, BUILD_SYSTEM, wheel
@@ -177,7 +178,7 @@ def test_credentials_work_and_reach_no_argument_log_or_file(project, index, monk
     cell = project.cell(settings, python=OLD, torch="1.11", cuda="cpu")
     with prepare_environment(cell) as environment:
         assert {"internal", "direct", "torch"} <= set(environment.record.packages)
-    assert "s3cr3t" not in str([started, capsys.readouterr(), describe(cell)])
+    assert "s3cr3t" not in str([started, capsys.readouterr(), describe_environment(cell)])
     assert files_with(b"s3cr3t", tmp_path / "cache") == []
 
 
@@ -326,7 +327,7 @@ def test_an_existing_environment_is_recorded_as_it_is(project):
 def test_the_plan_needs_no_network_and_no_interpreter(project, index, tmp_path):
     project.write({"r.txt": f"torchvision>=0.9.*\nhorovod\n-r {index.url('remote.txt')}\n"})
     cell = project.cell('requirements = "r.txt"\ndrop = ["horovod"]', python=OLD, torch="1.11", cuda="11.3")
-    lines = describe(replace(cell, python="3.99"))
+    lines = describe_environment(replace(cell, python="3.99"))
     assert lines[0].startswith("python: missing")
     assert "torch index: https://download.pytorch.org/whl/cu113" in lines
     assert [line for line in lines if line.startswith("  ")] == [

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from citasks.environment.interpreters import find_python
-from citasks.environment.prepare import describe, prepare_environment, suite_environment
+from citasks.environment.prepare import prepare_environment, suite_environment
 from citasks.errors import CitasksError
+from citasks.pipeline.plan import describe_environment
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import torch_files, wheel
 from tests.workspace import need_python
@@ -185,7 +186,7 @@ def test_a_build_that_lacks_the_version_says_what_it_has(project, builds):
 def test_a_requirement_file_cannot_bring_pytorchs_index_for_another_build(project, builds):
     project.write({"r.txt": "--extra-index-url https://download.pytorch.org/whl/cu118\ntorch==2.4.0+cu118\n"})
     cell = project.cell(builds + 'requirements = "r.txt"', python=OLD, torch="1.11", cuda="cpu")
-    assert "download.pytorch.org" not in "\n".join(describe(cell))
+    assert "download.pytorch.org" not in "\n".join(describe_environment(cell))
     with prepare_environment(cell) as environment:
         assert family(environment) == {"torch": "1.11.0+cpu"}
 

@@ -10,11 +10,10 @@ from citasks.config.load import parse
 from citasks.config.model import Shard
 from citasks.errors import UsageError
 from citasks.remote import gpus
-from citasks.remote.container_command import run_command
+from citasks.remote.container import prepared, run_command
 from citasks.remote.engine import Engine
 from citasks.remote.image import for_cell
-from citasks.remote.jobs import Job
-from citasks.remote.launch import prepared
+from citasks.remote.jobs import RemoteJob
 from tests.hardware.conftest import Host
 
 DOCKER = Engine("docker")
@@ -32,9 +31,9 @@ def configured(root, cuda="11.3", **keys):
 @pytest.fixture
 def line(tmp_path, monkeypatch):
     def line(engine, **keys):
-        monkeypatch.setattr("citasks.remote.launch.find_engine", lambda wanted, dry_run: engine)
+        monkeypatch.setattr("citasks.remote.container.find_engine", lambda wanted, dry_run: engine)
         project, _, cell = configured(tmp_path, **keys)
-        job = Job(cell, Shard(2, 3), ("unit",), ("-k", "a and b"))
+        job = RemoteJob(cell, Shard(2, 3), ("unit",), ("-k", "a and b"))
         with prepared(project, project.container, job, dry_run=True) as launch:
             return run_command(launch, job)
 

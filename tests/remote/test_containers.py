@@ -10,7 +10,7 @@ import pytest
 from citasks.config.load import load
 from citasks.remote.container import run_jobs
 from citasks.remote.engine import Engine
-from citasks.remote.jobs import Job
+from citasks.remote.jobs import RemoteJob
 from citasks.remote.records import Record
 from tests.remote.lost import HANGS, errors
 from tests.remote.services import free_port
@@ -184,12 +184,12 @@ def test_what_the_container_writes_is_the_callers(workspace, project, podman, mo
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(os, "getuid", lambda: 1234)
     monkeypatch.setattr(
-        "citasks.remote.launch.find_engine", lambda wanted, dry_run: Engine("podman", is_podman=True)
+        "citasks.remote.container.find_engine", lambda wanted, dry_run: Engine("podman", is_podman=True)
     )
-    monkeypatch.setattr("citasks.remote.launch.front_folder", lambda project: workspace.root)
+    monkeypatch.setattr("citasks.remote.container.front_folder", lambda project: workspace.root)
 
     loaded = load(workspace.root)
-    run_jobs(loaded, loaded.container, [Record(loaded.reports, Job(loaded.cells[0]))], push=False)
+    run_jobs(loaded, loaded.container, [Record(loaded.reports, RemoteJob(loaded.cells[0]))], push=False)
     written = workspace.root / "out/user"
     assert written.read_text() == {"caller": "1234\n", "root": "0\n"}[user]
     assert written.stat().st_uid == written.parent.stat().st_uid == 1234

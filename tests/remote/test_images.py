@@ -9,7 +9,7 @@ import pytest
 
 from citasks.config.remote import Container
 from citasks.errors import UsageError
-from citasks.remote import context
+from citasks.remote import build_context
 from citasks.remote.engine import Engine
 from citasks.remote.image import CACHE_TAG, build_command, describe_image
 from tests.remote.services import HTPASSWD, PASSWORD, free_port, run_registry
@@ -115,7 +115,7 @@ def test_the_context_is_what_podman_copies(tmp_path, podman, rules):
     podman("export", f"--output={tmp_path}/copied.tar", podman("create", "copied", "none"))
     with tarfile.open(tmp_path / "copied.tar") as archive:
         copied = {member.name for member in archive if member.isfile()}
-    ours = context.fingerprints(root, context.read_rules(tmp_path / "ignore"))
+    ours = build_context.fingerprints(root, build_context.read_rules(tmp_path / "ignore"))
     assert {name for name in ours if ours[name] != "folder"} == copied != set(TREE)
 
 

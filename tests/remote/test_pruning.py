@@ -9,8 +9,7 @@ import pytest
 import requests
 
 from citasks.errors import CitasksError
-from citasks.remote.logins import Login, find_login
-from citasks.remote.registry import Registry, Repository
+from citasks.remote.registry import Login, Registry, Repository, find_login
 from tests.remote.services import PASSWORD, run_registry, serve
 from tests.workspace import need
 

@@ -5,10 +5,10 @@ import math
 import random
 from dataclasses import replace
 
-from citasks.config.curve import Curve
-from citasks.reports.curves.check import check_curve
-from citasks.reports.publish import publish
-from citasks.reports.results import Case, EnvironmentRecord, Outcome, Step
+from citasks.config.suites import Curve
+from citasks.curves.check import check_curve
+from citasks.reports.publish import write_reports
+from citasks.results import Case, EnvironmentRecord, Outcome, Step
 from tests.reports.stored import store_cell
 
 MATRIX = [("3.8", "1.11", "cpu"), ("3.8", "1.12", "cpu"), ("3.10", "1.11", "11.3"), ("3.10", "1.12", "11.3")]
@@ -62,7 +62,7 @@ def write_sample(folder):
     pylint = Case("", "pylint", Outcome.SKIPPED, 14.2, "advisory: pylint exited with code 4", "W0611 unused")
     checks = {"pre-commit": [Case("", "pre-commit", Outcome.PASSED, 8.1)], "pylint": [pylint]}
     store_cell(reports, "checks", checks, run="4182")
-    publish(reports)
+    write_reports(reports)
     return reports
 
 

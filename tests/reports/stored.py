@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ET
 from dataclasses import replace
 
 from citasks.reports import store
-from citasks.reports.results import Case, CellResult, Outcome
+from citasks.results import Case, CellResult, Outcome
 from tests.workspace import outcome
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from citasks.reports.publish import publish
+from citasks.reports.publish import write_reports
 from tests.reports.stored import failed, passed, store_cell, summary
 
 POINTS = [
@@ -27,12 +27,12 @@ def test_a_cause_says_what_its_cells_have_in_common(tmp_path, fails, phrase):
         case = failed(f"t{number}", message) if fails(python, torch, cuda) else passed("t")
         store_cell(tmp_path, f"cell{number}", {"unit": [case]}, python=python, torch=torch, cuda=cuda)
     store_cell(tmp_path, "bystander", {"other": [passed("t")]}, python="3.8", torch="1.11", cuda="cpu")
-    publish(tmp_path)
+    write_reports(tmp_path)
     assert [cause["in_common"] for cause in summary(tmp_path)["causes"]] == [phrase]
 
 
 def test_bare_assertions_are_one_cause_only_within_a_function(tmp_path):
     cases = [failed("a[1]", "assert 1 == 2"), failed("a[2]", "assert 2 == 3"), failed("b", "assert 1 == 2")]
     store_cell(tmp_path, "cell", {"unit": cases})
-    publish(tmp_path)
+    write_reports(tmp_path)
     assert [cause["count"] for cause in summary(tmp_path)["causes"]] == [2, 1]

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from citasks.config.curve import Curve
-from citasks.reports.curves.check import check_curve
-from citasks.reports.curves.plots import load_plots
-from citasks.reports.results import Outcome
+from citasks.config.suites import Curve
+from citasks.curves.check import check_curve
+from citasks.reports.plots import load_plots
+from citasks.results import Outcome
 
 BASELINE = "step,loss\n10,2.5\n20,1.25\n1000,1.0\n"
 

@@ -4,10 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
-from citasks.reports.curves.history import record_run
-from citasks.reports.curves.plots import load_plots
 from citasks.reports.durations import read_durations
-from citasks.reports.publish import publish
+from citasks.reports.history import record_curve_run
+from citasks.reports.plots import load_plots
+from citasks.reports.publish import write_reports
 from tests.reports.stored import summary
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -26,7 +26,7 @@ def with_keys_of(old, new):
 
 def test_a_stored_cell_still_gives_the_summary_and_the_durations_that_it_gave(tmp_path):
     shutil.copytree(FORMAT_1 / "cell", tmp_path / "cell")
-    publish(tmp_path)
+    write_reports(tmp_path)
     assert with_keys_of(summary(FORMAT_1), summary(tmp_path)) == summary(FORMAT_1)
     assert read_durations(tmp_path / "durations.json", CELL, "unit") == SECONDS
     loss, speed = load_plots(tmp_path / "cell/unit")
@@ -39,6 +39,6 @@ def test_committed_durations_still_open():
 
 def test_a_curves_history_still_grows(tmp_path):
     file = Path(shutil.copy(FORMAT_1 / "history.json", tmp_path))
-    runs = record_run(file, "8", {"loss": 1.25})
+    runs = record_curve_run(file, "8", {"loss": 1.25})
     assert [(each["run"], each["values"]["loss"]) for each in runs] == [("7", 1.5), ("8", 1.25)]
     assert json.loads(file.read_text())["runs"] == runs

@@ -14,8 +14,8 @@ from lxml import etree
 from citasks import masking
 from citasks.errors import UsageError
 from citasks.reports.junit import events
-from citasks.reports.publish import publish
-from citasks.reports.results import Counts
+from citasks.reports.publish import write_reports
+from citasks.results import Counts
 from tests.reports.stored import errors, failed, merged, outcomes, passed, store_cell, summary
 
 ONE_PASS = '<testsuite name="s"><testcase classname="c" name="a"/></testsuite>'
@@ -30,7 +30,7 @@ def reports(tmp_path):
 def merge(reports, *contents):
     for number, content in enumerate(contents):
         (reports / f"{number}.xml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return publish(reports)
+    return write_reports(reports)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_an_unreadable_file_is_an_error_that_names_it_and_the_rest_merge(reports
 def test_a_file_past_the_size_limit_is_refused_unread(reports):
     with (reports / "huge.xml").open("wb") as file:
         file.truncate(events.LARGEST_FILE + 1)
-    publish(reports)
+    write_reports(reports)
     assert errors(reports) == ["The report huge.xml is larger than 1 GiB."]
 
 
@@ -156,7 +156,7 @@ def test_real_pytest_attempts_are_no_passes_and_a_teardown_error_leaves_a_failur
     )
     arguments = ["-m", "pytest", "test_it.py", f"--junitxml={reports}/own.xml"]
     subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True)
-    assert publish(reports).counts == Counts(passed=1, failed=2, flaky=1)
+    assert write_reports(reports).counts == Counts(passed=1, failed=2, flaky=1)
     tags = {case.get("name"): [child.tag for child in case] for case in merged(reports).iter("testcase")}
     assert tags == {
         "test_flaky": ["flakyFailure", "flakyFailure"],
@@ -187,7 +187,7 @@ def test_the_same_test_in_two_cells_or_files_has_distinct_names(reports):
 def test_each_cell_says_which_run_it_comes_from(reports):
     store_cell(reports, "old", {"unit": [passed("a")]}, run="3", started="2026-02-20T10:00:00+00:00")
     store_cell(reports, "new", {"unit": [passed("a")]})
-    publish(reports)
+    write_reports(reports)
     runs = {s.get("name"): s.find(".//property[@name='citasks.run']").get("value") for s in merged(reports)}
     assert runs == {"old: unit": "3", "new: unit": "7"}
     assert summary(reports)["run"] == "7"
@@ -203,15 +203,15 @@ def test_no_output_is_read_as_an_input(reports):
         [f"{reports}/0.xml", f"{reports}/../reports/0.xml"],
     ):
         for output in (None, reports / "all.xml"):
-            assert publish(reports, sources=sources, output=output).counts == Counts(passed=1)
+            assert write_reports(reports, sources=sources, output=output).counts == Counts(passed=1)
 
 
 def test_another_tools_report_is_not_overwritten(reports):
     (reports / "junit.xml").write_text(ONE_PASS)
     with pytest.raises(UsageError, match="would overwrite it"):
-        publish(reports)
+        write_reports(reports)
     assert (reports / "junit.xml").read_text() == ONE_PASS
-    assert publish(reports, partial=True).counts == publish(reports).counts == Counts(passed=1)
+    assert write_reports(reports, partial=True).counts == write_reports(reports).counts == Counts(passed=1)
     assert (reports / "other-junit.xml").read_text() == ONE_PASS
 
 
@@ -223,34 +223,34 @@ def test_gathered_jobs_count_once_although_each_brings_its_own_merge(reports, tm
         (job / "coverage.xml").write_text("<coverage/>")
         (job / f"cell-shard-{index}-of-2/unit/artifacts").mkdir()
         (job / f"cell-shard-{index}-of-2/unit/artifacts/model.xml").write_text("<net/>")
-        publish(job, partial=True)
+        write_reports(job, partial=True)
         shutil.copytree(job, reports / job.name)
     again = f"{reports}/job1/cell-shard-1-of-2/unit/junit.xml"
     for sources in ([], [f"{reports}/**/*.xml"], [str(reports), again]):
-        assert publish(reports, sources=sources).ok
+        assert write_reports(reports, sources=sources).ok
         assert outcomes(reports) == [(name, "passed") for name in ("o1", "o2", "t1", "t2")]
 
 
 def test_another_run_of_a_cell_is_not_taken_for_the_one_at_hand(reports, tmp_path):
     store_cell(tmp_path / "job", "cell", {"unit": [failed("a")]}, run="8")
     store_cell(tmp_path / "job", "elsewhere", {"unit": [passed("a")]}, run="8")
-    publish(tmp_path / "job")
+    write_reports(tmp_path / "job")
     shutil.copy(tmp_path / "job/junit.xml", reports / "job.xml")
     store_cell(reports, "cell", {"unit": [passed("a")]})
-    assert publish(reports, expected=["cell", "elsewhere"]).counts == Counts(passed=2, failed=1)
+    assert write_reports(reports, expected=["cell", "elsewhere"]).counts == Counts(passed=2, failed=1)
 
 
 def test_a_shards_junit_file_alone_does_not_pass_for_the_whole(reports, tmp_path):
     store_cell(tmp_path / "job", "cell", {"unit": [passed("a")]}, shard=(1, 2))
-    assert publish(tmp_path / "job", partial=True).ok
-    assert not publish(reports, sources=[str(tmp_path / "job/junit.xml")]).ok
+    assert write_reports(tmp_path / "job", partial=True).ok
+    assert not write_reports(reports, sources=[str(tmp_path / "job/junit.xml")]).ok
 
 
 def test_nothing_found_fails_and_so_does_one_source_that_matches_nothing(reports):
-    assert not publish(reports).ok
+    assert not write_reports(reports).ok
     assert not merge(reports, "<testsuites/>").ok
     merge(reports, ONE_PASS)
-    assert not publish(reports, sources=[f"{reports}/0.xml", "gone/*.xml"]).ok
+    assert not write_reports(reports, sources=[f"{reports}/0.xml", "gone/*.xml"]).ok
     assert errors(reports) == ["No report matches gone/*.xml."]
 
 
@@ -262,18 +262,18 @@ def test_secrets_are_in_no_file_of_the_report(reports):
         f'<testsuite name="{secret}"><testcase name="{secret}"><failure>{secret}</failure></testcase>'
         "</testsuite>"
     )
-    assert publish(reports, sources=[str(reports), str(reports.parent / "in.xml")]).counts.failed == 2
+    assert write_reports(reports, sources=[str(reports), str(reports.parent / "in.xml")]).counts.failed == 2
     assert [path for path in reports.rglob("*") if path.is_file() and b"hunter" in path.read_bytes()] == []
 
 
 def test_merges_side_by_side_leave_a_whole_report(workspace):
     program = (
         "import sys, pathlib\n"
-        "from citasks.reports.publish import publish\n"
+        "from citasks.reports.publish import write_reports\n"
         "from tests.reports.stored import *\n"
         "for _ in range(5):\n"
         "    store_cell(pathlib.Path('test-reports'), sys.argv[1], {'unit': [passed(sys.argv[1])]})\n"
-        "    assert publish(pathlib.Path('test-reports'), partial=True).ok\n"
+        "    assert write_reports(pathlib.Path('test-reports'), partial=True).ok\n"
     )
     env = {"PYTHONPATH": str(Path(__file__).parents[2])}
     children = [workspace.start(sys.executable, "-c", program, name, env=env) for name in "abc"]
@@ -311,7 +311,7 @@ def test_neither_order_nor_merging_in_two_steps_changes_the_counts(contents, cha
         merge(folders["first"], *contents[1:])
         shutil.copy(folders["first"] / "junit.xml", folders["second"] / "first.xml")
         (folders["second"] / "rest.xml").write_text(contents[0])
-        assert publish(folders["second"]).counts == once
+        assert write_reports(folders["second"]).counts == once
 
 
 def test_the_corpus_merges_alone_and_together_with_nothing_lost(corpus, reports):
@@ -319,7 +319,7 @@ def test_the_corpus_merges_alone_and_together_with_nothing_lost(corpus, reports)
     rows = list(csv.DictReader((corpus / "junit/EXPECTED.tsv").read_text().splitlines(), delimiter="\t"))
     total = Counts()
     for row in rows:
-        published = publish(reports, sources=[str(corpus / "junit" / row["file"])])
+        published = write_reports(reports, sources=[str(corpus / "junit" / row["file"])])
         total += published.counts
         tree = etree.parse(reports / "junit.xml")
         schema.assertValid(tree)
@@ -335,7 +335,7 @@ def test_the_corpus_merges_alone_and_together_with_nothing_lost(corpus, reports)
         source = etree.parse(corpus / "junit" / row["file"])
         records_failure = bool(source.xpath("//failure | //error | //*[@failures > 0 or @errors > 0]"))
         assert published.ok == (not records_failure and found[0] > 0), row["file"]
-    assert rows and publish(reports, sources=[str(corpus / "junit")]).counts == total
+    assert rows and write_reports(reports, sources=[str(corpus / "junit")]).counts == total
     schema.assertValid(etree.parse(reports / "junit.xml"))
 
 
@@ -343,7 +343,7 @@ def test_a_cells_report_satisfies_the_schema(corpus, reports):
     attempt = failed("a", detail="trace", output="text")
     cases = [failed("a", attempts=(attempt,), rerun="nox"), passed("b", 12345.678, attempts=(attempt,))]
     store_cell(reports, "cell", {"unit": cases}, shard=(1, 2), finished=False)
-    publish(reports)
+    write_reports(reports)
     schema = etree.XMLSchema(file=str(corpus / "schemas/jenkins-junit-10.xsd"))
     for file in reports.rglob("junit.xml"):
         schema.assertValid(etree.parse(file))

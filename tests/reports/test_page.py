@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from citasks.reports import store
-from citasks.reports.publish import publish
-from citasks.reports.results import EnvironmentRecord, Step
+from citasks.reports.publish import write_reports
+from citasks.results import EnvironmentRecord, Step
 from tests.reports.sample import write_sample
 from tests.reports.stored import failed, passed, store_cell
 from tests.workspace import need
@@ -68,7 +68,7 @@ def test_the_page_leads_from_the_matrix_to_a_cause_and_its_rerun_command(visit, 
 
 
 def test_the_theme_follows_the_system_and_can_be_switched(visit, tmp_path):
-    publish(tmp_path)
+    write_reports(tmp_path)
     page = visit(tmp_path, color_scheme="dark")
     assert page.inner_text("h1") == "No tests found"
     background = "getComputedStyle(document.body).backgroundColor"
@@ -84,7 +84,7 @@ def test_text_from_tests_stays_text(visit, tmp_path, scripts):
     environment = EnvironmentRecord(torch=text, packages={text: text, "constructor": "1"})
     facts = {"run": text, "python": text, "environment": environment, "steps": (Step(text, 1, True),)}
     store_cell(tmp_path, "cell", {"unit": [case]}, changed={text: (text, text)}, **facts)
-    publish(tmp_path)
+    write_reports(tmp_path)
     page = visit(tmp_path, java_script_enabled=scripts)
     if scripts:
         page.click("#environments summary")
@@ -98,7 +98,7 @@ def test_an_earlier_run_and_a_pending_shard_are_marked(visit, tmp_path):
         tmp_path, "old", {"unit": [passed("a")]}, python="3.8", run="3", started="2026-02-20T10:00:00Z"
     )
     store_cell(tmp_path, "new", {"unit": [passed("a")]}, python="3.9", shard=(1, 2))
-    publish(tmp_path, partial=True)
+    write_reports(tmp_path, partial=True)
     page = visit(tmp_path, timezone_id="UTC")
     assert page.inner_text("h1") == "Passing so far"
     old, new = page.locator("#matrix tr").all_inner_texts()[1:]
@@ -111,7 +111,7 @@ def test_one_of_50_000_tests_is_found_by_its_pytest_id_in_a_small_document(visit
     store.write_suite(
         folder, "unit", (passed(f"t{n}") if n % 50 else failed(f"t{n}") for n in range(50_000)), 1
     )
-    publish(tmp_path)
+    write_reports(tmp_path)
     page = visit(tmp_path)
     assert "50,000 of 50,000" in page.inner_text("#tests h2")
     assert page.locator("*").count() < 2_000

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from citasks import console, masking
-from citasks.reports.publish import announce, report
+from citasks.reports.publish import annotate_ci, final_report
 from tests.reports.stored import failed, store_cell
 
 RERUN = """nox -s "tests-3.8(torch='1.11')" -- 'tests/test_a.py::a[```]'"""
@@ -77,12 +77,12 @@ def test_github_gets_annotations_and_summaries_in_which_text_stays_text(monkeypa
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "step.md"))
-    announce(cell, tmp_path / "package")
+    annotate_ci(cell, tmp_path / "package")
     assert capsys.readouterr().out == (
         "::error file=package/tests/a%2Cb.py,line=3,title=py3.8%3A tests/test_a.py%3A%3Aa"
         f"::50%25; [x](y) <b>|%0Amore%0A{RERUN}\n"
     )
-    assert not report(tmp_path / "reports")
+    assert not final_report(tmp_path / "reports")
     markdown = (tmp_path / "step.md").read_text()
     assert markdown.count(f"````\n{RERUN}\n````") == 2
     assert markdown.count("50%; &#91;x&#93;(y) &#60;b&#62;&#124;") == 2
@@ -92,7 +92,9 @@ def test_githubs_limits_are_kept(monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "step.md"))
     (tmp_path / "step.md").write_text("x" * 1_048_000)
-    announce(store_cell(tmp_path, "cell", {"unit": [failed(f"t{n}", rerun="x" * 9000) for n in range(30)]}))
+    annotate_ci(
+        store_cell(tmp_path, "cell", {"unit": [failed(f"t{n}", rerun="x" * 9000) for n in range(30)]})
+    )
     out, err = capsys.readouterr()
     assert len(out.splitlines()) == 10 and max(map(len, out.splitlines())) < 4200
     assert "limit of 1 MiB" in err and (tmp_path / "step.md").stat().st_size == 1_048_000
@@ -101,7 +103,7 @@ def test_githubs_limits_are_kept(monkeypatch, capsys, tmp_path):
 def test_azure_gets_an_issue_and_a_summary_file(monkeypatch, capsys, tmp_path, cell):
     monkeypatch.setenv("TF_BUILD", "True")
     monkeypatch.setenv("AGENT_TEMPDIRECTORY", str(tmp_path))
-    announce(cell)
+    annotate_ci(cell)
     issue, upload = capsys.readouterr().out.splitlines()
     assert issue.startswith("##vso[task.logissue type=error;sourcepath=tests/a,b.py;linenumber=3]py3.8: ")
     assert "50%AZP25; [x](y) <b>|%0Amore" in issue
@@ -118,7 +120,7 @@ def test_buildkites_agent_gets_secrets_and_the_summary_on_its_input(monkeypatch,
     monkeypatch.setenv("PATH", str(workspace.tools))
     monkeypatch.setenv("BUILDKITE", "true")
     masking.add_secret("hunter2")
-    announce(cell)
+    annotate_ci(cell)
     redact, (arguments, body) = map(json.loads, calls.read_text().splitlines())
     assert redact == [["redactor", "add"], "hunter2"]
     assert arguments == ["annotate", "--style", "error", "--context", "citasks-py3.8"]
@@ -128,5 +130,5 @@ def test_buildkites_agent_gets_secrets_and_the_summary_on_its_input(monkeypatch,
 def test_a_missing_agent_is_only_a_warning(monkeypatch, capsys, tmp_path, cell):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("BUILDKITE", "true")
-    announce(cell)
+    annotate_ci(cell)
     assert "the job summary was not posted: Cannot start buildkite-agent" in capsys.readouterr().err

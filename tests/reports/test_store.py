@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from citasks import masking
 from citasks.errors import CitasksError
 from citasks.reports import store
-from citasks.reports.publish import publish
-from citasks.reports.results import Counts, EnvironmentRecord, Step
+from citasks.reports.publish import write_reports
+from citasks.results import Counts, EnvironmentRecord, Step
 from tests.reports.stored import errors, failed, outcomes, passed, store_cell, summary
 
 
@@ -44,7 +44,7 @@ def test_a_damaged_record_is_an_error_and_its_cases_still_merge(tmp_path, text):
     (tmp_path / "cell/cell.json").write_text(text)
     with pytest.raises(CitasksError):
         store.load_cell(tmp_path / "cell")
-    assert publish(tmp_path).counts == Counts(passed=1, errors=1)
+    assert write_reports(tmp_path).counts == Counts(passed=1, errors=1)
     assert "cell.json" in errors(tmp_path)[0]
 
 
@@ -55,7 +55,7 @@ def test_beginning_a_cell_removes_its_other_splits_and_nothing_else(tmp_path):
     store_cell(tmp_path, "cell", {"unit": [passed("one")]}, shard=(1, 2))
     store_cell(tmp_path, "cell", {"old": [passed("stale")]}, shard=(2, 2))
     store_cell(tmp_path, "cell", {"unit": [passed("two")]}, shard=(2, 2))
-    publish(tmp_path)
+    write_reports(tmp_path)
     assert [name for name, _ in outcomes(tmp_path)] == ["one", "other cell", "two"]
 
 
@@ -66,7 +66,7 @@ def test_any_text_gives_valid_xml_and_json(text):
             text, text, detail=text, output=text, rerun=text, log=text, attempts=(failed("a", text),)
         )
         store_cell(Path(name), "cell", {"unit": [case]})
-        assert publish(Path(name)).counts == Counts(failed=1)
+        assert write_reports(Path(name)).counts == Counts(failed=1)
         assert len(outcomes(Path(name))) == len(summary(Path(name))["failures"]) == 1
 
 

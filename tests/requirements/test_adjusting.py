@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from citasks.errors import UsageError
-from citasks.requirements.family import FAMILY
 from citasks.requirements.lines import parse
 from citasks.requirements.reading import read_file
 from citasks.requirements.rewriting import Rules, adjusted
+from citasks.requirements.torch_family import FAMILY
 
 
 def adjust(*texts, **rules):

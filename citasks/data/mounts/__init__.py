@@ -1,6 +1,8 @@
 """Mounts one `[tool.citasks.mounts.NAME]`. What is at the target and is not ours is never touched."""
 
+import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,10 +10,28 @@ from typing import Protocol
 
 from citasks import console, files, process
 from citasks.config.hosts import Mount, path_in
-from citasks.data.mounts import kernel, link, rclone, reading, table
+from citasks.data.mounts import kernel, link, rclone, table
 from citasks.errors import CitasksError
 
 LOCAL = ("bind", "link")
+
+
+# Lists the folder and reads from its first file. It exits with the error's number.
+READER = """
+import itertools, os, sys
+try:
+    entries = list(itertools.islice(os.scandir(sys.argv[1]), 100))
+    for entry in [entry for entry in entries if entry.is_file() and os.access(entry, os.R_OK)][:1]:
+        os.read(os.open(entry, os.O_RDONLY), 1)
+except OSError as error:
+    print(error)
+    sys.exit(error.errno)
+print(len(entries))
+"""
+
+
+class Disconnected(CitasksError):
+    """The daemon behind a FUSE mount is gone."""
 
 
 class Method(Protocol):
@@ -28,7 +48,7 @@ def mount(mount: Mount, root: Path, *, dry_run: bool = False) -> Path:
     source, target = source_of(mount, root), target_of(mount, root)
     with _working_on(target, dry_run):
         if _is_mounted_outside(mount):
-            reading.verify(mount, target)
+            _check_readable(mount, target)
         elif not _is_in_place(mount, source, target, dry_run):
             _attach(mount, source, target, dry_run)
         elif dry_run:
@@ -118,7 +138,7 @@ def _is_in_place(mount: Mount, source: str, target: Path, dry_run: bool) -> bool
         return False
     try:
         _verify(mount, target)
-    except reading.Disconnected:  # CI agents kill rclone when a job ends, and its mount stays behind
+    except Disconnected:  # CI agents kill rclone when a job ends, and its mount stays behind
         if not dry_run:
             method.detach(mount, target)
         return False
@@ -162,9 +182,22 @@ def _method_for(mount: Mount) -> Method:
 
 
 def _verify(mount: Mount, target: Path) -> None:
-    reading.verify(mount, target)
+    _check_readable(mount, target)
     if (mounted := table.at(target)) and mounted.writable != mount.writable and mount.protocol != "link":
         raise CitasksError(
             f"{target} has {mounted}, and {mount.name} has writable = {str(mount.writable).lower()}.",
             "Run `citasks unmount-data` and mount it again, or change `writable`.",
         )
+
+
+def _check_readable(mount: Mount, target: Path) -> None:
+    completed = process.run([sys.executable, "-ISc", READER, target], timeout=mount.timeout, check=False)
+    if not completed.ok:
+        reason = f"no answer in {mount.timeout:g} s" if completed.timed_out else completed.output
+        kind = Disconnected if completed.returncode in (errno.ENOTCONN, errno.ECONNABORTED) else CitasksError
+        raise kind(
+            f"The mount {mount.name} at {target} cannot be read: {reason}.",
+            "Check the server and the permissions; then run `citasks unmount-data` and mount it again.",
+        )
+    if completed.stdout.strip() == "0" and not mount.writable:
+        console.warn(f"the mount {mount.name} at {target} is empty")

@@ -14,7 +14,7 @@ from citasks.reports.text import spell_out_controls
 LARGEST_FILE = 1 << 30
 CHUNK = 1 << 18
 
-Event = tuple[str, ET.Element]
+_Event = tuple[str, ET.Element]
 
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _CONTROL_REFERENCE = re.compile(r"&#(?=x0*(?:1?[0-8bcef]|1[9ad]);|0*(?:[0-8]|1[124-9]|2\d|3[01]);)", re.I)
@@ -24,17 +24,17 @@ class Unreadable(CitasksError):
     """The cause completes a sentence that starts with the file's name."""
 
 
-def read_events(path: Path) -> Generator[Event, None, None]:
+def read_events(path: Path) -> Generator[_Event, None, None]:
     parser: ET.XMLPullParser[ET.Element] = ET.XMLPullParser(["start", "end"])
     guard = _EntityGuard()
     try:
         for chunk in _chunks(path):
             guard.feed(chunk)
             parser.feed(chunk)
-            yield from cast(Iterator[Event], parser.read_events())
+            yield from cast(Iterator[_Event], parser.read_events())
         guard.feed("")
         parser.close()
-        yield from cast(Iterator[Event], parser.read_events())
+        yield from cast(Iterator[_Event], parser.read_events())
     except ET.ParseError as error:
         raise Unreadable(
             f"is cut short or is not XML: {error}", "Look in its job's log for a crash or a full disk."

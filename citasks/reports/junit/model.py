@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from citasks.reports.results import Counts, Outcome
+from citasks.results import Counts, Outcome
 
 MERGED = "citasks"  # the name of a merged report's root element
 STORED = "citasks suite"  # and of one suite's, in a cell's folder
@@ -57,7 +57,7 @@ class Entry:
 
 
 @dataclass
-class Suite:
+class JUnitSuite:
     name: str
     entries: list[Entry] = field(default_factory=list)
     seconds: float = 0.0  # wall time

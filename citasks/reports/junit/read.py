@@ -7,7 +7,7 @@ from pathlib import Path
 
 from citasks.reports.junit import case
 from citasks.reports.junit.events import Unreadable, read_events
-from citasks.reports.junit.model import MERGED, STORED, Entry, Note, Suite, error_entry
+from citasks.reports.junit.model import MERGED, STORED, Entry, JUnitSuite, Note, error_entry
 
 DEEPEST = 100  # elements inside one another
 SUITES = ("testsuites", "testsuite")
@@ -19,19 +19,19 @@ class _Open:
     """A suite whose end has not been read yet. The sums include the suites inside it."""
 
     element: ET.Element
-    suite: Suite
+    suite: JUnitSuite
     inner_seconds: float = 0.0
     found: dict[str, int] = field(default_factory=lambda: {"failure": 0, "error": 0})
 
 
-def read_suites(path: Path, label: str) -> list[Suite]:
+def read_suites(path: Path, label: str) -> list[JUnitSuite]:
     """`label` names the file to people. What stands before a fault in the file is kept."""
     reader = _Reader(label)
     try:
         reader.read(path)
     except Unreadable as fault:
         entry = error_entry("citasks", label, f"The report {label} {fault.cause}.", fault.next_step)
-        return [*reader.suites(), Suite(label, [entry])]
+        return [*reader.suites(), JUnitSuite(label, [entry])]
     return reader.suites()
 
 
@@ -50,10 +50,10 @@ class _Reader:
         self._label = label
         self._root_name = ""
         self._open: list[_Open] = []
-        self._suites: list[Suite] = []
+        self._suites: list[JUnitSuite] = []
         self._containers: set[int] = set()
 
-    def suites(self) -> list[Suite]:
+    def suites(self) -> list[JUnitSuite]:
         """Without those that only held other suites."""
         return [
             suite
@@ -97,7 +97,7 @@ class _Reader:
         if element.tag in SUITES:
             outer = [each.element.get("name") for each in self._open if each.element.tag == "testsuite"]
             attributes = {key: element.attrib[key] for key in KEPT_ATTRIBUTES if key in element.attrib}
-            suite = Suite(" / ".join(filter(None, [*outer, name])) or self._label, attributes=attributes)
+            suite = JUnitSuite(" / ".join(filter(None, [*outer, name])) or self._label, attributes=attributes)
             if element.tag == "testsuites":
                 self._containers.add(id(suite))
             if self._open:

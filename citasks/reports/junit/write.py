@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import IO
 
 from citasks import files
-from citasks.reports.junit.model import RESULTS, Entry, Note, Suite, count
-from citasks.reports.results import Counts
+from citasks.reports.junit.model import RESULTS, Entry, JUnitSuite, Note, count
 from citasks.reports.text import LONGEST_LINE, tidy
+from citasks.results import Counts
 
 LONGEST_TEXT = 1_000_000  # characters; GitLab cannot parse a text of about 10 MB
 ROOM_FOR_TOTALS = 120  # totals stand before the cases, and are known only after them
@@ -25,7 +25,7 @@ class Writer:
         self.counts = Counts()
         self.seconds = 0.0
 
-    def add(self, suite: Suite, entries: Iterable[Entry]) -> Counts:
+    def add(self, suite: JUnitSuite, entries: Iterable[Entry]) -> Counts:
         """Write `suite` with `entries` as its cases, which need not be in memory all at once."""
         attributes = {"name": suite.name, **suite.attributes}
         totals_at = self.open(f"<testsuite{_attributes(attributes)}")

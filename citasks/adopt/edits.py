@@ -1,0 +1,63 @@
+"""What `init` may do to a project's own files: create one, or add lines to one. It never takes any away."""
+
+import codecs
+import re
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from citasks import console
+
+
+@dataclass
+class Edits:
+    root: Path
+    dry_run: bool = False
+    left_to_do: list[str] = field(default_factory=list)
+
+    def create(self, name: str, text: str) -> None:
+        self.tell(f"write {name}")
+        if not self.dry_run:
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            with (self.root / name).open("x", encoding="utf-8") as file:
+                file.write(text)
+
+    def append(self, name: str, text: str, what: str) -> None:
+        """In the file's own line endings and encoding. What it holds stays byte for byte."""
+        path = self.root / name
+        if not path.exists():
+            self.create(name, text)
+            return
+        self.tell(f"append {what} to {name}")
+        content = path.read_bytes()
+        marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+        encoding = marks.get(content[:2], "utf-8")
+        before = content.decode(encoding, errors="replace")
+        gap = "\n" if before.endswith("\n") else "\n\n" if before else ""
+        if not self.dry_run:
+            with path.open("a", encoding=encoding, newline="\r\n" if "\r\n" in before else "\n") as file:
+                file.write(gap + text)
+
+    def insert(self, name: str, header: str, line: str) -> None:
+        self.tell(f"add `{line}` under {header} in {name}")
+        if not self.dry_run:
+            pattern = rb"(?m)^" + re.escape(header.encode()) + rb".*?(\r?\n|\Z)"
+            content = (self.root / name).read_bytes()
+            added = re.sub(
+                pattern, lambda m: m[0].rstrip() + (m[1] or b"\n").join([b"", line.encode(), b""]), content
+            )
+            (self.root / name).write_bytes(added)
+
+    def ask(self, what: str, lines: str) -> None:
+        """Leave to the user a change that would take more than that."""
+        self.left_to_do.append(f"{what}\n\n{textwrap.indent(lines.rstrip(), '    ')}\n\n")
+
+    def tell(self, action: str) -> None:
+        console.say(f"  would {action}" if self.dry_run else f"  {action}")
+
+    def read(self, name: str) -> str:
+        return read_if_there(self.root / name)
+
+
+def read_if_there(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""

@@ -1,0 +1,199 @@
+"""Reads a curve's file as rows of named cells: CSV as spreadsheets save it, JSON, or JSON Lines."""
+
+import codecs
+import csv
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice, zip_longest
+from pathlib import Path
+
+from citasks.curves.numbers import is_number
+from citasks.errors import CitasksError
+
+STEPS = ("step", "global_step", "steps", "trainer/global_step", "iteration", "iter", "batch", "epoch")
+
+Row = tuple[str, dict[str, object]]  # where it stands, for messages; and its cells
+
+LARGEST_FILE = 64 << 20
+
+MOST_TITLE_LINES = 50
+DELIMITERS = "\t;,| "
+
+UNNAMED = {1: ["loss"], 2: ["step", "loss"], 3: ["wall_time", "step", "loss"]}  # the last is TensorBoard's
+
+_COMMENT = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
+
+
+@dataclass
+class Table:
+    rows: list[Row]
+    facts: dict[str, object] = field(default_factory=dict)  # what JSON holds beside the points
+    likely_mark: str = ""  # the decimal mark, where the numbers themselves do not show it
+
+
+def column_name(text: str) -> str:
+    """`Total Loss`, `total-loss` and `total_loss` are one column."""
+    return re.sub(r"[\s_-]+", "_", text.strip().lower()).strip("_#\ufeff")
+
+
+def read_table(path: Path, step: str) -> Table:
+    text = _read_text(path)
+    try:
+        if is_json(text):
+            return read_json(text)
+        return read_csv(text, (step,) if step else STEPS)
+    except json.JSONDecodeError as error:
+        raise CitasksError(f"is cut short or is not JSON: {error}") from None
+    except (RecursionError, csv.Error, ValueError) as error:
+        raise CitasksError(f"cannot be read as a curve: {error}") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise CitasksError(f"is larger than {LARGEST_FILE >> 20} MiB", "Log fewer points.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise CitasksError(f"cannot be read: {error.strerror}") from None
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if b"\0" in data[:1000]:
+        raise CitasksError("is not a text file", "Save it as CSV, JSON or JSON Lines.")
+    try:
+        return data.decode("utf-8-sig").rstrip("\x1a")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def read_csv(text: str, steps: tuple[str, ...]) -> Table:
+    lines = re.split(r"\r*\n|\r", text)
+    delimiter, header_line, names = _find_header(lines, steps)
+    if doubled := next((name for name in names if name and names.count(name) > 1), ""):
+        raise CitasksError(f"has two columns named {doubled}", "Rename one of them.")
+    rows: list[Row] = []
+    for line, cells in _records(lines, delimiter):
+        if line > header_line and not cells[0].startswith("#"):
+            if any(cells[len(names) :]):
+                raise CitasksError(
+                    f"has more cells on line {line} than its header has names",
+                    "With decimal commas, separate the columns by semicolons.",
+                )
+            rows.append((f"line {line}", {n: cell for n, cell in zip(names, cells, strict=False) if n}))
+    return Table(rows, likely_mark="," if delimiter == ";" else "")
+
+
+def _find_header(lines: list[str], steps: tuple[str, ...]) -> tuple[str, int, list[str]]:
+    """The delimiter, the header's line and its names. Of the lines of words that stand right above
+    a line of numbers, one that names the step is best, and then the one with the most numbers below it."""
+    candidates = []
+    for delimiter in DELIMITERS:
+        records = list(islice(_records(lines, delimiter), MOST_TITLE_LINES))
+        for (line, cells), (_, below) in zip(records, [*records[1:], (0, [])], strict=False):
+            names = [column_name(cell) for cell in cells]
+            has_step = len(names) > 1 and any(name in steps for name in names)
+            numbers = sum(map(is_number, below))
+            if not any(map(is_number, cells)) and (numbers or has_step) and not any(below[len(cells) :]):
+                candidates.append(((has_step, numbers, -line), (delimiter, line, names)))
+    if candidates:
+        return max(candidates, key=lambda candidate: candidate[0])[1]
+    if not any(is_number(word) for line in lines[:MOST_TITLE_LINES] for word in re.split(r"[\s;,|]", line)):
+        return ",", len(lines), []
+    raise CitasksError("has no header above its numbers", "Start it with a line such as: step,loss")
+
+
+def _records(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    for record in reader:
+        if any(cells := [cell.strip() for cell in record]):
+            yield reader.line_num, cells
+
+
+def is_json(text: str) -> bool:
+    """A CSV's title line may start with a bracket too."""
+    return bool(
+        re.match(
+            r'\s*(?:\{|\[\s*(?:$|[\[\]{"]|[\d.N-][\w.+-]*\s*(?:,|\]\s*$)))', _COMMENT.sub("", text[:10_000])
+        )
+    )
+
+
+def read_json(text: str) -> Table:
+    values = list(_json_values(_COMMENT.sub("", text)))
+    if len(values) > 1:
+        return Table([(f"line {line}", _json_cells(value)) for line, value in values])
+    content = values[0][1]
+    facts = _json_cells(content) if isinstance(content, dict) else {}
+    points = _points(content)
+    if points is None:  # one record, such as the final loss
+        return Table([("line 1", facts)])
+    return Table([(f"point {number}", _json_cells(point)) for number, point in enumerate(points, 1)], facts)
+
+
+def _json_values(text: str) -> Iterator[tuple[int, object]]:
+    """One value for JSON and several for JSON Lines, each with its line."""
+    decoder, start = json.JSONDecoder(), re.compile(r"\S")
+    line, counted, end = 1, 0, 0
+    while match := start.search(text, end):
+        line += text.count("\n", counted, match.start())
+        counted = match.start()
+        value, end = decoder.raw_decode(text, counted)
+        yield line, value
+
+
+def _points(content: object) -> list[object] | None:
+    """A list of records; a list or a table for each column; or a value for each step. At any depth."""
+    if not isinstance(content, dict):
+        return content if isinstance(content, list) else None
+    if content and all(map(is_number, content)):
+        return [{**_json_cells(value), "step": step} for step, value in content.items()]
+    lists = {name: value for name, value in content.items() if isinstance(value, list) and value}
+    if records := {name: value for name, value in lists.items() if isinstance(value[0], dict)}:
+        return _joined_records(records)
+    if joined := _joined_series(content):
+        return joined
+    if rows := [value for value in lists.values() if isinstance(value[0], list)]:
+        return max(rows, key=len)
+    if columns := {name: value for name, value in lists.items() if any(map(is_number, value))}:
+        return [dict(zip(columns, cells, strict=True)) for cells in zip_longest(*columns.values())]
+    inner = [points for points in map(_points, content.values()) if points is not None]
+    return max(inner, key=len, default=None)
+
+
+def _joined_records(lists: dict[str, list[object]]) -> list[object]:
+    """Of `{"train": [...], "eval": [...]}`, where both have steps, come `train.loss` and `eval.loss`."""
+    stepped = {name: records for name, records in lists.items() if _json_cells(records[0]).keys() & STEPS}
+    if len(stepped) < 2:
+        return max((stepped or lists).values(), key=len)
+    return [
+        {key if key in STEPS else f"{name}.{key}": cell for key, cell in _json_cells(record).items()}
+        for name, records in stepped.items()
+        for record in records
+    ]
+
+
+def _joined_series(content: dict[str, object]) -> list[object]:
+    """Series that each bring their steps, as `{"loss": {"10": 2.5}}` or `{"loss": [[10, 2.5]]}`. Beside a
+    series named "step", as pandas writes it, those numbers only count the rows."""
+    points: dict[object, dict[str, object]] = {}
+    for name, series in content.items():
+        pairs = [list(item) for item in series.items()] if isinstance(series, dict) else series
+        if isinstance(pairs, list) and all(
+            isinstance(p, list) and len(p) == 2 and is_number(p[0]) for p in pairs
+        ):
+            for step, value in pairs:
+                if is_number(value):
+                    points.setdefault(step, {"step": step})[name] = value
+    return list(points.values())
+
+
+def _json_cells(point: object, prefix: str = "") -> dict[str, object]:
+    if not isinstance(point, Mapping):
+        values = point if isinstance(point, list) else [point]
+        return dict(zip(UNNAMED.get(len(values), []), values, strict=False))
+    cells: dict[str, object] = {}
+    for key, value in point.items():
+        name = prefix + column_name(key)
+        cells |= _json_cells(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return cells

@@ -1,0 +1,147 @@
+"""Runs a command, then ends every process that it left. It does so early when its own stdin closes,
+which is how tests stop even after citasks is killed.
+
+Usage: supervisor.py OUTPUT_FILE COMMAND... It prints how the command ended, as JSON.
+"""
+
+import json
+import os
+import select
+import signal
+import sys
+import time
+from typing import Callable, Collection, Dict, List
+
+LINGER_SECONDS = 0.5  # for helpers that exit by themselves when their parent has
+RANK_SECONDS = 15.0  # for other ranks to finish their own pytest session
+TERMINATE_SECONDS = 0.5
+KILL_SECONDS = 30.0  # freeing a GPU's memory takes a while
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Become the parent of whatever a descendant orphans, so that no daemon gets out of sight."""
+    if sys.platform.startswith("linux"):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def descendants(spared: Collection[int] = ()) -> List[int]:
+    """The processes below this one, apart from those in `spared` and below them."""
+    if not _reap() or not os.path.isdir("/proc/self"):
+        return []
+    children: Dict[int, List[int]] = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        status = _read_proc(pid, "stat").rpartition(")")[2].split()
+        if status:
+            children.setdefault(int(status[1]), []).append(int(pid))
+    found = [os.getpid()]
+    for parent in found:
+        found.extend(child for child in children.pop(parent, ()) if child not in spared)
+    return found[1:]
+
+
+def end_leftovers(
+    group: int, folder: str, spared: Collection[int] = (), hurried: Callable[[], bool] = lambda: False
+) -> List[str]:
+    """End what the finished process `group` left running, and describe each such leak."""
+
+    def has_work_left(pid: int) -> bool:
+        """Another rank has; and torch's helper, which empties /dev/shm two seconds after its last user."""
+        is_rank = os.path.exists(os.path.join(folder, "rank.{}".format(pid)))
+        return is_rank or _read_proc(str(pid), "cmdline").startswith("torch_shm_manager")
+
+    _wait(lambda: hurried() or not any(map(has_work_left, descendants(spared))), RANK_SECONDS)
+    _wait(lambda: hurried() or not descendants(spared), LINGER_SECONDS)
+    leaked = descendants(spared)
+    leaks = ["{} {}".format(pid, _read_proc(str(pid), "cmdline").replace("\0", " ")[:200]) for pid in leaked]
+    _send(leaked, signal.SIGTERM)
+    _wait(lambda: not descendants(spared), TERMINATE_SECONDS)
+    _wait(lambda: not _send(descendants(spared), signal.SIGKILL), KILL_SECONDS)
+    _send([-group], signal.SIGKILL)  # all that can be done without /proc
+    return [leak.strip() for leak in leaks]
+
+
+def exit_code(status: int) -> int:
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def _reap() -> bool:
+    """Collect the children that have exited. Says whether any other remains."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _read_proc(pid: str, name: str) -> str:
+    try:
+        with open("/proc/{}/{}".format(pid, name), "rb") as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _send(pids: List[int], number: int) -> int:
+    sent = 0
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except (ProcessLookupError, PermissionError):
+            continue
+        sent += 1
+    return sent
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _is_dismissed() -> bool:
+    return bool(select.select([0], [], [], 0)[0])
+
+
+def _spawn(command: List[str], output_file: str) -> int:
+    output = os.open(output_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    redirections = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_DUP2, output, 1),
+        (os.POSIX_SPAWN_DUP2, output, 2),
+    ]
+    restored = [signal.SIGXFSZ]  # Python ignores it, and children would inherit that
+    return os.posix_spawnp(
+        command[0], command, os.environ, file_actions=redirections, setpgroup=0, setsigdef=restored
+    )
+
+
+def main(output_file: str, command: List[str]) -> Dict[str, object]:
+    adopt_orphans()
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: None)
+    try:
+        child = _spawn(command, output_file)
+    except OSError as error:
+        return {"code": 127, "leaks": [], "problem": "cannot start {}: {}".format(command[0], error.strerror)}
+    folder = os.path.dirname(output_file)
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == child:
+            return {"code": exit_code(status), "leaks": end_leftovers(child, folder, hurried=_is_dismissed)}
+        if not pid:
+            ready = select.select([0, signals], [], [])[0]
+            if 0 in ready or set(os.read(signals, 512)) != {signal.SIGCHLD}:
+                end_leftovers(child, folder, hurried=lambda: True)
+                return {"code": -signal.SIGKILL, "leaks": []}
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly when citasks is no longer there to read
+    print(json.dumps(main(sys.argv[1], sys.argv[2:])))

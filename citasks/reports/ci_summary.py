@@ -1,0 +1,121 @@
+"""Tells the CI provider of results: annotations, and job summaries in Markdown. Neither fails a run."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from citasks import console, masking, process, providers
+from citasks.errors import CitasksError
+from citasks.reports.overview import Overview
+from citasks.reports.text import tidy
+from citasks.results import CellResult, Counts
+
+LARGEST_SUMMARY = 1 << 20  # GitHub's for a step, and Buildkite's for an annotation
+AGENT_TIMEOUT = 3  # seconds; a cancelled job has about five
+
+MOST_FAILURES = 10
+MOST_ROWS = 256
+
+
+def post_summary(name: str, markdown: Callable[[], str], *, ok: bool) -> None:
+    """`name` is safe in a path. The Markdown is made only where there is a place for it."""
+    post = {"github": _append_to_step, "azure": _upload, "buildkite": _annotate}.get(providers.current().name)
+    try:
+        if post:
+            post(name, markdown(), ok)
+    except (CitasksError, OSError) as error:
+        console.warn(f"the job summary was not posted: {error}")
+
+
+def redact_secrets() -> None:
+    """Have Buildkite mask our secrets in what later steps print. Other providers take a log command."""
+    if providers.current().name == "buildkite":
+        try:
+            for secret in masking.secrets():
+                process.run(["buildkite-agent", "redactor", "add"], stdin=secret, timeout=AGENT_TIMEOUT)
+        except CitasksError as error:
+            console.warn(f"Buildkite will not mask secrets in later steps: {error}")
+
+
+def _append_to_step(name: str, markdown: str, ok: bool) -> None:
+    if target := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(target).open("ab") as file:
+            if file.tell() + len(markdown.encode()) > LARGEST_SUMMARY:
+                raise CitasksError("this step's summary would pass GitHub's limit of 1 MiB.")
+            file.write(markdown.encode())
+
+
+def _upload(name: str, markdown: str, ok: bool) -> None:
+    # The agent reads the file later, and empties its own folder after the job. The name becomes the title.
+    file = Path(tempfile.mkdtemp(dir=os.environ.get("AGENT_TEMPDIRECTORY"))) / f"{name}.md"
+    file.write_text(markdown, encoding="utf-8")
+    console.emit(providers.Azure().command("task.uploadsummary", str(file)))
+
+
+def _annotate(name: str, markdown: str, ok: bool) -> None:
+    options = ["--style", "success" if ok else "error", "--context", f"citasks-{name}"[:100]]
+    body = markdown.encode()[:LARGEST_SUMMARY].decode(errors="ignore")
+    process.run(["buildkite-agent", "annotate", *options], stdin=body, timeout=AGENT_TIMEOUT)
+
+
+def cell_summary(result: CellResult) -> str:
+    blocks = [
+        _heading(result.ok, result.label),
+        _table("JUnitSuite", [(s.name, s.counts) for s in result.suites]),
+    ]
+    failures = [case for suite in result.suites for case in suite.failures]
+    for case in failures[:MOST_FAILURES]:
+        blocks += [f"**{_text(case.test_id or case.name)}**: {_text(case.message)}", _command(case.rerun)]
+    total = sum(suite.counts.failed + suite.counts.errors for suite in result.suites)
+    blocks.append(_rest(total - MOST_FAILURES, "failures"))
+    if result.changed and not result.ok:
+        changes = (
+            f"{name} {old or 'absent'} → {new or 'removed'}" for name, (old, new) in result.changed.items()
+        )
+        blocks.append(f"Changed since the last green run: {_text(', '.join(changes))}")
+    return _joined(blocks)
+
+
+def report_summary(overview: Overview) -> str:
+    rows = [(source, overview.counts_of(source)) for source in overview.sources()]
+    blocks = [_heading(overview.ok, str(overview.counts)), _table("Cell or file", rows)]
+    causes = list(overview.causes())
+    for cause, shared in causes[:MOST_FAILURES]:
+        first = overview.first_failure(cause)
+        facts = ", ".join(filter(None, [f"{cause.count} failed", shared]))
+        example = _text(first.pointer.test_id or first.name)
+        blocks += [f"**{_text(cause.message)}** ({_text(facts)}): {example}", _command(first.pointer.rerun)]
+    return _joined([*blocks, _rest(len(causes) - MOST_FAILURES, "causes")])
+
+
+def _heading(ok: bool, title: str) -> str:
+    return f"### {'✅' if ok else '❌'} {_text(title)}"
+
+
+def _table(subject: str, rows: Sequence[tuple[str, Counts]]) -> str:
+    shown = sorted(rows, key=lambda row: row[1].ok)[:MOST_ROWS]
+    lines = [f"| {'✅' if counts.ok else '❌'} | {_text(name)} | {counts} |" for name, counts in shown]
+    table = "\n".join([f"| | {subject} | Result |", "|---|---|---|", *lines])
+    return _joined([table, _rest(len(rows) - MOST_ROWS, "rows")]).strip() if rows else ""
+
+
+def _rest(count: int, what: str) -> str:
+    return f"{count} more {what} are in index.html." if count > 0 else ""
+
+
+def _command(command: str) -> str:
+    """Fenced, so that it can be copied as it is."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    return f"{fence}\n{tidy(command, 10_000)}\n{fence}" if command else ""
+
+
+def _text(text: str) -> str:
+    """Character references mean the same in every dialect, where backslashes do not."""
+    line = " ".join(tidy(text, 500).split())
+    return re.sub(r"[\\`*_\[\]<>&|~$#@!]|:(?=//)", lambda match: f"&#{ord(match[0])};", line)
+
+
+def _joined(blocks: Sequence[str]) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n\n"

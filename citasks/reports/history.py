@@ -1,0 +1,72 @@
+"""What is remembered between runs: the packages of a cell's last green run, and its curves' final values."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from citasks import files
+from citasks.errors import CitasksError
+from citasks.results import CellResult, EnvironmentRecord
+
+FORMAT = 1
+LAST_GREEN = "last-green.json"
+
+MOST_RUNS = 200
+
+CurveRun = dict[str, Any]  # run, time, and the values by series
+
+
+def history_folder(root: Path, cell_name: str) -> Path:
+    return files.cache_folder("history", f"{root.name[:40]}-{files.digest(root)}", cell_name)
+
+
+def changes_since_green(root: Path, result: CellResult) -> dict[str, tuple[str, str]]:
+    """Each package that differs from the last green run, with both versions. A green run is remembered."""
+    if result.environment is None:
+        return {}
+    file, ours = history_folder(root, result.name) / LAST_GREEN, _versions(result.environment)
+    if result.ok:
+        files.write_json(file, FORMAT, {"packages": ours})
+        return {}
+    with suppress(CitasksError, KeyError):  # there was no green run yet
+        green: Mapping[str, str] = files.read_json(file, FORMAT)["packages"]
+        pairs = {name: (green.get(name, ""), ours.get(name, "")) for name in sorted({*green, *ours})}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    return {}
+
+
+def _versions(record: EnvironmentRecord) -> dict[str, str]:
+    commits = {
+        name: f"{record.packages.get(name, '')} at {commit[:12]}" for name, commit in record.commits.items()
+    }
+    return {**record.packages, **commits}
+
+
+def record_curve_run(file: Path, run: str, values: Mapping[str, float]) -> list[CurveRun]:
+    """All runs, oldest first, this one included. A retry of a run replaces it."""
+    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    finite = {name: value for name, value in values.items() if math.isfinite(value)}
+    with files.locked(files.cache_folder("locks") / f"history-{files.digest(file.resolve())}"):
+        runs = _load_curve_runs(file)
+        if finite:
+            runs = [earlier for earlier in runs if earlier["run"] != run]
+            runs = [*runs, {"run": run, "time": now, "values": finite}][-MOST_RUNS:]
+            files.write_json(file, FORMAT, {"runs": runs})
+    return runs
+
+
+def _load_curve_runs(file: Path) -> list[CurveRun]:
+    runs = files.read_json(file, FORMAT).get("runs") if file.exists() else []
+    if not isinstance(runs, list) or not all(map(_is_run, runs)):
+        raise CitasksError(f"{file} does not hold a list of runs.", "Restore it, or delete it.")
+    return runs
+
+
+def _is_run(run: object) -> bool:
+    if not isinstance(run, dict) or not isinstance(run.get("values"), dict):
+        return False
+    is_named = all(isinstance(run.get(key), str) for key in ("run", "time"))
+    return is_named and all(type(v) in (int, float) and math.isfinite(v) for v in run["values"].values())

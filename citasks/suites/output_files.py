@@ -1,0 +1,95 @@
+"""A suite's own files in the project: `clean` before it, and `artifacts` after it."""
+
+import glob
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from citasks import console, masking
+from citasks.config.model import REPORTS
+from citasks.errors import CitasksError
+from citasks.git import git
+from citasks.suites.job import SuiteJob
+
+BLOCK = 4 << 20
+OURS = ("citasks", REPORTS)
+
+
+def clean(job: SuiteJob) -> None:
+    """Delete what `clean` matches. Nothing goes unless all of it may."""
+    doomed = [path for pattern in job.suite.clean for path in _matches(job, pattern)]
+    for path in doomed:
+        if job.root not in path.parents or path.is_relative_to(job.root / ".git"):
+            raise CitasksError(
+                f"`clean` matches {path}, which is not a file or folder of the project's own.",
+                "Name only what the suite makes, inside the project.",
+            )
+        if path.is_dir() and not path.is_symlink() and any(map(os.path.ismount, _folders(path))):
+            raise CitasksError(f"`clean` matches {path}, which holds a mount.", "Mount the data elsewhere.")
+    _refuse_tracked(job, doomed)
+    for path in doomed:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def keep_artifacts(job: SuiteJob) -> None:
+    for pattern in job.suite.artifacts:
+        found = _matches(job, pattern)
+        if not found:
+            console.warn(f"suite {job.suite.name}: `artifacts` has {pattern!r}, which matches nothing")
+        for path in found:
+            target = job.folder / "artifacts" / (job.relative(str(path)) or path.name)
+            _keep(job, path, target)
+
+
+def _keep(job: SuiteJob, source: Path, target: Path) -> None:
+    """A file that cannot be kept must not cost the suite its report."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            for path in source.iterdir():
+                leads_away = path.is_symlink() and path.is_dir()  # into a loop, or a data set
+                if path.name != REPORTS and not leads_away:
+                    _keep(job, path, target / path.name)
+        elif source.is_file():
+            _copy(source, target)
+    except OSError as error:
+        console.warn(f"suite {job.suite.name}: the artifact {source} was not kept: {error.strerror}")
+
+
+def _matches(job: SuiteJob, pattern: str) -> list[Path]:
+    """Links among the parents are resolved, so that a path is judged by where it really lies.
+
+    citasks' own folders are left out, as `**/*.ckpt` finds the artifacts of other suites too.
+    """
+    names = glob.glob(pattern, root_dir=job.root, recursive=True)  # noqa: PTH207 (Path.glob refuses /abs)
+    paths = [Path(os.path.normpath(job.root / name)) for name in names]
+    paths = [path.parent.resolve() / path.name for path in paths]
+    return [path for path in paths if not any(path.is_relative_to(job.root / name) for name in OURS)]
+
+
+def _folders(top: Path) -> Iterator[str]:
+    return (folder for folder, _, _ in os.walk(top))
+
+
+def _refuse_tracked(job: SuiteJob, doomed: list[Path]) -> None:
+    if doomed:
+        listing = git(job.root, "ls-files", "-z")
+        targets = set(doomed)
+        for name in filter(None, listing.split("\0")):
+            if targets.intersection([job.root / name, *(job.root / name).parents]):
+                raise CitasksError(f"`clean` would delete {name}, which git tracks.", "Narrow the pattern.")
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Artifacts get uploaded, so secrets in them are masked."""
+    if not masking.secrets():
+        shutil.copyfile(source, target)
+        return
+    with source.open("rb") as original, target.open("wb") as copy:
+        # Each block goes on to its line's end, so that no secret is split.
+        while block := original.read(BLOCK) + original.readline(BLOCK):
+            copy.write(masking.mask(block.decode(errors="surrogateescape")).encode(errors="surrogateescape"))

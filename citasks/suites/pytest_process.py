@@ -1,0 +1,124 @@
+"""One pytest process with our plugin in it, and the enforcement of timeouts on it."""
+
+import dataclasses
+import json
+import math
+import socket
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from citasks import console
+from citasks.config.model import REPORTS
+from citasks.errors import CitasksError
+from citasks.results import Case, Outcome
+from citasks.suites.events import Events
+from citasks.suites.job import SuiteJob
+from citasks.suites.journal import process_folder
+from citasks.suites.supervised import SupervisedProcess, supervise
+
+STARTUP_SECONDS = 300  # for imports and collection, or for a whole session's reports at its end
+
+
+@dataclass
+class PytestProcess:
+    job: SuiteJob
+    supervised: SupervisedProcess
+    events: Events
+    channel: socket.socket | None = None
+    killed: dict[str, str] = field(default_factory=dict)  # why, by test; "" stands for the whole process
+    killed_pids: set[int] = field(default_factory=set)
+    idle_since: float = field(default_factory=time.monotonic)
+
+    def read(self) -> Iterator[Case]:
+        """What has finished. A test that ends between its timeout and the kill has still timed out."""
+        for case in self.events.read():
+            self.idle_since = time.monotonic()
+            why = case.test_id and self.killed.pop(case.test_id, "")
+            yield dataclasses.replace(case, outcome=Outcome.ERROR, message=why) if why else case
+
+    def enforce_timeouts(self, patience: float = STARTUP_SECONDS) -> None:
+        """`patience` is how long the process may take outside a test, on top of `test-timeout`."""
+        limit, now = self.job.suite.test_timeout or math.inf, time.monotonic()
+        if self.job.is_overdue:
+            self._kill_all(f"timed out: {self.job.overdue_reason}")
+        elif not self.events.running and now - self.idle_since > limit + patience:
+            self._kill_all("timed out: the process hung outside the test, and was killed by SIGKILL")
+        for test, running in self.events.running.items():
+            if now - running.since > limit and test not in self.killed:
+                why = f"timed out after {limit:g} s, and was killed by SIGKILL"
+                was_alive = self.supervised.kill(running.pid)  # an xdist worker may have crashed long ago
+                self.killed[test] = why if was_alive else ""
+                self.killed_pids.add(running.pid)
+
+    def _kill_all(self, why: str) -> None:
+        if "" not in self.killed:
+            self.killed[""] = why
+            self.supervised.kill()
+
+    def abandon(self, test: str, otherwise: str, output: str = "") -> Case:
+        why = self.killed.pop(test, "") or self.killed.get("") or otherwise
+        return self.events.abandon(test, why, output)
+
+
+@contextmanager
+def start_pytest(
+    job: SuiteJob,
+    role: str,
+    *,
+    arguments: Sequence[str] | None = None,
+    variables: Mapping[str, str] | None = None,
+    **orders: object,
+) -> Iterator[PytestProcess]:
+    """Start `python -m pytest`, on the suite's own arguments unless others are given. See guest/plugin.py."""
+    folder = process_folder(job.folder)
+    ours, theirs = socket.socketpair()
+    forks = role in ("serve", "preload")
+    orders = {**_standing_orders(job), "role": role, "channel": theirs.fileno(), **orders}
+    (folder / "orders.json").write_text(json.dumps(orders))
+    if arguments is None:
+        colour = ["--color=yes"] if console.is_terminal() and "NO_COLOR" not in job.variables else []
+        arguments = ["-p", "citasks_guest.plugin", *colour, *(job.suite.pytest or ()), *job.arguments]
+    variables = {**(variables or job.variables), "CITASKS_RUNNER": str(folder)}
+    command = [str(job.python), "-m", "pytest", *arguments]
+    inherited = [*job.locks, *([theirs.fileno()] if forks else [])]
+    with ours, theirs, supervise(command, folder, job.cwd, variables, inherited) as supervised:
+        theirs.close()
+        yield PytestProcess(job, supervised, Events(folder), ours if forks else None)
+
+
+def find_hidden_tests(job: SuiteJob) -> list[str]:
+    """What `skipif-reason` finds without the suite's `env`, which typically lifts that very skip."""
+    if not (job.suite.select and job.suite.select.skipif_reason and job.suite.env):
+        return []
+    variables = {name: value for name, value in job.variables.items() if name not in job.suite.env}
+    needed = {name: job.variables[name] for name in job.suite.env if name.endswith("PATH")}
+    with start_pytest(job, "collect", variables=variables | needed, shard=None, isolated=True) as pytest:
+        while not pytest.supervised.ending:
+            pytest.supervised.wait()
+            pytest.enforce_timeouts()
+        errors = [case for case in pytest.events.read() if case.outcome.is_bad]
+        if errors or not pytest.events.collection:
+            raise CitasksError(
+                "Collecting without the suite's `env`, to find tests by their skip reason, failed:\n"
+                + pytest.supervised.take_output(),
+                "Move the variables that collection needs to `env` in [tool.citasks].",
+            )
+        return list(pytest.events.collection.targets)
+
+
+def _standing_orders(job: SuiteJob) -> dict[str, object]:
+    vendored = (job.root / "citasks").is_dir()
+    ours = [REPORTS, *(("citasks", "noxfile.py", "tasks.py") if vendored else ())]
+    return {
+        "isolated": job.suite.isolate,
+        "select": job.suite.select and dataclasses.asdict(job.suite.select),
+        "extra_test_ids": [],
+        "only": None,
+        "skip": job.suite.skip,
+        "shard": job.shard and (job.shard.index, job.shard.total),
+        "durations": job.split_by if job.shard else {},
+        "narrowing": job.arguments,
+        "ignore": [str(job.root / name) for name in ours],
+    }

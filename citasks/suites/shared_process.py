@@ -1,0 +1,97 @@
+"""A suite whose tests share a process. After a crash, and for retries, the rest go on in a new one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from citasks import console, masking
+from citasks.results import Case, Outcome
+from citasks.suites.events import joined
+from citasks.suites.pytest_process import PytestProcess, start_pytest
+from citasks.suites.tracker import ResultTracker, leak_note
+
+NO_TESTS_COLLECTED = 5
+
+
+def run_together(tracker: ResultTracker, extra_test_ids: Sequence[str], variables: Mapping[str, str]) -> None:
+    pending: list[str] | None = None
+    while pending is None or (pending and not tracker.should_stop()):
+        if pending:
+            console.say(f"Going on in a new process, with {len(pending)} left.")
+        with start_pytest(
+            tracker.job, "run", variables=variables, extra_test_ids=extra_test_ids, only=pending
+        ) as pytest:
+            results = _follow(pytest, tracker)
+            crashed = _account_for_ending(pytest, tracker, results)
+        if tracker.collection is None:
+            return
+        pending = [test for test in tracker.collection.targets if not tracker.journal.tries(test)]
+        retries = list(filter(tracker.wants_retry, tracker.collection.targets))
+        can_go_on = crashed or (retries and results.tests)  # otherwise a new process would only do the same
+        if tracker.collection.halted:
+            tracker.journal.halt("collection failed")
+        elif (pending or retries) and not (can_go_on or tracker.should_stop()):
+            tracker.journal.halt(
+                "pytest stopped before it", Outcome.SKIPPED if results.bad else Outcome.ERROR
+            )
+        pending += retries
+
+
+class _Results:
+    """What one process has reported."""
+
+    def __init__(self) -> None:
+        self.tests: dict[str, Outcome] = {}
+        self.bad = 0
+
+    def add(self, case: Case, tracker: ResultTracker, *, show: bool) -> None:
+        if case.test_id:
+            # pytest lets tests share an id. The second is no retry, and makes up for no failure of the first.
+            earlier = self.tests.get(case.test_id)
+            if earlier and (earlier.is_bad or case.outcome is Outcome.SKIPPED or earlier is case.outcome):
+                return
+            self.tests[case.test_id] = case.outcome
+        self.bad += case.outcome.is_bad and case.name != "wheel"  # pytest does not know of that one
+        tracker.add(case, show=show)
+
+
+def _follow(pytest: PytestProcess, tracker: ResultTracker) -> _Results:
+    results = _Results()
+    while not pytest.supervised.ending:
+        pytest.supervised.wait()
+        pytest.supervised.show_output()
+        for case in pytest.read():
+            if pytest.events.collection:
+                tracker.plan(pytest.events.collection)
+            results.add(case, tracker, show=case.classname == "pytest")
+        if pytest.events.collection:
+            tracker.plan(pytest.events.collection)
+        pytest.enforce_timeouts()
+    tracker.executed += pytest.events.expected_failures
+    return results
+
+
+def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: _Results) -> bool:
+    """Hold the process's end against its results. Says whether it died in the middle of a test."""
+    ending, job = pytest.supervised.ending, pytest.job
+    assert ending
+    output = pytest.supervised.take_output()
+    with (job.folder / "pytest.log").open("a", encoding="utf-8") as log:
+        log.write(masking.mask(output + leak_note(f"suite {job.suite.name}", ending.leaks)))
+    if pytest.events.running or (pytest.killed_pids and ending.code < 0):
+        xdist_went_on = ending.code >= 0 and " crashed while running " in output
+        how = "its xdist worker crashed" if xdist_went_on else f"{ending} during the test"
+        for test, running in list(pytest.events.running.items()):
+            if test in pytest.killed or running.pid not in pytest.killed_pids:  # else it got another's kill
+                case = pytest.abandon(test, how)
+                results.add(replace(case, output=case.output or output[-4000:]), tracker, show=True)
+        return True
+    if leftovers := pytest.events.leftovers():
+        console.say(leftovers)
+    detail = joined(leftovers, output[-20_000:])
+    why = pytest.killed.get("") or str(ending)
+    if pytest.events.collection is None and not results.bad:
+        tracker.add(job.problem("pytest", f"pytest reported nothing: {why}", detail), show=False)
+    elif (ending.code not in (0, NO_TESTS_COLLECTED if not results.tests else 0)) != bool(results.bad):
+        verdict = "some tests failed" if results.bad else "no test failed"
+        tracker.add(job.problem("exit code", f"{why}, although {verdict}", detail), show=False)
+    return False

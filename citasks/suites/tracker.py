@@ -1,0 +1,102 @@
+"""Takes in a suite's results: journals them, writes their logs, and decides on retries and on `-x`."""
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from citasks import console, files, masking, process
+from citasks.results import Case, Outcome
+from citasks.suites.events import Collection, joined
+from citasks.suites.job import SuiteJob
+from citasks.suites.journal import Journal
+
+_LABELS = {Outcome.PASSED: "PASS", Outcome.FAILED: "FAIL", Outcome.ERROR: "ERROR", Outcome.SKIPPED: "SKIP"}
+
+
+class ResultTracker:
+    def __init__(self, job: SuiteJob, journal: Journal) -> None:
+        self.job = job
+        self.journal = journal
+        self.collection: Collection | None = None
+        self.executed = 0  # tests whose body ran
+        self.advance: Callable[[int], None] = lambda amount: None
+        self._failures = 0
+        self._lock = threading.Lock()
+
+    def plan(self, collection: Collection) -> None:
+        if self.collection is None:
+            self.collection = collection
+            self.journal.plan(collection.targets)
+            for rule in collection.idle_rules if not self.job.arguments else ():
+                console.warn(f"suite {self.job.suite.name}: `skip` has {rule!r}, which names no test")
+
+    def add(self, case: Case, *, show: bool) -> None:
+        """`show` is for a result that pytest's own output, passed through, does not tell of."""
+        with self._lock:
+            if not case.test_id:
+                self._add_problem(case, show)
+                return
+            rerun = process.show([*self.job.rerun, case.rerun] if case.rerun else self.job.rerun)
+            case = replace(case, rerun=rerun, file=case.file and self.job.relative(case.file))
+            self.journal.record(self._with_log(case) if show or case.outcome.is_bad else case)
+            self.executed += case.outcome is not Outcome.SKIPPED
+            if not self.wants_retry(case.test_id):
+                self.advance(1)
+                self._count_failure(case)
+            if show:
+                self._show(case)
+
+    def wants_retry(self, test: str) -> bool:
+        outcome = self.journal.outcomes.get(test)
+        return outcome is not None and outcome.is_bad and self.journal.tries(test) <= self.job.suite.retries
+
+    def should_stop(self) -> bool:
+        if self.job.is_overdue:
+            self.journal.halt(self.job.overdue_reason)
+        return self.journal.stop is not None
+
+    def _add_problem(self, case: Case, show: bool) -> None:
+        in_other_shard = case.outcome is Outcome.SKIPPED and self.job.shard and self.job.shard.index > 1
+        if not (self.journal.has(case) or in_other_shard):
+            self.journal.record(replace(case, rerun=process.show(self.job.rerun)))
+            if show:
+                self._show(case)
+
+    def _count_failure(self, case: Case) -> None:
+        self._failures += case.outcome.is_bad
+        if self.collection and 0 < self.collection.maxfail <= self._failures:
+            self.journal.halt(
+                f"pytest's -x or --maxfail stopped the suite at {case.test_id}", Outcome.SKIPPED
+            )
+
+    def _with_log(self, case: Case) -> Case:
+        readable = re.sub(r"[^A-Za-z0-9_.-]+", "-", case.name)[:80]
+        log = f"logs/{readable}-{files.digest(case.test_id)[:8]}.log"
+        (self.job.folder / "logs").mkdir(exist_ok=True)
+        text = joined(f"{_LABELS[case.outcome]} {case.test_id}", case.message, case.detail, case.output)
+        with (self.job.folder / log).open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(masking.mask(text) + "\n\n")
+        return replace(case, log=log)
+
+    def _show(self, case: Case) -> None:
+        label = _LABELS[case.outcome]
+        if self.wants_retry(case.test_id):
+            label = "RETRY"
+        elif case.outcome is Outcome.PASSED and (case.attempts or self.journal.tries(case.test_id) > 1):
+            label = "FLAKY"
+        line = f"{label:<5} {case.seconds:6.2f} s  {case.test_id or f'{case.classname}: {case.name}'}"
+        if case.outcome.is_bad:
+            shown_output = case.output if self.job.suite.pytest is not None else ""
+            console.say(joined(f"{line}\n{case.message}", case.detail, shown_output) + "\n\n")
+        elif label == "FLAKY" or not console.is_terminal():
+            console.say(line)
+
+
+def leak_note(owner: str, leaks: Sequence[str]) -> str:
+    """Warn of leaked processes, and return the same words for the report."""
+    if not leaks:
+        return ""
+    note = "\n  ".join([f"{owner} leaked these processes, which were ended:", *leaks[:20]])
+    console.warn(note)
+    return f"\n{note}\n"
