@@ -1,0 +1,76 @@
+"""What was written against a release, or stored by it, keeps working. These tests stay for good.
+
+They reach citasks only as users do: through its commands, its two fronts and its files. When one fails,
+mend the code and leave the test as it is.
+"""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import OUTER_VARIABLES
+from tests.workspace import REPOSITORY, Workspace, need, unavailable
+
+# Append the commit of each release, and never remove one.
+RELEASES = ["678c05b"]
+TODAY = REPOSITORY
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request, tmp_path_factory):
+    """The folder with a release's files."""
+    need("git")
+    archive = subprocess.run(["git", "archive", request.param], cwd=REPOSITORY, capture_output=True)
+    if archive.returncode:
+        unavailable(f"the release {request.param} needs a full clone: {archive.stderr.decode()}")
+    folder = tmp_path_factory.mktemp(request.param)
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return folder
+
+
+class Project(Workspace):
+    """A project that can change its copy of citasks. It isolates itself, so that tests can share one."""
+
+    def __init__(self, home):
+        super().__init__(home / "project", home / "tools")
+        self.cache, self.reports = home / "cache", self.root / "test-reports"
+        self.env = {name: value for name, value in self.env.items() if name not in OUTER_VARIABLES} | {
+            "CITASKS_CACHE": str(self.cache),
+            "CITASKS_LOCKS": str(home / "locks"),
+            "PIP_CONFIG_FILE": os.devnull,
+            "UV_PYTHON_DOWNLOADS": "never",
+        }
+
+    def use(self, version):
+        """`version` is `TODAY` or a release."""
+        (self.root / "citasks").unlink()
+        (self.root / "citasks").symlink_to(version / "citasks")
+        return self
+
+    def citasks(self, *arguments, **options):
+        return self.run(sys.executable, "-m", "citasks", *arguments, **options)
+
+    def answers(self, release, *arguments):
+        """What Python prints for these arguments under the release, and then under today's code."""
+        return [self.use(each).run(sys.executable, *arguments).expect(0).stdout for each in (release, TODAY)]
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path).vendor()
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def with_keys_of(old, new):
+    """`new` without the keys that later releases added, so that it can be compared with `old`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: with_keys_of(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(with_keys_of, old, new))
+    return new
