@@ -25,3 +25,13 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
     session.run("mypy")
     session.run("lint-imports")
+
+
+@nox.session(default=False, python=False)
+def pin(session: nox.Session) -> None:
+    """Move the versions that the launcher installs to the newest. Then run the tests, which use them."""
+    tested = ROOT / "citasks/resources/tested-versions.txt"
+    header = [line for line in tested.read_text().splitlines(keepends=True) if line.startswith("#")]
+    options = ["--quiet", "--universal", "--python-version=3.10", "--no-header", "--no-annotate"]
+    command = [sys.executable, "-m", "uv", "pip", "compile", *options, tested.with_name("dependencies.txt")]
+    tested.write_text("".join([*header, session.run(*command, silent=True)]))

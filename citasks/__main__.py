@@ -23,7 +23,10 @@ def main() -> None:
 
 
 def installed() -> None:
-    """The `citasks` script. A project's vendored copy takes over: the configuration is for that one."""
+    """Run the `citasks` script.
+
+    A project's vendored copy takes over, as the configuration is for that one.
+    """
     vendored = os.path.join(os.getcwd(), "citasks", "__main__.py")
     if os.path.isfile(vendored) and sys.argv[1:2] != ["init"]:
         os.execv(sys.executable, [sys.executable, vendored, *sys.argv[1:]])

@@ -18,12 +18,12 @@ def say(text: str = "") -> None:
 
 
 def relay(text: str) -> None:
-    """A program's output as it comes, which may end in the middle of a line."""
+    """Print a program's output as it comes, which may end in the middle of a line."""
     _write(sys.stdout, _safe(text), end="")
 
 
 def note(text: str) -> None:
-    """A remark that must stay out of a task's output."""
+    """Print a remark to standard error, where it stays out of a task's output."""
     _write(sys.stderr, _safe(text))
 
 
@@ -36,12 +36,12 @@ def error(text: str) -> None:
 
 
 def emit(text: str) -> None:
-    """Output that a program reads (JSON, requirements, a provider's command): written as it is."""
+    """Print output that a program reads, such as JSON or a provider's command, exactly as it is."""
     _write(sys.stdout, text)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Plain aligned columns, which read the same on a terminal and in a CI log."""
+    """Print plain aligned columns, which read the same on a terminal and in a CI log."""
     lines = [list(header), *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     say("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
@@ -49,7 +49,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 @contextmanager
 def fold(title: str) -> Iterator[None]:
-    """A titled part of the log, collapsed where the provider can do that. Folds do not nest."""
+    """Open a titled part of the log, collapsed where the provider can do that. Folds do not nest."""
     global _folded
     title = _safe(" ".join(title.split()))
     was_folded = _folded
@@ -80,7 +80,7 @@ def is_terminal() -> bool:
 
 @contextmanager
 def progress(title: str, total: int | None, *, in_bytes: bool = False) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, and nothing in a log. Yields a function that advances it."""
+    """Show a bar on a terminal, and nothing in a log. Yields a function that advances it."""
     if not is_terminal():
         yield lambda amount: None
         return

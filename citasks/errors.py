@@ -32,7 +32,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """The next step after an unknown name: the closest known one, or else all of them."""
+    """Word the next step after an unknown name: the closest known one, or else all of them."""
     from difflib import get_close_matches
 
     known = sorted(choices)

@@ -1,9 +1,12 @@
-"""Files that several processes share: the cache folder, locks, atomic writes and versioned JSON."""
+"""Reads, writes, hashes and locks files, in ways that are safe when several processes share them."""
 
+import codecs
 import fcntl
+import glob
 import hashlib
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,27 +16,76 @@ from typing import IO, Any
 from citasks import console
 from citasks.errors import CitasksError, UsageError
 
+LARGEST_TOML = 16 << 20
 
-def cache_folder(*parts: str) -> Path:
-    """A folder in the cache that all cells, checkouts and processes share. The launcher needs this
-    before any dependency is installed, so it cannot ask platformdirs."""
-    caches = (
-        "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    )
-    folder = Path(os.environ.get("CITASKS_CACHE") or f"{caches}/citasks", *parts)
+
+def encoding_of(content: bytes) -> str:
+    """Name the Unicode encoding that a file starts in. The standard library has this under `json`."""
+    return json.detect_encoding(content)
+
+
+def decode(content: bytes, errors: str = "as-cp1252") -> str:
+    """Turn a user's file into text. PowerShell and spreadsheets save UTF-16, or UTF-8 with a mark."""
+    return content.decode(encoding_of(content), errors)
+
+
+def _as_cp1252(error: Any) -> tuple[str, int]:
+    """Read a byte that is no UTF-8 as Windows wrote it."""
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("as-cp1252", _as_cp1252)
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(text)
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    if file.stat().st_size > LARGEST_TOML:
+        raise UsageError(
+            f"{file} is larger than {LARGEST_TOML >> 20} MiB.", "Check that it is the right file."
+        )
     try:
-        folder = folder.expanduser().absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError) as error:  # the second: this user has no home
+        return parse_toml(decode(file.read_bytes(), "strict"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{file} is not UTF-8, as TOML must be.", "Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.", "Correct that line.") from None
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def signature(path: str | Path) -> list[int] | None:
+    """Return a file's size, time and mode, which tell that it changed without reading it."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_mode]
+
+
+def check_space(needed: int, folder: Path, title: str) -> None:
+    free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+    if needed > free:
         raise CitasksError(
-            f"Cannot make the cache folder {folder}: {getattr(error, 'strerror', error)}.",
-            "Set CITASKS_CACHE to a folder that you can write to.",
-        ) from None
-    return folder
+            f"{title} needs {needed >> 20:,} MiB in {folder}, where {free >> 20:,} MiB are free.",
+            "Free some space; `citasks prune-cache` may help.",
+        )
 
 
 def digest(*values: object) -> str:
-    """A short, stable name for JSON-like values."""
+    """Make a short, stable name for JSON-like values."""
     text = json.dumps(values, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -90,7 +142,7 @@ def write_json(path: Path, version: int, content: Mapping[str, object]) -> None:
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:
-    """What `write_json` stored, in format `version` or an older one."""
+    """Read what `write_json` stored, in format `version` or an older one."""
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
@@ -103,3 +155,23 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
             "Upgrade the vendored copy with `citasks init --upgrade`.",
         )
     return content
+
+
+def one_match(folder: Path, pattern: str, key: str) -> Path:
+    """Find the one file that the glob in the configuration's `key` matches."""
+    found = matching(folder, pattern)
+    if not found:
+        raise CitasksError(
+            f"{key}: nothing matches {pattern!r} in {folder}.", "Correct the glob, or supply the file."
+        )
+    if len(found) > 1:
+        raise CitasksError(
+            f"{key}: {len(found)} files match {pattern!r}: {', '.join(path.name for path in found)}.",
+            "Narrow the glob, or remove the stale ones.",
+        )
+    return found[0]
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    pattern = os.path.expandvars(os.path.expanduser(pattern))  # noqa: PTH111
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207

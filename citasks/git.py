@@ -10,7 +10,7 @@ FROM_A_HOOK = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")  # they would make 
 
 
 def git(folder: Path, *arguments: str | Path, stdin: str = "", check: bool = False) -> str:
-    """git's answer. Unless `check`, it is empty where there is no git or no repository."""
+    """Run git and return its answer. Unless `check`, that is empty where there is no git or no repository."""
     if not (check or shutil.which("git")):
         return ""
     env = {name: value for name, value in os.environ.items() if name not in FROM_A_HOOK}

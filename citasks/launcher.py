@@ -1,17 +1,17 @@
-"""Gets an interpreter that has citasks' dependencies, then hands over to nox or invoke."""
+"""Finds or makes an interpreter that has citasks' dependencies, then hands over to nox or invoke."""
 
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
-from citasks import console, files, process
+from citasks import cache, console, files, process
 from citasks.errors import CitasksError
-from citasks.version import VERSION
+from citasks.version import VERSION, release_numbers
 
 HERE = Path(__file__).absolute().parent
 DEPENDENCIES = HERE / "resources/dependencies.txt"
+TESTED_VERSIONS = HERE / "resources/tested-versions.txt"
 INSTALL_SECONDS = 900
 
 
@@ -37,55 +37,84 @@ def launch(arguments: list[str]) -> None:
 
 
 def _driver_python() -> Path:
-    if _has_dependencies():
+    """Return an interpreter that has the tested versions, installing them into the cache the first time.
+
+    citasks relies on nox's private API and on uv's wording, so a new release of either must not reach a
+    vendored copy without a commit.
+    """
+    if Path(sys.prefix).parent.name == "launcher" and (Path(sys.prefix) / cache.STAMP).exists():
         return Path(sys.executable)
-    name = files.digest(DEPENDENCIES.read_text(), os.path.realpath(sys.executable), sys.version)
-    home = files.cache_folder("launcher") / name
-    python, done = home / "bin/python", home / "done"
-    if not done.exists():
-        with files.locked(home.with_suffix(".lock"), waiting_for="installing citasks' dependencies"):
-            if not done.exists():
-                _make_environment(home, python)
-                done.touch()
-    os.utime(home)
-    return python
+    wanted = _requirements(DEPENDENCIES)
+    installed, tested = {name: _installed(name) for name in wanted}, _requirements(TESTED_VERSIONS)
+    if all(installed[name] == tested[name] for name in wanted):
+        return Path(sys.executable)
+    would_do = all(
+        release_numbers(installed[name]) >= release_numbers(least) for name, least in wanted.items()
+    )
+    # Where this Python could run citasks, its noxfile may well import other packages from it.
+    own_packages = [path for path in sys.path if path.endswith("-packages")] if would_do else []
+    name = files.digest(
+        TESTED_VERSIONS.read_text(), os.path.realpath(sys.executable), sys.version, own_packages
+    )
+    try:
+        with cache.open_entry("launcher", name, doing="installing citasks' dependencies") as entry:
+            if not entry.read():
+                entry.clear()
+                _make_environment(entry.path, own_packages)
+                entry.write({"python": sys.executable})
+    except CitasksError:
+        if not would_do:
+            raise
+        untested = ", ".join(
+            f"{name} {installed[name]}" for name in wanted if installed[name] != tested[name]
+        )
+        console.warn(f"the versions in {TESTED_VERSIONS} cannot be installed; going on with {untested}")
+        return Path(sys.executable)
+    return entry.path / "bin/python"
 
 
-def _has_dependencies() -> bool:
+def _requirements(file: Path) -> dict[str, str]:
+    """Read the names and versions in one of our two lists, without `packaging`, which may be missing."""
+    found = dict(re.findall(r"^([\w-]+)[=>]=([\w.]+)", file.read_text(), re.MULTILINE))
+    return {name: version for name, version in found.items() if name != "tomli" or sys.version_info < (3, 11)}
+
+
+def _installed(name: str) -> str:
     from importlib import metadata
 
-    def numbers(version: str) -> list[int]:
-        return [int(number) for number in re.findall(r"\d+", version)]
-
-    if (Path(sys.prefix) / "done").exists() and Path(sys.prefix).parent.name == "launcher":
-        return True
-    for name, least in re.findall(r"^([\w-]+)>=([\d.]+)", DEPENDENCIES.read_text(), re.MULTILINE):
-        try:
-            if numbers(metadata.version(name)) < numbers(least):
-                return False
-        except metadata.PackageNotFoundError:
-            if name != "tomli" or sys.version_info < (3, 11):
-                return False
-    return True
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return ""
 
 
-def _make_environment(home: Path, python: Path) -> None:
+def _make_environment(home: Path, own_packages: list[str]) -> None:
+    python = home / "bin/python"
     console.note(f"First use: installing citasks' dependencies into {home}")
-    shutil.rmtree(home, ignore_errors=True)
     process.run([sys.executable, "-m", "venv", "--without-pip", home], timeout=INSTALL_SECONDS)
     # These would send the packages elsewhere, or pass off the caller's as installed.
     misleading = ("PYTHONPATH", "PIP_TARGET", "PIP_PREFIX", "PIP_REQUIRE_VIRTUALENV", "PIP_CONSTRAINT")
     variables = {name: value for name, value in os.environ.items() if name not in misleading}
     process.run(
-        [*_pip_for(python, variables), "install", "--no-user", "--no-input", "--quiet", "-r", DEPENDENCIES],
+        [
+            *_pip_for(python, variables),
+            "install",
+            "--no-user",
+            "--no-input",
+            "--quiet",
+            "-r",
+            TESTED_VERSIONS,
+        ],
         timeout=INSTALL_SECONDS,
         env=variables,
-        next_step=f"Check pip's index and proxy settings. With no network, install {DEPENDENCIES} by hand.",
+        next_step=f"Check pip's index and proxy settings. With no network, install {TESTED_VERSIONS}.",
     )
+    lines = (f"import site; site.addsitedir({path!a})\n" for path in own_packages)
+    (next(home.glob("lib/python*/site-packages")) / "citasks-inherited.pth").write_text("".join(lines))
 
 
 def _pip_for(python: Path, variables: dict[str, str]) -> list[str | Path]:
-    """Debian and Ubuntu ship Python without ensurepip, and often without pip."""
+    """Find a command that runs pip for `python`. Debian and Ubuntu may have neither pip nor ensurepip."""
 
     def works(*command: str | Path) -> bool:
         return process.run(command, timeout=INSTALL_SECONDS, env=variables, check=False).ok
@@ -98,6 +127,7 @@ def _pip_for(python: Path, variables: dict[str, str]) -> list[str | Path]:
 
 
 def _download_pip(folder: Path) -> Path:
+    """Download pip's wheel, which can be run as it is. `http_client` needs requests, which pip must bring."""
     import hashlib
     from urllib.parse import urljoin
     from urllib.request import urlopen

@@ -1,4 +1,4 @@
-"""The secrets that this process knows, and their removal from text."""
+"""Keeps the secrets that this process knows, and removes them from text."""
 
 import os
 import re
@@ -9,6 +9,8 @@ from citasks.errors import CitasksError
 
 MASK = "***"
 SHORTEST_SECRET = 4  # masking anything shorter would shred every log
+
+CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s]+(?=@)")  # the `user:password` or token in a URL
 
 _spellings: tuple[str, ...] = ()
 _lock = threading.Lock()  # downloads add theirs from other threads
@@ -28,8 +30,19 @@ def add_secret(value: str) -> None:
         _spellings = tuple(sorted(known, key=len, reverse=True))
 
 
+def add_credentials(url: str) -> None:
+    """Mask the password in `url` from now on, or the token that stands in place of a user."""
+    for credentials in CREDENTIALS.findall(url):
+        add_secret(credentials.partition(":")[2] or credentials)
+
+
+def without_credentials(text: str) -> str:
+    """Remove the credentials from every URL in `text`."""
+    return CREDENTIALS.sub("", text).replace("://@", "://")
+
+
 def secrets() -> tuple[str, ...]:
-    """Every known spelling of every secret, longest first."""
+    """Return every known spelling of every secret, longest first."""
     return _spellings
 
 
@@ -40,7 +53,7 @@ def mask(text: str) -> str:
 
 
 def read_secret(variable: str) -> str:
-    """The secret in an environment variable, which is masked from now on."""
+    """Read the secret in an environment variable, and mask it from now on."""
     value = os.environ.get(variable, "").strip()
     if not value:
         raise CitasksError(
@@ -57,5 +70,5 @@ def read_secret(variable: str) -> str:
 
 
 def is_unexpanded(value: str) -> bool:
-    """Whether Azure Pipelines left a `$(name)` as it was, which it does when the name is undefined."""
+    """Say whether Azure Pipelines left a `$(name)` as it was, which it does when the name is undefined."""
     return re.fullmatch(r"\$\([\w.-]+\)", value) is not None

@@ -133,7 +133,7 @@ def hand_over(arguments: Arguments, env: Mapping[str, str]) -> NoReturn:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Within this, a signal to stop raises `Interrupted` and ends all children."""
+    """Within this block, make a signal to stop raise `Interrupted` and end all children."""
     previous = signals.interrupt_on_signals()
     try:
         yield
@@ -147,7 +147,7 @@ def interruptible() -> Iterator[None]:
 
 
 def show(arguments: Arguments) -> str:
-    """A command as one would type it, masked."""
+    """Spell a command as one would type it, with secrets masked."""
     return shlex.join(masking.mask(str(argument)) for argument in arguments)
 
 

@@ -31,7 +31,7 @@ class Provider:
         return ""
 
     def disarm(self, text: str) -> str:
-        """`text`, changed as little as it takes for the provider not to obey it."""
+        """Change `text` as little as it takes for the provider not to obey it."""
         return text
 
     def run_id(self) -> str:
@@ -146,7 +146,10 @@ def current() -> Provider:
 
 
 def run_name() -> str:
-    """It is kept in the environment, where `nox -j`, containers and Slurm jobs inherit it."""
+    """Name the run that this command or CI pipeline is.
+
+    The name is kept in the environment, where `nox -j`, containers and Slurm jobs inherit it.
+    """
     if not os.environ.get("CITASKS_RUN"):
         local = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
         os.environ["CITASKS_RUN"] = providers.current().run_id() or local

@@ -1,11 +1,17 @@
-"""What running a cell produces."""
+"""The results of a run: cases, which make up suites, which make up cells."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import datetime, timezone
 from enum import Enum
+from typing import Any, NamedTuple
 
+from citasks.errors import UsageError
 from citasks.providers import run_name
+
+AXES = ("python", "torch", "cuda", "variant")
 
 
 class Outcome(str, Enum):
@@ -19,15 +25,26 @@ class Outcome(str, Enum):
         return self in (Outcome.FAILED, Outcome.ERROR)
 
 
-@dataclass(frozen=True, slots=True)
+class Kind(str, Enum):
+    """What a case stands for, where its outcome does not say enough."""
+
+    TEST = "test"  # or anything else that ran and has the outcome shown
+    NOT_RUN = "not run"  # something else went wrong first
+    ADVISORY = "advisory"  # it failed, and counts as skipped because it may not fail the run
+    PENDING = "pending"  # a cell or shard that may still report
+    PYTEST_ERROR = "pytest error"  # pytest itself failed
+    WRONG_IMPORT = "wrong import"  # the checkout was imported in place of the wheel
+
+
+@dataclass(slots=True)  # not frozen, which is slower to make, and a merge makes hundreds of thousands
 class Case:
-    """One test. A case that passed after failed `attempts` is flaky."""
+    """The result of one test, from the plugin's events to the report, and from any tool's JUnit file."""
 
     classname: str
     name: str
     outcome: Outcome
     seconds: float = 0.0
-    message: str = ""  # one line
+    message: str = ""
     detail: str = ""  # the traceback or stack
     output: str = ""
     attempts: tuple["Case", ...] = ()  # earlier, failed tries
@@ -36,6 +53,48 @@ class Case:
     file: str = ""  # relative to the project
     line: int = 0
     log: str = ""  # relative to the suite's folder
+    kind: Kind = Kind.TEST
+    # Only other tools' files have these three.
+    further: tuple["Case", ...] = ()  # lesser results, such as an error in the teardown after a failure
+    error_type: str = ""
+    stderr: str = ""
+
+    @classmethod
+    def of_error(cls, classname: str, name: str, error: BaseException) -> "Case":
+        return cls(classname, name, Outcome.ERROR, message=str(error).partition("\n")[0], detail=str(error))
+
+    @classmethod
+    def not_run(cls, classname: str, name: str, outcome: Outcome, why: str) -> "Case":
+        return cls(classname, name, outcome, message=f"not run: {why}", kind=Kind.NOT_RUN)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Case":
+        """Undo `to_json`. Keys that a later release adds are passed over."""
+        case = cls(**{key: value for key, value in stored.items() if key in _CASE_DEFAULTS})
+        case.outcome, case.kind = Outcome(case.outcome), Kind(case.kind)
+        case.attempts = tuple(map(cls.from_json, stored.get("attempts", ())))
+        case.further = tuple(map(cls.from_json, stored.get("further", ())))
+        return case
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields that differ from their defaults."""
+        given = {
+            key: value for key, default in _CASE_DEFAULTS.items() if (value := getattr(self, key)) != default
+        }
+        nested = {
+            key: [each.to_json() for each in given[key]] for key in ("attempts", "further") if key in given
+        }
+        return given | nested
+
+    @property
+    def status(self) -> str:
+        """The outcome's name, or "flaky" for a pass after failed attempts."""
+        if self.outcome is Outcome.PASSED:
+            return "flaky" if self.attempts else "passed"
+        return str(self.outcome.value)
+
+
+_CASE_DEFAULTS = {each.name: each.default for each in fields(Case)}
 
 
 @dataclass(frozen=True)
@@ -45,6 +104,13 @@ class Counts:
     errors: int = 0
     skipped: int = 0
     flaky: int = 0
+
+    @classmethod
+    def of(cls, cases: Iterable[Case]) -> "Counts":
+        seen = Counter(case.status for case in cases)
+        return cls(
+            seen["passed"] + seen["flaky"], seen["failed"], seen["error"], seen["skipped"], seen["flaky"]
+        )
 
     @property
     def ok(self) -> bool:
@@ -66,7 +132,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class SuiteResult:
-    """A suite whose cases are on disk, in `<cell folder>/<name>/junit.xml`."""
+    """The totals of a suite. Its cases are on disk, in `<cell folder>/<name>/`."""
 
     name: str
     counts: Counts
@@ -75,6 +141,10 @@ class SuiteResult:
     collected: str = ""  # a digest of all test ids before sharding, on which shards must agree
     durations: str = ""  # a digest of the durations that the split used, likewise
     idle: bool = False  # this shard ran no test, which the suite allows only if another shard did
+
+    @property
+    def ok(self) -> bool:
+        return self.counts.ok
 
 
 @dataclass(frozen=True)
@@ -98,6 +168,23 @@ class EnvironmentRecord:
     nvcc: str = ""
 
 
+class Shard(NamedTuple):
+    number: int  # from 1
+    total: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text.strip())
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise UsageError(
+                f"{text!r} is not a shard.", "Write I/N, where I counts from 1 to N: --shard 2/4."
+            )
+        return cls(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+
 @dataclass(frozen=True)
 class CellResult:
     """One run of a cell or of one of its shards; also of the checks, or of `run-suite`."""
@@ -109,7 +196,7 @@ class CellResult:
     python: str = ""
     torch: str = ""
     cuda: str = ""
-    shard: tuple[int, int] | None = None  # (index from 1, total)
+    shard: Shard | None = None
     finished: bool = False  # stays false when the process was killed
     planned: tuple[str, ...] = ()  # the suites that were to run
     steps: tuple[Step, ...] = ()
@@ -120,8 +207,12 @@ class CellResult:
 
     @property
     def ok(self) -> bool:
-        return self.finished and all(suite.counts.ok for suite in self.suites)
+        return self.finished and all(suite.ok for suite in self.suites)
+
+    @property
+    def failures(self) -> list[Case]:
+        return [case for suite in self.suites for case in suite.failures]
 
     @property
     def label(self) -> str:
-        return f"{self.name} shard {self.shard[0]}/{self.shard[1]}" if self.shard else self.name
+        return f"{self.name} shard {self.shard}" if self.shard else self.name

@@ -1,6 +1,5 @@
 """The nox front: a session for each cell, `checks` and `report`. It is also the API of a noxfile."""
 
-import gc
 import logging
 import os
 import sys
@@ -19,18 +18,16 @@ from citasks.errors import CitasksError, UsageError
 from citasks.providers import run_name
 
 if TYPE_CHECKING:
-    from citasks.pipeline.stage import OwnStep, Stage
+    from citasks.pipeline.cell_context import CellContext, OwnStep
+
+    Stage = CellContext
 
 Body = Callable[[nox.Session], bool]
 
 
 def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["OwnStep"] = ()) -> None:
     """Define the sessions of the project in `root`. Each cell runs `before` and `after` around its suites."""
-    try:
-        project = load(Path(root))
-    except CitasksError as error:
-        console.error(str(error))
-        sys.exit(error.exit_code)
+    project = _load(root)
     run_name()
     signals.interrupt_on_signals()  # `nox -j` stops its sessions only on a KeyboardInterrupt
     if "--parallel-worker" in sys.argv:
@@ -53,18 +50,59 @@ def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["O
             _define_group(name, project.select(name))
 
 
+def cells(root: Path) -> tuple[Cell, ...]:
+    """List the cells of the project in `root`, for a session of your own to be parametrized over."""
+    return _load(root).cells
+
+
 @contextmanager
-def open_cell(root: Path, cell: str) -> Iterator["Stage"]:
-    """A cell's proven environment, for a session of your own. `cell` is its id or name."""
+def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = None) -> Iterator["Stage"]:
+    """Make or reuse a cell's environment, for a session of your own. `cell` may be its id or name.
+
+    With `session`, nox's --no-venv and a --refresh after `--` are obeyed.
+    """
     from citasks.environment.prepare import prepare_environment
-    from citasks.pipeline.stage import Stage
+    from citasks.pipeline.cell_context import CellContext
+    from citasks.pipeline.selection import Selection
+    from citasks.pipeline.suite import SuiteData
 
     with _expected_errors():
-        chosen, *others = load(Path(root)).select(cell)
+        project = load(Path(root))
+        chosen, *others = project.select(cell) if isinstance(cell, str) else [cell]
         if others:
             raise UsageError(f"{cell!r} stands for several cells.", f"Name one, such as {chosen.name!r}.")
-        with prepare_environment(chosen) as environment:
-            yield Stage(chosen, environment.python, environment.variables)
+        selection = Selection()
+        if session:
+            selection = Selection(refresh="--refresh" in session.posargs, in_place=_in_place(session))
+        with prepare_environment(
+            chosen, refresh=selection.refresh, in_place=selection.in_place
+        ) as environment:
+            yield CellContext(project, chosen, environment, selection, SuiteData(chosen, ()))
+
+
+def __getattr__(name: str) -> object:
+    """Import `Stage` only when it is asked for, as it needs most of citasks and `nox -l` must stay quick."""
+    if name not in ("Stage", "CellContext"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from citasks.pipeline.cell_context import CellContext
+
+    return CellContext
+
+
+def _load(root: Path) -> Project:
+    try:
+        return load(Path(root))
+    except CitasksError as error:
+        console.error(str(error))
+        sys.exit(error.exit_code)
+
+
+def _in_place(session: nox.Session) -> Path | None:
+    """Return the interpreter to install into under --no-venv. nox has no public way to ask for its flags."""
+    from citasks.pipeline.selection import python_on_path
+
+    flags = session._runner.global_config
+    return python_on_path() if flags.no_venv or flags.force_venv_backend == "none" else None
 
 
 def _define(
@@ -89,16 +127,17 @@ def _define(
 
 
 def _asked_for() -> set[str]:
-    """`tests`, `tests-3.8` and each cell's name become sessions only when they are asked for.
+    """Return the words that may name a session on this command line.
 
-    Otherwise they would double the listing, and `-k "not cuda"` would select `tests`, and so every cell.
+    `tests`, `tests-3.8` and each cell's name become sessions only when they are asked for. Otherwise they
+    would double the listing, and `-k "not cuda"` would select `tests`, and so every cell.
     """
     words = [*sys.argv[1:], *os.environ.get("NOXSESSION", "").split(","), *(nox.options.sessions or ())]
     return {word.strip().removeprefix("--session=").removeprefix("--sessions=") for word in words}
 
 
-def _define_group(name: str, cells: Sequence[Cell]) -> None:
-    members = [cell.id for cell in cells]
+def _define_group(name: str, group_cells: Sequence[Cell]) -> None:
+    members = [cell.id for cell in group_cells]
 
     def group(session: nox.Session) -> None:
         pass
@@ -116,17 +155,14 @@ def _describe(cell: Cell) -> str:
 def _cell_body(project: Project, cell: Cell, before: Sequence["OwnStep"], after: Sequence["OwnStep"]) -> Body:
     def body(session: nox.Session) -> bool:
         from citasks.pipeline.cell import install_cell, run_cell
-        from citasks.pipeline.selection import Selection, python_on_path
+        from citasks.pipeline.selection import Selection
 
-        gc.freeze()  # what is imported stays to the end, and need not be searched for garbage
         if session.python != cell.python:
             raise UsageError(
                 f"{cell.id} cannot run on Python {session.python}.", "Add that Python to the matrix."
             )
-        flags = session._runner.global_config  # nox has no public way to ask for these
-        in_place = python_on_path() if flags.no_venv or flags.force_venv_backend == "none" else None
-        selection = Selection.parse(session.posargs, in_place)
-        if flags.install_only:
+        selection = Selection.parse(session.posargs, _in_place(session))
+        if session._runner.global_config.install_only:
             install_cell(cell, selection)
             return True
         return run_cell(project, cell, selection, before, after).ok
@@ -141,16 +177,13 @@ def _checks(project: Project, session: nox.Session) -> bool:
 
 
 def _report(project: Project, session: nox.Session) -> bool:
-    from citasks.pipeline.recording import recover
-    from citasks.reports.publish import final_report
+    from citasks.pipeline.recording import publish_final
 
     if session.posargs not in ([], ["--expect-all"]):
         raise UsageError(
             "`report` takes only --expect-all.", "For other sources, use the merge-reports task."
         )
-    recover(project.reports)
-    expected = [cell.name for cell in project.cells] if session.posargs else []
-    return final_report(project.reports, expected=expected, durations=project.root / project.durations)
+    return publish_final(project, expect_all=bool(session.posargs))
 
 
 @contextmanager

@@ -46,7 +46,10 @@ def stop_with_parent() -> None:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A child that has started, and is not yet known, would outlive an interrupt."""
+    """Put off signals until the block ends.
+
+    A child that has started and is not yet known would outlive one.
+    """
     global _put_off
     if threading.current_thread() is not threading.main_thread():
         yield

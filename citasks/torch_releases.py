@@ -1,12 +1,28 @@
-"""What is known about torch's releases: their Pythons and the companions that were built with each."""
+"""What a cell's `torch` can name, and the table of torch's releases with their Pythons and companions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cache
 from pathlib import Path
 
+from citasks.version import release_numbers
+
 COMPANIONS = ("torchvision", "torchaudio", "torchtext", "torchdata")
-MOVING = ("nightly", "latest", "installed")  # values of `torch` that name no release
+
+
+class TorchKind(Enum):
+    """What a cell's `torch` asks for. Each value but that of a release is spelled as in the matrix."""
+
+    NONE = ""
+    RELEASE = "a version"
+    NIGHTLY = "nightly"
+    LATEST = "latest"
+    INSTALLED = "installed"
+
+    @classmethod
+    def of(cls, torch: str) -> "TorchKind":
+        return cls.RELEASE if release_numbers(torch) else cls(torch)
 
 
 @dataclass(frozen=True)
@@ -18,25 +34,21 @@ class Release:
     companions: Mapping[str, str]  # only those whose version is known
 
 
-def numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.split(".")))
-
-
 @cache
 def releases() -> tuple[Release, ...]:
-    """Oldest first."""
+    """Return the known releases, oldest first."""
     text = (Path(__file__).parent / "resources/torch-releases.txt").read_text(encoding="utf-8")
     header, *rows = (line.split() for line in text.splitlines() if not line.startswith("#"))
     return tuple(_release(dict(zip(header, row, strict=True))) for row in rows)
 
 
 def matching(version: str) -> tuple[Release, ...]:
-    """The known releases that "1.11" or "1.11.0" stands for, oldest first."""
+    """Return the known releases that "1.11" or "1.11.0" stands for, oldest first."""
     return tuple(each for each in releases() if f"{each.version}.".startswith(f"{version}."))
 
 
 def _release(row: Mapping[str, str]) -> Release:
-    first, last = (numbers(python)[1] for python in row["pythons"].split("-"))
+    first, last = (release_numbers(python)[1] for python in row["pythons"].split("-"))
     return Release(
         version=row["torch"],
         date=row["date"],

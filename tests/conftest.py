@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,29 @@ OUTER_VARIABLES = [
     "PIP_FIND_LINKS",
     "PYTHONDONTWRITEBYTECODE",
 ]
+
+
+# The quick tier leaves out these folders and files, which mostly wait for servers and installations,
+# and the runner's tests in these modes.
+SLOW_PATHS = (
+    *("adopt/", "recipes/", "release/", "test_launcher", "data/test_mounts", "data/test_secrets"),
+    *("environment/test_hosts", "environment/test_real_torch", "pipeline/test_main_job", "reports/test_page"),
+    *("remote/test_containers", "remote/test_images", "remote/test_matrix", "remote/test_pruning"),
+    *("remote/test_slurm", "suites/test_isolation", "suites/test_oldest", "suites/test_plugins"),
+    *("suites/test_commands", "data/test_fetch", "pipeline/test_api", "hardware/test_reset"),
+    *("environment/test_installing", "environment/test_wheels", "pipeline/test_wheel_under_test"),
+)
+SLOW_MODES = ("forked", "fresh", "isolated")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        path, modes = item.nodeid.removeprefix("tests/"), re.split(r"[][-]", item.name)[1:]
+        if not (
+            path.startswith(SLOW_PATHS) or set(modes) & set(SLOW_MODES) or item.get_closest_marker("heavy")
+        ):
+            item.add_marker("quick")
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,10 @@ from invoke.parser import Parser
 
 from citasks.config import load, schema
 from citasks.config.hosts import Data, Hardware, Mount
-from citasks.config.model import AXES
 from citasks.config.remote import Container, Slurm
 from citasks.config.settings import Sdk, Settings
 from citasks.config.suites import Check, Curve, Select, Suite
+from citasks.results import AXES
 from citasks.tasks import namespace
 from tests.workspace import REPOSITORY
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from citasks import files
+from citasks import cache, files
 from citasks.errors import CitasksError, UsageError
 
 
@@ -26,10 +26,15 @@ def test_writing_follows_a_link_and_never_replaces_a_special_file(tmp_path):
 def test_a_cache_without_a_home_says_what_to_set(monkeypatch):
     monkeypatch.setenv("CITASKS_CACHE", "~no-such-user/cache")
     with pytest.raises(CitasksError, match="Set CITASKS_CACHE"):
-        files.cache_folder()
+        cache.folder()
 
 
 def test_a_later_format_is_refused_with_the_way_to_upgrade(tmp_path):
     files.write_json(tmp_path / "stored.json", 2, {})
     with pytest.raises(CitasksError, match="init --upgrade"):
         files.read_json(tmp_path / "stored.json", 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_text_is_read_as_editors_and_spreadsheets_save_it(encoding):
+    assert files.decode("précision;1\xa0234 €\n".encode(encoding)) == "précision;1\xa0234 €\n"

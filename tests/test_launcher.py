@@ -1,9 +1,15 @@
 import os
+import re
 import sys
+import sysconfig
+from importlib import metadata
 
 import pytest
+from packaging.requirements import Requirement
 
-from tests.workspace import finish, need_python
+from tests.workspace import REPOSITORY, TASKS, finish, need_python
+
+TESTED = REPOSITORY / "citasks/resources/tested-versions.txt"
 
 
 @pytest.fixture
@@ -31,7 +37,7 @@ def test_a_failed_install_is_a_few_lines_and_is_not_kept(workspace, bare_python,
     ran = workspace.run(bare_python, "-m", "citasks", "--list", env={"PIP_NO_INDEX": "1"}).expect(1)
     assert "Check pip's index" in ran.stderr
     assert "Traceback" not in ran.stderr
-    assert not list(tmp_path.glob("cache/launcher/*/done"))
+    assert not list(tmp_path.glob("cache/launcher/*/citasks-stamp.json"))
 
 
 def test_an_old_python_hands_over_to_a_new_one(workspace):
@@ -57,3 +63,44 @@ def test_tasks_work_without_a_tasks_file(workspace):
     workspace.write({"r.txt": "horovod\nnumpy\n"})
     ran = workspace.run(sys.executable, "-m", "citasks", "adjust-requirements", "r.txt", "--drop", "horovod")
     assert [line for line in ran.expect(0).stdout.splitlines() if not line.startswith("#")] == ["numpy"]
+
+
+def pinned(name):
+    return re.search(rf"^{name}==(\S+)", TESTED.read_text(), re.MULTILINE)[1]
+
+
+def test_the_tests_run_on_the_tested_versions_and_those_are_within_the_packages_ranges():
+    lines = TESTED.with_name("dependencies.txt").read_text().splitlines()
+    for wanted in (Requirement(line) for line in lines if not line.startswith("#")):
+        assert pinned(wanted.name) in wanted.specifier
+        assert wanted.marker or metadata.version(wanted.name) == pinned(wanted.name)
+
+
+@pytest.fixture
+def newer_nox(workspace, tmp_path):
+    """Makes this Python report a nox that is in range and untested, beside a package of the user's own."""
+    record = "Metadata-Version: 2.1\nName: nox\nVersion: 9999.1\n"
+    workspace.write(
+        {"../site-packages/nox-9999.1.dist-info/METADATA": record, "../site-packages/mine.py": ""}
+    )
+    workspace.write({"tasks.py": f"{TASKS}import mine, sys; print('in', sys.prefix)"})
+    workspace.run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "own").expect(0)
+    (packages,) = tmp_path.glob("own/lib/*/site-packages")
+    (packages / "more.pth").write_text(f"{tmp_path}/site-packages\n{sysconfig.get_path('purelib')}\n")
+    return tmp_path / "own/bin/python"
+
+
+def test_an_untested_nox_is_passed_over_and_the_users_own_packages_stay_importable(
+    workspace, newer_nox, tmp_path
+):
+    assert (
+        f"in {tmp_path}/cache/launcher/"
+        in workspace.run(newer_nox, "-m", "citasks", "--list").expect(0).stdout
+    )
+    assert list(tmp_path.glob(f"cache/launcher/*/lib/*/site-packages/nox-{pinned('nox')}.dist-info"))
+
+
+def test_without_an_index_an_untested_nox_serves_with_a_warning(workspace, newer_nox, tmp_path):
+    ran = workspace.run(newer_nox, "-m", "citasks", "--list", env={"PIP_NO_INDEX": "1"}).expect(0)
+    assert "going on with nox 9999.1" in ran.stderr
+    assert f"in {tmp_path}/own" in ran.stdout

@@ -50,8 +50,11 @@ def test_a_missing_program_is_an_expected_error():
 def test_a_signal_ends_the_children(workspace, number):
     script = """
 from citasks import process
-with process.interruptible():
-    process.run(["sh", "-c", "sleep 100 & echo $! > pid.tmp; mv pid.tmp pid; wait"], timeout=None)
+try:
+    with process.interruptible():
+        process.run(["sh", "-c", "sleep 100 & echo $! > pid.tmp; mv pid.tmp pid; wait"], timeout=None)
+except KeyboardInterrupt as interrupt:
+    raise SystemExit(repr(interrupt))
 """
     child = workspace.start(sys.executable, "-c", script)
     wait_until((workspace.root / "pid").exists)

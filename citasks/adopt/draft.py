@@ -15,7 +15,7 @@ from citasks.config.matrix import driver_python
 from citasks.config.model import Axes
 from citasks.environment import interpreters
 from citasks.git import git
-from citasks.requirements.adjust import has_lower_bound
+from citasks.requirements.adjust import can_be_lowered
 from citasks.requirements.lines import RequirementLine
 from citasks.torch_releases import Release
 
@@ -49,7 +49,10 @@ def _toml(value: object) -> str:
 
 
 def last_commit_if_dormant(root: Path) -> datetime.date | None:
-    """Code that has lain for a year is unlikely to work with today's packages."""
+    """Return the date of the last commit if it is over a year old.
+
+    Such code needs the packages of its time.
+    """
     answer = git(root, "log", "-1", "--format=%cs").strip()
     if not answer[:1].isdigit():
         return None
@@ -60,7 +63,7 @@ def last_commit_if_dormant(root: Path) -> datetime.date | None:
 def choose_cells(
     lines: Sequence[RequirementLine], requires_python: str, as_of: datetime.date | None
 ) -> list[Axes]:
-    """The newest comes first."""
+    """Choose a cell for the newest torch that the project allows, and one for its lower bound."""
     pythons = _specifiers(requires_python)
     torch = [line for line in lines if line.name == "torch"]
     if not any(line.name == "torch" or line.name in torch_releases.COMPANIONS for line in lines):
@@ -75,13 +78,13 @@ def choose_cells(
     # Companions often lack wheels for a release's newest Python, and before 3.8 the build tools are too old.
     python = _best([driver_python(), *newest.pythons[-2::-1], *newest.pythons], pythons, newest)
     cells = [Axes(python, _label(newest, existing, bounds))]
-    if any(map(has_lower_bound, torch)) and (label := _label(oldest, existing, bounds)) != cells[0].torch:
+    if any(map(can_be_lowered, torch)) and (label := _label(oldest, existing, bounds)) != cells[0].torch:
         cells.append(Axes(_best(["3.8", "3.7", *oldest.pythons], pythons, oldest), label))
     return cells
 
 
 def _best(candidates: Sequence[str], allowed: SpecifierSet, release: Release | None = None) -> str:
-    """The first that fits and is installed, or else the first that fits."""
+    """Pick the first Python that fits and is installed, or else the first that fits."""
     fitting = [
         python
         for python in candidates
@@ -96,7 +99,7 @@ def _is_installed(python: str) -> bool:
 
 
 def _label(release: Release, existing: Sequence[Release], bounds: SpecifierSet) -> str:
-    """A bare 1.11 means the newest 1.11, so it will do unless the bounds leave that one out."""
+    """Spell a release for the matrix: as 1.11 if the bounds allow the newest 1.11, or else as 1.11.0."""
     minor = release.version.rpartition(".")[0]
     newest = [each for each in torch_releases.matching(minor) if each in existing][-1]
     return minor if newest.version in bounds else release.version

@@ -1,4 +1,4 @@
-"""What `init` may do to a project's own files: create one, or add lines to one. It never takes any away."""
+"""Creates files in a project, or adds lines to them, for `init`. It never takes any away."""
 
 import codecs
 import re
@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from citasks import console
+from citasks import console, files
 
 
 @dataclass
@@ -23,16 +23,16 @@ class Edits:
                 file.write(text)
 
     def append(self, name: str, text: str, what: str) -> None:
-        """In the file's own line endings and encoding. What it holds stays byte for byte."""
+        """Append to a file in its own line endings and encoding. What it holds stays byte for byte."""
         path = self.root / name
         if not path.exists():
             self.create(name, text)
             return
         self.tell(f"append {what} to {name}")
         content = path.read_bytes()
-        marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-        encoding = marks.get(content[:2], "utf-8")
-        before = content.decode(encoding, errors="replace")
+        before = files.decode(content)
+        # Python's "utf-16" would append in the machine's own byte order.
+        encoding = "utf-16-be" if content.startswith(codecs.BOM_UTF16_BE) else files.encoding_of(content)
         gap = "\n" if before.endswith("\n") else "\n\n" if before else ""
         if not self.dry_run:
             with path.open("a", encoding=encoding, newline="\r\n" if "\r\n" in before else "\n") as file:
@@ -60,4 +60,4 @@ class Edits:
 
 
 def read_if_there(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    return files.decode(path.read_bytes()) if path.is_file() else ""

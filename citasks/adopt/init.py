@@ -92,7 +92,7 @@ def write_requirements(edits: Edits) -> None:
         name = ".citasks-requirements.txt"
     if not (edits.root / name).exists():
         why = "# For running nox and invoke by hand. `python3 -m citasks` needs nothing installed."
-        edits.create(name, f"{why}\n-r {'../' * name.count('/')}citasks/resources/dependencies.txt\n")
+        edits.create(name, f"{why}\n-r {'../' * name.count('/')}citasks/resources/tested-versions.txt\n")
 
 
 def ignore_outputs(edits: Edits) -> None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from citasks.adopt.edits import read_if_there
-from citasks.config.load import read_toml
 from citasks.errors import CitasksError
+from citasks.files import read_toml
 from citasks.requirements.lines import RequirementLine, parse
 from citasks.requirements.reading import read_file
 
@@ -47,7 +47,7 @@ class Metadata:
         return found
 
     def option(self, name: str) -> Any:
-        """A setuptools option from setup.py or setup.cfg."""
+        """Look up a setuptools option from setup.py or setup.cfg."""
         return (self.setup_py or {}).get(name) or self.setup_cfg.get("options", {}).get(name)
 
     @property
@@ -181,7 +181,7 @@ def _may_be_package(name: str) -> bool:
 
 
 def _tests(root: Path, metadata: Metadata, package: str) -> tuple[str, ...]:
-    """pytest's arguments. None where its own `testpaths` says it, or where no folder stands out."""
+    """Choose pytest's arguments. There are none if `testpaths` is set, or if no folder stands out."""
     pytest_tables = (metadata.table("tool", "pytest", "ini_options"), metadata.table("tool", "pytest"))
     if any("testpaths" in table for table in (*pytest_tables, metadata.setup_cfg.get("tool:pytest", {}))):
         return ()
@@ -201,7 +201,7 @@ def _requirement_files(root: Path, names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _poetry_test_tools(metadata: Metadata) -> list[str]:
-    """Poetry's own groups are no standard's, so only pytest's plugins are carried over, by name."""
+    """Name pytest's plugins in Poetry's groups. Those groups follow no standard, so the rest is left out."""
     groups = [group.get("dependencies", {}) for group in metadata.table("tool", "poetry", "group").values()]
     names = (
         name for group in (*groups, metadata.table("tool", "poetry", "dev-dependencies")) for name in group

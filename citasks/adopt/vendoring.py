@@ -48,7 +48,7 @@ def _check_upgrade(target: Path, force: bool) -> None:
 
 
 def _replace(target: Path) -> None:
-    """The new folder is complete before the old one goes."""
+    """Replace the vendored folder. The new one is complete before the old one goes."""
     new, old = target.with_name(".citasks-new"), target.with_name(".citasks-old")
     for leftover in (new, old):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -65,7 +65,7 @@ def _replace(target: Path) -> None:
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    """Line endings do not count, as git may have converted them."""
+    """Hash each file in `folder`. Line endings do not count, as git may have converted them."""
     names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     return {
         name.as_posix(): hashlib.sha256((folder / name).read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]

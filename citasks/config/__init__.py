@@ -1,1 +1,1 @@
-"""`[tool.citasks]`, read once into frozen, typed cells."""
+"""Reads `[tool.citasks]` once, into frozen, typed cells."""

@@ -128,7 +128,10 @@ class Hardware:
 
 
 def path_in(root: Path, written: str) -> Path:
-    """As in a shell, a `~name` that is nobody's home is an ordinary name. pathlib would raise."""
+    """Resolve a configured path against `root`.
+
+    As in a shell, a `~name` that is nobody's home is a plain name.
+    """
     return root / os.path.expanduser(written)  # noqa: PTH111
 
 

@@ -1,15 +1,13 @@
 """Finds `[tool.citasks]`, reads it, and checks that every name in it leads somewhere."""
 
-import codecs
 import dataclasses
 import os
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from citasks import masking
+from citasks import files, masking
 from citasks.config import matrix, placeholders, schema
 from citasks.config.hosts import Data, Hardware, Mount
 from citasks.config.model import Project
@@ -23,7 +21,6 @@ T = TypeVar("T")
 
 FORMAT = 1
 PATH = "tool.citasks"
-LARGEST_TOML = 16 << 20
 RESERVED_SUITES = ("setup", "steps")
 
 NAMED_TABLES = {"suites": Suite, "checks": Check, "data": Data, "mounts": Mount}
@@ -37,10 +34,10 @@ PROJECT_KEYS = {
 
 
 def load(root: Path, *, required: bool = True) -> Project:
-    """The project in `root`. Unless `required`, a folder with no configuration is an empty project."""
+    """Load the project in `root`. Unless `required`, a folder with no configuration is an empty project."""
     root = root.resolve()
     file = root / "pyproject.toml"
-    tools = read_toml(file).get("tool") if file.is_file() else None
+    tools = files.read_toml(file).get("tool") if file.is_file() else None
     if isinstance(tools, dict) and "citasks" in tools:
         try:
             project = parse(root, tools["citasks"])
@@ -51,26 +48,6 @@ def load(root: Path, *, required: bool = True) -> Project:
     if required:
         raise UsageError(f"There is no [{PATH}] table in {file}.", "Run `citasks init` to draft one.")
     return Project(root)
-
-
-def read_toml(file: Path) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
-    if file.stat().st_size > LARGEST_TOML:
-        raise UsageError(
-            f"{file} is larger than {LARGEST_TOML >> 20} MiB.", "Check that it is the right file."
-        )
-    try:
-        content = file.read_bytes()
-        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves it
-        return tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UsageError(f"{file} is not UTF-8, as TOML must be.", "Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{file} is not valid TOML: {error}.", "Correct that line.") from None
 
 
 def parse(root: Path, table: object) -> Project:
@@ -106,7 +83,7 @@ def _named(kind: type[T], tables: object, key: str) -> dict[str, T]:
 
 
 def _linked_suites(project: Project) -> dict[str, Suite]:
-    """The suites in running order, each listing all the data and mounts that it needs."""
+    """Return the suites in running order, each listing all the data and mounts that it needs."""
     claimed = {name for suite in project.suites.values() for name in suite.data or ()}
     unclaimed = tuple(name for name in project.data if name not in claimed)
     linked = {}

@@ -8,24 +8,33 @@ from typing import Any
 
 from citasks import torch_releases
 from citasks.config import placeholders, schema
-from citasks.config.model import AXES, Axes, Cell, Project
+from citasks.config.model import Axes, Cell, Project
 from citasks.config.schema import Invalid, Version
 from citasks.config.settings import Settings
 from citasks.errors import did_you_mean
+from citasks.gpu_vendors import VENDORS
+from citasks.results import AXES
+from citasks.version import release_numbers
 
 _FORMS = {
     "python": (r"3\.([6-9]|[1-9]\d)(\.\d+)?", 'Write "3.6" or newer, such as "3.10".'),
     "torch": (
-        r"\d+\.\d+(\.\d+)?|" + "|".join(torch_releases.MOVING),
+        r"\d+\.\d+(\.\d+)?|nightly|latest|installed",
         'Write "1.11", "1.11.0", "nightly", "latest" or "installed"; the build goes in `cuda`.',
     ),
-    "cuda": (r"cpu|\d+\.\d|rocm\d+(\.\d+){1,2}", 'Write "cpu", a CUDA version such as "11.3", or "rocm5.2".'),
+    "cuda": (
+        "|".join(["cpu", *(vendor.cuda_form for vendor in VENDORS.values())]),
+        f"""Write "cpu", {", or ".join(vendor.cuda_example for vendor in VENDORS.values())}.""",
+    ),
     "variant": (r"[A-Za-z]\w*", 'Use letters, digits and _, as in "oldest".'),
 }
 
 
 def expand(project: Project, base: Mapping[str, Any], blocks: object, path: str) -> tuple[Cell, ...]:
-    """`base` is the project's own settings table, which each block overrides."""
+    """Make a cell for each point of each block.
+
+    `base` is the project's own settings, which a block overrides.
+    """
     origins: dict[str, str] = {}
     cells = []
     for index, block in enumerate(blocks if isinstance(blocks, list) else [blocks]):
@@ -107,7 +116,7 @@ def _axis(block: Mapping[str, Any], axis: str, path: str) -> tuple[str, ...]:
 
 def _check_wheel_exists(axes: Axes, path: str) -> None:
     releases = torch_releases.matching(axes.torch)
-    pythons = sorted({python for each in releases for python in each.pythons}, key=torch_releases.numbers)
+    pythons = sorted({python for each in releases for python in each.pythons}, key=release_numbers)
     if releases and ".".join(axes.python.split(".")[:2]) not in pythons:
         raise Invalid(
             path,

@@ -1,18 +1,21 @@
-"""The plan: a project, and its cells with everything that each needs."""
+"""The loaded configuration: a project, and its cells with everything that each needs."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from citasks import gpu_vendors
 from citasks.config.hosts import Data, Hardware, Mount
 from citasks.config.remote import Container, Slurm
 from citasks.config.settings import Settings
 from citasks.config.suites import Check, Suite
 from citasks.errors import UsageError, did_you_mean
+from citasks.gpu_vendors.base import GpuVendor
+from citasks.results import AXES
+from citasks.torch_releases import TorchKind
 
 REPORTS = "test-reports"
-AXES = ("python", "torch", "cuda", "variant")
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,22 @@ class Axes:
 
     @classmethod
     def of_installed(cls, python: str, torch: str, build: str) -> "Axes":
-        """The point for what an environment has, such as 3.8.18, 1.11.0+cu102 and cu102."""
+        """Find the point that matches what an environment has, such as 3.8.18, 1.11.0+cu102 and cu102."""
         python, torch = (".".join(version.split(".")[:2]) for version in (python, torch))
-        return cls(python, torch, f"{build[2:-1]}.{build[-1]}" if build.startswith("cu") else build)
+        vendor = gpu_vendors.for_build(build)
+        return cls(python, torch, vendor.cuda(build) if vendor else build)
+
+    @property
+    def axes(self) -> dict[str, str]:
+        return {axis: getattr(self, axis) for axis in AXES}
+
+    @property
+    def torch_kind(self) -> TorchKind:
+        return TorchKind.of(self.torch)
+
+    @property
+    def gpu_vendor(self) -> GpuVendor | None:
+        return gpu_vendors.for_cuda(self.cuda)
 
     @property
     def id(self) -> str:
@@ -38,7 +54,7 @@ class Axes:
 
     @property
     def name(self) -> str:
-        """Safe in a shell, in YAML and as a folder: `py3.8-torch1.11-cuda11.3`."""
+        """The name, which is safe in a shell, in YAML and as a folder: `py3.8-torch1.11-cuda11.3`."""
         return "-".join(self._labels())
 
     @property
@@ -48,17 +64,18 @@ class Axes:
     @property
     def build(self) -> str:
         """PyTorch's name for the build: cpu, cu113 or rocm5.2."""
-        return "cu" + self.cuda.replace(".", "") if self.cuda[:1].isdigit() else self.cuda
+        return self.gpu_vendor.build(self.cuda) if self.gpu_vendor else self.cuda
 
     @property
     def placeholders(self) -> dict[str, str]:
-        rocm = self.cuda.removeprefix("rocm") if self.cuda.startswith("rocm") else ""
-        axes = {axis: getattr(self, axis) for axis in AXES}
-        return {**axes, "cell": self.name, "build": self.build, "rocm": rocm}
+        values = {**self.axes, "cell": self.name, "build": self.build}
+        for vendor in gpu_vendors.VENDORS.values():
+            values |= vendor.placeholders(self.cuda)
+        return values
 
     def _labels(self) -> list[str]:
-        cuda = f"cuda{self.cuda}" if self.cuda[:1].isdigit() else self.cuda
-        torch = self.torch and "torch" + ("" if self.torch[0].isdigit() else "_") + self.torch
+        cuda = self.gpu_vendor.label(self.cuda) if self.gpu_vendor else self.cuda
+        torch = self.torch and "torch" + ("" if self.torch_kind is TorchKind.RELEASE else "_") + self.torch
         return [label for label in (f"py{self.python}", torch, cuda, self.variant) if label]
 
 
@@ -106,7 +123,7 @@ class Project:
         return chosen or tuple(cell for cell in self.cells if cell.settings.default is None)
 
     def select(self, selector: str) -> tuple[Cell, ...]:
-        """The cells that an id, a name or a group (`tests`, `tests-3.8`) stands for."""
+        """Return the cells that an id, a name or a group (`tests`, `tests-3.8`) stands for."""
         wanted = re.sub(r"\s", "", selector.replace('"', "'"))
         found = tuple(cell for cell in self.cells if wanted in (cell.id.replace(" ", ""), cell.name))
         found = found or tuple(cell for cell in self.cells if wanted in ("tests", f"tests-{cell.python}"))
@@ -114,21 +131,3 @@ class Project:
             known = [cell.id if selector.startswith("tests") else cell.name for cell in self.cells]
             raise UsageError(f"There is no cell {selector!r}.", did_you_mean(selector, known))
         return found
-
-
-@dataclass(frozen=True)
-class Shard:
-    index: int  # from 1
-    total: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Shard":
-        match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text.strip())
-        if not match or not 1 <= int(match[1]) <= int(match[2]):
-            raise UsageError(
-                f"{text!r} is not a shard.", "Write I/N, where I counts from 1 to N: --shard 2/4."
-            )
-        return cls(int(match[1]), int(match[2]))
-
-    def __str__(self) -> str:
-        return f"{self.index}/{self.total}"

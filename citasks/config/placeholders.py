@@ -1,4 +1,4 @@
-"""`{torch}`, `{data.legacy}` and their kind. Other braces, as in JSON or Python code, stay as they are."""
+"""Fills in placeholders such as `{torch}` and `{data.legacy}`. Other braces, as in JSON, stay as they are."""
 
 import dataclasses
 import re
@@ -11,7 +11,7 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z]+(?:\.[\w-]+)?)\}")
 
 
 def fill(value: T, values: Mapping[str, str]) -> T:
-    """A copy of a string, or of a configuration object with all its strings, with placeholders replaced."""
+    """Copy a string, or a configuration object with all its strings, with the placeholders replaced."""
     filled: Any = value
     if isinstance(value, str):
         filled = _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), value)

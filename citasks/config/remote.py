@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from citasks.config.schema import Count, Invalid, Seconds
+from citasks.errors import did_you_mean
+from citasks.gpu_vendors import VENDORS
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Container:
     plain_http: bool | None = None  # left out: only for a registry on loopback
 
     gpus: tuple[str, ...] = ()
-    gpu_vendor: Literal["nvidia", "amd"] | None = None  # left out: as the cell's `cuda` says
+    gpu_vendor: str | None = None  # left out: as the cell's `cuda` says
     reset_gpus: bool = False
     shm_size: str | None = None
     volumes: tuple[str, ...] = ()
@@ -39,6 +41,10 @@ class Container:
         for key in ("context", "build-args", "build-options"):
             if getattr(self, key.replace("-", "_")) and not self.dockerfile:
                 raise Invalid(key, "nothing is built without a `dockerfile`.", "Add one, or remove this key.")
+        if self.gpu_vendor is not None and self.gpu_vendor not in VENDORS:
+            raise Invalid(
+                "gpu-vendor", f"{self.gpu_vendor!r} is not allowed.", did_you_mean(self.gpu_vendor, VENDORS)
+            )
         _check("image", self.image, r"[\w{][^\s]*", 'Write a name such as "ghcr.io/acme/ci".')
         _check("shm-size", self.shm_size, r"(?i)\d+(\.\d+)?[kmg]?b?", 'Write a size such as "512m" or "1g".')
         for gpu in self.gpus:

@@ -122,14 +122,14 @@ def _words(value: object, path: str) -> tuple[str, ...]:
 
 
 def _is_one_command(value: object) -> bool:
-    """`["python", "-m", "x"]` is one command; `["python -m x", "ds_report"]` is two."""
+    """Tell one command, `["python", "-m", "x"]`, from a list of several, `["python -m x", "ds_report"]`."""
     if not isinstance(value, list) or not value or not all(isinstance(word, str) for word in value):
         return False
     return " " not in value[0]
 
 
 def _variables(table: Mapping[str, object], path: str) -> dict[str, str]:
-    """`OMP_NUM_THREADS = 1` has only one meaning, so it needs no quotes."""
+    """Read a table of variables. A whole number, as in `OMP_NUM_THREADS = 1`, needs no quotes."""
     for name in table:
         if not name or "=" in name or "\0" in name:
             raise Invalid(path, f"{name!r} cannot be a variable's name.", 'Write NAME = "value".')

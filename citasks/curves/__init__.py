@@ -1,1 +1,1 @@
-"""Loss curves as tests: read as scripts and spreadsheets save them, compared, and kept for plots."""
+"""Reads loss curves as scripts and spreadsheets save them, and compares them with baselines, as tests."""

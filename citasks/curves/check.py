@@ -1,4 +1,4 @@
-"""A curve as test cases: one for each series, and one for the speed."""
+"""Turns a curve into test cases: one for each series, and one for the speed."""
 
 import shlex
 import time
@@ -20,7 +20,10 @@ SPEED = "speed"
 def check_curve(
     curve: Curve, cwd: Path, *, not_before: float, suite_folder: Path, history: Path, run: str
 ) -> list[Case]:
-    """A bad file is a failed case. `not_before` is when the command that writes the curve started."""
+    """Compare a curve with its baseline, and save its plots.
+
+    A bad file is a failed case. `not_before` is when the command that writes the curve started.
+    """
     try:
         actual = _read_actual(curve, cwd, not_before)
         baseline = _read_baseline(curve, cwd)
@@ -92,7 +95,10 @@ def _final(actual: CurveData, name: str) -> float:
 
 
 def _remember(history: Path, run: str, finals: dict[str, float]) -> tuple[list[CurveRun], str]:
-    """The runs so far, or else a remark: a curve is no worse for a history that cannot be kept."""
+    """Add this run to the history, and return all runs.
+
+    If that fails, return a remark: the curve still counts.
+    """
     try:
         return record_curve_run(history, run, finals), ""
     except (CitasksError, OSError) as error:
@@ -123,7 +129,7 @@ def _plot(
     curve: Curve,
     runs: list[CurveRun],
 ) -> Plot:
-    """The speed has a trend and no curve, and a verdict only with `min-speed`."""
+    """Describe a series for the page. The speed has only a trend, and a verdict only with `min-speed`."""
     plot: Plot = {"name": name, **vars(verdict or Verdict(True, ""))}
     plot["trend"] = [(run["run"], run["time"], run["values"][name]) for run in runs if name in run["values"]]
     if name == SPEED:

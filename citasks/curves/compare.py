@@ -63,7 +63,7 @@ def compare_speed(actual: CurveData, baseline: CurveData, least: float) -> Verdi
 
 
 def _matched(name: str, actual: CurveData, baseline: CurveData, curve: Curve) -> list[_Point]:
-    """The baseline decides which steps count, so a run that stopped early cannot pass on what it has."""
+    """Pair the points by step. The baseline decides which steps count, so a run that stopped early fails."""
     expected, found = baseline.values(name), actual.values(name)
     steps = list(expected)[-(curve.tail or 0) :]
     if missing := [step for step in steps if step not in found]:
@@ -79,7 +79,7 @@ def _matched(name: str, actual: CurveData, baseline: CurveData, curve: Curve) ->
 
 
 def _deviation(point: _Point, curve: Curve) -> float:
-    """In the tolerance's unit. With `better`, an improvement is negative."""
+    """Measure a point's distance in the tolerance's unit. With `better`, an improvement is negative."""
     rise = point.actual - point.baseline
     worse = {"lower": rise, "higher": -rise, None: abs(rise)}[curve.better]
     if not curve.relative or not worse:

@@ -1,4 +1,4 @@
-"""Numbers as people's tools spell them: `1.5`, `1,5`, `1 234,5`, `1.5E-3`, `tensor(1.5)`, `NaN`."""
+"""Reads numbers as people's tools spell them: `1.5`, `1,5`, `1 234,5`, `1.5E-3`, `tensor(1.5)`, `NaN`."""
 
 import math
 import re
@@ -12,11 +12,14 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([.,])\d{3})(?:\1\d{3})*(?:(?!\1)[.,
 
 
 class Ambiguous(ValueError):
-    """`1,234` in a file that does not show what its commas mean."""
+    """A number such as `1,234` stands in a file that does not show what its commas mean."""
 
 
 def decimal_mark(cells: Iterable[object]) -> str:
-    """The mark that the file's plain cases show, such as `0,5` or `1,234.5`; empty if there is none."""
+    """Find the decimal mark that clear cases such as `0,5` or `1,234.5` show.
+
+    It is empty if there are none.
+    """
     marks = set()
     for text in (_bare(cell) for cell in cells if isinstance(cell, str)):
         if _MARKED.fullmatch(text) and not _EITHER.fullmatch(text):
@@ -29,7 +32,7 @@ def is_number(cell: object) -> bool:
 
 
 def read_number(cell: object, mark: str) -> float | None:
-    """None for what is no number. `mark` is the file's decimal mark, and settles `1,234` and `1.234`."""
+    """Read a number, or return None. `mark` is the file's decimal mark, which settles `1,234` and `1.234`."""
     if isinstance(cell, bool) or not isinstance(cell, int | float | str):
         return None
     if isinstance(cell, str):
@@ -54,7 +57,7 @@ def _bare(text: str) -> str:
 
 
 def _own_mark(text: str) -> str:
-    """The last mark, unless it occurs several times and so groups thousands."""
+    """Return a number's decimal mark: its last one, unless that is repeated and so groups thousands."""
     marks = re.sub("[^.,]", "", text)
     return marks[-1] if marks and marks.count(marks[-1]) == 1 else ""
 

@@ -1,4 +1,4 @@
-"""A curve's file as series of values by step, and its throughput."""
+"""Reads a curve's file as series of values by step, and its throughput."""
 
 import math
 import re
@@ -39,7 +39,7 @@ class CurveData:
         return [n for n in self.series if n not in STEPS and not _SPEED.match(n) and not _CLOCK.match(n)]
 
     def values(self, name: str) -> dict[float, float]:
-        """A whole and finite series, in the order of its steps."""
+        """Return a series in the order of its steps, or raise unless it is whole and finite."""
         if name not in self.series:
             raise CitasksError(f"{self.name} has no series {name}.", did_you_mean(name, self.series))
         if fault := self.series[name].fault:
@@ -82,7 +82,7 @@ def _read_series(table: Table, step_name: str, mark: str) -> dict[str, Series]:
 
 
 def _by_step(rows: list[Row], step_name: str, mark: str) -> Iterator[tuple[float, Row]]:
-    """Without a step column, points count from 1. A row of units may come first, and totals last."""
+    """Yield each row with its step, or else its position. A row of units may come first, and totals last."""
     stepless = ""
     for position, (place, cells) in enumerate(rows, 1):
         step = numbers.read_number(cells.get(step_name), mark or ".") if step_name else position
@@ -112,7 +112,7 @@ def _record(series: Series, step: float, cell: object, mark: str) -> str:
 
 
 def _read_speed(table: Table, chosen: str, mark: str) -> float | None:
-    """A figure beside the points or on a line of its own; of a column, the median."""
+    """Find the throughput: a figure beside the points or on a line of its own, or the median of a column."""
     found: dict[str, list[float]] = {}
     for cells in [table.facts, *(cells for _, cells in table.rows)]:
         for name, cell in cells.items():

@@ -1,6 +1,5 @@
 """Reads a curve's file as rows of named cells: CSV as spreadsheets save it, JSON, or JSON Lines."""
 
-import codecs
 import csv
 import json
 import re
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from pathlib import Path
 
+from citasks import files
 from citasks.curves.numbers import is_number
 from citasks.errors import CitasksError
 
@@ -34,7 +34,7 @@ class Table:
 
 
 def column_name(text: str) -> str:
-    """`Total Loss`, `total-loss` and `total_loss` are one column."""
+    """Normalise a column's name, so that `Total Loss`, `total-loss` and `total_loss` are one column."""
     return re.sub(r"[\s_-]+", "_", text.strip().lower()).strip("_#\ufeff")
 
 
@@ -54,17 +54,12 @@ def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise CitasksError(f"is larger than {LARGEST_FILE >> 20} MiB", "Log fewer points.")
-        data = path.read_bytes()
+        text = files.decode(path.read_bytes())
     except OSError as error:
         raise CitasksError(f"cannot be read: {error.strerror}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data[:1000]:
+    if "\0" in text[:1000]:
         raise CitasksError("is not a text file", "Save it as CSV, JSON or JSON Lines.")
-    try:
-        return data.decode("utf-8-sig").rstrip("\x1a")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return text.rstrip("\x1a")
 
 
 def read_csv(text: str, steps: tuple[str, ...]) -> Table:
@@ -85,8 +80,11 @@ def read_csv(text: str, steps: tuple[str, ...]) -> Table:
 
 
 def _find_header(lines: list[str], steps: tuple[str, ...]) -> tuple[str, int, list[str]]:
-    """The delimiter, the header's line and its names. Of the lines of words that stand right above
-    a line of numbers, one that names the step is best, and then the one with the most numbers below it."""
+    """Find the delimiter, the header's line and its names.
+
+    A header is a line of words right above a line of numbers. One that names the step is best, and then the
+    one with the most numbers below it.
+    """
     candidates = []
     for delimiter in DELIMITERS:
         records = list(islice(_records(lines, delimiter), MOST_TITLE_LINES))
@@ -111,7 +109,7 @@ def _records(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]
 
 
 def is_json(text: str) -> bool:
-    """A CSV's title line may start with a bracket too."""
+    """Tell JSON from CSV, whose title line may start with a bracket too."""
     return bool(
         re.match(
             r'\s*(?:\{|\[\s*(?:$|[\[\]{"]|[\d.N-][\w.+-]*\s*(?:,|\]\s*$)))', _COMMENT.sub("", text[:10_000])
@@ -132,7 +130,7 @@ def read_json(text: str) -> Table:
 
 
 def _json_values(text: str) -> Iterator[tuple[int, object]]:
-    """One value for JSON and several for JSON Lines, each with its line."""
+    """Yield one value for JSON and several for JSON Lines, each with its line."""
     decoder, start = json.JSONDecoder(), re.compile(r"\S")
     line, counted, end = 1, 0, 0
     while match := start.search(text, end):
@@ -143,7 +141,7 @@ def _json_values(text: str) -> Iterator[tuple[int, object]]:
 
 
 def _points(content: object) -> list[object] | None:
-    """A list of records; a list or a table for each column; or a value for each step. At any depth."""
+    """Find the points at any depth: records, a list or table for each column, or a value for each step."""
     if not isinstance(content, dict):
         return content if isinstance(content, list) else None
     if content and all(map(is_number, content)):
@@ -162,7 +160,10 @@ def _points(content: object) -> list[object] | None:
 
 
 def _joined_records(lists: dict[str, list[object]]) -> list[object]:
-    """Of `{"train": [...], "eval": [...]}`, where both have steps, come `train.loss` and `eval.loss`."""
+    """Join lists that each have steps.
+
+    `{"train": [...], "eval": [...]}` gives `train.loss` and `eval.loss`.
+    """
     stepped = {name: records for name, records in lists.items() if _json_cells(records[0]).keys() & STEPS}
     if len(stepped) < 2:
         return max((stepped or lists).values(), key=len)
@@ -174,8 +175,10 @@ def _joined_records(lists: dict[str, list[object]]) -> list[object]:
 
 
 def _joined_series(content: dict[str, object]) -> list[object]:
-    """Series that each bring their steps, as `{"loss": {"10": 2.5}}` or `{"loss": [[10, 2.5]]}`. Beside a
-    series named "step", as pandas writes it, those numbers only count the rows."""
+    """Join series that each bring their steps, as `{"loss": {"10": 2.5}}` or `{"loss": [[10, 2.5]]}`.
+
+    Beside a series named "step", as pandas writes it, those numbers only count the rows.
+    """
     points: dict[object, dict[str, object]] = {}
     for name, series in content.items():
         pairs = [list(item) for item in series.items()] if isinstance(series, dict) else series

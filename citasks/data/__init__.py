@@ -1,1 +1,1 @@
-"""Data for tests: downloads, archives and mounts."""
+"""Provides data for tests: downloads, archives and mounts."""

@@ -55,7 +55,10 @@ def of_plain_file(path: Path, name: str) -> Iterator[Iterator[Member]]:
 
 @contextmanager
 def of_archive(path: Path, title: str) -> Iterator[Iterator[Member]]:
-    """The content decides the format, not the name. Members can be opened until the block ends."""
+    """Yield an archive's members, which can be opened meanwhile.
+
+    Its content decides the format, not its name.
+    """
     try:
         if _is_zip(path):
             with zipfile.ZipFile(path) as zipped:
@@ -77,7 +80,10 @@ def of_archive(path: Path, title: str) -> Iterator[Iterator[Member]]:
 
 
 def _is_zip(path: Path) -> bool:
-    """By its start: `zipfile.is_zipfile` also accepts a tar whose last member is a checkpoint."""
+    """Recognise a zip by its start.
+
+    `zipfile.is_zipfile` also accepts a tar whose last member is a checkpoint.
+    """
     with path.open("rb") as file:
         return file.read(4) in ZIP_STARTS
 
@@ -119,7 +125,7 @@ def _tar_members(tar: tarfile.TarFile) -> Iterator[Member]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a missing or corrupt header for the end of the archive, and so loses the rest."""
+    """Raises on a missing or corrupt header, which tarfile would take for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, tar: Any) -> Any:

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from citasks import console, files
-from citasks.data import archive_formats, cache
+from citasks import cache, console, files
+from citasks.data import archive_formats
 from citasks.data.archive_formats import Member
 from citasks.errors import CitasksError
 from citasks.git import git
@@ -37,17 +37,19 @@ def unpack(
     archive, into = archive.resolve(), into.resolve()
     origin = origin or str(archive)
     try:
-        with cache.entry(f"unpacked-{files.digest(into)}", f"unpacking into {into}") as entry:
-            record_path = entry / f"{files.digest(origin)}.json"
-            record = cache.read_record(record_path)
-            identity = [str(archive), cache.stamp(archive), sha256, plain_name]
+        with cache.open_entry(
+            "downloads", f"unpacked-{files.digest(into)}", doing=f"unpacking into {into}"
+        ) as entry:
+            record_name = f"{files.digest(origin)}.json"
+            record = entry.read(record_name)
+            identity = [str(archive), files.signature(archive), sha256, plain_name]
             recorded = record.get("files", {})
             intact = {path for path, stamp in recorded.items() if _stamp(f"{into}/{path}") == stamp}
             same_archive = record.get("archive") == identity
             if same_archive and len(intact) == len(recorded):
                 return
             if sha256:
-                cache.check_sha256(cache.sha256_of(archive), sha256, origin)
+                check_sha256(files.sha256_of(archive), sha256, origin)
             reader = (
                 archive_formats.of_plain_file(archive, plain_name)
                 if plain_name
@@ -56,7 +58,7 @@ def unpack(
             with reader as listing:
                 ours = _update(into, _by_path(listing, origin), intact, same_archive, origin)
             stamps = {path: _stamp(f"{into}/{path}") for path in ours}
-            cache.write_record(record_path, {"archive": identity, "files": stamps})
+            entry.write({"archive": identity, "files": stamps}, record_name)
     except OSError as error:
         raise CitasksError(
             f"Cannot unpack {origin} into {into}: {error}.",
@@ -67,7 +69,7 @@ def unpack(
 def _update(
     into: Path, wanted: Mapping[str, Member], intact: set[str], same_archive: bool, title: str
 ) -> list[str]:
-    """Returns the paths that are now the archive's."""
+    """Write what is missing or changed, remove what has gone, and return the archive's paths."""
     folders = _all_folders(wanted)
     contents = {path: member for path, member in wanted.items() if member.kind != "folder"}
     outgoing = intact - contents.keys()
@@ -75,7 +77,7 @@ def _update(
     tracked = _tracked(into, [*due, *outgoing])
     outgoing -= tracked
     _check_layout(wanted, into, outgoing, title)
-    check_space(_growth(into, due), into, title)
+    files.check_space(_growth(into, due), into, title)
 
     _remove(into, outgoing)
     for folder in ("", *folders):
@@ -92,7 +94,7 @@ def _update(
 
 
 def _tracked(into: Path, paths: Collection[str]) -> set[str]:
-    """Those of `paths` that exist and belong to a git checkout."""
+    """Pick those of `paths` that exist and belong to a git checkout."""
     present = {path for path in paths if os.path.lexists(f"{into}/{path}")}
     if not present or not any((folder / ".git").exists() for folder in (into, *into.parents)):
         return set()
@@ -105,8 +107,8 @@ def _tracked(into: Path, paths: Collection[str]) -> set[str]:
 
 
 def _growth(into: Path, due: Mapping[str, Member]) -> int:
-    """The most that the disk must take: a file that is replaced is there twice for a moment."""
-    old = [(cache.stamp(f"{into}/{path}") or [0])[0] for path in due]
+    """Estimate the most that the disk must take. A file that is replaced is there twice for a moment."""
+    old = [(files.signature(f"{into}/{path}") or [0])[0] for path in due]
     growth = sum(max(0, member.size - size) for member, size in zip(due.values(), old, strict=True))
     return growth + max(old, default=0)
 
@@ -123,7 +125,7 @@ def _remove(into: Path, paths: Collection[str]) -> None:
 
 
 def _write(member: Member, place: Path, into: Path) -> None:
-    """Under another name first: a test that is reading the file never sees half of it."""
+    """Write a member under another name and rename it, so that a test never reads half of the file."""
     draft = place.with_name(DRAFT + os.urandom(4).hex())
     try:
         if member.kind == "symlink":
@@ -149,8 +151,8 @@ def _content(member: Member, into: Path) -> IO[bytes]:
 
 
 def _stamp(path: str) -> list[int] | None:
-    """A folder need only exist, as tests may write into it."""
-    stamp = cache.stamp(path)
+    """Return what tells that a path has changed. A folder need only exist, as tests may write into it."""
+    stamp = files.signature(path)
     return [] if stamp and stat.S_ISDIR(stamp[-1]) else stamp
 
 
@@ -160,7 +162,7 @@ class Refused(CitasksError):
 
 
 def _by_path(members: Iterable[Member], title: str) -> dict[str, Member]:
-    """The members under their tidied paths, in the archive's order. Of two with one path, the last counts."""
+    """Check the members, and key them by their tidied paths. Of two with one path, the last counts."""
     found: dict[str, Member] = {}
     total = 0
     for count, member in enumerate(members, 1):
@@ -181,7 +183,10 @@ def _by_path(members: Iterable[Member], title: str) -> dict[str, Member]:
 
 
 def _check_layout(members: Mapping[str, Member], into: Path, outgoing: Collection[str], title: str) -> None:
-    """Nothing is written through a link, and no link leads out. `outgoing` paths are about to be deleted."""
+    """Raise if anything would be written through a link, or a link would lead out.
+
+    The `outgoing` paths are about to be deleted, and so are in nobody's way.
+    """
     move_it = "Move that away, or choose another folder."
     for folder in _all_folders(members):
         if folder in members and members[folder].kind != "folder":
@@ -197,17 +202,8 @@ def _check_layout(members: Mapping[str, Member], into: Path, outgoing: Collectio
             raise Refused(title, f"the link {path!r} to {member.link!r} does not stay in the folder")
 
 
-def check_space(needed: int, folder: Path, title: str) -> None:
-    free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
-    if needed > free:
-        raise CitasksError(
-            f"{title} needs {needed >> 20:,} MiB in {folder}, where {free >> 20:,} MiB are free.",
-            "Free some space; `citasks prune-cache` may help.",
-        )
-
-
 def _all_folders(members: Mapping[str, Member]) -> list[str]:
-    """Every folder, named or implied, each after its parent."""
+    """List every folder, named or implied, each after its parent."""
     named = (path for path, member in members.items() if member.kind == "folder")
     return sorted({*named, *(parent for path in members for parent in _parents(path))})
 
@@ -240,7 +236,7 @@ def _with_original(link: Member, earlier: Mapping[str, Member], title: str) -> M
 
 
 def _stays_inside(path: str, members: Mapping[str, Member], into: Path) -> bool:
-    """Follows `path` as the kernel will, through the archive's links and those that are there already."""
+    """Say whether a link stays in the folder, following the archive's links and those already there."""
     reached: list[str] = []
     ahead = path.split("/")
     hops = 0
@@ -265,3 +261,11 @@ def _link_target(path: str, members: Mapping[str, Member], into: Path) -> str | 
     if member := members.get(path):
         return member.link if member.kind == "symlink" else None
     return str((into / path).readlink()) if (into / path).is_symlink() else None
+
+
+def check_sha256(actual: str, expected: str | None, title: str) -> None:
+    if expected and actual != expected.lower():
+        raise CitasksError(
+            f"{title} has the SHA-256 {actual}, and {expected.lower()} was expected.",
+            "If the file was meant to change, update `sha256`.",
+        )

@@ -13,7 +13,10 @@ ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz
 
 
 def fetch(data: Data, root: Path, *, dry_run: bool = False, quiet: bool = False) -> Path:
-    """The folder `into`, up to date. Any number of threads and processes may ask for it at once."""
+    """Bring the folder `into` up to date, and return it.
+
+    Any number of threads and processes may ask at once.
+    """
     into = path_in(root, data.into)
     local = None if data.is_remote else _local_file(data, root)
     origin = str(local) if local else tokens.bare_url(data.url)
@@ -48,7 +51,7 @@ def _name_in(url: str) -> str:
 
 
 def _should_unpack(data: Data, filename: str, file: Path) -> bool:
-    """By the name where it has an ending, since checkpoints, wheels and .npz files are zips too."""
+    """Decide by the name if it has an ending, since checkpoints, wheels and .npz files are zips too."""
     if data.unpack is not None:
         return data.unpack
     if PurePosixPath(filename).suffix[1:2].isalpha():

@@ -1,4 +1,4 @@
-"""Tokens that travel in a URL's query, such as Azure's SAS: adding them, hiding them, and their expiry."""
+"""Adds a token such as Azure's SAS to a URL's query, hides it, and tells when it has expired."""
 
 import re
 from datetime import datetime, timezone
@@ -12,7 +12,7 @@ SAS_KEYS |= {"skoid", "sktid", "skt", "ske", "sks", "skv"}
 
 
 def read(variable: str) -> str:
-    """The token in a variable, without its `?`, and masked from now on."""
+    """Read the token in a variable, without its `?`, and mask it from now on."""
     token = masking.read_secret(variable).lstrip("?&")
     if not re.fullmatch(r"[\w.-]+=[^\s#]+", token):
         raise CitasksError(
@@ -25,11 +25,11 @@ def read(variable: str) -> str:
 
 
 def bare_url(url: str) -> str:
-    """`url` without the password or SAS that it may have been written with. This names it, and is its key."""
+    """Remove a password or SAS from `url`. What is left names it in messages and in the cache."""
     parts = urlsplit(url)
     if parts.password:
         masking.add_secret(parts.password)
-    url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
+    url = masking.without_credentials(parts._replace(fragment="").geturl())
     if "sig" not in dict(parse_qsl(parts.query)):
         return url
     masking.add_secret(_signature(parts.query))
@@ -44,7 +44,7 @@ def attach(url: str, token: str) -> str:
 
 
 def for_redirect(location: str, first_url: str, token: str) -> str:
-    """The address to follow. The token goes only to the server that it was meant for."""
+    """Return the address to follow. The token goes only to the server that it was meant for."""
     if not token:
         return location
     if urlsplit(location)[:2] == urlsplit(first_url)[:2]:
@@ -54,14 +54,15 @@ def for_redirect(location: str, first_url: str, token: str) -> str:
         location = _without(location, _keys(token))
     if _holds(location, token):
         raise CitasksError(
-            f"{bare_url(first_url)} redirects to {urlsplit(location).hostname}, with the token in the address.",
+            f"{bare_url(first_url)} redirects to {urlsplit(location).hostname}, "
+            "with the token in the address.",
             "That is often a login page. Give the file's own URL.",
         )
     return location
 
 
 def expiry(query: str) -> str:
-    """A sentence on a SAS that has expired or is not yet valid; otherwise nothing."""
+    """Say in a sentence that a SAS has expired or is not yet valid, if that is so."""
     values = dict(parse_qsl(query))
     now = datetime.now(timezone.utc)
     for key in ("se", "ske"):
@@ -81,7 +82,7 @@ def _moment(text: str) -> datetime | None:
 
 
 def _signature(query: str) -> str:
-    """The secret part: a SAS's `sig`, or the longest value of any other token."""
+    """Return the secret part: a SAS's `sig`, or the longest value of any other token."""
     values = dict(pair.partition("=")[::2] for pair in query.split("&"))
     return values.get("sig") or max(values.values(), key=len)
 
@@ -95,7 +96,10 @@ def _keys(query: str) -> set[str]:
 
 
 def _without(url: str, keys: set[str]) -> str:
-    """The other parameters stay exactly as they were written, since a signature may cover them."""
+    """Remove these keys from the query.
+
+    The others stay exactly as written, since a signature may cover them.
+    """
     parts = urlsplit(url)
     kept = [pair for pair in parts.query.split("&") if pair and pair.partition("=")[0] not in keys]
     return parts._replace(query="&".join(kept)).geturl()

@@ -8,21 +8,17 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from citasks import files
-from citasks.environment import entries
+from citasks import cache
 
 
 def restore(key: str, packages: Path) -> None:
-    entry = files.cache_folder("bytecode") / key
-    with files.locked(entries.lock_of(entry), shared=True):
-        _link(entry, packages, add_folders=False)  # any folder in site-packages can be imported
+    with cache.open_entry("bytecode", key) as entry:
+        _link(entry.path, packages, add_folders=False)  # any folder in site-packages can be imported
 
 
 def save(key: str, packages: Path) -> None:
-    entry = files.cache_folder("bytecode") / key
-    with files.locked(entries.lock_of(entry), shared=True), suppress(OSError):
-        _link(packages, entry, add_folders=True)
-        os.utime(entry)
+    with suppress(OSError), cache.open_entry("bytecode", key) as entry:
+        _link(packages, entry.path, add_folders=True)
 
 
 def _link(source: Path, target: Path, *, add_folders: bool) -> None:

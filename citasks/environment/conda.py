@@ -1,38 +1,38 @@
-"""A conda prefix with a Python and `conda-packages`. Cells share it; each has its own packages on top."""
+"""Creates a conda prefix with a Python and `conda-packages`.
+
+Cells share it, each with its own packages on top.
+"""
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from citasks import console, files, process
-from citasks.environment import entries, sdk
+from citasks import cache, console, files, process
+from citasks.environment import sdk
 from citasks.errors import CitasksError
 
 PROGRAMS = ("micromamba", "mamba", "conda")
 
 
-@contextmanager
-def prefix(python: str, packages: Sequence[str], variables: Mapping[str, str]) -> Iterator[Path]:
+def prefix(python: str, packages: Sequence[str], variables: Mapping[str, str], held: ExitStack) -> Path:
+    """Return the prefix that has this Python and these packages, creating it the first time."""
     wanted = [f"python={python}", *packages]
-    entry = files.cache_folder("conda") / f"py{python}-{files.digest(wanted)}"
-
-    def create() -> entries.Stamp:
-        program = find_program()
-        console.say(f"creating a conda environment with {', '.join(wanted)}")
-        entries.remove(entry)
-        channels = ["--override-channels", "--channel", "conda-forge"]
-        process.run(
-            [program, "create", "--yes", "--quiet", "--prefix", entry, *channels, *wanted],
-            env=variables,
-            timeout=None,
-            next_step="Check `conda-packages`. Name another channel as in nvidia::cuda-nvcc.",
-        )
-        return {"packages": wanted}
-
-    with entries.provided(entry, create):
-        yield entry
+    with cache.open_entry("conda", f"py{python}-{files.digest(wanted)}", held) as entry:
+        if not entry.read():
+            program = find_program()
+            entry.clear()
+            console.say(f"creating a conda environment with {', '.join(wanted)}")
+            channels = ["--override-channels", "--channel", "conda-forge"]
+            process.run(
+                [program, "create", "--yes", "--quiet", "--prefix", entry.path, *channels, *wanted],
+                env=variables,
+                timeout=None,
+                next_step="Check `conda-packages`. Name another channel as in nvidia::cuda-nvcc.",
+            )
+            entry.write({"packages": wanted})
+    return entry.path
 
 
 def find_program() -> str:
@@ -45,7 +45,7 @@ def find_program() -> str:
 
 
 def activated(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
-    """Compilers and CUDA toolkits set CC, CUDA_HOME and the like in activation scripts."""
+    """Return `variables` after the prefix's activation scripts, which set CC, CUDA_HOME and the like."""
     path = os.pathsep.join([str(folder / "bin"), variables.get("PATH", os.defpath)])
     active = {**variables, "PATH": path, "CONDA_PREFIX": str(folder), "CONDA_DEFAULT_ENV": str(folder)}
     scripts = sorted(folder.glob("etc/conda/activate.d/*.sh"))

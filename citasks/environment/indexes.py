@@ -1,4 +1,7 @@
-"""Where packages come from. uv reads neither pip.conf nor PIP_ variables, so they are translated here."""
+"""Finds where packages come from.
+
+uv reads neither pip.conf nor PIP_ variables, so they are translated here.
+"""
 
 import configparser
 import os
@@ -11,9 +14,9 @@ from urllib.parse import unquote
 
 from citasks import masking
 from citasks.config.hosts import path_in
-from citasks.environment.uv import check_expanded
 from citasks.errors import UsageError
-from citasks.requirements.lines import CREDENTIALS, RequirementLine, without_credentials
+from citasks.masking import without_credentials
+from citasks.requirements.lines import RequirementLine, check_expanded
 
 PYTORCH_HOST = "download.pytorch.org"
 
@@ -36,7 +39,7 @@ class Indexes:
     connection: tuple[tuple[str, str], ...] = ()
 
     def without_pytorch(self) -> "Indexes":
-        """A cell that picks its own build must not be offered the one that a requirement file names."""
+        """Leave out PyTorch's indexes, for a cell that must not be offered a requirement file's build."""
         return replace(
             self,
             default="" if PYTORCH_HOST in self.default else self.default,
@@ -50,13 +53,19 @@ class Indexes:
         return [*map(without_credentials, (self.default, *self.extra, *self.links)), str(self.no_index)]
 
     def local_files(self) -> list[tuple[str, int, int]]:
-        """What the `--find-links` folders hold. A wheel there is often built again under the same name."""
+        """List what the `--find-links` folders hold.
+
+        A wheel there is often built again under the same name.
+        """
         folders = (Path(unquote(url[7:])) for url in self.links if url.startswith("file://"))
         found = ((file.name, file.stat()) for each in folders for file in each.glob("*") if file.is_file())
         return sorted((name, status.st_size, status.st_mtime_ns) for name, status in found)
 
     def variables(self) -> dict[str, str]:
-        """Variables, since any user of the host can read arguments."""
+        """Spell the indexes as uv's variables.
+
+        Any user of the host could read them if they were arguments.
+        """
         for url in (self.default, *self.extra, *self.links):
             check_expanded(url)
         found = {
@@ -70,7 +79,10 @@ class Indexes:
 
 
 def configured(root: Path, lines: Iterable[RequirementLine], variables: Mapping[str, str]) -> Indexes:
-    """Requirement files come before uv's variables, and those before pip's configuration."""
+    """Gather the indexes.
+
+    Requirement files come before uv's variables, and those before pip's configuration.
+    """
     pip = _pip_settings(variables)
     options = [option for line in lines for option in line.options]
 
@@ -98,9 +110,8 @@ def configured(root: Path, lines: Iterable[RequirementLine], variables: Mapping[
 
 
 def as_url(root: Path, place: str) -> str:
-    """A path as a URL. Credentials are masked from here on."""
-    for credentials in CREDENTIALS.findall(place):
-        masking.add_secret(credentials.partition(":")[2] or credentials)
+    """Turn a path into a URL. A URL stays, and its credentials are masked from now on."""
+    masking.add_credentials(place)
     return place if "://" in place else path_in(root, place).as_uri()
 
 
@@ -130,7 +141,7 @@ def _pip_settings(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _pip_files(variables: Mapping[str, str]) -> list[Path]:
-    """In pip's order: a later file wins."""
+    """List pip's configuration files in pip's order, in which a later file wins."""
     chosen = variables.get("PIP_CONFIG_FILE", "")
     if chosen == os.devnull:
         return []

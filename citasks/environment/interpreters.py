@@ -29,7 +29,7 @@ def find_python(version: str) -> Path:
 
 
 def find(version: str, *, download: bool = True) -> Interpreter:
-    """The interpreter behind any virtual environment, so that the choice is the same whichever is active."""
+    """Find a Python, behind any virtual environment, so that the choice is the same whichever is active."""
     found = next(installed(version), None)
     if found is None and download and _download(version):
         found = next(installed(version), None)
@@ -42,7 +42,7 @@ def find(version: str, *, download: bool = True) -> Interpreter:
 
 
 def installed(version: str) -> Iterator[Interpreter]:
-    """Every working CPython of this version, best first."""
+    """Yield every working CPython of this version, best first."""
     if driver().matches(version) and sys.implementation.name == "cpython":
         yield driver()
     for path in _candidates(".".join(version.split(".")[:2])):
@@ -65,7 +65,7 @@ def identify(path: Path) -> Interpreter | None:
 
 
 def _candidates(minor: str) -> Iterator[Path]:
-    """A version manager's shim is slow and may fail, so what is behind it comes first."""
+    """Yield paths to try. A version manager's shim is slow and may fail, so what is behind it comes first."""
     folders = [Path(folder) for folder in os.get_exec_path() if folder]
     shims = [folder for folder in folders if folder.name == "shims"]
     plain = [folder for folder in folders if folder not in shims]
@@ -78,7 +78,7 @@ def _candidates(minor: str) -> Iterator[Path]:
 
 
 def _homes(shims: list[Path]) -> list[Path]:
-    """Folders that hold one installation each."""
+    """List the folders in which version managers keep their installations."""
     variables = os.environ
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home() fails for a user who has none)
     data = Path(variables.get("XDG_DATA_HOME") or home / ".local/share")
@@ -101,19 +101,18 @@ def _existing(folders: list[Path], name: str) -> Iterator[Path]:
 
 
 def _preference(python: Path) -> tuple[bool, list[int]]:
-    """Newest first, and a free-threaded build (3.13t) last."""
+    """Rank an installation: the newest is best, and a free-threaded build (3.13t) is worst."""
     name = python.parent.parent.name
     return not re.search(r"\dt\b|freethreaded", name), [int(part) for part in re.findall(r"\d+", name)]
 
 
 def _download(version: str) -> bool:
-    from citasks.environment.uv import uv_program
+    from citasks.environment.uv import download_python  # only now, as it needs `packaging`
 
     if os.environ.get("UV_PYTHON_DOWNLOADS") in ("never", "manual", "false"):
         return False
     console.say(f"Python {version} is not installed; asking uv for it")
-    command = [uv_program(), "python", "install", "--no-bin", version]
-    completed = process.run(command, timeout=900, check=False)
+    completed = download_python(version)
     if not completed.ok:
         console.warn(completed.output)
     return completed.ok

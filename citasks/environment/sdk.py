@@ -1,14 +1,11 @@
-"""A vendor's SDK: unpacked once, with its wheels found and its scripts sourced."""
+"""Unpacks a vendor's SDK once, finds its wheels, and sources its scripts."""
 
-import glob
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from citasks import console, files, process
+from citasks import cache, console, files, process
 from citasks.config.settings import Sdk
-from citasks.environment import entries
 from citasks.errors import CitasksError
 
 # Inherited, it makes Poplar's script change nothing and still succeed.
@@ -29,31 +26,26 @@ command -p env -0
 
 
 def sdk_variables(root: Path, sdk: Sdk | None, variables: Mapping[str, str]) -> dict[str, str]:
-    """`variables` as the SDK's scripts leave them."""
-    with unpacked(root, sdk) as folder:
-        return enabled(folder, sdk, variables)
+    """Return `variables` as the SDK's scripts leave them."""
+    with ExitStack() as held:
+        return enabled(unpack(root, sdk, held), sdk, variables)
 
 
-@contextmanager
-def unpacked(root: Path, sdk: Sdk | None) -> Iterator[Path]:
-    """The SDK's folder, safe from pruning meanwhile."""
-    archive = one_match(root, sdk.archive, "sdk.archive") if sdk else root
+def unpack(root: Path, sdk: Sdk | None, held: ExitStack) -> Path:
+    """Return the SDK's folder, unpacking its archive the first time."""
+    archive = files.one_match(root, sdk.archive, "sdk.archive") if sdk else root
     if archive.is_dir():
-        yield archive
-        return
+        return archive
     status = archive.stat()
-    entry = files.cache_folder("sdks") / files.digest(archive, status.st_size, status.st_mtime_ns)
+    with cache.open_entry("sdks", files.digest(archive, status.st_size, status.st_mtime_ns), held) as entry:
+        if not entry.read():
+            from citasks.data import archives
 
-    def unpack() -> entries.Stamp:
-        from citasks.data.archives import unpack
-
-        console.say(f"unpacking {archive.name}")
-        entries.remove(entry)
-        unpack(archive, entry / "sdk")
-        return {"archive": str(archive)}
-
-    with entries.provided(entry, unpack):
-        yield entry / "sdk"
+            entry.clear()
+            console.say(f"unpacking {archive.name}")
+            archives.unpack(archive, entry.path / "sdk")
+            entry.write({"archive": str(archive)})
+    return entry.path / "sdk"
 
 
 def enabled(folder: Path, sdk: Sdk | None, variables: Mapping[str, str]) -> dict[str, str]:
@@ -68,7 +60,10 @@ def wheels(folder: Path, sdk: Sdk | None) -> list[Path]:
 
 
 def sourced(scripts: Sequence[Path], variables: Mapping[str, str], *, strict: bool = True) -> dict[str, str]:
-    """The environment after bash has sourced `scripts` in turn. If `strict`, none may report an error."""
+    """Return the variables after bash has sourced `scripts` in turn.
+
+    If `strict`, none may report an error.
+    """
     completed = process.run(
         ["bash", "-c", _SOURCE, "bash", *scripts], env=variables, timeout=300, check=False
     )
@@ -83,26 +78,10 @@ def sourced(scripts: Sequence[Path], variables: Mapping[str, str], *, strict: bo
     return {**{name: value for name, value in after.items() if name not in SHELL_OWN}, **kept}
 
 
-def one_match(folder: Path, pattern: str, key: str) -> Path:
-    found = _matches(folder, pattern)
-    if not found:
-        raise CitasksError(
-            f"{key}: nothing matches {pattern!r} in {folder}.", "Correct the glob, or supply the file."
-        )
-    if len(found) > 1:
-        raise CitasksError(
-            f"{key}: {len(found)} files match {pattern!r}: {', '.join(path.name for path in found)}.",
-            "Narrow the glob, or remove the stale ones.",
-        )
-    return found[0]
-
-
 def _inside(folder: Path, pattern: str, key: str) -> Path:
-    """An archive's top folder has a name that nobody can predict, so a glob may leave it out."""
-    nested = not _matches(folder, pattern) and _matches(folder, f"*/{pattern}")
-    return one_match(folder, f"*/{pattern}" if nested else pattern, key)
+    """Find a file in the SDK.
 
-
-def _matches(folder: Path, pattern: str) -> list[Path]:
-    pattern = os.path.expandvars(os.path.expanduser(pattern))  # noqa: PTH111
-    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207
+    A glob may leave out the archive's top folder, whose name nobody can predict.
+    """
+    nested = not files.matching(folder, pattern) and files.matching(folder, f"*/{pattern}")
+    return files.one_match(folder, f"*/{pattern}" if nested else pattern, key)

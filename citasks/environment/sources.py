@@ -1,4 +1,4 @@
-"""The files that a wheel is built from, and their fingerprint."""
+"""Finds the files that a wheel is built from, and fingerprints them."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from citasks import files
+from citasks import cache, files
 from citasks.config.model import REPORTS, Cell
 from citasks.git import git
 
@@ -29,14 +29,17 @@ _LITTER = re.compile(
 
 @dataclass(frozen=True)
 class Sources:
-    """A file may vanish at any time, as another cell's tests may be writing in the checkout."""
+    """The files of a build.
+
+    One may vanish at any time, as another cell's tests may be writing in the checkout.
+    """
 
     root: Path
     names: tuple[str, ...]
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of every name and content, but for the content of tests, which few wheels hold."""
+        """A digest of every name and content, except the content of tests, which few wheels hold."""
         return files.digest(self.names, self._hash(name for name in self.names if not _is_test(name)))
 
     @property
@@ -53,7 +56,7 @@ class Sources:
         return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in found)
 
     def were_edited(self) -> bool:
-        """Since the fingerprint was taken."""
+        """Say whether a file has changed since the fingerprint was taken."""
         return Sources(self.root, self.names).fingerprint != self.fingerprint
 
     def copy_to(self, folder: Path) -> None:
@@ -74,8 +77,8 @@ class Sources:
 
 
 def of_project(cell: Cell) -> Sources:
-    """All but citasks itself, and what citasks and the suites write."""
-    written: list[str | Path] = [REPORTS, files.cache_folder()]
+    """Find the project's sources: all but citasks itself, and what citasks and the suites write."""
+    written: list[str | Path] = [REPORTS, cache.folder()]
     written += [data.into for data in cell.data.values()] + [mount.target for mount in cell.mounts.values()]
     for suite in cell.suites:
         written += [
@@ -86,7 +89,7 @@ def of_project(cell: Cell) -> Sources:
 
 
 def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sources:
-    """What git tracks or would track, and in the package's own folder also what it ignores."""
+    """Find what git tracks or would track, and in the package's own folder also what it ignores."""
     homes = {package, f"src/{package}"} if package else set()
     vendored = () if package == "citasks" else ("citasks",)
     patterns = [each for each in written if each not in (".", "src", *homes)]
@@ -103,7 +106,7 @@ def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sou
 
 
 def _known_to_git(root: Path, outputs: re.Pattern[str], vendored: re.Pattern[str]) -> list[str]:
-    """Nothing if git does not know this project. A tracked file is never taken for an output."""
+    """List the sources that git knows, or none outside git. A tracked file is never taken for an output."""
     listing = git(root, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
     is_tracked = {entry[2:].rstrip("/"): entry[0] != "?" for entry in listing.split("\0") if entry}
     if not any(name in is_tracked for name in BUILD_FILES):
@@ -121,7 +124,10 @@ def _known_to_git(root: Path, outputs: re.Pattern[str], vendored: re.Pattern[str
 
 
 def _walk(root: Path, prefix: str, skipped: re.Pattern[str], *, all_links: bool = False) -> Iterator[str]:
-    """An absolute link to a folder is followed only with `all_links`: most lead to a data set."""
+    """Yield the files below a folder.
+
+    An absolute link to a folder is followed only with `all_links`, as most lead to a data set.
+    """
     folder = root / prefix
     try:
         found = list(os.scandir(folder))
@@ -144,7 +150,7 @@ def _walk(root: Path, prefix: str, skipped: re.Pattern[str], *, all_links: bool 
 
 
 def _matcher(patterns: Iterable[str]) -> re.Pattern[str]:
-    """Matches these paths or globs, and all below them."""
+    """Make a pattern that matches these paths or globs, and all below them."""
     forms = (
         re.escape(each).replace(r"\*\*/", "(.*/)?").replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
         for each in patterns
@@ -154,3 +160,10 @@ def _matcher(patterns: Iterable[str]) -> re.Pattern[str]:
 
 def _is_test(name: str) -> bool:
     return name.startswith(TEST_FOLDERS) and name.endswith(".py")
+
+
+def fingerprint(path: Path, cell: Cell) -> str:
+    """Fingerprint a local file or folder that the cell installs from."""
+    if path.is_dir():
+        return (of_project(cell) if path == cell.root else of_folder(path)).fingerprint
+    return Sources(path.parent, (path.name,)).fingerprint if path.exists() else ""

@@ -1,28 +1,28 @@
-"""PyTorch's index for one build, cut down to the torch family.
+"""Copies the torch family's pages of PyTorch's index for one build.
 
-That index also holds old copies of numpy, requests and others, and uv can tie only direct requirements
-to an index. So uv gets a local index with just the family's pages, whose links lead to the real files.
+That index also holds old copies of numpy, requests and others, and uv can tie only direct requirements to an
+index. So uv gets a local index with just the family's pages, whose links lead to the real files.
 """
 
 import html
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urljoin
 
-from citasks import files, torch_releases
+from citasks import cache, files, gpu_vendors, http_client, torch_releases
 from citasks.config.model import Cell
-from citasks.environment import entries, indexes
+from citasks.environment import indexes
 from citasks.environment.indexes import Indexes
 from citasks.errors import CitasksError
-from citasks.requirements.lines import without_credentials
+from citasks.masking import without_credentials
 from citasks.requirements.torch_family import FAMILY
+from citasks.torch_releases import TorchKind
 
 OFFICIAL = f"https://{indexes.PYTORCH_HOST}/whl"
 COMPILERS = ("triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm")
-ROCM_RUNTIME = r"rocm[\w-]*|amd-torch[\w-]*"
 NEXT_STEP = "Check `cuda` against the builds of this torch, or name a mirror in `torch-index`."
 
 
@@ -41,7 +41,7 @@ class TorchIndex:
         return replace(others, extra=(self.folder.as_uri(), *others.extra), links=(*others.links, *login))
 
     def tagged(self, name: str, specifier: str) -> str:
-        """`==1.11.0` as `==1.11.0+cu113`, where this index has that."""
+        """Turn `==1.11.0` into `==1.11.0+cu113`, where this index has that."""
         listed = (f"=={version}" for version in self.versions.get(name, ()))
         return next((each for each in listed if each.startswith(f"{specifier}+")), specifier)
 
@@ -49,47 +49,42 @@ class TorchIndex:
         have = dict.fromkeys(each.partition("+")[0] for each in self.versions["torch"])
         if not any(f"{each}.".startswith(f"{version}.") for each in have):
             raise CitasksError(
-                f"{without_credentials(self.url)} has no torch {version} of this build; it has {', '.join(have)}.",
+                f"{without_credentials(self.url)} has no torch {version} of this build; "
+                f"it has {', '.join(have)}.",
                 NEXT_STEP,
             )
 
 
 def url_for(cell: Cell) -> str:
-    """Empty where the default index serves the cell's torch."""
+    """Return the index for the cell's torch, or nothing where the default index serves it."""
     if not cell.torch:
         return ""
     if cell.settings.torch_index:
         return indexes.as_url(cell.root, cell.settings.torch_index).rstrip("/")
-    if cell.torch == "nightly":
+    if cell.torch_kind is TorchKind.NIGHTLY:
         return f"{OFFICIAL}/nightly/{cell.build or 'cpu'}"
     untagged = {release.untagged_build for release in torch_releases.matching(cell.torch)}
     return f"{OFFICIAL}/{cell.build}" if cell.build and untagged != {cell.build} else ""
 
 
-@contextmanager
-def mirrored(url: str, build: str, connection: Indexes, *, update: bool) -> Iterator[TorchIndex]:
-    """The folder's path never changes, as uv files its downloads under their index."""
-    entry = files.cache_folder("indexes") / files.digest(without_credentials(url), build)
-
-    def fetch() -> entries.Stamp:
-        return {"versions": _copy_pages(url, build, connection, entry)}
-
-    was_there = entries.read_stamp(entry) is not None
-    with entries.provided(entry, fetch) as stamp:
-        if update and was_there:  # each page is replaced whole, so others may go on reading
-            stamp = fetch()
-            entries.write_stamp(entry, stamp)
-        yield TorchIndex(url, entry, stamp["versions"])
+def mirror(url: str, build: str, others: Indexes, held: ExitStack, *, update: bool) -> TorchIndex:
+    """Return the local copy of the index. Its path never changes, as uv files downloads under their index."""
+    with cache.open_entry("indexes", files.digest(without_credentials(url), build), held) as entry:
+        stamp = entry.read()
+        if update or "versions" not in stamp:  # each page is replaced whole, so other runs may go on reading
+            stamp = {"versions": _copy_pages(url, build, others, entry.path)}
+            entry.write(stamp)
+    return TorchIndex(url, entry.path, stamp["versions"])
 
 
-def _copy_pages(url: str, build: str, connection: Indexes, folder: Path) -> dict[str, list[str]]:
+def _copy_pages(url: str, build: str, others: Indexes, folder: Path) -> dict[str, list[str]]:
     from concurrent.futures import ThreadPoolExecutor
 
     names = [*FAMILY, *COMPILERS]
-    if build.startswith("rocm"):
-        names += re.findall(rf">\s*({ROCM_RUNTIME})/?\s*<", _page(f"{url}/", connection)[1])
+    if (vendor := gpu_vendors.for_build(build)) and vendor.runtime_packages:
+        names += re.findall(rf">\s*({vendor.runtime_packages})/?\s*<", _page(f"{url}/", others)[1])
     with ThreadPoolExecutor() as pool:
-        pages = pool.map(lambda name: _page(f"{url}/{name}/", connection), names)
+        pages = pool.map(lambda name: _page(f"{url}/{name}/", others), names)
     versions = {}
     for name, (address, text) in zip(names, pages, strict=True):
         links = _links(address, text, build if name in FAMILY else "")
@@ -104,7 +99,7 @@ def _copy_pages(url: str, build: str, connection: Indexes, folder: Path) -> dict
 
 
 def _links(address: str, page: str, build: str) -> dict[str, str]:
-    """Each link of this build, made absolute, and its version. Its other attributes stay."""
+    """Map each link of this build, made absolute, to its version. The link's other attributes stay."""
     found = {}
     for before, _, target, after in re.findall(
         r"""<a\b([^>]*?)href=(["'])(.*?)\2((?:"[^"]*"|[^>])*)>""", page
@@ -118,34 +113,26 @@ def _links(address: str, page: str, build: str) -> dict[str, str]:
     return found
 
 
-def _page(url: str, connection: Indexes) -> tuple[str, str]:
-    """Where the page was found, and its text. PyTorch's index answers 403 for what it lacks."""
+def _page(url: str, others: Indexes) -> tuple[str, str]:
+    """Return where a page was found, and its text. PyTorch's index answers 403 for what it lacks."""
     if url.startswith("file://"):
         folder = Path(unquote(url[7:]))
         if (folder / "index.html").is_file():
             return url, (folder / "index.html").read_text(encoding="utf-8", errors="replace")
         return url, "".join(f'<a href="{file.as_uri()}">{file.name}</a>' for file in sorted(folder.glob("*")))
-    import requests
-
-    settings = dict(connection.connection)
-    proxy = settings.get("ALL_PROXY")
+    settings = dict(others.connection)
+    next_step = "Check the network and the credentials, or name a mirror in `torch-index`."
     try:
-        response = requests.get(
-            url,
-            headers={"Accept": "text/html"},
-            timeout=120,
-            verify=settings.get("SSL_CERT_FILE") or True,
-            cert=settings.get("SSL_CLIENT_CERT") or None,
-            proxies={"all": proxy} if proxy else None,
-        )
-        if response.status_code in (403, 404):
-            return url, ""
-        response.raise_for_status()
-    except OSError as error:
-        answer = getattr(error, "response", None)
-        cause = type(error).__name__ if answer is None else f"HTTP {answer.status_code}"
-        raise CitasksError(
-            f"Cannot read {without_credentials(url)}: {cause}.",
-            "Check the network and the credentials, or name a mirror in `torch-index`.",
-        ) from None
+        with http_client.Session(
+            proxy=settings.get("ALL_PROXY", ""),
+            certificates=settings.get("SSL_CERT_FILE", ""),
+            client_certificate=settings.get("SSL_CLIENT_CERT", ""),
+        ) as session:
+            response = session.request("GET", url, headers={"Accept": "text/html"}, timeout=120)
+    except http_client.RequestFailed as error:
+        raise CitasksError(f"Cannot read {without_credentials(url)}: {error.cause}.", next_step) from None
+    if response.status_code in (403, 404):
+        return url, ""
+    if not response.ok:
+        raise CitasksError(f"Cannot read {without_credentials(url)}: HTTP {response.status_code}.", next_step)
     return response.url, response.text

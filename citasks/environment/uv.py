@@ -6,19 +6,18 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from citasks import files, masking, process
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from citasks import cache, files, masking, process
 from citasks.environment.indexes import Indexes
-from citasks.errors import CitasksError, UsageError
-from citasks.requirements.lines import (
-    CREDENTIALS,
-    VARIABLE,
-    RequirementLine,
-    canonicalize_name,
-    without_credentials,
-)
+from citasks.environment.lock import Lock, LockedPackage
+from citasks.errors import CitasksError
+from citasks.masking import CREDENTIALS, without_credentials
+from citasks.requirements.lines import VARIABLE, RequirementLine, check_expanded
 
 # What would send uv to another environment or index than the one that it is told.
 OVERRULED = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
@@ -32,8 +31,14 @@ class Unsatisfiable(CitasksError):
     """No set of versions meets the requirements."""
 
 
+class BuildFailed(CitasksError):
+    """A package's own build failed."""
+
+
 @dataclass(frozen=True)
 class Request:
+    """What uv is asked to resolve or install."""
+
     lines: tuple[RequirementLine, ...] = ()  # requirements, constraints and options
     excluded: tuple[str, ...] = ()
     undated: tuple[str, ...] = ()  # packages to which `as-of` does not apply
@@ -44,6 +49,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Uv:
+    """uv, aimed at one interpreter and one set of indexes."""
+
     python: Path
     variables: Mapping[str, str]
     indexes: Indexes
@@ -54,30 +61,35 @@ class Uv:
     def make_venv(self, folder: Path) -> None:
         self._run(["venv", "--no-project", folder], "make the environment")
 
-    def compile(self, request: Request, *options: str) -> str:
+    def compile(self, request: Request, *options: str) -> Lock:
+        """Resolve `request`. In the lock's URLs, a variable stands in place of each secret."""
         arguments, written = self._describe(request)
-        command = ["pip", "compile", "--no-header", "--no-annotate", "requirements.txt", *arguments, *options]
-        return self._run(command, "resolve the requirements", request, written)
+        command = ["pip", "compile", "--format=pylock.toml", "requirements.txt", *arguments, *options]
+        lock = Lock.from_pylock(self._run(command, "resolve the requirements", request, written))
+        return Lock(tuple(each._replace(url=_as_requested(each.url, request)) for each in lock.packages))
 
     def install(self, request: Request, torch: str, *options: str) -> None:
-        """Add to what is installed."""
+        """Add `request` to what is installed."""
         arguments, written = self._describe(request)
         written |= self._built_against(torch, (line.name for line in request.lines))
         command = ["pip", "install", ANY_PYTHON, "-r", "requirements.txt", *arguments, *options]
         self._run(command, "install the requirements", request, written)
 
-    def sync(self, pins: str, request: Request, torch: str) -> None:
-        """Make the environment hold exactly `pins`. What is all in uv's cache needs no network."""
-        written = {"pins.txt": pins, **self._built_against(torch, re.findall(r"^\w[\w.-]*", pins, re.M))}
+    def sync(self, lock: Lock, request: Request) -> None:
+        """Make the environment hold exactly `lock`, with the options and hashes that `request` gives.
+
+        Packages are named by version, not by the lock's files, so that uv logs in to an index as it did
+        to resolve. If uv's cache has them all, the network is not used.
+        """
+        pins = "".join(f"{_pin(package, request)}\n" for package in lock.packages)
+        written = {"pins.txt": pins, **self._built_against(lock.torch, (each.name for each in lock.packages))}
         command = ["pip", "sync", "--allow-empty-requirements", "pins.txt", *self._options(request)]
-        # uv takes a local folder as unchanged while its setup.py is, and a linked wheel while its name is.
-        folders = re.findall(r"^([\w.-]+) @ file://\S*(?<!\.whl)$", pins, re.M)
-        command += [f"--reinstall-package={name}" for name in (*folders, *self._linked(pins))]
+        command += [f"--reinstall-package={name}" for name in self._changing_in_place(lock)]
         try:
             self._run([*command, "--offline"], "install from the cache", request, written)
-        except CitasksError as error:
-            if "build backend returned an error" in error.cause:
-                raise  # it would only fail again, perhaps after an hour
+        except BuildFailed:
+            raise  # it would only fail again, perhaps after an hour
+        except CitasksError:
             self._run(command, "install the requirements", request, written)
 
     def install_wheel(self, wheel: Path) -> None:
@@ -91,23 +103,31 @@ class Uv:
         command = ["build", "--wheel", "--no-sources", f"--out-dir={into}", str(source)]
         self._run([*command, *self._options(Request())], BUILD)
 
-    def _linked(self, pins: str) -> list[str]:
-        """The pinned packages that a local `--find-links` folder has a wheel of."""
-        wheels = (file.split("-") for file, _, _ in self.indexes.local_files() if file.count("-") > 1)
-        there = {(canonicalize_name(name), version) for name, version, *_ in wheels}
-        return [pin[0] for pin in re.findall(r"^([\w.-]+)==(\S+)", pins, re.M) if pin in there]
+    def _changing_in_place(self, lock: Lock) -> list[str]:
+        """Name the local folders and linked wheels. uv would miss an edit that leaves their names alone."""
+        linked = set()
+        for file, _, _ in self.indexes.local_files():
+            with suppress(InvalidWheelFilename):
+                name, version, _, _ = parse_wheel_filename(file)
+                linked.add((str(name), str(version)))
+        return [
+            each.name
+            for each in lock.packages
+            if (each.name, each.version) in linked
+            or (each.url.startswith("file:") and not each.url.endswith(".whl"))
+        ]
 
     def _describe(self, request: Request) -> tuple[list[str], dict[str, str]]:
-        """Arguments, and the files that they name."""
+        """Turn `request` into uv's arguments, and the content of the files that they name."""
         lines = [line for line in request.lines if line.is_requirement]
         limits = {
-            "constraints": [spell(line) for line in lines if line.constraint],
+            "constraints": [uv_input(line) for line in lines if line.constraint],
             "excludes": list(request.excluded),
         }
         arguments = [f"--{kind}={kind}.txt" for kind in limits if limits[kind]] + self._options(request)
         if any(line.values("--pre") for line in request.lines):
             arguments.append("--prerelease=allow")
-        listed = {"requirements": [spell(line) for line in lines if not line.constraint], **limits}
+        listed = {"requirements": [uv_input(line) for line in lines if not line.constraint], **limits}
         return arguments, {f"{kind}.txt": "\n".join(entries) + "\n" for kind, entries in listed.items()}
 
     def _options(self, request: Request) -> list[str]:
@@ -126,7 +146,7 @@ class Uv:
         return options
 
     def _built_against(self, torch: str, names: Iterable[str]) -> dict[str, str]:
-        """uv would reuse an extension that it compiled for another torch, unless a build variable differs."""
+        """Tie builds to `torch` by a variable, or uv would reuse an extension that it built for another."""
         if self.isolated:
             return {}
         rows = (f'"{name}" = {{ CITASKS_TORCH = "{torch}" }}\n' for name in sorted(set(names) - {""}))
@@ -139,24 +159,25 @@ class Uv:
         request: Request | None = None,
         written: Mapping[str, str] | None = None,
     ) -> str:
-        """In a folder of its own: the project's [tool.uv] is for its lock, and may name another torch."""
-        secrets = secrets_in(request.lines if request else ())
+        """Run uv in a folder of its own, as the project's [tool.uv] may name another torch."""
+        secrets = _secrets_in(request.lines if request else ())
         variables = {name: value for name, value in self.variables.items() if name not in OVERRULED}
         variables = _with_absolute_paths(variables | self.indexes.variables() | secrets)
         plain = ["--color=never", "--no-progress", "--no-python-downloads"]
-        command = [uv_program(), *arguments, f"--python={self.python}", *plain]
+        command = [_program(), *arguments, f"--python={self.python}", *plain]
         with tempfile.TemporaryDirectory(prefix="citasks-uv-") as folder:
             for name, text in (written or {}).items():
-                Path(folder, name).write_text(hide(text, secrets), encoding="utf-8")
+                Path(folder, name).write_text(_hide(text, secrets), encoding="utf-8")
             completed = process.run(command, cwd=Path(folder), env=variables, timeout=None, check=False)
             if "Failed to initialize cache" in completed.stderr and "UV_CACHE_DIR" not in variables:
-                variables["UV_CACHE_DIR"] = str(files.cache_folder("uv"))  # HOME is missing or read-only
+                variables["UV_CACHE_DIR"] = str(cache.folder("uv"))  # HOME is missing or read-only
                 completed = process.run(command, cwd=Path(folder), env=variables, timeout=None, check=False)
         if not completed.ok:
             raise self._failure(purpose, masking.mask(completed.stderr))
-        return hide(completed.stdout, secrets)
+        return completed.stdout
 
     def _failure(self, purpose: str, output: str) -> CitasksError:
+        """Choose the next step by uv's wording. This is why the launcher installs a tested version."""
         lines = [f"  {line}" for line in output.splitlines() if line and "missing an upload date" not in line]
         cause = "\n".join([f"uv could not {purpose}:", *lines[-process.SHOWN_LINES :]])
         if too_new := ", ".join(re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", output)):
@@ -174,16 +195,17 @@ class Uv:
             )
         if "No solution found" in output:
             return Unsatisfiable(cause, "Loosen or `drop` what conflicts; `invoke plan` lists what is asked.")
+        kind = BuildFailed if "build backend returned an error" in output else CitasksError
         if "No module named 'torch'" in output:
-            return CitasksError(cause, "This build imports torch: set build-isolation = false.")
+            return kind(cause, "This build imports torch: set build-isolation = false.")
         if purpose == BUILD and re.search(r"No such file|not exist|not found|Cannot access", output, re.I):
-            return CitasksError(
+            return kind(
                 cause,
                 "The build gets a copy of the project folder, without what git ignores outside the package. "
                 "If it needs more, build the wheel yourself and name it in `wheel`.",
             )
         if re.search(r"build backend|Failed to build", output):
-            return CitasksError(cause, "If today's build tools refuse old code, set `as-of` to its time.")
+            return kind(cause, "If today's build tools refuse old code, set `as-of` to its time.")
         return CitasksError(cause, "Check the network, the indexes that `invoke plan` lists, and the disk.")
 
 
@@ -193,7 +215,11 @@ def _with_absolute_paths(variables: Mapping[str, str]) -> dict[str, str]:
     return {**variables, **{name: str(Path(variables[name]).absolute()) for name in paths}}
 
 
-def uv_program() -> str:
+def download_python(version: str) -> process.Completed:
+    return process.run([_program(), "python", "install", "--no-bin", version], timeout=900, check=False)
+
+
+def _program() -> str:
     try:
         from uv import find_uv_bin
 
@@ -204,7 +230,8 @@ def uv_program() -> str:
     raise CitasksError("uv is not installed.", "Run through `python3 -m citasks`, or `pip install uv`.")
 
 
-def spell(line: RequirementLine) -> str:
+def uv_input(line: RequirementLine) -> str:
+    """Write a line as uv reads it, without its options."""
     extras = f"[{','.join(line.extras)}]" if line.extras and not line.constraint else ""
     marker = f" ; {line.marker}" if line.marker else ""
     if not line.url:
@@ -214,31 +241,43 @@ def spell(line: RequirementLine) -> str:
     return f"{line.name}{extras} @ {line.url}{marker}" if line.name else line.url + extras + marker
 
 
-def secrets_in(lines: Iterable[RequirementLine]) -> dict[str, str]:
-    """A variable for each. Its name is the same in every run, so a saved resolution outlives a token."""
+def _pin(package: LockedPackage, request: Request) -> str:
+    """Spell a locked package as a requirement, with the hashes that the user's own lines demand of it."""
+    name, version, url, editable, _ = package
+    pin = uv_input(RequirementLine("", name=name, specifier=f"=={version}", url=url, editable=editable))
+    hashes = [value for line in request.lines if line.name == name for value in line.values("--hash")]
+    return pin + "".join(f" --hash={value}" for value in dict.fromkeys(hashes))
+
+
+def _as_requested(url: str, request: Request) -> str:
+    """Give a locked URL the login of the line that named it, and hide its secrets behind variables."""
+    bare = without_credentials(url)
+    repository = bare.rpartition("@")[0] if bare.startswith("git+") else ""  # uv leaves out git's login
+    for line in request.lines if repository else ():
+        if (login := CREDENTIALS.search(line.url)) and without_credentials(line.url).startswith(repository):
+            url = bare.replace("://", f"://{login[0]}@", 1)
+    return _hide(url, _secrets_in(request.lines))
+
+
+def _secrets_in(lines: Iterable[RequirementLine]) -> dict[str, str]:
+    """Name a variable for each part of a URL that may be secret, which uv then expands.
+
+    A name is the same in every run, so that a saved lock outlives a token.
+    """
     found = {}
     for line in (line for line in lines if line.url and not line.url.startswith("file:")):
         check_expanded(line.url)
-        credentials = CREDENTIALS.findall(line.url)
-        for each in credentials:
-            masking.add_secret(each.partition(":")[2] or each)
+        masking.add_credentials(line.url)
+        bare = without_credentials(line.url)
         values = (os.environ.get(name, "") for name in VARIABLE.findall(line.text))
-        in_path = [value for value in values if len(value) >= 8 and value in without_credentials(line.url)]
-        for number, secret in enumerate([*credentials, *re.findall(r"\?([^#]{8,})", line.url), *in_path]):
-            found[f"CITASKS_SECRET_{files.digest(without_credentials(line.url), number).upper()}"] = secret
+        in_path = [value for value in values if len(value) >= 8 and value in bare]
+        secrets = [*CREDENTIALS.findall(line.url), *re.findall(r"\?([^#]{8,})", line.url), *in_path]
+        for number, secret in enumerate(secrets):
+            found[f"CITASKS_SECRET_{files.digest(bare, number).upper()}"] = secret
     return found
 
 
-def hide(text: str, secrets: dict[str, str]) -> str:
+def _hide(text: str, secrets: Mapping[str, str]) -> str:
     for name, secret in secrets.items():
-        user, colon, _ = secret.partition(":")
-        redacted = f"://{user}:****@" if colon else "://****@"  # as uv itself may write it
-        text = text.replace(secret, f"${{{name}}}").replace(redacted, f"://${{{name}}}@")
+        text = text.replace(secret, f"${{{name}}}")
     return text
-
-
-def check_expanded(url: str) -> None:
-    if unset := VARIABLE.search(url):
-        raise UsageError(
-            f"{without_credentials(url)} needs the variable {unset[1]}, which is unset or empty.", "Set it."
-        )

@@ -18,7 +18,7 @@ else:
 
 
 def excerpt(descriptor: int) -> bytes:
-    """A file's content, or its start and end if it is past the limit."""
+    """Read a file's content, or its start and end if it is past the limit."""
     size = _real.fstat(descriptor).st_size
     if size <= OUTPUT_LIMIT:
         return _real.pread(descriptor, size, 0)
@@ -31,7 +31,7 @@ def excerpt(descriptor: int) -> bytes:
 
 
 def take(path: str) -> str:
-    """What a file holds, which is then emptied."""
+    """Return what a file holds, and empty it."""
     try:
         with open(path, "rb+") as file:
             content = excerpt(file.fileno())

@@ -15,7 +15,7 @@ READ_AT_IMPORT = ("OMP_", "MKL_", "KMP_", "OPENBLAS_", "TORCH_", "PYTORCH_")
 
 
 def obstacle() -> str:
-    """Why a forked child would differ from a new interpreter. Empty if nothing speaks against it."""
+    """Say why a forked child would differ from a new interpreter, if there is a reason."""
     threads = [thread.name for thread in threading.enumerate() if _matters(thread)]
     if threads:
         return "a thread is running ({}), which a forked child would lack".format(threads[0])
@@ -31,8 +31,10 @@ def obstacle() -> str:
 
 
 class TorchImport:
-    """A finder that finds nothing. It notes a variable that the tests set for torch's import, which an
-    import in advance would never see."""
+    """Notes a variable that the tests set for torch's import, which an import in advance would never see.
+
+    It is an import finder that never finds anything.
+    """
 
     def __init__(self) -> None:
         self._before = dict(os.environ)
@@ -45,7 +47,7 @@ class TorchImport:
 
 
 def _matters(thread: threading.Thread) -> bool:
-    """No test needs tqdm's thread, or the one that rerunfailures starts when xdist is merely installed."""
+    """Say whether a test could miss this thread. None needs tqdm's, or the one that rerunfailures starts."""
     owner = getattr(getattr(thread, "_target", None) or thread, "__module__", None) or ""
     return thread is not threading.main_thread() and not owner.startswith(("pytest_rerunfailures", "tqdm."))
 

@@ -29,7 +29,10 @@ _seeded = False
 
 
 def watch_seeding() -> None:
-    """A fork reseeds `random`. That is right unless a conftest or test module has chosen the seed."""
+    """Note whether a conftest or test module seeds `random`.
+
+    Only then must a fork keep the generator's state.
+    """
     random.seed = _noting_seed
 
 
@@ -40,7 +43,10 @@ def _noting_seed(*arguments: Any, **keywords: Any) -> None:
 
 
 def serve(channel: int, folder: str, ready_message: Dict[str, Any]) -> Optional[str]:
-    """Returns in each child, with the id of its test; and in the server, with None, when orders end."""
+    """Fork a child for each order.
+
+    Returns the test's id in each child, and None in the server when orders end.
+    """
     os.set_inheritable(channel, False)
     supervisor.adopt_orphans()
     spared = set(supervisor.descendants())  # what collection started is there for every test
@@ -74,7 +80,10 @@ def leave(code: int) -> NoReturn:
 
 
 def _reading_positions() -> Dict[int, int]:
-    """Where each file stands that is open for reading. A child that reads on moves it for the next, too."""
+    """Find where each file that is open for reading stands.
+
+    A child that reads on would move it for the next.
+    """
     positions = {}
     for descriptor in map(int, os.listdir("/dev/fd")):
         with contextlib.suppress(OSError):

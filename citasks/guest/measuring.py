@@ -1,4 +1,4 @@
-"""Coverage: measured in every process of a suite, then combined under the checkout's paths."""
+"""Measures coverage in every process of a suite, and combines it under the checkout's paths."""
 
 import atexit
 import importlib

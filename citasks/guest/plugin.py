@@ -75,7 +75,7 @@ def pytest_configure(config: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report(collector: Any) -> Wrapper:
-    """Doctests: pytest walks the checkout's package, and must accept the wheel's twin of each module."""
+    """Let pytest collect doctests from the checkout while it imports the wheel's copy of each module."""
     twin = ""
     if isinstance(collector, pytest.Module):
         twin = wheel_guard.module_name(str(getattr(collector, "path", None) or collector.fspath))

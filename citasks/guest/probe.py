@@ -35,7 +35,10 @@ def failure_of(action: Callable[..., object], *arguments: object) -> str:
 
 
 def distributions() -> Dict[str, Dict[str, Any]]:
-    """Of two with one name, the first on the path counts. Python 3.6 has no importlib.metadata."""
+    """Describe the installed packages, without importlib.metadata, which Python 3.6 lacks.
+
+    Of two with one name, the first on the path counts.
+    """
     found = {}  # type: Dict[str, Dict[str, Any]]
     for folder in filter(os.path.isdir, sys.path):
         for entry in sorted(os.listdir(folder)):
@@ -60,24 +63,19 @@ def describe(path: str, found: Dict[str, Dict[str, Any]]) -> None:
 
 
 def torch_facts(try_kernel: bool) -> Dict[str, Any]:
-    """From torch itself if it was imported; otherwise from its version file, which costs nothing."""
+    """Describe torch: from the module if it was imported, or else from its version file, at no cost."""
     torch = sys.modules.get("torch")  # type: Any
     if torch is None:
         spec = importlib.util.find_spec("torch")
         text = read(os.path.join(os.path.dirname(spec.origin), "version.py")) if spec and spec.origin else ""
         values = dict(re.findall(r"""^(\w+)(?::[^=]*)? *= *['"](.*)['"]""", text, re.M))
-        return {
-            "version": values.get("__version__", ""),
-            "cuda": values.get("cuda"),
-            "hip": values.get("hip"),
-        }
-    version = getattr(torch, "version", None)
+        return dict(values, version=values.get("__version__", ""))
+    values = getattr(getattr(torch, "version", None), "__dict__", {})
     flags = getattr(getattr(torch, "_C", None), "_cuda_getArchFlags", lambda: "")  # needs no GPU
     has_numpy = importlib.util.find_spec("numpy") is not None
     return {
+        **{name: value for name, value in values.items() if isinstance(value, str) and name[0] != "_"},
         "version": str(getattr(torch, "__version__", "")),
-        "cuda": getattr(version, "cuda", None),
-        "hip": getattr(version, "hip", None),
         "file": getattr(torch, "__file__", ""),
         "architectures": (flags() or "").split(),
         "numpy_failure": failure_of(lambda: torch.zeros(1).numpy()) if has_numpy else "",

@@ -19,12 +19,12 @@ _write, _dumps = os.write, json.dumps
 
 
 def emit(event: str, **fields: Any) -> None:
-    """One appending write, so that the lines of xdist workers and ranks never mix."""
+    """Write an event in one appending write, so that the lines of xdist workers and ranks never mix."""
     _write(_events, _dumps(dict(fields, event=event)).encode() + b"\n")
 
 
 class Recorder:
-    """The process that runs a test records it, so under xdist the workers do, and the controller does not."""
+    """Records the tests that this process runs. Under xdist, that is the workers and not the controller."""
 
     def __init__(self, config: Any, guard_wheel: bool) -> None:
         self._capture = config.pluginmanager.getplugin("capturemanager")
@@ -42,7 +42,13 @@ class Recorder:
             emit("collector", test=report.nodeid, **_describe(report))
 
     def pytest_internalerror(self, excrepr: Any) -> None:
-        emit("problem", name="internal error", message="pytest itself failed", detail=str(excrepr))
+        emit(
+            "problem",
+            kind="pytest error",
+            name="internal error",
+            message="pytest itself failed",
+            detail=str(excrepr),
+        )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Wrapper:
@@ -87,11 +93,11 @@ class Recorder:
         strays = wheel_guard.strays() if self._guard_wheel else []
         if strays:
             message = "{} was imported from the checkout, not from the wheel".format(wheel_guard.PACKAGE)
-            emit("problem", name="wheel", message=message, detail="\n".join(strays))
+            emit("problem", kind="wrong import", name="wheel", message=message, detail="\n".join(strays))
 
 
 class RankRecorder:
-    """For a process that a test started by running sys.argv again. Its failure is the test's failure."""
+    """Records a process that a test started by running sys.argv again. Its failure is the test's failure."""
 
     def __init__(self) -> None:
         self._evidence = evidence.Evidence(FOLDER)

@@ -1,4 +1,4 @@
-"""Which of the collected tests a suite runs, and the arguments that run just one of them."""
+"""Decides which of the collected tests a suite runs, and spells the arguments that run just one of them."""
 
 import os
 import re
@@ -16,13 +16,19 @@ def is_selected(item: Any, select: Mapping[str, Sequence[str]]) -> bool:
 
 
 def is_named(test_id: str, rule: str) -> bool:
-    """A rule is any whole part of an id: a folder, file, class, function or case. `*` is a wildcard."""
+    """Say whether a rule names a test.
+
+    A rule is any whole part of an id: a folder, file, class, function or case. `*` is a wildcard.
+    """
     pattern = ".*".join(map(re.escape, rule.rstrip("/").split("*")))
     return re.search(r"(^|/|::)" + pattern + r"($|/|::|\[)", test_id) is not None
 
 
 def target(item: Any) -> str:
-    """The argument that makes pytest collect `item`. Ids start at its rootdir, arguments where it began."""
+    """Spell the argument that makes pytest collect `item`.
+
+    Ids start at its rootdir, arguments where it began.
+    """
     path = str(getattr(item, "path", None) or item.fspath)
     _, separator, rest = item.nodeid.partition("::")
     function, _, parameters = rest.partition("[")
@@ -32,7 +38,10 @@ def target(item: Any) -> str:
 
 
 def without_paths(arguments: Sequence[str], paths: Sequence[str]) -> List[str]:
-    """pytest's options alone. In `--cov pkg pkg`, the path is the word that follows no option."""
+    """Remove the paths from pytest's arguments.
+
+    In `--cov pkg pkg`, the path is the word that follows no option.
+    """
     rest = list(arguments)
     for path in paths:
         places = [index for index, word in enumerate(rest) if word == path]

@@ -5,7 +5,10 @@ from typing import Dict, Iterable, List, Mapping
 
 
 def split(tests: Iterable[str], total: int, durations: Mapping[str, float]) -> List[List[str]]:
-    """Longest first, each to the shard that has least so far. An unknown test counts as an average one."""
+    """Deal out the tests longest first, each to the shard that has least.
+
+    An unknown test counts as average.
+    """
     ids = sorted(set(tests))
     known = [durations[test] for test in ids if test in durations]
     average = sum(known) / len(known) if known else 1.0

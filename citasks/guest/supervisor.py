@@ -28,7 +28,7 @@ def adopt_orphans() -> None:
 
 
 def descendants(spared: Collection[int] = ()) -> List[int]:
-    """The processes below this one, apart from those in `spared` and below them."""
+    """List the processes below this one, apart from those in `spared` and below them."""
     if not _reap() or not os.path.isdir("/proc/self"):
         return []
     children: Dict[int, List[int]] = {}
@@ -48,7 +48,7 @@ def end_leftovers(
     """End what the finished process `group` left running, and describe each such leak."""
 
     def has_work_left(pid: int) -> bool:
-        """Another rank has; and torch's helper, which empties /dev/shm two seconds after its last user."""
+        """Spare another rank, and torch's helper, which empties /dev/shm two seconds after its last user."""
         is_rank = os.path.exists(os.path.join(folder, "rank.{}".format(pid)))
         return is_rank or _read_proc(str(pid), "cmdline").startswith("torch_shm_manager")
 

@@ -11,7 +11,10 @@ CHECKOUT = os.environ.get("CITASKS_PACKAGE_SOURCE", "")  # the package's folder 
 
 
 def installed_location() -> str:
-    """The package's folder, or its single module without the suffix. Empty if this Python lacks it."""
+    """Find the installed package's folder, or its single module without the suffix.
+
+    Empty if there is none.
+    """
     user_site = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     for folder in user_site + site.getsitepackages():
         location = os.path.realpath(os.path.join(folder, *PACKAGE.split(".")))
@@ -42,7 +45,10 @@ def install() -> None:
 
 
 def is_test_code(module: str) -> bool:
-    """Tests inside the package stay the checkout's: wheels often leave them out, and pytest goes by path."""
+    """Say whether a module is a test inside the package.
+
+    Those stay the checkout's: wheels often leave them out, and pytest goes by path.
+    """
     parts = module[len(PACKAGE) + 1 :].split(".")
     last = parts[-1]
     return (
@@ -55,7 +61,7 @@ def is_test_code(module: str) -> bool:
 
 
 def module_name(path: str) -> str:
-    """The name under which the wheel has a file of the checkout's package. Empty for any other file."""
+    """Name the module of the wheel that a file of the checkout's package is. Empty for any other file."""
     stem, suffix = os.path.splitext(os.path.realpath(path))
     if suffix != ".py" or not _is_within(stem, CHECKOUT):
         return ""
@@ -64,7 +70,7 @@ def module_name(path: str) -> str:
 
 
 def strays() -> List[str]:
-    """Files of the package that were imported from the checkout in spite of the guard."""
+    """List the package's files that were imported from the checkout in spite of the guard."""
     found = []
     for name, module in list(sys.modules.items()):
         if name == PACKAGE or (name.startswith(PACKAGE + ".") and not is_test_code(name)):

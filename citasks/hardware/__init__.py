@@ -1,1 +1,1 @@
-"""Accelerators: listing, leasing and resetting them. Each vendor is one module."""
+"""Lists, leases and resets this host's accelerators. What differs by GPU vendor is in `gpu_vendors`."""

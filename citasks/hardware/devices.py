@@ -7,12 +7,9 @@ from dataclasses import dataclass
 
 from citasks import console
 from citasks.errors import CitasksError
-from citasks.hardware import amd, graphcore, holders, locks, nvidia
-from citasks.hardware.model import Device, GpuVendor, Holder, Tools, Variables
-
-__all__ = ["GPU_VENDORS", "Device", "Status", "list_gpus", "survey"]
-
-GPU_VENDORS: dict[str, GpuVendor] = {"nvidia": nvidia, "amd": amd}
+from citasks.gpu_vendors import TOOLS, VENDORS
+from citasks.gpu_vendors.base import Device, GpuVendor, Holder, Tools, Variables
+from citasks.hardware import graphcore, holders, locks
 
 JSON_FORMAT = 1
 HEADER = ("vendor", "index", "name", "architecture", "driver", "memory (MiB)", "visible", "held by")
@@ -27,14 +24,14 @@ class Status:
 
 
 def list_gpus(variables: Variables, *, needed: bool = False, timeout: float = 60) -> list[Device]:
-    """The GPUs that are visible under `variables`.
+    """List the GPUs that are visible under `variables`.
 
     A vendor's tool that fails is a warning, unless GPUs are `needed` and no other vendor has any.
     """
     tools = Tools(variables, timeout)
     found: list[Device] = []
     failures = []
-    for vendor in GPU_VENDORS.values():
+    for vendor in VENDORS.values():
         try:
             if devices := vendor.list_all(tools):
                 found += vendor.visible(devices, tools)
@@ -48,10 +45,10 @@ def list_gpus(variables: Variables, *, needed: bool = False, timeout: float = 60
 
 
 def survey(tools: Tools) -> tuple[list[Status], list[CitasksError]]:
-    """Every device with its holders, and the failures of tools that could not tell."""
+    """List every device with its holders, and the failures of tools that could not tell."""
     found: list[Status] = []
     failures = []
-    for vendor in (*GPU_VENDORS.values(), None):
+    for vendor in (*VENDORS.values(), None):
         try:
             found += _survey_gpus(vendor, tools) if vendor else _survey_ipus(tools)
         except CitasksError as error:
@@ -86,7 +83,7 @@ def print_table(statuses: Sequence[Status]) -> None:
     if statuses:
         console.table(HEADER, [_row(status) for status in statuses])
     else:
-        console.say("No device was found. The tools asked are nvidia-smi, rocm-smi, amd-smi and gc-info.")
+        console.say(f"No device was found. The tools asked are {', '.join(TOOLS)} and gc-info.")
 
 
 def print_json(statuses: Sequence[Status]) -> None:

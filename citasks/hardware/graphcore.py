@@ -1,14 +1,19 @@
-"""Graphcore IPUs, through the command-line tools of the Poplar SDK."""
+"""Lists and resets Graphcore IPUs, through the command-line tools of the Poplar SDK."""
 
 import os
 import re
 
 from citasks.config.hosts import Hardware
 from citasks.errors import CitasksError
-from citasks.hardware.model import Device, Holder, Tools, garbled
+from citasks.gpu_vendors.base import Device, Holder, Tools, garbled
 
 MOST_IPUS = 65536
 CHECK_DEVICES = "Run `gc-info --list-devices`, and check the driver, or the V-IPU partition of a POD."
+
+
+class Ipu(Device):
+    def __str__(self) -> str:
+        return f"IPU {self.index}"
 
 
 def require(tools: Tools, *programs: str) -> None:
@@ -21,18 +26,18 @@ def require(tools: Tools, *programs: str) -> None:
 
 
 def list_all(tools: Tools) -> list[Device]:
-    """By count: `--list-devices` also lists groups of IPUs."""
+    """List the IPUs by their count, since `--list-devices` also lists groups of them."""
     if not tools.find("gc-info"):
         return []
     completed = tools.run("gc-info", "--ipu-count", next_step=CHECK_DEVICES)
     counts = re.findall(r"^\s*([0-9]{1,9})\s*$", completed.stdout, re.MULTILINE)
     if len(counts) != 1 or int(counts[0]) > MOST_IPUS:
         raise garbled(completed, f"It should print the number of IPUs. {CHECK_DEVICES}")
-    return [Device("graphcore", index, str(index), "IPU") for index in range(int(counts[0]))]
+    return [Ipu("graphcore", index, str(index), "IPU") for index in range(int(counts[0]))]
 
 
 def holders_by_index(tools: Tools) -> dict[int, list[Holder]] | None:
-    """From gc-monitor's table of processes, by its headings. None where that cannot be read."""
+    """Read gc-monitor's table of processes by its headings. Returns None where that cannot be read."""
     if not tools.find("gc-monitor"):
         return None
     text = tools.run("gc-monitor", check=False).stdout.splitlines()

@@ -1,4 +1,4 @@
-"""The processes that hold a GPU: whose they are, and ending those that are the caller's own."""
+"""Identifies the processes that hold a GPU, and ends those that are the caller's own."""
 
 import os
 import re
@@ -8,21 +8,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from citasks.hardware.model import Holder
+from citasks.gpu_vendors import VENDORS
+from citasks.gpu_vendors.base import Holder
 
 if TYPE_CHECKING:
     from psutil import Process
 
-DEVICE_FILE = re.compile(r"/dev/(nvidia[^/]*|kfd)$")
+DEVICE_FILE = re.compile(f"({'|'.join(vendor.device_files for vendor in VENDORS.values())})$")
 
 
 def identify(holders: Iterable[Holder]) -> list[Holder]:
-    """With the name and user of each one that can be seen from here."""
+    """Add the name and user of each holder that can be seen from here."""
     return [_identified(holder) for holder in holders]
 
 
 def why_not_ours(holder: Holder) -> str | None:
-    """Why `holder` must not be ended, if there is a reason."""
+    """Say why `holder` must not be ended, if there is a reason."""
     import psutil
 
     with suppress(psutil.Error):
@@ -36,7 +37,7 @@ def why_not_ours(holder: Holder) -> str | None:
 
 
 def end(holders: Sequence[Holder], grace: float) -> None:
-    """SIGTERM, and SIGKILL for those that are still there after `grace` seconds."""
+    """Send SIGTERM, and then SIGKILL to those that are still there after `grace` seconds."""
     import psutil
 
     running = [found for holder in holders if (found := _find(holder))]
@@ -59,8 +60,10 @@ def _identified(holder: Holder) -> Holder:
 
 
 def _find(holder: Holder, *, trust_unreadable: bool = False) -> "Process | None":
-    """In a container the driver reports the host's pids, and the same number here may be a bystander's.
-    So the process must also have a GPU's device file open."""
+    """Find a holder's process, which must have a GPU's device file open.
+
+    In a container the driver reports the host's pids, and the same number here may be a bystander's.
+    """
     import psutil
 
     try:

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 from citasks import console
 from citasks.errors import CitasksError
+from citasks.gpu_vendors import VENDORS, VISIBILITY_VARIABLES
+from citasks.gpu_vendors.base import Device
 from citasks.hardware import locks
-from citasks.hardware.devices import GPU_VENDORS, list_gpus
-from citasks.hardware.model import Device
-
-VISIBILITY = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+from citasks.hardware.devices import list_gpus
 
 
 @dataclass(frozen=True)
@@ -25,14 +24,14 @@ class Lease:
         """What to set for the worker. None means unset."""
         # A citasks run inside the worker must not wait for the lease that it is running under.
         inner_locks = str(locks.folder() / "inner")
-        return {**GPU_VENDORS[self.devices[0].vendor].exposing(self.devices), "CITASKS_LOCKS": inner_locks}
+        return {**VENDORS[self.devices[0].vendor].exposing(self.devices), "CITASKS_LOCKS": inner_locks}
 
 
 @contextmanager
 def lease(
     per_worker: int, workers: int, variables: Mapping[str, str], *, timeout: float | None = None
 ) -> Iterator[list[Lease]]:
-    """Between 1 and `workers` leases of `per_worker` visible GPUs each, as soon as there is one."""
+    """Yield between 1 and `workers` leases of `per_worker` visible GPUs each, as soon as there is one."""
     leases = _wait_for(_candidates(per_worker, variables), per_worker, workers, timeout)
     try:
         yield leases
@@ -43,11 +42,11 @@ def lease(
 
 
 def _candidates(per_worker: int, variables: Mapping[str, str]) -> list[Device]:
-    """One vendor's GPUs, as a build of torch drives only one kind."""
+    """List the visible GPUs of the vendor that has the most, as a build of torch drives only one kind."""
     visible = list_gpus(variables, needed=True)
-    devices = max(([each for each in visible if each.vendor == vendor] for vendor in GPU_VENDORS), key=len)
+    devices = max(([each for each in visible if each.vendor == vendor] for vendor in VENDORS), key=len)
     if len(devices) < per_worker:
-        limits = " ".join(f"{name}={variables[name]!r}" for name in VISIBILITY if name in variables)
+        limits = " ".join(f"{name}={variables[name]!r}" for name in VISIBILITY_VARIABLES if name in variables)
         raise CitasksError(
             f"Too few GPUs: {per_worker} needed, {len(devices)} visible{limits and ' with ' + limits}.",
             "Run this on a host that has enough, or lower `devices`. `citasks devices` lists them.",
@@ -56,7 +55,7 @@ def _candidates(per_worker: int, variables: Mapping[str, str]) -> list[Device]:
 
 
 def _wait_for(devices: Sequence[Device], per_worker: int, workers: int, timeout: float | None) -> list[Lease]:
-    """Nothing is held while waiting, so two runs cannot each hold what the other needs."""
+    """Wait for leases. Nothing is held while waiting, so two runs cannot each hold what the other needs."""
     started = time.monotonic()
     told = ""
     while not (leases := _take_free(devices, per_worker, workers)):

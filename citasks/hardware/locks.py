@@ -1,4 +1,7 @@
-"""One lock file for each device, shared by all users of the host. The kernel frees it when its owner dies."""
+"""Keeps a lock file for each device, shared by all users of the host.
+
+The kernel frees it when its owner dies.
+"""
 
 import fcntl
 import os
@@ -10,7 +13,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from citasks.errors import CitasksError
-from citasks.hardware.model import Device
+from citasks.gpu_vendors.base import Device
 
 DEFAULT_FOLDER = "/tmp/citasks-locks"  # not TMPDIR, which CI agents set for each job
 NOTE_BYTES = 300
@@ -22,7 +25,7 @@ def folder() -> Path:
 
 
 def take(device: Device) -> int | None:
-    """The descriptor that now holds the device's lock, or None if another run has it."""
+    """Take the device's lock, and return its descriptor. Returns None if another run has it."""
     descriptor = _open_or_create(_path(device))
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -40,7 +43,7 @@ def release(descriptor: int) -> None:
 
 
 def owner(device: Device) -> str | None:
-    """Who has the device's lock. This creates and changes nothing."""
+    """Say who has the device's lock. This creates and changes nothing."""
     try:
         descriptor = os.open(_path(device), os.O_RDONLY | FLAGS)
     except OSError:

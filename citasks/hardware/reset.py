@@ -8,9 +8,10 @@ from typing import Literal
 from citasks import console, process
 from citasks.config.hosts import Hardware
 from citasks.errors import CitasksError, UsageError
+from citasks.gpu_vendors import TOOLS, VENDORS
+from citasks.gpu_vendors.base import Device, GpuVendor, Holder, Tools
 from citasks.hardware import graphcore, holders, locks
-from citasks.hardware.devices import GPU_VENDORS, list_gpus
-from citasks.hardware.model import Device, GpuVendor, Holder, Tools
+from citasks.hardware.devices import list_gpus
 
 Failures = dict[Device, str]
 
@@ -49,7 +50,7 @@ def reset_gpus(
     if not devices:
         raise CitasksError(
             "No GPU is visible.",
-            "Put nvidia-smi, rocm-smi or amd-smi on PATH, and check the *_VISIBLE_DEVICES variables.",
+            f"Put {', '.join(TOOLS[:-1])} or {TOOLS[-1]} on PATH, and check the *_VISIBLE_DEVICES variables.",
         )
     chosen = _chosen(devices, only)
     failures: Failures = {}
@@ -60,7 +61,7 @@ def reset_gpus(
                 _vacate(device, hardware, tools, dry_run)
             except CitasksError as error:
                 failures[device] = error.cause
-        for name, vendor in GPU_VENDORS.items():
+        for name, vendor in VENDORS.items():
             free = [device for device in chosen if device.vendor == name and device not in failures]
             if hardware.gpu_reset:
                 failures |= _reset(vendor, free, tools, dry_run)
@@ -92,8 +93,8 @@ def _chosen(devices: Sequence[Device], only: Sequence[str]) -> list[Device]:
 
 def _claim(device: Device, held: ExitStack, dry_run: bool) -> None:
     """Keep other runs off the device until the reset is over."""
-    if device.id.startswith("MIG-"):
-        raise CitasksError("a MIG instance shares its GPU with others that are not visible here")
+    if reason := VENDORS[device.vendor].why_not_resettable(device):
+        raise CitasksError(reason)
     if dry_run:
         if owner := locks.owner(device):
             raise CitasksError(f"leased by {owner}")
@@ -105,7 +106,7 @@ def _claim(device: Device, held: ExitStack, dry_run: bool) -> None:
 
 def _vacate(device: Device, hardware: Hardware, tools: Tools, dry_run: bool) -> None:
     def current() -> list[Holder]:
-        return holders.identify(GPU_VENDORS[device.vendor].holders(device, tools))
+        return holders.identify(VENDORS[device.vendor].holders(device, tools))
 
     found = current()
     if found and hardware.end_holders:
@@ -145,7 +146,7 @@ def _reset(vendor: GpuVendor, devices: Sequence[Device], tools: Tools, dry_run: 
 
 
 def _health_problem(vendor: GpuVendor, before: Sequence[Device], tools: Tools) -> str:
-    """Every device must answer as it did before."""
+    """Say what is wrong if the devices do not all answer as they did before the reset."""
     try:
         memory = {device.id: device.memory_mib for device in vendor.list_all(tools)}
     except CitasksError as error:

@@ -1,1 +1,1 @@
-"""One cell from start to end: environment, data, suites, report."""
+"""Runs cells and checks from start to end, and records their results."""

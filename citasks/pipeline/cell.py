@@ -1,6 +1,5 @@
-"""A cell, as a list of its steps."""
+"""Runs a cell, step by step. Start reading here."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,11 +7,10 @@ from pathlib import Path
 
 from citasks.config import matrix
 from citasks.config.model import Axes, Cell, Project
-from citasks.environment.model import Environment
-from citasks.environment.prepare import existing_environment, prepare_environment
-from citasks.pipeline.recording import LAUNCHER, Recording, record
-from citasks.pipeline.selection import Selection
-from citasks.pipeline.stage import OwnStep, Stage, run_own_steps
+from citasks.environment.prepare import Environment, existing_environment, prepare_environment
+from citasks.pipeline.cell_context import CellContext, OwnStep, run_own_steps
+from citasks.pipeline.recording import Recording, blank_result, record
+from citasks.pipeline.selection import LAUNCHER, Selection
 from citasks.pipeline.suite import SuiteData, SuiteStep
 from citasks.pipeline.summary import show_environment
 from citasks.results import CellResult
@@ -26,7 +24,8 @@ def run_cell(
     after: Sequence[OwnStep] = (),
 ) -> CellResult:
     suites = selection.suites(cell)
-    with record(project, _blank(cell, selection), _rerun(cell, selection)) as recording, ExitStack() as held:
+    blank = blank_result(cell, selection.shard, (suite.name for suite in suites))
+    with record(project, blank, selection.rerun(cell)) as recording, ExitStack() as held:
         suite_data = SuiteData(cell, suites)
         with recording.step("environment"):
             environment = held.enter_context(
@@ -34,10 +33,10 @@ def run_cell(
             )
             _note_environment(recording, environment)
         _reset_devices(recording, cell, environment)
-        stage = Stage(cell, environment.python, environment.variables)
+        stage = CellContext(project, cell, environment, selection, suite_data, recording)
         run_own_steps(recording, before, stage)
         for suite in suites:
-            SuiteStep(recording, cell, suite, selection, _rerun(cell, selection, suite.name)).run(
+            SuiteStep(recording, cell, suite, selection, selection.rerun(cell, suite.name)).run(
                 environment, suite_data
             )
         run_own_steps(recording, after, stage)
@@ -45,16 +44,23 @@ def run_cell(
 
 
 def install_cell(cell: Cell, selection: Selection) -> None:
-    """nox's --install-only."""
+    """Make the cell's environment and stop, for nox's --install-only."""
     with prepare_environment(cell, refresh=selection.refresh, in_place=selection.in_place) as environment:
         show_environment(environment.record)
 
 
 def run_in_existing(project: Project, python: Path, selection: Selection) -> CellResult:
-    """`run-suite`: nothing is installed or reset. The placeholders describe what the environment has."""
+    """Run a suite for `run-suite`, which installs and resets nothing.
+
+    The placeholders describe what is there.
+    """
     (name,), settings = selection.names, replace(project.settings, only_suites=None)
     cell = matrix.make_cell(project, Axes(matrix.driver_python()), settings)
-    blank = replace(_blank(cell, selection), id=f"run-suite {name}", name=f"suite-{name}")
+    blank = replace(
+        blank_result(cell, selection.shard, (suite.name for suite in selection.suites(cell))),
+        id=f"run-suite {name}",
+        name=f"suite-{name}",
+    )
     rerun = (*LAUNCHER, "run-suite", name, "--python", str(python))
     with record(project, blank, rerun) as recording:
         with recording.step("environment"):
@@ -62,32 +68,11 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> Cel
             _note_environment(recording, environment)
         found = environment.record
         cell = matrix.make_cell(project, Axes.of_installed(found.python, found.torch, found.build), settings)
-        recording.update(python=cell.python, torch=cell.torch, cuda=cell.cuda)
+        recording.update(**cell.axes)
         for suite in selection.suites(cell):
             step = SuiteStep(recording, cell, replace(suite, requirements=()), selection, (*rerun, "--"))
             step.run(environment, SuiteData(cell, [suite]))
     return recording.result
-
-
-def _blank(cell: Cell, selection: Selection) -> CellResult:
-    return CellResult(
-        id=cell.id,
-        name=cell.name,
-        python=cell.python,
-        torch=cell.torch,
-        cuda=cell.cuda,
-        variant=cell.variant,
-        shard=(selection.shard.index, selection.shard.total) if selection.shard else None,
-        planned=tuple(suite.name for suite in selection.suites(cell)),
-    )
-
-
-def _rerun(cell: Cell, selection: Selection, suite: str = "") -> tuple[str, ...]:
-    """The command that runs the cell again, or one suite of it; pytest's arguments may follow that."""
-    if "CITASKS_CONTAINER" in os.environ:
-        return (*LAUNCHER, "run-container", "--cell", cell.name, *(("--suite", suite, "--") if suite else ()))
-    flags = ("--no-venv",) if selection.in_place else ()
-    return (*LAUNCHER, "nox", *flags, "-s", cell.name, *(("--", "--suite", suite) if suite else ()))
 
 
 def _note_environment(recording: Recording, environment: Environment) -> None:

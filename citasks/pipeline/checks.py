@@ -1,4 +1,4 @@
-"""`nox -s checks`: each code-quality check in an environment of its own, and a case for each."""
+"""Runs the code-quality checks, each in an environment of its own and as one case."""
 
 import shutil
 from collections.abc import Sequence
@@ -9,8 +9,10 @@ from citasks.config.model import Project
 from citasks.config.suites import Check, Suite
 from citasks.environment.prepare import check_environment
 from citasks.errors import CitasksError, UsageError, did_you_mean
-from citasks.pipeline.recording import LAUNCHER, Recording, record
-from citasks.results import Case, CellResult, Outcome
+from citasks.pipeline.recording import Recording, record
+from citasks.pipeline.selection import LAUNCHER
+from citasks.reports.store import CHECKS
+from citasks.results import Case, CellResult, Kind, Outcome
 from citasks.suites import journal
 from citasks.suites.command import run_once
 from citasks.suites.job import SuiteJob
@@ -19,7 +21,7 @@ RERUN = (*LAUNCHER, "nox", "-s", "checks")
 
 
 def run_checks(project: Project, words: Sequence[str]) -> CellResult:
-    """`words` are the names of the checks to run, if not all, and perhaps --refresh."""
+    """Run the checks that `words` name, or else all. `words` may also hold --refresh."""
     names = [word for word in words if word != "--refresh"] or list(project.checks)
     if not names:
         raise UsageError(
@@ -28,17 +30,17 @@ def run_checks(project: Project, words: Sequence[str]) -> CellResult:
     for name in names:
         if name not in project.checks:
             raise UsageError(f"There is no check {name!r}.", did_you_mean(name, project.checks))
-    with record(project, CellResult("checks", "checks", planned=("checks",)), RERUN) as recording:
+    with record(project, CellResult(CHECKS, CHECKS, planned=(CHECKS,)), RERUN) as recording:
         cases = []
         for check in (project.checks[name] for name in names):
             with recording.step(check.name):
                 cases.append(_judge(check, _run(recording, check, "--refresh" in words)))
-                recording.add_cases("checks", cases)
+                recording.add_cases(CHECKS, cases)
     return recording.result
 
 
 def _run(recording: Recording, check: Check, refresh: bool) -> Case:
-    project, case = recording.project, Case("checks", check.name, Outcome.PASSED)
+    project, case = recording.project, Case(CHECKS, check.name, Outcome.PASSED)
     suite = Suite(check.name, command=check.command, timeout=check.timeout)
     folder = recording.folder / ".check"
     try:
@@ -49,7 +51,7 @@ def _run(recording: Recording, check: Check, refresh: bool) -> Case:
             )
     except CitasksError as error:
         console.error(str(error))
-        return replace(case, outcome=Outcome.ERROR, message=error.cause.partition("\n")[0], detail=str(error))
+        return Case.of_error(case.classname, case.name, error)
     finally:
         journal.remove_scratch(folder)
         shutil.rmtree(folder, ignore_errors=True)
@@ -59,5 +61,5 @@ def _judge(check: Check, case: Case) -> Case:
     case = replace(case, rerun=" ".join([*RERUN, "--", check.name]))
     if check.advisory and case.outcome.is_bad:
         console.warn(f"the advisory check {check.name} failed: {case.message}")
-        return replace(case, outcome=Outcome.SKIPPED, message=f"advisory: {case.message}")
+        return replace(case, outcome=Outcome.SKIPPED, message=f"advisory: {case.message}", kind=Kind.ADVISORY)
     return case

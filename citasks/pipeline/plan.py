@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from citasks import console, process
 from citasks.config.model import Cell
 from citasks.config.suites import Suite
-from citasks.environment import indexes, interpreters, torch_index, wheels, wishes
-from citasks.environment.resolution import NIGHTLY, constrained
+from citasks.environment import indexes, interpreters, torch_index
+from citasks.environment.recipe import RequestedPackages, builds_against_torch, requested_packages
+from citasks.environment.resolve import constrained
 from citasks.environment.uv import Request
 from citasks.errors import CitasksError
+from citasks.masking import without_credentials
 from citasks.requirements import adjust, torch_family
-from citasks.requirements.lines import without_credentials
+from citasks.torch_releases import TorchKind
 
 
 def show_plan(cell: Cell) -> None:
@@ -42,7 +44,7 @@ def _describe_suite(suite: Suite) -> str:
 
 
 def describe_environment(cell: Cell) -> list[str]:
-    asked = wishes.gather(cell, offline=True)
+    asked = requested_packages(cell, offline=True)
     settings = cell.settings
     return [
         f"python: {_describe_python(cell)}",
@@ -65,7 +67,7 @@ def _describe_python(cell: Cell) -> str:
     return f"{found.path} ({found.version})"
 
 
-def _describe_indexes(cell: Cell, asked: wishes.RequestedPackages) -> Iterator[str]:
+def _describe_indexes(cell: Cell, asked: RequestedPackages) -> Iterator[str]:
     found = indexes.configured(cell.root, asked.lines, {**os.environ, **cell.settings.env})
     for_torch = torch_index.url_for(cell)
     found = found.without_pytorch() if for_torch or cell.cuda else found
@@ -75,10 +77,13 @@ def _describe_indexes(cell: Cell, asked: wishes.RequestedPackages) -> Iterator[s
         yield f"torch index: {without_credentials(for_torch)}"
 
 
-def _describe_requirements(cell: Cell, asked: wishes.RequestedPackages) -> Iterator[str]:
+def _describe_requirements(cell: Cell, asked: RequestedPackages) -> Iterator[str]:
     settings = cell.settings
-    version = torch_family.candidates(cell.torch, settings.as_of)[0] if cell.torch[:1].isdigit() else ""
-    specifiers = torch_family.specifiers(version) if version else NIGHTLY if cell.torch == "nightly" else {}
+    version = (
+        torch_family.candidates(cell.torch, settings.as_of)[0] if cell.torch_kind is TorchKind.RELEASE else ""
+    )
+    specifiers = torch_family.NIGHTLY if cell.torch_kind is TorchKind.NIGHTLY else {}
+    specifiers = torch_family.specifiers(version) if version else specifiers
     lines = constrained(cell, Request(asked.lines), specifiers).lines
     yield f"requirements ({settings.resolve}" + (f", as of {settings.as_of}):" if settings.as_of else "):")
     yield from dict.fromkeys(
@@ -89,7 +94,7 @@ def _describe_requirements(cell: Cell, asked: wishes.RequestedPackages) -> Itera
     if settings.drop:
         yield f"dropped: {', '.join(settings.drop)}"
     if version:
-        here = wishes.applicable(asked.lines, wishes.markers_for(cell.python))
+        here = [line for line in asked.lines if line.applies(cell.python)]
         yield from (f"note: {each}" for each in adjust.outside_bounds(here, version.removesuffix(".*")))
 
 
@@ -99,6 +104,4 @@ def _describe_wheel(cell: Cell) -> str:
         return f"prebuilt, {settings.wheel}"
     if not settings.package:
         return "none"
-    return f"built from {cell.root}" + (
-        ", against the cell's torch" if wheels.needs_torch_first(cell) else ""
-    )
+    return f"built from {cell.root}" + (", against the cell's torch" if builds_against_torch(cell) else "")

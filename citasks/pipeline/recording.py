@@ -1,35 +1,33 @@
-"""Keeps a cell's record up to date as it runs, and reports it however the run ends."""
+"""Begins, records and publishes a cell's result, and recovers that of a run that was killed."""
 
-import importlib
 import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from citasks import console, files, process
-from citasks.config.model import Project
+from citasks.config.model import Cell, Project
 from citasks.errors import CitasksError
 from citasks.pipeline import summary
 from citasks.reports import store
 from citasks.reports.history import changes_since_green
-from citasks.results import Case, CellResult, Outcome, Step, SuiteResult
+from citasks.results import Case, CellResult, Shard, Step, SuiteResult
 from citasks.suites import journal
-
-LAUNCHER = ("python3", "-m", "citasks")
 
 
 class Recording:
-    def __init__(self, project: Project, result: CellResult, rerun: Sequence[str]) -> None:
+    """A cell's result while it runs. Every change is saved at once, in case the process is killed."""
+
+    def __init__(self, project: Project, folder: Path, result: CellResult, rerun: Sequence[str]) -> None:
         self.project = project
         self.result = result
         self.rerun = tuple(rerun)
         self.passed_over: set[str] = set()  # suites that an earlier failure kept from running
         self.own_steps: list[Case] = []
-        self.folder = store.begin_cell(project.reports, result)
+        self.folder = folder
 
     def update(self, **fields: Any) -> None:
         self.result = replace(self.result, **fields)
@@ -45,8 +43,7 @@ class Recording:
 
     def add_error(self, suite: str, name: str, error: BaseException) -> None:
         console.error(str(error))
-        message = str(error).partition("\n")[0]
-        self.add_cases(suite, [Case(suite, name, Outcome.ERROR, message=message, detail=str(error))])
+        self.add_cases(suite, [Case.of_error(suite, name, error)])
 
     def has_failed(self, suite: str) -> bool:
         return any(each.name == suite and not each.counts.ok for each in self.result.suites)
@@ -62,15 +59,38 @@ class Recording:
             self.update(steps=(*self.result.steps, Step(name, time.monotonic() - started, ok)))
 
 
+def blank_result(cell: Cell, shard: Shard | None, planned: Iterable[str] = ()) -> CellResult:
+    """Return what is known of a cell's result before it starts."""
+    axes: dict[str, Any] = cell.axes
+    return CellResult(cell.id, cell.name, shard=shard, planned=tuple(planned), **axes)
+
+
 @contextmanager
-def record(project: Project, result: CellResult, rerun: Sequence[str]) -> Iterator[Recording]:
-    """`result` has what is known at the start."""
+def begin(project: Project, result: CellResult, rerun: Sequence[str] = ()) -> Iterator[Recording]:
+    """Replace the cell's last report with an unfinished one, and keep other runs out of its folder."""
     folder = store.cell_folder(project.reports, result.name, result.shard)
     console.announce_secrets()
-    with files.locked(lock_file(folder), waiting_for=f"running {result.id}"):
-        (project.reports / ".gitignore").write_text("*\n")
-        recording = Recording(project, result, rerun)
-        _import_meanwhile("citasks.reports.publish")
+    with ExitStack() as held:
+        try:
+            held.enter_context(files.locked(lock_file(folder), waiting_for=f"running {result.id}"))
+            store.begin_cell(project.reports, result)
+        except PermissionError as error:
+            raise CitasksError(
+                f"Cannot replace the last report of {folder.name} in {project.reports}: {error}.",
+                "Another user, or a container that ran as root, wrote it. Delete that folder.",
+            ) from None
+        yield Recording(project, folder, result, rerun)
+
+
+@contextmanager
+def record(
+    project: Project, result: CellResult, rerun: Sequence[str] = (), *, summarize: bool = True
+) -> Iterator[Recording]:
+    """Begin a cell's report, and finish and publish it however the block ends.
+
+    An expected error becomes a case in the report, and is not raised.
+    """
+    with begin(project, result, rerun) as recording:
         try:
             yield recording
         except (CitasksError, OSError) as error:
@@ -83,14 +103,35 @@ def record(project: Project, result: CellResult, rerun: Sequence[str]) -> Iterat
             _cut_short(recording, CitasksError(f"citasks itself failed: {error!r}"))
             raise
         finally:
-            _finish(recording)
+            changed = changes_since_green(project.root, replace(recording.result, finished=True))
+            recording.update(finished=True, changed=changed)
+            publish(project, [recording.result], summarize=summarize)
 
 
-def _import_meanwhile(module: str) -> None:
-    """A moment later, when citasks is only waiting for the tests."""
-    timer = threading.Timer(0.3, importlib.import_module, [module])
-    timer.daemon = True
-    timer.start()
+def publish(project: Project, results: Sequence[CellResult], *, summarize: bool = True) -> None:
+    """Merge the reports as they stand, and tell the CI provider and the log of these results."""
+    from citasks.reports.ci_summary import annotate_ci
+    from citasks.reports.publish import write_reports
+
+    write_reports(project.reports, partial=True, durations=project.root / project.durations)
+    for result in results:
+        annotate_ci(result, project.root)
+        if summarize:
+            summary.show_summary(result, project.reports)
+
+
+def publish_final(
+    project: Project, *, expect_all: bool = False, sources: Sequence[str] = (), output: Path | None = None
+) -> bool:
+    """Make the last merge of a run, in which nothing is pending any more. Returns whether it passed."""
+    from citasks.reports.publish import final_report
+
+    recover(project.reports)
+    expected = [cell.name for cell in project.cells] if expect_all else []
+    durations = project.root / project.durations
+    return final_report(
+        project.reports, sources=sources, output=output, expected=expected, durations=durations
+    )
 
 
 def _cut_short(recording: Recording, error: BaseException) -> None:
@@ -102,23 +143,13 @@ def _cut_short(recording: Recording, error: BaseException) -> None:
         recording.add_error("setup", steps[-1].name if steps and not steps[-1].ok else "run", error)
 
 
-def _finish(recording: Recording) -> None:
-    from citasks.reports import publish
-
-    project, result = recording.project, replace(recording.result, finished=True)
-    recording.update(finished=True, changed=changes_since_green(project.root, result))
-    publish.write_reports(project.reports, partial=True, durations=project.root / project.durations)
-    publish.annotate_ci(recording.result, project.root)
-    summary.show_summary(recording.result, project.reports)
-
-
 def lock_file(cell_folder: Path) -> Path:
-    """Held for as long as the cell runs, which tells a live run from a killed one."""
+    """Name the lock that is held while a cell runs, which tells a live run from a killed one."""
     return cell_folder.with_name(f".{cell_folder.name}.lock")
 
 
 def recover(reports: Path) -> None:
-    """A recovered cell stays unfinished, and so fails the report."""
+    """Turn the journals of killed runs into reports. Such a cell stays unfinished, and so fails the merge."""
     for folder in store.cell_folders(reports):
         if files.is_locked(lock_file(folder)) or not any(folder.glob(f"*/{journal.FILE}")):
             continue

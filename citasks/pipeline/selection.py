@@ -1,14 +1,18 @@
-"""What the command line asks of a cell."""
+"""Parses what the command line asks of a cell: suites, a shard, and arguments for pytest."""
 
+import os
 import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from citasks.config.model import Cell, Shard
+from citasks.config.model import Cell
 from citasks.config.suites import Suite
 from citasks.errors import UsageError, did_you_mean
+from citasks.results import Shard
+
+LAUNCHER = ("python3", "-m", "citasks")
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Selection:
 
     @property
     def stops_at_failure(self) -> bool:
-        """pytest's -x, also among other short flags, as in -xvs."""
+        """Whether pytest gets -x, alone or among other short flags, as in -xvs."""
         return any(re.fullmatch(r"--exitfirst|-[lqsv]*x[lqsv]*", word) for word in self.arguments)
 
     def suites(self, cell: Cell) -> tuple[Suite, ...]:
@@ -52,17 +56,34 @@ class Selection:
         chosen = [suite for suite in cell.suites if suite.name in (self.names or known)]
         return tuple(suite for suite in chosen if self._is_in_shard(suite, cell))
 
+    def rerun(self, cell: Cell, suite: str = "") -> tuple[str, ...]:
+        """Spell the command that runs the cell again, or one suite of it. pytest's arguments may follow."""
+        if "CITASKS_CONTAINER" in os.environ:
+            return (
+                *LAUNCHER,
+                "run-container",
+                "--cell",
+                cell.name,
+                *(("--suite", suite, "--") if suite else ()),
+            )
+        flags = ("--no-venv",) if self.in_place else ()
+        return (*LAUNCHER, "nox", *flags, "-s", cell.name, *(("--", "--suite", suite) if suite else ()))
+
     def _is_in_shard(self, suite: Suite, cell: Cell) -> bool:
-        """A command cannot be split, so commands are dealt out. Those tied by `needs` stay together."""
+        """Say whether this shard runs the suite.
+
+        A command cannot be split, so commands are dealt out whole. Those that `needs` ties together all go to
+        the first shard.
+        """
         if self.shard is None or suite.command is None:
             return True
         needed = {name for each in cell.suites for name in each.needs}
         free = [each for each in cell.suites if each.command and not each.needs and each.name not in needed]
-        return self.shard.index - 1 == (free.index(suite) % self.shard.total if suite in free else 0)
+        return self.shard.number - 1 == (free.index(suite) % self.shard.total if suite in free else 0)
 
 
 def python_on_path(named: str = "") -> Path:
-    """Not resolved: a virtual environment's python is a link that must not be followed."""
+    """Find an interpreter on PATH. A link is not followed, since a virtual environment's python is one."""
     found = shutil.which(named) if named else shutil.which("python") or shutil.which("python3")
     if not found:
         raise UsageError(

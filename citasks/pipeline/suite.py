@@ -13,9 +13,8 @@ from citasks import console
 from citasks.config import placeholders
 from citasks.config.model import Cell
 from citasks.config.suites import Suite
-from citasks.environment.model import Environment
-from citasks.environment.prepare import suite_environment
-from citasks.errors import CitasksError
+from citasks.environment.prepare import Environment, suite_environment
+from citasks.errors import CitasksError, UsageError, did_you_mean
 from citasks.pipeline.recording import Recording
 from citasks.pipeline.selection import Selection
 from citasks.reports.durations import DURATIONS, read_durations
@@ -26,27 +25,38 @@ from citasks.suites.run import run_suite
 
 
 class SuiteData:
+    """The data and mounts of a cell. What `suites` need is downloaded while the environment is made."""
+
     def __init__(self, cell: Cell, suites: Sequence[Suite]) -> None:
         self._cell = cell
-        self._fetches: dict[str, Future[Path]] = {
-            name: Future() for suite in suites for name in suite.data or ()
-        }
-        for name in self._fetches:
-            # A daemon, so that an interrupt does not wait for a download.
-            threading.Thread(target=self._fetch, args=[name], daemon=True).start()
+        self._fetches: dict[str, Future[Path]] = {}
+        for name in (name for suite in suites for name in suite.data or ()):
+            self._start(name)
 
     def provide(self, suite: Suite) -> dict[str, str]:
-        """Wait for the suite's data and mount its mounts. Returns their placeholders."""
-        paths = {}
-        for name in suite.data or ():
-            if not self._fetches[name].done():
-                console.say(f"Waiting for the data {name!r}")
-            paths[f"data.{name}"] = self._fetches[name].result()
-        for name in suite.mounts:
-            from citasks.data.mounts import mount
+        """Wait for the suite's data and mount its mounts. Returns the values of their placeholders."""
+        data = {f"data.{name}": str(self.data(name)) for name in suite.data or ()}
+        return data | {f"mounts.{name}": str(self.mount(name)) for name in suite.mounts}
 
-            paths[f"mounts.{name}"] = mount(self._cell.mounts[name], self._cell.root)
-        return {placeholder: str(path) for placeholder, path in paths.items()}
+    def data(self, name: str) -> Path:
+        _check_name("data", name, self._cell.data)
+        fetch = self._start(name)
+        if not fetch.done():
+            console.say(f"Waiting for the data {name!r}")
+        return fetch.result()
+
+    def mount(self, name: str) -> Path:
+        from citasks.data.mounts import mount
+
+        _check_name("mounts", name, self._cell.mounts)
+        return mount(self._cell.mounts[name], self._cell.root)
+
+    def _start(self, name: str) -> Future[Path]:
+        if name not in self._fetches:
+            self._fetches[name] = Future()
+            # A daemon, so that an interrupt does not wait for a download.
+            threading.Thread(target=self._fetch, args=[name], daemon=True).start()
+        return self._fetches[name]
 
     def _fetch(self, name: str) -> None:
         try:
@@ -55,6 +65,11 @@ class SuiteData:
             self._fetches[name].set_result(fetch(self._cell.data[name], self._cell.root, quiet=True))
         except BaseException as error:
             self._fetches[name].set_exception(error)
+
+
+def _check_name(table: str, name: str, known: Mapping[str, object]) -> None:
+    if name not in known:
+        raise UsageError(f"There is no [tool.citasks.{table}.{name}].", did_you_mean(name, known))
 
 
 @dataclass(frozen=True)
@@ -66,13 +81,13 @@ class SuiteStep:
     rerun: tuple[str, ...]
 
     def run(self, base: Environment, suite_data: SuiteData) -> None:
-        """What goes wrong here is this suite's error, and the other suites still run."""
+        """Run the suite. What goes wrong here is this suite's error, and the other suites still run."""
         cell, name = self.cell, self.suite.name
         refresh, in_place = self.selection.refresh, self.selection.in_place
         with self.recording.step(name):
             if why := self._reason_to_pass_over():
                 console.say(f"Not run: {why}.")
-                self.recording.add_cases(name, [Case(name, name, Outcome.SKIPPED, message=f"not run: {why}")])
+                self.recording.add_cases(name, [Case.not_run(name, name, Outcome.SKIPPED, why)])
                 self.recording.passed_over.add(name)
                 return
             try:

@@ -1,11 +1,11 @@
-"""What a cell prints about its environment at the start, and about its results at the end."""
+"""Prints a cell's environment at its start, and its results at its end."""
 
 import os
 import textwrap
 from pathlib import Path
 
 from citasks import console
-from citasks.results import CellResult, EnvironmentRecord
+from citasks.results import CellResult, EnvironmentRecord, Kind
 
 MOST_FAILURES = 20
 
@@ -28,12 +28,12 @@ def show_environment(record: EnvironmentRecord) -> None:
 
 
 def show_summary(result: CellResult, reports: Path) -> None:
-    shard = " shard {}/{}".format(*result.shard) if result.shard else ""
+    shard = f" shard {result.shard}" if result.shard else ""
     console.say(f"\n{result.id}{shard}: {'passed' if result.ok else 'FAILED'}")
     rows = [[suite.name, *vars(suite.counts).values(), f"{suite.seconds:.1f} s"] for suite in result.suites]
     console.table(["suite", "passed", "failed", "errors", "skipped", "flaky", "time"], rows)
-    failures = [case for suite in result.suites for case in suite.failures]
-    causes = [case for case in failures if not case.message.startswith("not run: ")]
+    failures = result.failures
+    causes = [case for case in failures if case.kind is not Kind.NOT_RUN]
     shown = causes[:MOST_FAILURES] or failures[:1]
     for case in shown:
         name = case.test_id or f"{case.classname}: {case.name}"

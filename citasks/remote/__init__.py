@@ -1,1 +1,1 @@
-"""The same cell elsewhere: in a container, in a CI provider's matrix, on a Slurm cluster."""
+"""Runs cells elsewhere: in a container, in a CI provider's matrix, or on a Slurm cluster."""

@@ -1,4 +1,4 @@
-"""A build context as the engine sees it: the files that `.dockerignore` lets through."""
+"""Reads a build context as the engine sees it: the files that `.dockerignore` lets through."""
 
 import os
 import posixpath
@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from citasks.data.cache import sha256_of
 from citasks.errors import UsageError
+from citasks.files import sha256_of
 
 _TOKEN = re.compile(r"\*\*/?|\\.|\[(?:\\.|[^\]\\])+\]|.", re.DOTALL)
 
@@ -43,7 +43,7 @@ def read_rules(file: Path) -> list[Rule]:
 
 
 def fingerprints(context: Path, rules: Sequence[Rule]) -> dict[str, str]:
-    """What each entry holds. Of its metadata only the owner's x bit counts, which is all that git keeps."""
+    """Fingerprint each entry. Of its metadata only the owner's x bit counts, which is all that git keeps."""
     return {name: _fingerprint(path) for name, path in _entries(context, rules)}
 
 
@@ -62,7 +62,7 @@ def _entries(context: Path, rules: Sequence[Rule]) -> Iterator[tuple[str, Path]]
 
 
 def _as_utf8(name: str | Path) -> str:
-    """Whatever the locale, which must not change a tag."""
+    """Read a file's name as UTF-8 whatever the locale, which must not change an image's tag."""
     return os.fsencode(name).decode(errors="surrogateescape")
 
 

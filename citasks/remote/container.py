@@ -9,25 +9,22 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from citasks import console, files, masking, process
+from citasks import cache, console, files, gpu_vendors, masking, process
 from citasks.config.hosts import Mount
-from citasks.config.model import Project
+from citasks.config.model import Cell, Project
 from citasks.config.remote import Container
 from citasks.data import mounts
-from citasks.environment import entries
 from citasks.errors import CitasksError, UsageError
 from citasks.hardware import locks, reset
 from citasks.providers import run_name
 from citasks.remote import image as images
 from citasks.remote.engine import TIMEOUT, Engine, find_engine
-from citasks.remote.gpus import gpu_options
-from citasks.remote.jobs import RemoteJob, front_folder
-from citasks.remote.records import Record
+from citasks.remote.jobs import JobRecord, RemoteJob, front_folder
 
 STOP_SECONDS = 4  # for the cell to write down what it has; CI providers kill a cancelled step after about ten
 ENGINE_FAILURES = {
@@ -101,15 +98,15 @@ def prepared(
         reset.reset_gpus(project.hardware, os.environ, only, dry_run=dry_run)
     # A vendored copy or a project may lie outside the checkout, behind a link.
     outside = [path for path in (project.root, (front / "citasks").resolve()) if checkout not in path.parents]
-    with _cache_of(identity, dry_run) as cache:
+    with _cache_of(identity, dry_run) as own_cache:
         yield Launch(
             engine=engine,
             container=container,
             image=image,
             name=f"citasks-{job.name}-{os.urandom(4).hex()}",
             front=front,
-            cache=cache,
-            written=(checkout, cache, files.cache_folder("downloads")),
+            cache=own_cache,
+            written=(checkout, own_cache, cache.folder("downloads")),
             volumes=[*map(Volume, outside), Volume(_device_locks(dry_run)), *mounted, *configured],
             mounted=[mount.name for mount in needed],
             inherited=inherited,
@@ -128,7 +125,10 @@ def _configured_volume(entry: str, root: Path) -> Volume:
 
 
 def _inherited(project: Project, container: Container, dry_run: bool) -> list[str]:
-    """Data is fetched inside, so its tokens go in. Mounts are made outside, so their secrets do not."""
+    """Name the variables that go into the container.
+
+    Data is fetched inside, so its tokens go in. Mounts are made outside, so their secrets do not.
+    """
     for name in () if dry_run else container.secrets:
         masking.read_secret(name)
     tokens = [data.token_env for data in project.data.values() if data.token_env]
@@ -137,7 +137,7 @@ def _inherited(project: Project, container: Container, dry_run: bool) -> list[st
 
 
 def _image(engine: Engine, container: Container, root: Path, push: bool, dry_run: bool) -> tuple[str, str]:
-    """The image's name, and what tells it from others that had that name."""
+    """Provide the image. Returns its name, and an id that tells it from others that had that name."""
     built = images.describe_image(container, root) if container.dockerfile else None
     name = str(built or container.image)
     if dry_run:
@@ -150,7 +150,7 @@ def _image(engine: Engine, container: Container, root: Path, push: bool, dry_run
 
 
 def _mount_all(needed: Sequence[Mount], root: Path, checkout: Path, dry_run: bool) -> list[Volume]:
-    """All are tried, so that one run names every share that fails."""
+    """Mount all that is needed, going on past a failure, so that one run names every share that fails."""
     volumes, failures = [], []
     for mount in needed:
         try:
@@ -168,24 +168,24 @@ def _mount_all(needed: Sequence[Mount], root: Path, checkout: Path, dry_run: boo
 
 @contextmanager
 def _cache_of(identity: str, dry_run: bool) -> Iterator[Path]:
-    """Environments and wheels fit only the image that made them, so each image has a cache of its own.
+    """Yield the image's own cache, as environments and wheels fit only the image that made them.
 
     To `prune-cache` it is one environment. Downloaded data fits any image, and is shared.
     """
-    cache = files.cache_folder("environments") / f"image-{files.digest(identity)}"
-
-    def make() -> entries.Stamp:
-        entries.remove(cache)
-        (cache / "home").mkdir(parents=True)
-        (cache / "downloads").symlink_to(files.cache_folder("downloads"))
-        return {"image": identity}
-
-    with nullcontext() if dry_run else entries.provided(cache, make):
-        yield cache
+    name = f"image-{files.digest(identity)}"
+    with ExitStack() as held:
+        if not dry_run:
+            with cache.open_entry("environments", name, held) as entry:
+                if not entry.read():
+                    entry.clear()
+                    (entry.path / "home").mkdir(parents=True)
+                    (entry.path / "downloads").symlink_to(cache.folder("downloads"))
+                    entry.write({"image": identity})
+        yield cache.folder("environments") / name
 
 
 def _device_locks(dry_run: bool) -> Path:
-    """Shared with the host, so that tests in and out of containers do not lease the same GPU."""
+    """Return the folder of device locks, so that tests in and out of containers do not lease the same GPU."""
     with suppress(FileExistsError):
         if not dry_run:
             locks.folder().mkdir(parents=True)
@@ -209,8 +209,11 @@ def show_jobs(project: Project, table: Container, jobs: Sequence[RemoteJob]) -> 
             console.say(process.show(run_command(launch, job)))
 
 
-def run_jobs(project: Project, table: Container, records: Sequence[Record], *, push: bool) -> None:
-    """One after the other, going on past a failure. Leaves each record closed, also when it raises."""
+def run_jobs(project: Project, table: Container, records: Sequence[JobRecord], *, push: bool) -> None:
+    """Run the jobs one after the other, going on past a failure.
+
+    Each record is closed, also if this raises.
+    """
     for position, record in enumerate(records):
         try:
             with prepared(project, table, record.job, push=push) as launch:
@@ -286,7 +289,7 @@ def _run_give_back(launch: Launch) -> None:
         console.warn(f"files that the container wrote may still be root's: {given.output}")
 
 
-def _check_exit(launch: Launch, ending: ContainerExit, record: Record) -> None:
+def _check_exit(launch: Launch, ending: ContainerExit, record: JobRecord) -> None:
     """Raise unless the cell has spoken for itself."""
     if ending.returncode is None:
         raise CitasksError(
@@ -325,8 +328,19 @@ def run_command(launch: Launch, job: RemoteJob) -> list[str]:
     ]
 
 
+def gpu_options(engine: Engine, container: Container, cell: Cell) -> list[str]:
+    if not container.gpus or cell.cuda == "cpu":
+        return []
+    vendors = gpu_vendors.VENDORS
+    vendor = vendors.get(container.gpu_vendor or "") or cell.gpu_vendor or vendors[gpu_vendors.DEFAULT]
+    options = vendor.container_options(container.gpus, is_podman=engine.is_podman, rootless=engine.rootless)
+    if container.gpus == ("all",):  # a runner that is pinned to some GPUs stays so
+        options += [f"--env={name}" for name in gpu_vendors.VISIBILITY_VARIABLES if name in os.environ]
+    return options
+
+
 def give_back_command(launch: Launch) -> list[str]:
-    """For a container that was removed before it could give its files back itself."""
+    """Spell the command that gives back the files of a container that was removed before it could do so."""
     find, *arguments = _give_back(launch)
     return [
         *(launch.engine.program, "run", "--rm", "--pull=never", "--network=none", "--user=0:0"),
@@ -340,7 +354,7 @@ def _then_give_back(launch: Launch) -> list[str]:
 
 
 def _give_back(launch: Launch) -> list[str]:
-    """Makes the caller the owner of what root wrote, which the caller could otherwise not even delete."""
+    """Spell the command that makes the caller own what root wrote, or it could not even delete that."""
     chown = ["chown", "-h", f"{os.getuid()}:{os.getgid()}", "{}", "+"]
     return ["find", *map(str, launch.written), "-xdev", "-user", "0", "-exec", *chown]
 
@@ -367,6 +381,6 @@ def _variables(launch: Launch) -> dict[str, str]:
 
 
 def _volumes(launch: Launch) -> list[Volume]:
-    """One for each path inside, as engines insist. The last one wins."""
+    """List one volume for each path inside, as engines insist. The last one wins."""
     volumes = [*map(Volume, launch.written), *launch.volumes]
     return list({volume.target or str(volume.source): volume for volume in volumes}.values())

@@ -19,7 +19,7 @@ class Engine:
 
 
 def find_engine(wanted: str | None, *, dry_run: bool = False) -> Engine:
-    """The engine that is wanted, or else the first on PATH. A dry run needs none that works."""
+    """Find the engine that is wanted, or else the first on PATH. A dry run needs none that works."""
     program = wanted or next(filter(shutil.which, ENGINES), "docker")
     if not shutil.which(program):
         if dry_run:

@@ -1,4 +1,4 @@
-"""Images that are tagged by a digest of what they are built from, and so are built only once."""
+"""Builds, pulls and pushes images. Each is tagged by a digest of its inputs, and so is built only once."""
 
 import functools
 import hashlib
@@ -13,8 +13,8 @@ from citasks import console, process
 from citasks.config import placeholders
 from citasks.config.model import REPORTS, Cell
 from citasks.config.remote import Container
-from citasks.data.cache import sha256_of
 from citasks.errors import CitasksError, UsageError
+from citasks.files import sha256_of
 from citasks.remote import build_context
 from citasks.remote.engine import TIMEOUT, Engine
 from citasks.remote.registry import Registry, Repository, is_on_loopback
@@ -44,7 +44,7 @@ def for_cell(container: Container, cell: Cell) -> Container:
 
 
 def images_of(container: Container, root: Path, cells: Sequence[Cell]) -> list[Image]:
-    """Each image once, however many cells use it."""
+    """List each image once, however many cells use it."""
     tables = [for_cell(container, cell) for cell in cells] or [container]
     read_once = functools.cache(_context_fingerprints)
     images = [describe_image(table, root, read_once) for table in tables]
@@ -52,7 +52,7 @@ def images_of(container: Container, root: Path, cells: Sequence[Cell]) -> list[I
 
 
 def describe_image(container: Container, root: Path, read_context: ContextReader | None = None) -> Image:
-    """The image that a container table, with its placeholders filled in, builds."""
+    """Describe the image that a container table, with its placeholders filled in, builds."""
     assert container.dockerfile
     repository = Repository.parse(container.image or LOCAL_REPOSITORY, container.plain_http)
     dockerfile = root / container.dockerfile
@@ -101,7 +101,7 @@ def build_command(engine: Engine, image: Image, *, rebuild: bool = False) -> lis
 
 
 def local_id(engine: Engine, name: str) -> str:
-    """Empty for an image that is not on this machine."""
+    """Return an image's id, or nothing if it is not on this machine."""
     command = [engine.program, "image", "inspect", "--format={{.Id}}", name]
     inspection = process.run(command, timeout=TIMEOUT, check=False)
     return inspection.stdout.strip() if inspection.ok else ""
@@ -129,7 +129,10 @@ def _context_fingerprints(dockerfile: Path, folder: Path) -> dict[str, str]:
 
 
 def _pull(engine: Engine, image: Image) -> bool:
-    """False for a miss. An engine words a miss like a refusal, so only the registry's 404 counts as one."""
+    """Pull an image, and say whether the registry had it.
+
+    An engine words a miss like a refusal, so only the registry's own 404 counts as a miss.
+    """
     command = _transfer(engine, "pull", str(image), image.repository.plain_http)
     pull = process.run(command, timeout=None, check=False)
     if pull.ok:
@@ -165,5 +168,8 @@ def _push(engine: Engine, image: Image) -> None:
 
 
 def _transfer(engine: Engine, verb: str, name: str, plain_http: bool) -> list[str]:
-    """Whether docker insists on TLS is a setting of its daemon."""
+    """Spell a pull or push.
+
+    Only podman takes a flag for plain HTTP; for docker, it is a setting of the daemon.
+    """
     return [engine.program, verb, *(["--tls-verify=false"] if engine.is_podman and plain_http else []), name]

@@ -43,7 +43,10 @@ def prune_images(repository: Repository, keep: int, in_use: Collection[str], *, 
 
 
 def reasons_to_keep(tags: Sequence[Tag], keep: int, in_use: Collection[str]) -> dict[str, str]:
-    """Why each tag that stays does so. Deletion is by digest, so a tag that stays protects its twins."""
+    """Say why each tag that stays does so.
+
+    Deletion is by digest, so a tag protects others with its digest.
+    """
     dated = sorted(((tag.created, tag.name) for tag in tags if tag.is_ours and tag.created), reverse=True)
     reasons = {name: f"among the newest {keep}" for _, name in dated[:keep]}
     for tag in tags:
@@ -59,7 +62,7 @@ def reasons_to_keep(tags: Sequence[Tag], keep: int, in_use: Collection[str]) -> 
 
 
 def _read_tags(registry: Registry) -> list[Tag]:
-    """All of them, before anything is deleted: a tag that cannot be read might protect any other."""
+    """Read all tags before anything is deleted, since one that cannot be read might protect any other."""
     names = registry.tags()
     tags = []
     with console.progress("reading tags", len(names)) as advance:

@@ -1,13 +1,17 @@
-"""A job is a cell, or one shard of it, that another machine or a container runs by starting nox."""
+"""Plans and records jobs. A job is a cell, or one shard of it, that a container or another machine runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from citasks import version
-from citasks.config.model import Cell, Project, Shard
+from citasks.config.model import Cell, Project
 from citasks.config.suites import Suite
-from citasks.errors import UsageError, did_you_mean
+from citasks.errors import CitasksError, UsageError, did_you_mean
+from citasks.pipeline import recording
+from citasks.reports import store
+from citasks.results import Case, CellResult, Shard
 
 MOST_JOBS = 10_000
 
@@ -21,19 +25,64 @@ class RemoteJob:
 
     @property
     def name(self) -> str:
-        """Safe in a shell and as an artifact's name: `py3.8-torch1.11-2of4`."""
-        return f"{self.cell.name}-{self.shard.index}of{self.shard.total}" if self.shard else self.cell.name
+        """The name, which is safe in a shell and as an artifact's: `py3.8-torch1.11-2of4`."""
+        return f"{self.cell.name}-{self.shard.number}of{self.shard.total}" if self.shard else self.cell.name
 
     @property
     def suites(self) -> list[Suite]:
         return [suite for suite in self.cell.suites if not self.only_suites or suite.name in self.only_suites]
 
     def command(self, python: str, *, venv: bool) -> list[str]:
-        """To be run in the `front_folder`."""
+        """Spell the command that runs this job, in the `front_folder`."""
         nox = [python, "-m", "citasks", "nox", *([] if venv else ["--no-venv"]), "-s", self.cell.name]
         ours = [f"--shard={self.shard}"] if self.shard else []
         ours += [f"--suite={name}" for name in self.only_suites]
         return [*nox, "--", *ours, *self.pytest_arguments]
+
+
+class JobRecord:
+    """The report of a job that runs out of sight. It is begun here, and the job then writes over it."""
+
+    def __init__(self, project: Project, job: RemoteJob) -> None:
+        self.job = job
+        with recording.begin(project, recording.blank_result(job.cell, job.shard)) as begun:
+            self._recording = begun  # its lock is let go, as the job needs it
+        self.folder = begun.folder
+
+    def result(self) -> CellResult:
+        """Read what the job has reported so far."""
+        with suppress(CitasksError):  # the job died just as it emptied the folder
+            self._recording.result = store.load_cell(self.folder)
+        return self._recording.result
+
+    def add_error(self, where: str, error: Exception) -> None:
+        """Close the record with an error, beside whatever the job did report."""
+        self.result()
+        self._recording.add_cases(
+            f"{where}.job", [Case.of_error(where, self.job.name, error)]
+        )  # no suite has a dot
+        self._recording.update(finished=True)
+
+
+def run_recorded(
+    project: Project, jobs: Sequence[RemoteJob], run: Callable[[list[JobRecord]], None], *, is_whole_run: bool
+) -> bool:
+    """Have `run` run the jobs, and publish their reports however it ends. Returns whether all passed.
+
+    Unless they are the whole run, other jobs may still be running, and what those owe is pending.
+    """
+    records = [JobRecord(project, job) for job in jobs]
+    try:
+        run(records)
+    finally:
+        recording.recover(project.reports)
+        results = [record.result() for record in records]
+        passed = all(result.ok for result in results)
+        if is_whole_run:
+            passed &= recording.publish_final(project)
+        else:
+            recording.publish(project, results)
+    return passed
 
 
 def choose_cells(project: Project, selectors: Sequence[str] | None, otherwise: Sequence[Cell]) -> list[Cell]:
@@ -55,7 +104,7 @@ def plan_jobs(
     suites: Sequence[str] = (),
     pytest_arguments: Sequence[str] = (),
 ) -> list[RemoteJob]:
-    """Cells times shards, less the cells that have none of `suites`."""
+    """Make a job for each cell and shard, leaving out the cells that have none of `suites`."""
     known = {suite.name for cell in cells for suite in cell.suites}
     for name in suites:
         if name not in known:
@@ -69,7 +118,7 @@ def plan_jobs(
 
 
 def front_folder(project: Project) -> Path:
-    """Where noxfile.py and the vendored citasks lie, which may be above the project."""
+    """Find the folder that has noxfile.py and the vendored citasks, which may be above the project."""
     for folder in (Path(version.__file__).parent.parent, project.root, *project.root.parents):
         if (folder / "noxfile.py").is_file() and (folder / "citasks").is_dir():
             return folder.resolve()

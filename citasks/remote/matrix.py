@@ -1,4 +1,4 @@
-"""The jobs, spelled as each CI provider takes them. All but Jenkins get JSON, which is YAML too."""
+"""Spells the jobs as each CI provider takes them. All but Jenkins get JSON, which is YAML too."""
 
 import json
 import re
@@ -73,17 +73,16 @@ def _buildkite(jobs: Sequence[RemoteJob], options: JobOptions) -> str:
 
 
 def _jenkins(jobs: Sequence[RemoteJob], options: JobOptions) -> str:
-    """Lines, because Jenkins reads JSON only with a plugin or an administrator's approval."""
+    """Spell plain lines, because Jenkins reads JSON only with a plugin or an administrator's approval."""
     return "\n".join("{job} {cell} {shard}".format_map(_values(job)) for job in jobs)
 
 
 def _values(job: RemoteJob) -> dict[str, str]:
-    axes = {axis: getattr(job.cell, axis) for axis in ("python", "torch", "cuda", "variant")}
-    return {"job": job.name, "cell": job.cell.name, "shard": str(job.shard or "1/1"), **axes}
+    return {"job": job.name, "cell": job.cell.name, "shard": str(job.shard or "1/1"), **job.cell.axes}
 
 
 def _variables(job: RemoteJob) -> dict[str, str]:
-    """With a prefix, as they land in the environment, where builds read PYTHON and CUDA."""
+    """Spell a job's values as variables. They have a prefix, since builds read PYTHON and CUDA."""
     return {f"MATRIX_{name.upper()}": value for name, value in _values(job).items()}
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
-from citasks import masking, process
+from citasks import http_client, masking, process
 from citasks.errors import CitasksError, UsageError
 
 if TYPE_CHECKING:
-    from requests import Response
+    from requests import PreparedRequest, Response
 
 TIMEOUT = (15, 60)  # seconds to connect, and to wait for an answer
 MANIFEST_TYPES = (
@@ -60,19 +60,17 @@ class Registry:
     """One repository on a registry. Whatever is not a clear answer raises."""
 
     def __init__(self, repository: Repository) -> None:
-        import requests
-
         self._repository = repository
         host = "registry-1.docker.io" if repository.host == "docker.io" else repository.host
         self._base = f"{'http' if repository.plain_http else 'https'}://{host}/v2/{repository.name}/"
-        self._session = requests.Session()
+        self._session = http_client.Session()
         self._authorization = ""
 
     def __enter__(self) -> "Registry":
         return self
 
     def __exit__(self, *details: object) -> None:
-        self._session.close()
+        self._session.__exit__()
 
     def has(self, tag: str) -> bool:
         return self._call("HEAD", f"manifests/{tag}", may_lack=True).status_code != 404
@@ -92,7 +90,7 @@ class Registry:
             pages.append(page)
 
     def manifest(self, reference: str) -> tuple[str, dict[str, Any]]:
-        """A manifest's digest, and the manifest."""
+        """Return a manifest's digest, and the manifest."""
         response = self._call("GET", f"manifests/{reference}")
         computed = f"sha256:{hashlib.sha256(response.content).hexdigest()}"
         return response.headers.get("Docker-Content-Digest", computed), self._json(response)
@@ -116,7 +114,7 @@ class Registry:
         raise self._refusal(response)
 
     def _answer(self, challenge: str) -> str:
-        """The Authorization header that a challenge asks for."""
+        """Make the Authorization header that a challenge asks for."""
         login = find_login(self._repository.host, self._repository.name)
         basic = f"Basic {login.basic}" if login else ""
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
@@ -138,18 +136,16 @@ class Registry:
         return f"Bearer {token}"
 
     def _send(self, method: str, url: str, authorization: str, **options: Any) -> "Response":
-        import requests
-
-        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        def sign(request: "PreparedRequest") -> "PreparedRequest":
             if authorization:  # as a plain header, it would lose to an entry in ~/.netrc
                 request.headers["Authorization"] = authorization
             return request
 
         try:
             return self._session.request(method, url, auth=sign, timeout=TIMEOUT, **options)
-        except requests.RequestException as error:
+        except http_client.RequestFailed as error:
             raise CitasksError(
-                f"Cannot reach {urlsplit(url).netloc}: {error}",
+                f"Cannot reach {urlsplit(url).netloc}: {error.cause}.",
                 "Check the name and the network. A private CA goes in REQUESTS_CA_BUNDLE; "
                 "a registry without TLS needs `plain-http = true`.",
             ) from None
@@ -192,7 +188,7 @@ class Login:
 
 
 def find_login(host: str, name: str) -> Login | None:
-    """The login for the repository `name` on `host`."""
+    """Find the login that docker or podman has stored for the repository `name` on `host`."""
     for file in filter(os.path.isfile, _files()):
         try:
             login = _login_in(json.loads(file.read_bytes().strip() or "{}"), host, name)

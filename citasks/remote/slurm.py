@@ -16,8 +16,7 @@ from citasks.config.remote import Slurm
 from citasks.errors import CitasksError
 from citasks.providers import run_name
 from citasks.remote import slurm
-from citasks.remote.jobs import RemoteJob, front_folder
-from citasks.remote.records import Record
+from citasks.remote.jobs import JobRecord, RemoteJob, front_folder
 
 TIMEOUT = 120  # seconds
 ENDINGS = {
@@ -64,7 +63,7 @@ FORGOTTEN = State("FORGOTTEN")  # no state of Slurm's: it lists an ended task on
 
 
 def script(commands: Sequence[Sequence[str]], folder: Path) -> str:
-    """Task N of the array becomes command N, so that Slurm's signals reach it."""
+    """Write the batch script. Task N of the array execs command N, so that Slurm's signals reach it."""
     cases = [f"{number}) exec {shlex.join(command)} ;;" for number, command in enumerate(commands, start=1)]
     # Where --chdir fails, Slurm goes on in /tmp.
     lines = ["#!/bin/sh", f"cd {shlex.quote(str(folder))} || exit", 'case "$SLURM_ARRAY_TASK_ID" in']
@@ -99,7 +98,7 @@ def submit(array: Array, command: Sequence[str], script: str, env: Mapping[str, 
 
 
 def states(array: Array, size: int) -> list[State]:
-    """Of each task, in order."""
+    """Ask squeue for the state of each task, in order."""
     command = ["squeue", f"--jobs={array.id}", "--all", "--array", "--states=all", "--format=|%K|%T|%r"]
     command += ["--noheader", *_cluster(array)]
     squeue = process.run(command, env=_unfiltered(), timeout=TIMEOUT, check=False)
@@ -125,7 +124,7 @@ def _cluster(array: Array) -> list[str]:
 
 
 def _unfiltered() -> dict[str, str]:
-    """A profile's SQUEUE_PARTITION, say, would hide our tasks, and they would count as lost."""
+    """Return our variables without filters such as SQUEUE_PARTITION, which would hide our tasks."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
 
 
@@ -144,8 +143,8 @@ class Submission:
     def show(self) -> None:
         console.say(f"{process.show(self._sbatch)} <<'END'\n{self._script}END")
 
-    def run(self, records: Sequence[Record]) -> None:
-        """Leaves each job's record closed and no job in the queue, also when it raises."""
+    def run(self, records: Sequence[JobRecord]) -> None:
+        """Submit and wait. Each job's record is closed and no job stays in the queue, also if this raises."""
         self._logs.mkdir()
         stopped_by = None
         try:
@@ -175,7 +174,7 @@ class Submission:
                         raise
                     console.warn(f"{error.cause}\nTrying again.")
 
-    def _wait_for_late_files(self, records: Sequence[Record]) -> None:
+    def _wait_for_late_files(self, records: Sequence[JobRecord]) -> None:
         due = [each for each, state in zip(records, self._states, strict=True) if state.name == "COMPLETED"]
         deadline = time.monotonic() + LATE_FILES_SECONDS
         while not all(record.result().finished for record in due) and time.monotonic() < deadline:
@@ -192,7 +191,7 @@ class Submission:
         return ended
 
     def _cancel(self) -> None:
-        """And give the jobs a moment to write down what they have."""
+        """Cancel the array, and give the jobs a moment to write down what they have."""
         deadline = time.monotonic() + CANCEL_SECONDS
         try:
             if shutil.which("scancel"):
@@ -203,7 +202,7 @@ class Submission:
         except CitasksError as error:
             console.warn(str(error))
 
-    def _close(self, task: int, record: Record, stopped_by: CitasksError | None) -> None:
+    def _close(self, task: int, record: JobRecord, stopped_by: CitasksError | None) -> None:
         state, log = self._states[task - 1], self._logs / f"{task}.log"
         if not (record.result().finished and state.name in ("COMPLETED", "FAILED", "FORGOTTEN")):
             record.add_error("slurm", self._loss(task, log) if state.ended or not stopped_by else stopped_by)
@@ -223,7 +222,7 @@ class Submission:
 
 
 def _job_variables() -> dict[str, str]:
-    """A job's log is a file, not the CI provider's, and the summary is the submitter's to write."""
+    """Return the jobs' variables. The CI provider's is left out, as a job's log is a file and not its log."""
     variables = {**os.environ, "CITASKS_RUN": run_name()}
     variables.pop(providers.current().detected_by, None)
     return variables

@@ -1,1 +1,1 @@
-"""Results as data, and everything that is made from them: JUnit, the summary, the page."""
+"""Stores results, merges them, and writes all that is made from them: JUnit, the summary and the page."""

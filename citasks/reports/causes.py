@@ -5,10 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from citasks.reports.junit.model import Note
-from citasks.results import CellResult
+from citasks.results import AXES, Case, CellResult
 
-AXES = ("torch", "cuda", "python", "variant")  # the likeliest culprit first
+SUSPECTS = sorted(AXES, key=lambda axis: axis not in ("torch", "cuda"))  # the likeliest culprits first
 
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|/(?:tmp|var)/\S+|(?<![\w.])\d[\d.,]*(?:e[+-]?\d+)?|(?<=python)3[\d.]*")
 _SAYS_LITTLE = re.compile(r"$|assert\b|AssertionError|Failed: DID NOT|collection failure|.*exited with code")
@@ -22,26 +21,31 @@ class Cause:
     suites: set[str] = field(default_factory=set)
 
 
-def headline(note: Note) -> str:
-    return (note.message.strip() or note.text.strip()).partition("\n")[0].strip()
+def headline(case: Case) -> str:
+    return (case.message.strip() or case.detail.strip()).partition("\n")[0].strip()
 
 
 def signature(message: str, test: str) -> str:
-    """The same for two failures that differ only in sizes, addresses and temporary paths. A bare
-    assertion does not say what broke, so it is one cause only within one test function."""
+    """Make a key that is the same for failures that differ only in sizes, addresses and temporary paths.
+
+    A bare assertion does not say what broke, so it is one cause only within one test function.
+    """
     scope = test.partition("[")[0] if _SAYS_LITTLE.match(message) else ""
     return f"{_INCIDENTAL.sub('#', message)}\n{scope}"
 
 
 def in_common(failing: Collection[str], cells: Sequence[CellResult]) -> str:
-    """Such as "only on torch 1.11". `cells` are all that ran the suites in question, one for each name."""
+    """Say what the failing cells share, such as "only on torch 1.11".
+
+    `cells` are all that ran the suites in question, one for each name.
+    """
     bad = [cell for cell in cells if cell.name in failing]
     good = [cell for cell in cells if cell.name not in failing]
     if not bad or len(cells) < 2:
         return ""
     if not good:
         return f"on all {len(bad)} cells"
-    known = [axis for axis in AXES if all(getattr(cell, axis) for cell in bad)]
+    known = [axis for axis in SUSPECTS if all(getattr(cell, axis) for cell in bad)]
     for size in range(1, len(known) + 1):
         telling = [
             axes for axes in combinations(known, size) if not any(_is_like(c, bad, axes) for c in good)

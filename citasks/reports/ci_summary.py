@@ -4,10 +4,12 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from citasks import console, masking, process, providers
 from citasks.errors import CitasksError
+from citasks.reports import store
 from citasks.reports.overview import Overview
 from citasks.reports.text import tidy
 from citasks.results import CellResult, Counts
@@ -19,8 +21,20 @@ MOST_FAILURES = 10
 MOST_ROWS = 256
 
 
+def annotate_ci(result: CellResult, root: Path | None = None) -> None:
+    """Tell the CI provider of one cell. `root` is the project, which may lie below the checkout's top."""
+    _redact_secrets()
+    failures = result.failures
+    for case in failures[: providers.MOST_ANNOTATIONS]:
+        title = f"{result.label}: {case.test_id or case.name}"
+        message = "\n".join(filter(None, [case.message or case.outcome.value, case.rerun]))
+        console.annotate(title, message, case.file and _in_checkout(case.file, root), case.line)
+    name = store.cell_folder(Path(), result.name, result.shard).name
+    post_summary(name, lambda: cell_summary(result), ok=result.ok)
+
+
 def post_summary(name: str, markdown: Callable[[], str], *, ok: bool) -> None:
-    """`name` is safe in a path. The Markdown is made only where there is a place for it."""
+    """Post a job summary, if the provider has a place for one. `name` must be safe in a path."""
     post = {"github": _append_to_step, "azure": _upload, "buildkite": _annotate}.get(providers.current().name)
     try:
         if post:
@@ -29,7 +43,7 @@ def post_summary(name: str, markdown: Callable[[], str], *, ok: bool) -> None:
         console.warn(f"the job summary was not posted: {error}")
 
 
-def redact_secrets() -> None:
+def _redact_secrets() -> None:
     """Have Buildkite mask our secrets in what later steps print. Other providers take a log command."""
     if providers.current().name == "buildkite":
         try:
@@ -65,7 +79,7 @@ def cell_summary(result: CellResult) -> str:
         _heading(result.ok, result.label),
         _table("JUnitSuite", [(s.name, s.counts) for s in result.suites]),
     ]
-    failures = [case for suite in result.suites for case in suite.failures]
+    failures = result.failures
     for case in failures[:MOST_FAILURES]:
         blocks += [f"**{_text(case.test_id or case.name)}**: {_text(case.message)}", _command(case.rerun)]
     total = sum(suite.counts.failed + suite.counts.errors for suite in result.suites)
@@ -85,9 +99,17 @@ def report_summary(overview: Overview) -> str:
     for cause, shared in causes[:MOST_FAILURES]:
         first = overview.first_failure(cause)
         facts = ", ".join(filter(None, [f"{cause.count} failed", shared]))
-        example = _text(first.pointer.test_id or first.name)
-        blocks += [f"**{_text(cause.message)}** ({_text(facts)}): {example}", _command(first.pointer.rerun)]
+        example = _text(first.case.test_id or first.case.name)
+        blocks += [f"**{_text(cause.message)}** ({_text(facts)}): {example}", _command(first.case.rerun)]
     return _joined([*blocks, _rest(len(causes) - MOST_FAILURES, "causes")])
+
+
+def _in_checkout(file: str, root: Path | None) -> str:
+    checkout = os.environ.get(providers.current().checkout_variable)
+    with suppress(ValueError):
+        if root and checkout:
+            return str((root / file).resolve().relative_to(Path(checkout).resolve()))
+    return file
 
 
 def _heading(ok: bool, title: str) -> str:
@@ -106,13 +128,13 @@ def _rest(count: int, what: str) -> str:
 
 
 def _command(command: str) -> str:
-    """Fenced, so that it can be copied as it is."""
+    """Put a command into a code fence, so that it can be copied as it is."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
     return f"{fence}\n{tidy(command, 10_000)}\n{fence}" if command else ""
 
 
 def _text(text: str) -> str:
-    """Character references mean the same in every dialect, where backslashes do not."""
+    """Escape text by character references, which unlike backslashes mean the same in every dialect."""
     line = " ".join(tidy(text, 500).split())
     return re.sub(r"[\\`*_\[\]<>&|~$#@!]|:(?=//)", lambda match: f"&#{ord(match[0])};", line)
 

@@ -21,7 +21,7 @@ class Gap:
 
 
 def cell_gaps(cell: CellResult, label: str, reported: Sequence[str]) -> Iterator[Gap]:
-    """`reported` names the suites that have a JUnit file."""
+    """Yield what one cell lacks. `reported` names the suites that have a JUnit file."""
     if not cell.finished:
         last = f" Its last finished step was {cell.steps[-1].name}." if cell.steps else ""
         message = f"{label} did not finish: it was killed, or is still running.{last}"
@@ -34,7 +34,10 @@ def cell_gaps(cell: CellResult, label: str, reported: Sequence[str]) -> Iterator
 
 
 def stale_gaps(cells: Sequence[CellResult], run: str) -> Iterator[Gap]:
-    """A machine that keeps its checkout keeps its reports, which would stand in for a job that left none."""
+    """Yield the cells that are from another run.
+
+    A machine that keeps its checkout keeps its reports, which would stand in for a job that left none.
+    """
     for cell in cells:
         if cell.run != run:
             message = (
@@ -58,12 +61,12 @@ def matrix_gaps(cells: Sequence[CellResult], expected: Sequence[str]) -> Iterato
 
 
 def _shard_gaps(name: str, parts: Sequence[CellResult]) -> Iterator[Gap]:
-    totals = sorted({part.shard[1] if part.shard else 1 for part in parts})
+    totals = sorted({part.shard.total if part.shard else 1 for part in parts})
     if len(totals) > 1:
         message = f"The reports of {name} come from different splits: into {_listed(totals)} shards."
         yield Gap(name, "shards of one split", message, "Remove the reports of the earlier run.")
         return
-    present = Counter(part.shard[0] if part.shard else 1 for part in parts)
+    present = Counter(part.shard.number if part.shard else 1 for part in parts)
     missing = [f"{index}/{totals[0]}" for index in range(1, totals[0] + 1) if index not in present]
     if missing:
         subject, verb = ("Shard", "is") if len(missing) == 1 else ("Shards", "are")
@@ -93,7 +96,7 @@ def _disagreements(name: str, parts: Sequence[CellResult]) -> Iterator[Gap]:
     for suite in sorted({suite.name for part in parts for suite in part.suites if suite.collected}):
         collected, durations = {}, {}
         for part in parts:
-            index = part.shard[0] if part.shard else 1
+            index = part.shard.number if part.shard else 1
             result = next((each for each in part.suites if each.name == suite), None)
             if result and result.collected:
                 collected[index], durations[index] = result.collected, result.durations
@@ -112,7 +115,7 @@ def _disagreements(name: str, parts: Sequence[CellResult]) -> Iterator[Gap]:
 
 
 def _sides(digests: dict[int, str]) -> str:
-    """`shard 1 and 3 against shard 2`, or nothing where all agree."""
+    """Word a disagreement as "shard 1 and 3 against shard 2". It is empty where all agree."""
     sides: dict[str, list[int]] = {}
     for index, digest in sorted(digests.items()):
         sides.setdefault(digest, []).append(index)

@@ -1,4 +1,4 @@
-"""How long each test took, by cell and suite: what the merge writes, and what balances shards."""
+"""Reads and writes how long each test took, by cell and suite. Shards are balanced on that."""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +17,11 @@ Durations = dict[str, dict[str, dict[str, float]]]  # cell, suite, test id
 
 
 def read_durations(file: Path, cell_name: str, suite: str) -> dict[str, float]:
-    """A cell without figures borrows those of the cell that has the most; of several, the first by name."""
+    """Return a suite's seconds by test.
+
+    A cell without figures borrows those of the cell that has the most, and of several such, the first by
+    name.
+    """
     known = {cell: suites[suite] for cell, suites in sorted(_load(file).items()) if suites.get(suite)}
     return known.get(cell_name) or max(known.values(), key=len, default={})
 
@@ -60,7 +64,10 @@ def _overlay(base: Durations, newer: Durations) -> None:
 
 
 def _pieces(durations: Durations) -> Iterator[str]:
-    """Sorted, with a test on each line. json's own indenting would take several times the memory."""
+    """Yield the file's text, sorted, with a test on each line.
+
+    json's own indenting would take several times the memory.
+    """
     yield f'{{\n "format": {FORMAT},\n "cells": {{'
     for cell_number, (cell, suites) in enumerate(sorted(durations.items())):
         yield f"{',' if cell_number else ''}\n  {json.dumps(cell)}: {{"

@@ -1,4 +1,4 @@
-"""What is remembered between runs: the packages of a cell's last green run, and its curves' final values."""
+"""Remembers between runs the packages of a cell's last green run, and its curves' final values."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from citasks import files
+from citasks import cache, files
 from citasks.errors import CitasksError
 from citasks.results import CellResult, EnvironmentRecord
 
@@ -20,11 +20,14 @@ CurveRun = dict[str, Any]  # run, time, and the values by series
 
 
 def history_folder(root: Path, cell_name: str) -> Path:
-    return files.cache_folder("history", f"{root.name[:40]}-{files.digest(root)}", cell_name)
+    return cache.folder("history", f"{root.name[:40]}-{files.digest(root)}", cell_name)
 
 
 def changes_since_green(root: Path, result: CellResult) -> dict[str, tuple[str, str]]:
-    """Each package that differs from the last green run, with both versions. A green run is remembered."""
+    """Return each package that differs from the last green run, with both versions.
+
+    A green run is remembered.
+    """
     if result.environment is None:
         return {}
     file, ours = history_folder(root, result.name) / LAST_GREEN, _versions(result.environment)
@@ -46,10 +49,10 @@ def _versions(record: EnvironmentRecord) -> dict[str, str]:
 
 
 def record_curve_run(file: Path, run: str, values: Mapping[str, float]) -> list[CurveRun]:
-    """All runs, oldest first, this one included. A retry of a run replaces it."""
+    """Add a run to a curve's history, and return all runs, oldest first. A retry of a run replaces it."""
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
     finite = {name: value for name, value in values.items() if math.isfinite(value)}
-    with files.locked(files.cache_folder("locks") / f"history-{files.digest(file.resolve())}"):
+    with files.locked(cache.folder("locks") / f"history-{files.digest(file.resolve())}"):
         runs = _load_curve_runs(file)
         if finite:
             runs = [earlier for earlier in runs if earlier["run"] != run]

@@ -14,9 +14,9 @@ from citasks.errors import CitasksError
 from citasks.providers import run_name
 from citasks.reports import completeness, store
 from citasks.reports.durations import Durations
-from citasks.reports.junit.model import MERGED, Entry, JUnitSuite, Note, error_entry
+from citasks.reports.junit import MERGED, JUnitSuite
 from citasks.reports.junit.read import read_root, read_suites
-from citasks.results import CellResult
+from citasks.results import AXES, Case, CellResult, Kind, Outcome
 
 ORIGIN = "citasks.origin"  # a cell's run or a file's digest, by which a later merge knows what it has
 NAME = "citasks.name"
@@ -35,7 +35,7 @@ class ReportFiles:
 
 
 @dataclass(frozen=True)
-class Part:
+class MergedSuite:
     """One suite of the merged report."""
 
     suite: JUnitSuite
@@ -60,7 +60,7 @@ class Merge:
         self.cells: dict[str, CellResult] = {}  # by label
         self.durations: Durations = {}
 
-    def parts(self, sources: ReportFiles) -> Iterator[Part]:
+    def parts(self, sources: ReportFiles) -> Iterator[MergedSuite]:
         for folder in sources.cells:
             yield from self._cell(folder)
         for path in sources.loose:
@@ -69,33 +69,31 @@ class Merge:
         for path in sources.merged:
             yield from self._merged_before(path, first_hand)
         for pattern in sources.unmatched:
-            entry = error_entry("citasks", pattern, f"No report matches {pattern}.", "Check that --source.")
-            yield Part(JUnitSuite(pattern, [entry]), pattern, COMPLETENESS)
+            fault = JUnitSuite.of_fault(pattern, f"No report matches {pattern}.", "Check that --source.")
+            yield MergedSuite(fault, pattern, COMPLETENESS)
         for gap in self._gaps_between_cells():
             yield self._gap(gap, gap.cell, None)
 
-    def with_distinct_names(self, part: Part) -> Iterator[Entry]:
-        """GitLab keeps only the first case of each classname and name."""
+    def for_junit_file(self, part: MergedSuite) -> Iterator[Case]:
+        """Give each case its rerun command and a distinct name, as GitLab keeps only the first of a name."""
         prefix = f"{part.cell.name}.{part.name}." if part.cell else ""
-        for entry in part.suite.entries:
+        for case in part.suite.cases:
             if prefix:
-                entry.classname = (prefix + entry.classname).rstrip(".")
-            while (key := hash((entry.classname, entry.name))) in self._names:
+                case.classname = (prefix + case.classname).rstrip(".")
+            while (key := hash((case.classname, case.name))) in self._names:
                 self._names[key] += 1
-                entry.name += f" ({self._names[key]})"
+                case.name += f" ({self._names[key]})"
             self._names[key] = 1
-            yield entry
+            if case.rerun and case.outcome.is_bad:
+                case.detail = f"{case.detail}\n\nRerun: {case.rerun}".lstrip("\n")
+            yield case
 
-    def _cell(self, folder: Path) -> Iterator[Part]:
+    def _cell(self, folder: Path) -> Iterator[MergedSuite]:
         try:
             cell = store.load_cell(folder)
         except CitasksError as error:
             name = short_name(folder, self._reports)
-            yield Part(
-                JUnitSuite(name, [error_entry("citasks", name, error.cause, error.next_step)]),
-                name,
-                COMPLETENESS,
-            )
+            yield MergedSuite(JUnitSuite.of_fault(name, error.cause, error.next_step), name, COMPLETENESS)
             for path in sorted(folder.glob(f"*/{store.JUNIT}")):
                 yield from self._loose(path)
             return
@@ -111,43 +109,38 @@ class Merge:
         for gap in completeness.cell_gaps(cell, name, reported):
             yield self._gap(gap, name, cell)
 
-    def _cell_suite(self, cell: CellResult, name: str, folder: Path) -> Iterator[Part]:
-        suites = read_suites(folder / store.JUNIT, short_name(folder / store.JUNIT, self._reports))
-        entries = suites[0].entries if suites else []
-        measured = {}
-        for position, seconds, pointer in store.read_index(folder):
-            if pointer.test_id:
-                measured[sys.intern(pointer.test_id)] = seconds  # one copy of an id for all cells
-            if position < len(entries) and entries[position].notes:
-                entries[position].pointer = pointer
-        if measured:
-            self.durations.setdefault(cell.name, {}).setdefault(folder.name, {}).update(measured)
-        for suite in suites:
+    def _cell_suite(self, cell: CellResult, name: str, folder: Path) -> Iterator[MergedSuite]:
+        for suite in store.read_suite(folder, cell, short_name(folder, self._reports)):
+            # Interned, so that all cells share one copy of an id.
+            if measured := {sys.intern(case.test_id): case.seconds for case in suite.cases if case.test_id}:
+                self.durations.setdefault(cell.name, {}).setdefault(folder.name, {}).update(measured)
             suite.name = f"{name}: {folder.name}"
             suite.attributes["timestamp"] = cell.started
             suite.properties += _describe(cell)
-            yield Part(suite, name, folder.name, cell, folder)
+            yield MergedSuite(suite, name, folder.name, cell, folder)
 
-    def _loose(self, path: Path) -> Iterator[Part]:
+    def _loose(self, path: Path) -> Iterator[MergedSuite]:
         name, origin = short_name(path, self._reports), _digest(path)
         self._origins.add(origin)
         for suite in read_suites(path, name):
             suite.properties += [("citasks.file", name), (ORIGIN, origin)]
-            yield Part(suite, name, suite.name)
+            yield MergedSuite(suite, name, suite.name)
 
-    def _merged_before(self, path: Path, first_hand: Iterable[str]) -> Iterator[Part]:
-        """A job's junit.xml is gathered with the folders that it was made from, and must not count twice."""
+    def _merged_before(self, path: Path, first_hand: Iterable[str]) -> Iterator[MergedSuite]:
+        """Yield the suites of an earlier merge, less those whose own folders or files are here too."""
         name = short_name(path, self._reports)
         for suite in read_suites(path, name):
             if suite.lookup(ORIGIN) in first_hand:
                 continue
             self._origins.add(suite.lookup(NAME))
-            if suite.lookup(PENDING) and not self._partial:
-                for entry in suite.entries:
-                    next_step = f"{name} alone cannot prove otherwise: gather each job's whole test-reports."
-                    entry.notes = tuple(replace(note, tag="error", text=next_step) for note in entry.notes)
+            store.mark_advisory(suite, suite.lookup(NAME))
+            if suite.lookup(PENDING) and self._partial:
+                suite.cases = [replace(case, kind=Kind.PENDING) for case in suite.cases]
+            elif suite.lookup(PENDING):
+                next_step = f"{name} alone cannot prove otherwise: gather each job's whole test-reports."
+                suite.cases = [replace(case, outcome=Outcome.ERROR, detail=next_step) for case in suite.cases]
                 suite.properties.remove((PENDING, suite.lookup(PENDING)))
-            yield Part(suite, name, suite.name)
+            yield MergedSuite(suite, name, suite.name)
 
     def _gaps_between_cells(self) -> Iterator[completeness.Gap]:
         cells = list(self.cells.values())
@@ -157,15 +150,17 @@ class Merge:
         if self._expected and providers.current().run_id():  # outside CI each command is a run of its own
             yield from completeness.stale_gaps(cells, run_name())
 
-    def _gap(self, gap: completeness.Gap, name: str, cell: CellResult | None) -> Part:
+    def _gap(self, gap: completeness.Gap, name: str, cell: CellResult | None) -> MergedSuite:
         properties = _describe(cell) if cell else [(ORIGIN, gap.cell)]
-        note = Note("error", gap.message, gap.next_step)
+        classname = "" if cell else f"{gap.cell}.{COMPLETENESS}"
+        case = Case(classname, gap.name, Outcome.ERROR, message=gap.message, detail=gap.next_step)
         if gap.may_close and self._partial:
             properties.append((PENDING, "true"))
-            note = Note("skipped", f"pending: {gap.message}")
-        entry = Entry("" if cell else f"{gap.cell}.{COMPLETENESS}", gap.name, notes=(note,))
-        return Part(
-            JUnitSuite(f"{name}: {COMPLETENESS}", [entry], properties=properties), name, COMPLETENESS, cell
+            case = Case(
+                classname, gap.name, Outcome.SKIPPED, message=f"pending: {gap.message}", kind=Kind.PENDING
+            )
+        return MergedSuite(
+            JUnitSuite(f"{name}: {COMPLETENESS}", [case], properties=properties), name, COMPLETENESS, cell
         )
 
 
@@ -174,9 +169,9 @@ def _origin(cell: CellResult) -> str:
 
 
 def _describe(cell: CellResult) -> list[tuple[str, str]]:
-    shard = "/".join(map(str, cell.shard or ()))
+    shard = str(cell.shard or "")
     facts = {"name": cell.name, "cell": cell.id, "run": cell.run, "started": cell.started, "shard": shard}
-    facts |= {"python": cell.python, "torch": cell.torch, "cuda": cell.cuda}
+    facts |= {axis: getattr(cell, axis) for axis in AXES}
     return [(ORIGIN, _origin(cell)), *((f"citasks.{key}", value) for key, value in facts.items() if value)]
 
 
@@ -189,7 +184,10 @@ def _digest(path: Path) -> str:
 
 
 def find_report_files(reports: Path, patterns: Sequence[str], output: Path) -> ReportFiles:
-    """Each file or folder once, however many patterns match it. A merged `output` is never among them."""
+    """Find each file or folder once, however many patterns match it.
+
+    A merged `output` is never among them.
+    """
     sources = ReportFiles()
     found: set[Path] = set() if patterns else set(_walk(reports))
     for pattern in patterns:
@@ -212,7 +210,7 @@ def find_report_files(reports: Path, patterns: Sequence[str], output: Path) -> R
 
 
 def short_name(path: Path, reports: Path) -> str:
-    """A short name for people, without the machine's own folders where that is possible."""
+    """Name a path for people, without the machine's own folders where that is possible."""
     bases = [base for base in (reports.resolve(), Path.cwd()) if path.is_relative_to(base)]
     return str(path.relative_to(bases[0]) if bases else Path(*path.parts[-2:]))
 
@@ -247,6 +245,9 @@ def _walk(top: Path) -> Iterator[Path]:
 
 
 def _is_xml(path: Path) -> bool:
-    """Not the `._name.xml` that macOS puts in archives, nor a pipe; a dangling link is a lost report."""
+    """Say whether a path may be a report.
+
+    The `._name.xml` of macOS and a pipe are none. A dangling link is a lost one.
+    """
     is_named_so = path.suffix.lower() == ".xml" and not path.name.startswith("._")
     return is_named_so and (path.is_file() or not path.exists())

@@ -1,16 +1,15 @@
-"""What people are told of a merge, gathered as its suites pass by, in bounded memory."""
+"""Gathers a merge's totals, findings and causes as its suites pass by, in bounded memory."""
 
 import heapq
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from citasks.reports import causes
 from citasks.reports.causes import Cause
-from citasks.reports.junit.model import RESULTS, Entry, Note, Pointer, count
-from citasks.reports.merge import PENDING, Part
+from citasks.reports.merge import MergedSuite
 from citasks.reports.text import tidy
-from citasks.results import CellResult, Counts
+from citasks.results import Case, CellResult, Counts, Kind, Outcome
 
 MOST_FINDINGS = 5_000  # of each kind; more are counted, and are in junit.xml
 MOST_SLOWEST = 15
@@ -20,20 +19,17 @@ ALL_TEXTS = 10_000_000  # past this, only the first failure of a cause keeps its
 
 @dataclass(frozen=True)
 class Finding:
-    """A case that needs a look."""
+    """A case that needs a look, with where it came from. Its texts are joined and cut for people to read."""
 
-    kind: str  # failed, error, flaky, advisory or pending
+    case: Case
     source: str
     suite: str
-    classname: str
-    name: str
-    message: str
-    pointer: Pointer
     folder: Path | None
     cause: Cause | None
-    detail: str = ""
-    output: str = ""
-    attempts: int = 0
+
+    @property
+    def kind(self) -> str:
+        return _kind(self.case)
 
 
 @dataclass
@@ -52,17 +48,21 @@ class Overview:
         self._causes: dict[str, Cause] = {}
         self._text_kept = 0
 
-    def add(self, part: Part) -> None:
-        entries = part.suite.entries
+    def add(self, part: MergedSuite) -> None:
+        cases = part.suite.cases
         totals = self.totals.setdefault(part.source, {}).setdefault(part.name, SuiteTotals())
-        totals.counts += count(entry.status for entry in entries)
+        totals.counts += Counts.of(cases)
         totals.seconds += part.suite.seconds
-        totals.pending |= bool(part.suite.lookup(PENDING))
-        for entry in entries:
-            if entry.notes:
-                self._note(part, entry)
-        slow = heapq.nlargest(MOST_SLOWEST, entries, key=lambda entry: entry.seconds)
-        rows = [(e.seconds, part.source, tidy(e.classname), tidy(e.name)) for e in slow if e.seconds]
+        for case in cases:
+            if case.outcome is not Outcome.PASSED or case.attempts:
+                totals.pending |= case.kind is Kind.PENDING
+                self._note(part, case)
+        slow = heapq.nlargest(MOST_SLOWEST, cases, key=lambda case: case.seconds)
+        rows = [
+            (each.seconds, part.source, tidy(each.classname), tidy(each.name))
+            for each in slow
+            if each.seconds
+        ]
         self.slowest = heapq.nlargest(MOST_SLOWEST, [*self.slowest, *rows])
 
     @property
@@ -71,7 +71,10 @@ class Overview:
 
     @property
     def ok(self) -> bool:
-        """A shard with nothing to do has passed; a merge that found nothing has not."""
+        """Whether all passed.
+
+        A shard with nothing to do has passed, and a merge that found nothing has not.
+        """
         return self.counts.ok and bool(self.counts.total or self.cells)
 
     @property
@@ -88,14 +91,14 @@ class Overview:
         return sum((totals.counts for totals in self.totals.get(source, {}).values()), Counts())
 
     def sources(self) -> dict[str, list[CellResult]]:
-        """Each cell with the records of its shards, and then each file with none."""
+        """List each cell with the records of its shards, and then each file with none."""
         found: dict[str, list[CellResult]] = {}
         for cell in self.cells.values():
             found.setdefault(cell.name, []).append(cell)
         return found | {source: [] for source in self.totals if source not in found}
 
     def causes(self) -> Iterator[tuple[Cause, str]]:
-        """The commonest first, each with what its cells have in common."""
+        """Yield the causes, the commonest first, each with what its cells have in common."""
         matrix = [records[0] for records in self.sources().values() if records and records[0].python]
         for cause in sorted(self._causes.values(), key=lambda cause: -cause.count):
             ran = [cell for cell in matrix if cause.suites & self.totals.get(cell.name, {}).keys()]
@@ -104,54 +107,54 @@ class Overview:
     def first_failure(self, cause: Cause) -> Finding:
         return next(finding for finding in self.findings["failures"] if finding.cause is cause)
 
-    def _note(self, part: Part, entry: Entry) -> None:
-        kind = _kind(part, entry)
-        findings = self.findings.get("failures" if kind in ("failed", "error") else kind)
+    def _note(self, part: MergedSuite, case: Case) -> None:
+        findings = self.findings.get("failures" if case.outcome.is_bad else _kind(case))
         if findings is None:
             return
-        notes = sorted(entry.notes, key=lambda note: [*RESULTS, note.tag].index(note.tag))
-        message = tidy(causes.headline(notes[0]), 500)
-        cause = self._count_cause(part, entry, message) if kind in ("failed", "error") else None
+        results = () if case.outcome is Outcome.PASSED else (case, *case.further)
+        message = tidy(causes.headline((*results, *case.attempts)[0]), 500)
+        cause = self._count_cause(part, case, message) if case.outcome.is_bad else None
         is_first = cause is not None and cause.count == 1
         if len(findings) >= MOST_FINDINGS and not is_first:
             return
         detail = output = ""
         if self._text_kept < ALL_TEXTS * (2 if is_first else 1):
-            detail = tidy("\n\n".join(filter(None, map(_detail, notes))), LONGEST_TEXT)
-            streams = [entry.stdout, entry.stderr, *(note.output for note in notes)]
+            texts = [
+                *map(_detail, results),
+                *(f"An earlier attempt:\n{_detail(each)}" for each in case.attempts),
+            ]
+            detail = tidy("\n\n".join(filter(None, texts)), LONGEST_TEXT)
+            streams = [case.output, case.stderr, *(each.output for each in case.attempts)]
             output = tidy("\n".join(filter(None, streams)) or _suite_output(part), LONGEST_TEXT)
             self._text_kept += len(detail) + len(output)
-        names = (part.source, part.name, tidy(entry.classname), tidy(entry.name))
-        attempts = sum(note.tag not in RESULTS for note in notes)
-        pointer = entry.pointer or Pointer()
-        findings.append(Finding(kind, *names, message, pointer, part.folder, cause, detail, output, attempts))
+        attempts = tuple(Case("", "", each.outcome) for each in case.attempts)
+        shown = replace(case, classname=tidy(case.classname), name=tidy(case.name), message=message)
+        shown = replace(shown, detail=detail, output=output, stderr="", attempts=attempts, further=())
+        findings.append(Finding(shown, part.source, part.name, part.folder, cause))
 
-    def _count_cause(self, part: Part, entry: Entry, message: str) -> Cause:
-        key = causes.signature(message, f"{entry.classname}.{entry.name}")
+    def _count_cause(self, part: MergedSuite, case: Case, message: str) -> Cause:
+        key = causes.signature(message, f"{case.classname}.{case.name}")
         if key not in self._causes and len(self._causes) >= MOST_FINDINGS:
             key = message = "Other causes"
-        cause = self._causes.setdefault(key, Cause(message or f"{tidy(entry.name)} failed"))
+        cause = self._causes.setdefault(key, Cause(message or f"{tidy(case.name)} failed"))
         cause.count += 1
         cause.sources[part.source] = cause.sources.get(part.source, 0) + 1
         cause.suites.add(part.name)
         return cause
 
 
-def _kind(part: Part, entry: Entry) -> str:
-    if entry.status != "skipped":
-        return entry.status
-    if entry.notes[-1].message.startswith("advisory:"):
-        return "advisory"
-    return "pending" if part.suite.lookup(PENDING) else "skipped"
+def _kind(case: Case) -> str:
+    """Name a case as summary.json does: failed, error, flaky, advisory, pending or skipped."""
+    return case.kind.value if case.kind in (Kind.ADVISORY, Kind.PENDING) else case.status
 
 
-def _detail(note: Note) -> str:
-    text = note.text.strip("\n")
-    if note.message.strip().partition("\n")[0] not in text or not text:
-        text = f"{note.message}\n{text}".strip("\n")
-    return text if note.tag in RESULTS else f"An earlier attempt:\n{text}"
+def _detail(case: Case) -> str:
+    """Return the case's detail, with its message in front unless the detail has that."""
+    text = case.detail.strip("\n")
+    has_message = text and case.message.strip().partition("\n")[0] in text
+    return text if has_message else f"{case.message}\n{text}".strip("\n")
 
 
-def _suite_output(part: Part) -> str:
-    """Bazel and others give a one-case suite the output that belongs to its case."""
-    return (part.suite.stdout + part.suite.stderr).strip() if len(part.suite.entries) == 1 else ""
+def _suite_output(part: MergedSuite) -> str:
+    """Return the output of a suite with one case. Bazel and others put that case's output there."""
+    return (part.suite.stdout + part.suite.stderr).strip() if len(part.suite.cases) == 1 else ""

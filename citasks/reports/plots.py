@@ -1,4 +1,4 @@
-"""What the page needs to draw a suite's curves, stored in the suite's folder."""
+"""Stores in a suite's folder what the page needs to draw its curves."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,11 @@ def load_plots(suite_folder: Path) -> list[Plot]:
 
 
 def thinned(values: Mapping[float, float], keep: float | None) -> list[tuple[float, float]]:
-    """The lowest and highest point of each stretch, so that a spike stays; the ends; and the step `keep`."""
+    """Thin out a series.
+
+    Each stretch keeps its lowest and highest point, so that a spike stays. So do both ends, and the step
+    `keep`.
+    """
     points = sorted(point for point in values.items() if math.isfinite(point[1]))
     stretch = math.ceil(2 * len(points) / MOST_POINTS) or 1
     kept = {*points[:1], *points[-1:], *(point for point in points if point[0] == keep)}

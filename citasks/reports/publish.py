@@ -1,21 +1,18 @@
 """Merges what is there, writes the report in all its forms, and tells people of it."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from citasks import console, providers
+from citasks import console
 from citasks.errors import UsageError
 from citasks.reports import ci_summary, store
 from citasks.reports.durations import DURATIONS, write_durations
-from citasks.reports.junit.model import MERGED
+from citasks.reports.junit import MERGED
 from citasks.reports.junit.write import writing
 from citasks.reports.merge import Merge, ReportFiles, find_report_files
 from citasks.reports.overview import Overview
 from citasks.reports.page.write import Page
 from citasks.reports.summary import write_summary
-from citasks.results import CellResult
 
 PAGE, SUMMARY = "index.html", "summary.json"
 MOST_PRINTED = 10  # causes, and rows that passed
@@ -30,8 +27,11 @@ def write_reports(
     partial: bool = False,
     durations: Path | None = None,
 ) -> Overview:
-    """`partial` is for a merge while other cells may still run: what they owe is pending, and no error.
-    `durations` is the committed file, whose figures are kept where this run has none."""
+    """Merge the reports, and write junit.xml, the summary, the page and the durations.
+
+    `partial` is for a merge while other cells may still run: what they owe is pending, and no error.
+    `durations` is the committed file, whose figures are kept where this run has none.
+    """
     output = (output or reports / store.JUNIT).resolve()
     merge = Merge(reports, expected=expected, partial=partial)
     overview, page = Overview(merge.cells), Page()
@@ -42,7 +42,7 @@ def write_reports(
             for part in merge.parts(found):
                 overview.add(part)
                 page.add(part)
-                writer.add(part.suite, merge.with_distinct_names(part))
+                writer.add(part.suite, merge.for_junit_file(part))
         write_summary(reports / SUMMARY, overview)
         page.write(reports / PAGE, overview)
         write_durations(reports / DURATIONS, merge.durations, durations)
@@ -57,7 +57,7 @@ def final_report(
     expected: Sequence[str] = (),
     durations: Path | None = None,
 ) -> bool:
-    """The last merge of a run, told to people. Returns whether it passed."""
+    """Make the last merge of a run, and print it. Returns whether it passed."""
     published = write_reports(reports, sources=sources, output=output, expected=expected, durations=durations)
     _print_sources(published)
     _print_causes(published)
@@ -67,18 +67,6 @@ def final_report(
     console.say(f"{published.counts}: {_shown(reports / PAGE)}, {_shown(output or reports / store.JUNIT)}")
     ci_summary.post_summary("test-report", lambda: ci_summary.report_summary(published), ok=published.ok)
     return published.ok
-
-
-def annotate_ci(result: CellResult, root: Path | None = None) -> None:
-    """Tell the CI provider of one cell. `root` is the project, which may lie below the checkout's top."""
-    ci_summary.redact_secrets()
-    failures = [case for suite in result.suites for case in suite.failures]
-    for case in failures[: providers.MOST_ANNOTATIONS]:
-        title = f"{result.label}: {case.test_id or case.name}"
-        message = "\n".join(filter(None, [case.message or case.outcome.value, case.rerun]))
-        console.annotate(title, message, case.file and _in_checkout(case.file, root), case.line)
-    name = store.cell_folder(Path(), result.name, result.shard).name
-    ci_summary.post_summary(name, lambda: ci_summary.cell_summary(result), ok=result.ok)
 
 
 def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) -> None:
@@ -96,7 +84,7 @@ def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) 
 
 
 def _print_sources(overview: Overview) -> None:
-    """Every cell; of files, which may be thousands, a few and all that failed."""
+    """Print a row for every cell. Files may be thousands, so only a few get one, and all that failed."""
     rows = []
     for position, (source, records) in enumerate(overview.sources().items()):
         counts = overview.counts_of(source)
@@ -115,19 +103,11 @@ def _print_causes(overview: Overview) -> None:
     for cause, shared in causes[:MOST_PRINTED]:
         first = overview.first_failure(cause)
         console.say(f"\n{cause.count} x {cause.message}{f' ({shared})' if shared else ''}")
-        console.say(f"  {first.pointer.rerun or f'{first.source}: {first.name}'}")
+        console.say(f"  {first.case.rerun or f'{first.source}: {first.case.name}'}")
     if len(causes) > MOST_PRINTED:
         console.say(f"\n{len(causes) - MOST_PRINTED} more causes are on the page.")
     if causes:
         console.say()
-
-
-def _in_checkout(file: str, root: Path | None) -> str:
-    checkout = os.environ.get(providers.current().checkout_variable)
-    with suppress(ValueError):
-        if root and checkout:
-            return str((root / file).resolve().relative_to(Path(checkout).resolve()))
-    return file
 
 
 def _shown(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""A cell's folder in the reports: its record, and a folder for each suite with that suite's cases."""
+"""Stores a cell in the reports: its record, and a folder for each suite with that suite's cases."""
 
 import dataclasses
 import functools
@@ -9,41 +9,43 @@ import shutil
 import types
 import typing
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 from citasks import files
 from citasks.errors import CitasksError
-from citasks.reports.junit.model import RESULTS, STORED, Entry, JUnitSuite, Note, Pointer
+from citasks.reports.junit import STORED, JUnitSuite
+from citasks.reports.junit.read import read_suites
 from citasks.reports.junit.write import writing
 from citasks.reports.text import tidy
-from citasks.results import Case, CellResult, Outcome, SuiteResult
+from citasks.results import Case, CellResult, Kind, Outcome, Shard, SuiteResult
 
 FORMAT = 1
 RECORD = "cell.json"
 JUNIT = "junit.xml"
-INDEX = "index.jsonl"  # what the JUnit schema has no place for: ids, rerun commands, logs
+CASES = "cases.jsonl"
+CHECKS = "checks"  # the name under which the checks are stored, as if they were a cell
 LONGEST_OUTPUT = 64_000  # characters of a traceback or of captured output; the log has it all
-MOST_FAILURES = 1_000  # in the record; the suite's JUnit file has them all
-
-_TAGS = {outcome: tag for tag, outcome in RESULTS.items()}
+MOST_FAILURES = 1_000  # in the record; the suite's folder has them all
 
 
-def cell_folder(reports: Path, name: str, shard: tuple[int, int] | None) -> Path:
-    return reports / (f"{name}-shard-{shard[0]}-of-{shard[1]}" if shard else name)
+def cell_folder(reports: Path, name: str, shard: Shard | None) -> Path:
+    return reports / (f"{name}-shard-{shard.number}-of-{shard.total}" if shard else name)
 
 
 def lock(reports: Path) -> AbstractContextManager[None]:
-    """Held while merging, and while removing what a merge may be reading."""
+    """Lock the reports, for a merge, or for removing what a merge may be reading."""
     return files.locked(reports / ".lock")
 
 
 def begin_cell(reports: Path, result: CellResult) -> Path:
-    """An empty folder with the unfinished record. Only shards of the same split are left beside it."""
+    """Start a cell's folder anew with its unfinished record. Only shards of the same split stay beside it."""
     folder = cell_folder(reports, result.name, result.shard)
-    total = str(result.shard[1]) if result.shard else None
+    total = str(result.shard.total) if result.shard else None
     with lock(reports):
+        (reports / ".gitignore").write_text("*\n")
         for other in reports.iterdir():
             match = re.fullmatch(rf"{re.escape(result.name)}(?:-shard-\d+-of-(\d+))?", other.name)
             if match and other.is_dir() and (other == folder or match[1] != total):
@@ -67,7 +69,7 @@ def load_cell(folder: Path) -> CellResult:
 
 
 def cell_folders(reports: Path) -> list[Path]:
-    """At any depth, as CI providers download each job's artifacts into a folder of its own."""
+    """Find the cells at any depth, as CI providers download each job's artifacts into a folder of its own."""
     found = []
     for folder, subfolders, names in os.walk(reports):
         if RECORD in names:
@@ -77,70 +79,70 @@ def cell_folders(reports: Path) -> list[Path]:
 
 
 def write_suite(folder: Path, name: str, cases: Iterable[Case], seconds: float) -> SuiteResult:
+    """Store a suite's cases, and write them as JUnit for other tools. They are never all in memory."""
     failures: list[Case] = []
 
-    def entries(index: IO[bytes]) -> Iterator[Entry]:
-        index.write(_line({"format": FORMAT}))
-        for position, case in enumerate(cases):
-            if row := _index_row(case):
-                index.write(_line({"position": position, **row}))
+    def stored(file: IO[bytes]) -> Iterator[Case]:
+        file.write(_line({"format": FORMAT}))
+        for case in map(_tidied, cases):
+            file.write(_line(case.to_json()))
             if case.outcome.is_bad and len(failures) < MOST_FAILURES:
-                failures.append(_brief(case))
-            yield _entry(case)
+                failures.append(replace(case, detail="", output="", attempts=()))
+            yield case
+        file.write(_line({"suite_seconds": seconds}))  # last, so that a file that was cut short shows
 
-    with writing(folder / name / JUNIT, STORED) as writer, files.replacing(folder / name / INDEX) as index:
-        counts = writer.add(JUnitSuite(name, seconds=seconds), entries(index))
+    with writing(folder / name / JUNIT, STORED) as writer, files.replacing(folder / name / CASES) as file:
+        counts = writer.add(JUnitSuite(name, seconds=seconds), stored(file))
     return SuiteResult(name, counts, seconds, tuple(failures))
 
 
-def read_index(suite_folder: Path) -> Iterator[tuple[int, float, Pointer]]:
-    """The position in the JUnit file, the seconds and the pointer of each case that has one."""
-    try:
-        with (suite_folder / INDEX).open(encoding="utf-8") as lines:
-            for row in map(json.loads, lines):
-                if "position" in row:
-                    yield row.pop("position"), row.pop("seconds"), Pointer(**row)
-    except (OSError, ValueError, TypeError, KeyError):
-        return  # no result depends on the index
+def read_suite(folder: Path, cell: CellResult, label: str) -> list[JUnitSuite]:
+    """Read back what `write_suite` stored in `folder`. A fault is a further suite, which names `label`."""
+    if not (folder / CASES).exists():
+        return _read_from_junit(folder, cell, label)
+    suite = JUnitSuite(folder.name)
+    with suppress(OSError, ValueError, TypeError, AttributeError), (folder / CASES).open("rb") as lines:
+        for row in map(json.loads, lines):
+            if "suite_seconds" in row:
+                return [replace(suite, seconds=float(row["suite_seconds"]))]
+            if "format" not in row:
+                suite.cases.append(Case.from_json(row))
+    message = f"The report {label}/{CASES} is cut short or damaged."
+    return [suite, JUnitSuite.of_fault(f"{label}/{CASES}", message, "Run that cell again.")]
 
 
-def _index_row(case: Case) -> dict[str, object]:
-    row: dict[str, object] = {"test_id": case.test_id}
-    if case.outcome.is_bad or case.attempts or case.message.startswith("advisory:"):
-        row |= {"rerun": case.rerun, "file": case.file, "line": case.line, "log": case.log}
-    row = {key: tidy(v, LONGEST_OUTPUT) if isinstance(v, str) else v for key, v in row.items() if v}
-    return {"seconds": round(case.seconds, 3), **row} if row else {}
+def mark_advisory(suite: JUnitSuite, cell_name: str) -> None:
+    """Restore the kind that JUnit has no place for. A check is skipped only as an advisory failure."""
+    for case in suite.cases if cell_name == CHECKS else ():
+        if case.outcome is Outcome.SKIPPED:
+            case.kind = Kind.ADVISORY
+
+
+def _read_from_junit(folder: Path, cell: CellResult, label: str) -> list[JUnitSuite]:
+    """Read a suite of citasks 0.1, which stored JUnit and an index of what that has no place for."""
+    suites = read_suites(folder / JUNIT, f"{label}/{JUNIT}")
+    with suppress(OSError, ValueError, TypeError, LookupError), (folder / "index.jsonl").open("rb") as lines:
+        for row in map(json.loads, lines):
+            if (position := row.pop("position", None)) is not None:
+                suites[0].cases[position] = replace(suites[0].cases[position], **row)
+    for suite in suites:
+        mark_advisory(suite, cell.name)
+    return suites
+
+
+def _tidied(case: Case) -> Case:
+    short = {key: tidy(getattr(case, key)) for key in ("classname", "name", "message", "file", "log")}
+    long = {key: tidy(getattr(case, key), LONGEST_OUTPUT) for key in ("detail", "output", "test_id", "rerun")}
+    texts: dict[str, Any] = short | long
+    return replace(case, seconds=round(case.seconds, 3), attempts=tuple(map(_tidied, case.attempts)), **texts)
 
 
 def _line(row: dict[str, object]) -> bytes:
     return json.dumps(row).encode() + b"\n"
 
 
-def _brief(case: Case) -> Case:
-    texts = {key: tidy(getattr(case, key)) for key in ("classname", "name", "message", "file", "log")}
-    texts |= {key: tidy(getattr(case, key), LONGEST_OUTPUT) for key in ("test_id", "rerun")}
-    return Case(outcome=case.outcome, seconds=case.seconds, line=case.line, attempts=(), **texts)
-
-
-def _entry(case: Case) -> Entry:
-    kind = "flaky" if case.outcome is Outcome.PASSED else "rerun"
-    notes = [
-        Note(
-            kind + ("Error" if attempt.outcome is Outcome.ERROR else "Failure"),
-            tidy(attempt.message),
-            tidy(attempt.detail, LONGEST_OUTPUT),
-            output=tidy(attempt.output, LONGEST_OUTPUT),
-        )
-        for attempt in case.attempts
-    ]
-    if case.outcome in _TAGS:
-        notes.append(Note(_TAGS[case.outcome], tidy(case.message), tidy(case.detail, LONGEST_OUTPUT)))
-    output = tidy(case.output, LONGEST_OUTPUT)
-    return Entry(tidy(case.classname), tidy(case.name), case.seconds, tuple(notes), output)
-
-
 def _restore(kind: Any, stored: Any) -> Any:
-    """The value of type `kind` that was stored as JSON. Keys that a later release adds are passed over."""
+    """Restore a value of type `kind` from JSON. Keys that a later release adds are passed over."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:
         return None if stored is None else _restore(arguments[0], stored)
@@ -152,6 +154,8 @@ def _restore(kind: Any, stored: Any) -> Any:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         hints = _hints(kind)
         return kind(**{key: _restore(hints[key], item) for key, item in stored.items() if key in hints})
+    if kind is Shard:
+        return Shard(*(_restore(int, number) for number in stored))
     if kind in (str, bool, int) and not isinstance(stored, kind):
         raise TypeError(f"{stored!r} is no {kind.__name__}")
     return kind(stored)

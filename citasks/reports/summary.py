@@ -1,11 +1,11 @@
-"""summary.json: the report for scripts."""
+"""Writes summary.json, the report for scripts."""
 
 from pathlib import Path
 
 from citasks import files
 from citasks.reports.overview import Finding, Overview
 from citasks.reports.text import tidy_all
-from citasks.results import CellResult, Counts
+from citasks.results import AXES, CellResult, Counts
 
 FORMAT = 1
 
@@ -43,9 +43,15 @@ def describe_sources(overview: Overview) -> list[dict[str, object]]:
 
 
 def describe_finding(finding: Finding) -> dict[str, object]:
-    keys = ("kind", "source", "suite", "classname", "name", "message", "attempts")
-    pointer = {key: getattr(finding.pointer, key) for key in ("test_id", "rerun", "file", "line")}
-    return {key: getattr(finding, key) for key in keys} | pointer
+    case = finding.case
+    return {
+        "kind": finding.kind,
+        "source": finding.source,
+        "suite": finding.suite,
+        **{key: getattr(case, key) for key in ("classname", "name", "message")},
+        "attempts": len(case.attempts),
+        **{key: getattr(case, key) for key in ("test_id", "rerun", "file", "line")},
+    }
 
 
 def _counts(counts: Counts) -> dict[str, int]:
@@ -53,7 +59,7 @@ def _counts(counts: Counts) -> dict[str, int]:
 
 
 def _record(cell: CellResult) -> dict[str, object]:
-    keys = ("id", "run", "started", "finished", "shard", "python", "torch", "cuda", "variant", "changed")
+    keys = ("id", "run", "started", "finished", "shard", *AXES, "changed")
     return {
         **{key: getattr(cell, key) for key in keys},
         "steps": [vars(step) for step in cell.steps],

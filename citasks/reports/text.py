@@ -1,4 +1,4 @@
-"""What tests print, made fit for a report: no secrets, no control characters, and not endless."""
+"""Makes what tests print fit for a report: without secrets or control characters, and of bounded length."""
 
 import math
 import re
@@ -15,7 +15,10 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def tidy(text: str, limit: int = LONGEST_LINE) -> str:
-    """Masking comes before the cut, which could otherwise leave half a secret."""
+    """Mask, clean and shorten text.
+
+    Masking comes before the cut, which could otherwise leave half a secret.
+    """
     if not text.isprintable():
         text = spell_out_controls(masking.mask(text))
     text = masking.mask(text)
@@ -23,7 +26,7 @@ def tidy(text: str, limit: int = LONGEST_LINE) -> str:
 
 
 def tidy_all(value: Any) -> Any:
-    """JSON-like data with its strings tidied and uncut. Keys stay, as readers depend on them."""
+    """Tidy the strings in JSON-like data without cutting them. Keys stay, as readers depend on them."""
     if isinstance(value, str):
         return tidy(value, sys.maxsize)
     if isinstance(value, Mapping):

@@ -1,1 +1,1 @@
-"""Requirement files: read as pip reads them, and adjusted without being touched."""
+"""Reads requirement files as pip does, and adjusts their lines without touching the files."""

@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from citasks.requirements.lines import RequirementLine, canonicalize_name
+from citasks.requirements.lines import RequirementLine
 from citasks.requirements.torch_family import FAMILY
 
 TEST_TOOLS = re.compile(r"pytest(-.*)?|coverage|codecov|hypothesis|mypy|flake8|ruff|pre-commit|pip|wheel")
@@ -18,7 +19,7 @@ def drop(lines: Iterable[RequirementLine], names: Collection[str]) -> list[Requi
 
 
 def unmatched(names: Iterable[str], present: Collection[str]) -> list[str]:
-    """A warning for each rule that had nothing to drop."""
+    """Word a warning for each rule that had nothing to drop."""
     return [
         f"nothing asks for {name}, so dropping it changes nothing"
         for name in names
@@ -31,7 +32,7 @@ def pin(lines: Iterable[RequirementLine], specifiers: Mapping[str, str]) -> list
 
 
 def outside_bounds(lines: Iterable[RequirementLine], version: str) -> list[str]:
-    """A warning for each line that rules out this torch. Which build a line names does not matter."""
+    """Word a warning for each line that rules out this torch. Which build a line names does not matter."""
     public = version.partition("+")[0]
     return [
         f"torch {public} is outside the project's own bounds: {line.text} ({line.origin})"
@@ -41,22 +42,20 @@ def outside_bounds(lines: Iterable[RequirementLine], version: str) -> list[str]:
     ]
 
 
-def has_lower_bound(line: RequirementLine) -> bool:
-    """Whether `oldest` applies to this line."""
-    exempt = (
-        line.constraint or TEST_TOOLS.fullmatch(line.name) or re.search(r"\bstrict\b", line.comment, re.I)
-    )
+def can_be_lowered(line: RequirementLine) -> bool:
+    """Say whether `oldest` applies: the line has a lower bound, and is no constraint, test tool or strict."""
+    exempt = line.constraint or line.strict or TEST_TOOLS.fullmatch(line.name)
     return not exempt and bool(_lower_bounds(SpecifierSet(line.specifier)))
 
 
 def oldest(lines: list[RequirementLine], *, keep_family: bool = False) -> list[RequirementLine]:
-    """Each lower bound as a pin, chosen so that lines on one package cannot clash."""
+    """Turn each lower bound into a pin, chosen so that lines on one package cannot clash."""
     by_name: dict[str, list[RequirementLine]] = {}
     for line in lines:
         by_name.setdefault(line.name, []).append(line)
 
     def lowered(line: RequirementLine) -> RequirementLine:
-        if not has_lower_bound(line) or (keep_family and line.name in FAMILY):
+        if not can_be_lowered(line) or (keep_family and line.name in FAMILY):
             return line
         siblings = by_name[line.name]
         if not line.marker and any(each.marker and each.specifier for each in siblings):
@@ -68,7 +67,11 @@ def oldest(lines: list[RequirementLine], *, keep_family: bool = False) -> list[R
 
 
 def _lowest(allowed: SpecifierSet, own: str) -> str:
-    """Where the bound itself is excluded, only an index knows the next release: stay within its series."""
+    """Pin to the lowest allowed version.
+
+    Where the bound itself is excluded, only an index knows the next release, so the pin is to the bound's
+    series.
+    """
     bound = max(_lower_bounds(allowed), key=Version)
     if allowed.contains(bound, prereleases=True):
         return f"=={bound}"

@@ -1,16 +1,19 @@
-"""One logical line of a requirement file, parsed."""
+"""Parses one logical line of a requirement file."""
 
 import os
 import re
 import shlex
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from urllib.parse import unquote
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from citasks import masking
 from citasks.errors import UsageError
+from citasks.masking import without_credentials
 
 SHORT_OPTIONS = {
     "-r": "--requirement",
@@ -27,11 +30,20 @@ OPTIONS_WITH_VALUE = {
 SWITCHES = {"--no-index", "--pre", "--prefer-binary", "--require-hashes"}
 ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
-CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s]+(?=@)")
 LONGEST_LINE = 200_000  # with its continuations, which may list a thousand hashes
 
 _PASTED = str.maketrans("\u00a0\u2018\u2019\u201c\u201d", " ''\"\"", "\u200b")  # from a web page or a chat
+_FIXED_REFERENCE = r"[0-9a-f]{7,40}|v?\d+(\.\d+)+\w*"  # a commit, or a tag such as v1.2
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
+
+
+class Source(Enum):
+    """Where a line was written, as far as that changes how it is treated."""
+
+    FILE = auto()  # a requirement file, pyproject.toml or a wheel's metadata
+    INSTALL = auto()  # the key `install`
+    PIN = auto()  # the key `pin`
+    SDK = auto()  # the key `sdk.wheels`
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,8 @@ class RequirementLine:
     editable: bool = False
     options: tuple[tuple[str, str], ...] = ()  # by their long names
     constraint: bool = False  # limits a package without asking for it
+    strict: bool = False  # `oldest` leaves it alone
+    source: Source = Source.FILE
 
     def __str__(self) -> str:
         return self.text + self.comment
@@ -61,11 +75,34 @@ class RequirementLine:
     def is_path(self) -> bool:
         return bool(self.url) and not re.match(r"[\w+]+://|git\+", self.url)
 
+    @property
+    def is_explicit_url(self) -> bool:
+        """Whether the cell itself names this file or URL, which no pin of torch then replaces."""
+        return bool(self.url) and self.source in (Source.SDK, Source.INSTALL)
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether it names a branch, in a git URL or as in `.../archive/master.zip`."""
+        if self.url.startswith("git+"):
+            return not re.search(rf"@({_FIXED_REFERENCE})(#|$)", self.url)
+        archive = re.match(r"https?://.+?/(archive|zipball|tarball)/([^?#]+)", self.url)
+        fixed = rf"(^|[/-])({_FIXED_REFERENCE})([./-]|$)|^refs/tags/"
+        return archive is not None and not re.search(fixed, archive[2])
+
+    def applies(self, python: str, extra: str = "") -> bool:
+        """Evaluate the marker for this version of Python on this machine."""
+        minor = ".".join(python.split(".")[:2])
+        values = {"python_version": minor, "python_full_version": python, "implementation_version": python}
+        return not self.marker or Marker(self.marker).evaluate({**values, "extra": extra})
+
     def values(self, option: str) -> list[str]:
         return [value for name, value in self.options if name == option]
 
     def with_specifier(self, specifier: str) -> "RequirementLine":
-        """This package from an index. Name, extras, marker and comment stay; hashes belong to the old one."""
+        """Ask an index for this package instead.
+
+        Name, extras, marker and comment stay; hashes no longer fit.
+        """
         written = re.match(_NAME, self.text)
         name = written[0] if written and canonicalize_name(written[0]) == self.name else self.name
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
@@ -73,32 +110,35 @@ class RequirementLine:
         return replace(self, text=text, specifier=specifier, url="", editable=False, options=())
 
 
-def canonicalize_name(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
-def without_credentials(text: str) -> str:
-    """`text` without the credentials of any URL in it."""
-    return CREDENTIALS.sub("", text).replace("://@", "://")
-
-
-def parse(written: str, origin: str, *, constraint: bool = False) -> RequirementLine:
+def parse(
+    written: str, origin: str, *, constraint: bool = False, source: Source = Source.FILE
+) -> RequirementLine:
     if len(written) > LONGEST_LINE:
         raise UsageError(
             f"{origin}: the line has over {LONGEST_LINE} characters.", "Check that it is the right file."
         )
     comment = re.search(r"(^\s*|(?<!\s)\s+)#.*", written)
     text = (written[: comment.start()] if comment else written).translate(_PASTED).strip()
-    line = RequirementLine(text, origin, comment[0].rstrip() if comment else "", constraint=constraint)
+    remark = comment[0].rstrip() if comment else ""
+    strict = re.search(r"\bstrict\b", remark, re.IGNORECASE) is not None
+    line = RequirementLine(text, origin, remark, constraint=constraint, strict=strict, source=source)
     expanded = VARIABLE.sub(_value, text)
     try:
         return _understood(line, expanded)
     except (ValueError, KeyError, RecursionError) as error:
         unset = VARIABLE.search(expanded)
+        reason = str(error).splitlines()[0].rstrip(".")
         raise UsageError(
-            f"{origin}: cannot read {without_credentials(text)[:200]!r}: {str(error).splitlines()[0].rstrip('.')}.",
+            f"{origin}: cannot read {without_credentials(text)[:200]!r}: {reason}.",
             f"Set the variable {unset[1]}." if unset else "Write one requirement a line, as in numpy>=1.17.",
         ) from None
+
+
+def check_expanded(url: str) -> None:
+    if unset := VARIABLE.search(url):
+        raise UsageError(
+            f"{without_credentials(url)} needs the variable {unset[1]}, which is unset or empty.", "Set it."
+        )
 
 
 def _value(reference: re.Match[str]) -> str:
@@ -143,7 +183,7 @@ def _named(line: RequirementLine, text: str) -> RequirementLine:
 
 
 def _modernised(text: str) -> str:
-    """Specifiers that pip took until 24.1, as their authors meant them: `<=2.1.*` admits 2.1.5."""
+    """Rewrite specifiers that pip took until 24.1 as their authors meant them: `<=2.1.*` admits 2.1.5."""
 
     def wildcard(match: re.Match[str]) -> str:
         operator, space, head, last = match.groups()
@@ -156,7 +196,7 @@ def _modernised(text: str) -> str:
 
 
 def _located(line: RequirementLine, text: str) -> RequirementLine:
-    """A URL or a path. A URL may hold a semicolon, so there a marker needs a space beside it."""
+    """Parse a URL or a path. A URL may hold a semicolon, so there a marker needs a space beside it."""
     url, *rest = re.split(r"\s+;|;\s+" if "://" in text else ";", text, maxsplit=1)
     url, marker = url.strip().strip("\"'"), _checked("".join(rest))
     egg = re.search(rf"[#&]egg=({_NAME})(?:\[([^\]]*)\])?[^&]*", url)
@@ -177,7 +217,10 @@ def _checked(marker: str) -> str:
 
 
 def _name_in_file(url: str) -> str:
-    """The package in a wheel or source archive. What a forge serves under /archive/ is named by its tag."""
+    """Read the package's name from a wheel's or source archive's.
+
+    A forge's /archive/ files are named by tag.
+    """
     file = unquote(re.split(r"[#?]", url)[0].rpartition("/")[2])
     named = re.match(r"([\w.-]+?)-\d", file)
     return named[1] if named and file.endswith(ARCHIVES) and "/archive/" not in url else ""

@@ -1,13 +1,15 @@
-"""Requirements in a pyproject.toml: dependencies, extras, dependency groups and those of the build."""
+"""Reads requirements in a pyproject.toml: dependencies, extras, dependency groups and those of the build."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from citasks.config.load import read_toml
+from packaging.utils import canonicalize_name
+
 from citasks.errors import UsageError, did_you_mean
-from citasks.requirements.lines import RequirementLine, canonicalize_name, parse
+from citasks.files import read_toml
+from citasks.requirements.lines import RequirementLine, parse
 
 
 def dependencies(file: Path, extras: Sequence[str] = ()) -> list[RequirementLine]:
@@ -31,25 +33,47 @@ def dependencies(file: Path, extras: Sequence[str] = ()) -> list[RequirementLine
 
 
 def groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
-    table = _table(file, "dependency-groups") if names else {}
-    return [line for name in names for line in _group(file, table, (canonicalize_name(name),))]
+    """Return the lines of these dependency groups, with their includes followed.
+
+    `packaging` refuses what pip and uv take, such as a path or `torch>=1.8.*`. So it gets a numbered
+    stand-in for each line, and we parse the lines that it picks.
+    """
+    if not names:
+        return []
+    from packaging import dependency_groups, errors
+
+    written: dict[str, tuple[object, str]] = {}
+
+    def stand_in(entry: object, where: str) -> Any:
+        if isinstance(entry, dict):
+            return entry
+        written[name := f"line{len(written)}"] = entry, where
+        return name
+
+    where, table = f"{file}: dependency-groups", _table(file, "dependency-groups")
+    for name in names:
+        _list(_named(table, canonicalize_name(name), f"{file} has no dependency group"), f"{where}.{name}")
+    numbered = {
+        name: [stand_in(entry, f"{where}.{name}[{index}]") for index, entry in enumerate(entries)]
+        if isinstance(entries, list)
+        else entries
+        for name, entries in table.items()
+    }
+    try:
+        return [
+            _line(*written[each]) for each in dependency_groups.resolve_dependency_groups(numbered, *names)
+        ]
+    except errors.ExceptionGroup as faults:
+        fault = faults.exceptions[0]
+        if isinstance(fault, dependency_groups.CyclicDependencyGroup):
+            circle = " -> ".join(map(canonicalize_name, (fault.group, fault.include_group)))
+            raise UsageError(f"{where}: the groups go in a circle: {circle}.", "Remove one link.") from None
+        raise UsageError(f"{where}: {str(fault).rstrip('.')}.", "Correct that group.") from None
 
 
 def build_requirements(file: Path) -> list[RequirementLine]:
     requires = _table(file, "build-system").get("requires", ["setuptools", "wheel"])
     return _lines(requires, f"{file}: build-system.requires")
-
-
-def _group(file: Path, table: Mapping[str, Any], chain: tuple[str, ...]) -> Iterator[RequirementLine]:
-    where = f"{file}: dependency-groups.{chain[-1]}"
-    if chain[-1] in chain[:-1]:
-        raise UsageError(f"{where}: the groups go in a circle: {' -> '.join(chain)}.", "Remove one link.")
-    entries = _named(table, chain[-1], f"{file} has no dependency group")
-    for index, entry in enumerate(_list(entries, where)):
-        if isinstance(entry, dict) and "include-group" in entry:
-            yield from _group(file, table, (*chain, canonicalize_name(str(entry["include-group"]))))
-        else:
-            yield _line(entry, f"{where}[{index}]")
 
 
 def _only_if(line: RequirementLine, marker: str) -> RequirementLine:
@@ -60,7 +84,7 @@ def _only_if(line: RequirementLine, marker: str) -> RequirementLine:
 
 
 def _named(table: Mapping[str, Any], name: str, failure: str) -> object:
-    known = {canonicalize_name(key): value for key, value in table.items()}
+    known: dict[str, object] = {canonicalize_name(key): value for key, value in table.items()}
     if name not in known:
         raise UsageError(f"{failure} {name!r}.", did_you_mean(name, known))
     return known[name]

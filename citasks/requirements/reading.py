@@ -1,38 +1,34 @@
 """Reads a requirement file and all that it includes into one list of lines."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
 
+from citasks import files, http_client
 from citasks.errors import CitasksError, UsageError
+from citasks.masking import without_credentials
 from citasks.requirements import pyproject
-from citasks.requirements.lines import RequirementLine, parse, without_credentials
+from citasks.requirements.lines import RequirementLine, parse
 
 LARGEST_FILE = 16 << 20
 DEEPEST_INCLUDE = 50
 MOST_LINES = 200_000
 
-_BOMS = {  # UTF-32 first: its mark starts like UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-
 
 def read_file(path: Path, *, offline: bool = False) -> list[RequirementLine]:
-    """`-r` lines give way to what they name. A `-c` line stays, with its constraints after it."""
+    """Read a file.
+
+    A `-r` line is replaced by what it names, and a `-c` line is followed by its constraints.
+    """
     if path.suffix.lower() == ".toml":
         return pyproject.dependencies(path)
     return follow([RequirementLine("", options=(("--requirement", str(path)),))], Path(), offline=offline)
 
 
 def follow(lines: list[RequirementLine], folder: Path, *, offline: bool = False) -> list[RequirementLine]:
-    """Lines that stand in no file, with their includes, which are relative to `folder`."""
+    """Follow the includes of lines that stand in no file. They are relative to `folder`."""
     found = []
     for line in lines:
         for each in _expanded(line, str(folder / "-"), (), offline):
@@ -71,7 +67,7 @@ def _included(
     if len(chain) > DEEPEST_INCLUDE:
         raise UsageError(f"{where}includes nest deeper than {DEEPEST_INCLUDE}.", "Flatten them.")
     shown = without_credentials(file).partition("?")[0]
-    for number, text in _logical_lines(_decode(_content(file, f"{where}cannot read {shown}"))):
+    for number, text in _logical_lines(files.decode(_content(file, f"{where}cannot read {shown}"))):
         yield from _expanded(parse(text, f"{shown}:{number}", constraint=constraint), file, chain, offline)
 
 
@@ -94,31 +90,18 @@ def _content(file: str, failure: str) -> bytes:
 
 
 def _download(url: str, failure: str) -> bytes:
-    import requests
-
     try:
-        response = requests.get(url, timeout=60)
-    except requests.RequestException as error:
-        raise CitasksError(f"{failure}: {type(error).__name__}.", "Check the URL and the network.") from None
+        with http_client.Session() as session:
+            response = session.request("GET", url, timeout=60)
+    except http_client.RequestFailed as error:
+        raise CitasksError(f"{failure}: {error.cause}.", "Check the URL and the network.") from None
     if not response.ok:
         raise CitasksError(f"{failure}: HTTP {response.status_code}.", "Check the URL.")
     return response.content
 
 
-def _decode(content: bytes) -> str:
-    for bom, encoding in _BOMS.items():
-        if content.startswith(bom):
-            return content.decode(encoding, "replace")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le", "replace")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
-
-
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Continuations joined, each with the number of its first line."""
+    """Yield the lines with their continuations joined, each with the number of its first line."""
     parts: list[str] = []
     physical = re.split(r"\r\n|\r|\n", text.replace("\ufeff", "").rstrip("\r\n\x1a")) if text else []
     for number, line in enumerate(physical, start=1):
@@ -131,7 +114,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _with_links_beside(line: RequirementLine, file: str) -> RequirementLine:
-    """pip looks for a relative `--find-links` folder beside the file first."""
+    """Make a relative `--find-links` folder absolute if it is beside the file, where pip looks first."""
     if [name for name, _ in line.options] != ["--find-links"] or "://" in line.options[0][1]:
         return line
     folder = (Path(file).parent / line.options[0][1]).absolute()

@@ -1,4 +1,4 @@
-"""`adjust-requirements`: a tree of files as one adjusted file, for people who install by themselves."""
+"""Rewrites a tree of requirement files as one adjusted file, for `adjust-requirements`."""
 
 import re
 from collections.abc import Sequence
@@ -59,14 +59,17 @@ def _version(torch: str) -> str:
 
 
 def _tagged(specifiers: dict[str, str], tag: str) -> dict[str, str]:
-    """Only torchvision's wheels have always carried the tag; the index of a build decides for the others."""
+    """Add a build's tag to torchvision, whose wheels alone have always had it.
+
+    The index decides for the others.
+    """
     if tag and specifiers["torchvision"].startswith("=="):
         return {**specifiers, "torchvision": f"{specifiers['torchvision']}+{tag}"}
     return specifiers
 
 
 def _missing(lines: list[RequirementLine], version: str, rules: Rules) -> list[RequirementLine]:
-    """torch itself, without which a later package could lift it, and what this release needs."""
+    """List the lines to add: torch itself, or a later package could lift it, and what this release needs."""
     named = {line.name for line in lines if not line.constraint}
     added = [] if "torch" in named else [parse(f"torch=={version}", "--torch")]
     needs = [
@@ -89,7 +92,7 @@ def _constraints(lines: list[RequirementLine]) -> list[str]:
 
 
 def _with_own_constraints(lines: list[RequirementLine], output: Path | None) -> list[RequirementLine]:
-    """Constraints cannot stand in a requirement file, so changed ones need a file of their own."""
+    """Write the changed constraints to a file of their own, since they cannot stand in a requirement file."""
     if output is None:
         console.warn("the rules also change a constraints file, which is written only with --output")
         return lines

@@ -1,12 +1,13 @@
-"""torch and its companions: which versions belong together, and what old releases need."""
+"""Knows which versions of torch and its companions belong together, and what old releases need."""
 
 import datetime
-import re
 
 from citasks import torch_releases
-from citasks.torch_releases import COMPANIONS, numbers
+from citasks.torch_releases import COMPANIONS
+from citasks.version import release_numbers
 
 FAMILY = ("torch", *COMPANIONS)
+NIGHTLY = dict.fromkeys(FAMILY, ">=0.4.dev0")  # admits pre-releases, but no companion that names no torch
 
 _NEEDS = (  # below this torch, the package must stay within that
     ((2, 3), "numpy", "<2"),  # or else tensor.numpy() raises
@@ -17,8 +18,8 @@ _NEEDS = (  # below this torch, the package must stay within that
 
 
 def candidates(torch: str, as_of: datetime.date | None = None) -> list[str]:
-    """What "1.12" or "1.12.0" may mean, best first. "2.17.*" leaves the patch release to the resolver."""
-    if len(numbers(torch)) > 2:
+    """List what "1.12" or "1.12.0" may mean, best first. "2.17.*" leaves the patch release to uv."""
+    if len(release_numbers(torch)) > 2:
         return [torch]
     known = torch_releases.matching(torch)[::-1]
     if not known or known[0] == torch_releases.releases()[-1]:  # the table may lack its later patches
@@ -28,7 +29,9 @@ def candidates(torch: str, as_of: datetime.date | None = None) -> list[str]:
 
 
 def specifiers(version: str) -> dict[str, str]:
-    """A specifier for each member of the family, given torch's version; a local tag stays on torch."""
+    """Return a specifier for each member of the family, given torch's version. A local tag stays on torch."""
+    if ".dev" in version:
+        return {**NIGHTLY, "torch": f"=={version}"}
     public = version.partition("+")[0]
     exact = next((each.companions for each in torch_releases.releases() if each.version == public), {})
     found = {name: f">={floor}" for name, floor in _floors(public).items()}
@@ -39,15 +42,14 @@ def needs(version: str) -> dict[str, str]:
     return {name: specifier for below, name, specifier in _NEEDS if release_numbers(version) < below}
 
 
-def release_numbers(version: str) -> tuple[int, ...]:
-    found = re.match(r"\d+(\.\d+)*", version)
-    return numbers(found[0]) if found else ()
-
-
 def _floors(version: str) -> dict[str, str]:
-    """The earliest companions name no torch, so a resolver would fall back on them in place of failing."""
+    """Return a lower bound for each companion.
+
+    The earliest ones name no torch, so without a bound a resolver would fall back on them in place of
+    failing.
+    """
     floors = dict.fromkeys(COMPANIONS, "0")
     for release in torch_releases.releases():
-        if numbers(release.version)[:2] < release_numbers(version)[:2]:
+        if release_numbers(release.version)[:2] < release_numbers(version)[:2]:
             floors.update(release.companions)
     return floors

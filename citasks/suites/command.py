@@ -1,4 +1,4 @@
-"""A suite that is any program. It becomes one test case, which its exit code decides."""
+"""Runs a suite that is any program. It becomes one test case, which its exit code decides."""
 
 import json
 import time
@@ -23,7 +23,7 @@ def run_command(tracker: ResultTracker, variables: Mapping[str, str]) -> None:
 
 
 def run_once(job: SuiteJob, case: Case) -> Case:
-    """`case` comes back with the result filled in."""
+    """Run the suite's command, and return `case` with the result filled in."""
     assert job.suite.command
     program, *arguments = job.suite.command
     command = [job.python if program in ("python", "python3") else program, *arguments]

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from citasks.guest import evidence
-from citasks.results import Case, Outcome
+from citasks.results import Case, Kind, Outcome
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+PROCESS_FAULTS = (Kind.PYTEST_ERROR, Kind.WRONG_IMPORT)  # the plugin reports them outside any test
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Running:
 
 
 class Events:
-    """Cases come out with pytest's argument in `rerun` and an absolute `file`."""
+    """Reads one process's events. Its cases have pytest's argument in `rerun`, and an absolute `file`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -45,7 +46,7 @@ class Events:
         self._ranks: list[str] = []
 
     def read(self) -> Iterator[Case]:
-        """The cases that have finished since the last call."""
+        """Yield the cases that have finished since the last call."""
         path = self.folder / "events"
         if not path.exists():
             return
@@ -73,12 +74,12 @@ class Events:
         )
 
     def leftovers(self) -> str:
-        """Stacks and captured output that belong to no test, as after a crash during collection."""
+        """Return stacks and captured output that belong to no test, as after a crash during collection."""
         files = (file for kind in ("stack", "out", "err") for file in self.folder.glob(f"{kind}.*"))
         return joined(*(_without_pytest_frames(evidence.take(str(file))) for file in files))
 
     def rank_failures(self) -> list[str]:
-        """How the processes failed that a test started by running sys.argv again."""
+        """Describe the failures of the processes that a test started by running sys.argv again."""
         pids = (int(file.suffix[1:]) for file in self.folder.glob("rank.*"))
         stacks = (evidence.take_stack(str(self.folder), pid) for pid in pids)
         return [*self._ranks, *(stack for stack in stacks if stack.startswith("Fatal"))]
@@ -114,9 +115,8 @@ class Events:
         elif kind == "collector":
             yield _with_report(Case("collection", test or ".", Outcome.PASSED), event)
         elif kind == "problem":
-            yield Case(
-                "pytest", event["name"], Outcome.ERROR, message=event["message"], detail=event["detail"]
-            )
+            case = Case("pytest", event["name"], Outcome.ERROR, 0.0, event["message"], event["detail"])
+            yield replace(case, kind=Kind(event.get("kind", Kind.PYTEST_ERROR)))
         elif kind == "rank":
             self._ranks.append(joined(event["message"], event["detail"], event["output"]))
 
@@ -157,7 +157,7 @@ def _without_pytest_frames(stack: str) -> str:
 
 
 def junit_names(test: str) -> tuple[str, str]:
-    """The class name and name that pytest's own report gives a test id."""
+    """Return the class name and name that pytest's own report gives a test id."""
     path, bracket, parameters = test.partition("[") if "::" in test.partition("[")[0] else (test, "", "")
     file, *names = path.split("::")
     *classes, name = [re.sub(r"\.py$", "", file).replace("/", "."), *names]

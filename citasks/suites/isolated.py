@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from citasks import console
+from citasks.gpu_vendors import VENDORS
 from citasks.results import Case, Outcome
-from citasks.suites.events import Collection, joined, junit_names, plain
+from citasks.suites.events import PROCESS_FAULTS, Collection, joined, junit_names, plain
 from citasks.suites.job import SuiteJob
 from citasks.suites.ports import Port
 from citasks.suites.pytest_process import STARTUP_SECONDS, PytestProcess, start_pytest
@@ -28,7 +29,6 @@ from citasks.suites.tracker import ResultTracker, leak_note
 EXIT_SECONDS = 20  # on top of `test-timeout`, for a process to exit after its test
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 
 
 class Cancelled(Exception):
@@ -57,7 +57,7 @@ class Worker:
         )
 
     def ready_message(self) -> dict[str, Any] | None:
-        """What the server says once it is ready. None if it has ended instead."""
+        """Wait for what the server says once it is ready. Returns None if it has ended instead."""
         if self.server and self._ready_message is None:
             self._ready_message = self._await_message(self.server)
         return self._ready_message
@@ -79,7 +79,10 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def run(self, test: str, collection: Collection, *, fresh: bool) -> tuple[list[Case], int]:
-        """The test's case and any problems beside it; and how many expected failures it had."""
+        """Run one test.
+
+        Returns its case and any problems beside it, and how many expected failures it had.
+        """
         arguments = [*collection.options, collection.targets[test]]
         variables = {"CITASKS_TEST": test, "MASTER_PORT": self._port.free()}
         try:
@@ -113,7 +116,7 @@ class Worker:
         blank = Case(*junit_names(test), Outcome.ERROR, test_id=test, rerun=target)
         case = _judge(pytest, own, blank, ending)
         case = replace(case, output=case.output + leak_note(test, ending.leaks))
-        problems = [each for each in cases if each.classname == "pytest" and not each.test_id]
+        problems = [each for each in cases if each.kind in PROCESS_FAULTS]
         return [case, *problems], pytest.events.expected_failures - expected_before
 
     def _await_message(self, pytest: PytestProcess, cases: list[Case] | None = None) -> dict[str, Any] | None:
@@ -141,7 +144,7 @@ def _receive(channel: socket.socket) -> bytes:
 
 
 def _judge(pytest: PytestProcess, reported: Case | None, blank: Case, ending: ProcessExit) -> Case:
-    """A test's result is what pytest reported only if its process, and its other ranks, agree."""
+    """Decide a test's result. It is what pytest reported only if its process, and its other ranks, agree."""
     output = plain(pytest.supervised.take_output())
     uncaptured = pytest.events.uncaptured  # otherwise the output is only pytest's own
     why = pytest.killed.get("") or str(ending)
@@ -167,7 +170,7 @@ def _judge(pytest: PytestProcess, reported: Case | None, blank: Case, ending: Pr
 
 
 class WorkerPool(ExitStack):
-    """`places` has the variables of each worker. A worker without a server starts new interpreters."""
+    """The workers of an isolated suite. Without a fork server, a worker starts new interpreters."""
 
     def __init__(self, job: SuiteJob, worker_envs: Sequence[Mapping[str, str]]) -> None:
         super().__init__()
@@ -178,14 +181,16 @@ class WorkerPool(ExitStack):
         self.workers: list[Worker] = []
 
     def begin_collecting(self, extra_test_ids: Sequence[str]) -> Worker:
-        """Returns the worker whose server will tell what the suite has."""
+        """Start the workers, and return the one whose server will tell what the suite has."""
         if self._job.suite.start == "fresh":
             self.workers = self._start()
             self.workers[0].start_server("collect", extra_test_ids=extra_test_ids)
             return self.workers[0]
         self.workers = self._start("serve", extra_test_ids=extra_test_ids)
         # Collection often spoils a GPU for forking. Where cores are idle, the fallback warms up meanwhile.
-        if any(Path(driver).exists() for driver in GPU_DRIVERS) and _cores() >= 2 * len(self._places):
+        if any(Path(vendor.driver_file).exists() for vendor in VENDORS.values()) and _cores() >= 2 * len(
+            self._places
+        ):
             self._standby = self._start("preload", preload=["torch"])
         return self.workers[0]
 
@@ -236,8 +241,9 @@ def _stop_servers(*groups: Sequence[Worker]) -> None:
 
 
 def _with_defaults(variables: Mapping[str, str], workers: int) -> dict[str, str]:
-    # With the first, torch.cuda.is_available() asks NVML, and leaves CUDA fit for forking.
-    defaults = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1", "MASTER_ADDR": "127.0.0.1"}
+    defaults = {"MASTER_ADDR": "127.0.0.1"}
+    for vendor in VENDORS.values():
+        defaults |= vendor.fork_variables
     if workers > 1 and not any(name in variables for name in THREAD_VARIABLES):
         defaults |= dict.fromkeys(THREAD_VARIABLES, str(max(1, _cores() // workers)))
     return {**defaults, **variables}

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from citasks import process
-from citasks.config.model import Shard
 from citasks.config.suites import Suite
-from citasks.results import Case, Outcome
+from citasks.results import Case, Outcome, Shard
 
 GUEST = Path(__file__).parent.parent / "guest"
 
@@ -58,13 +57,13 @@ class SuiteJob:
         return f"the suite passed its timeout of {self.suite.timeout or 0:g} s"
 
     def problem(self, name: str, message: str, detail: str = "", outcome: Outcome = Outcome.ERROR) -> Case:
-        """A case for something that befell the suite and not one of its tests."""
+        """Make a case for something that befell the suite and not one of its tests."""
         return Case(
             self.suite.name, name, outcome, message=message, detail=detail, rerun=process.show(self.rerun)
         )
 
     def relative(self, path: str) -> str:
-        """The path from the project's folder; empty for one outside it."""
+        """Return the path from the project's folder, or nothing for one outside it."""
         relative = os.path.relpath(path, self.root)
         return "" if relative.startswith("..") or "site-packages" in relative else relative
 
@@ -85,7 +84,7 @@ def suite_variables(job: SuiteJob) -> dict[str, str]:
 
 
 def package_source(root: Path, package: str) -> Path | None:
-    """Where the checkout has the package: its folder, or its single module without the suffix."""
+    """Find the package in the checkout: its folder, or its single module without the suffix."""
     path = package.replace(".", "/")
     for pattern in (f"{path}/__init__.py", f"src/{path}/__init__.py", f"[!.]*/{path}/__init__.py"):
         if found := next(iter(sorted(root.glob(pattern))), None):
@@ -96,7 +95,10 @@ def package_source(root: Path, package: str) -> Path | None:
 
 @contextmanager
 def worker_variables(job: SuiteJob) -> Iterator[tuple[list[Mapping[str, str]], tuple[int, ...]]]:
-    """The variables of each worker, and the devices' locks. With `devices`, only workers that got GPUs."""
+    """Yield each worker's variables, and the devices' locks.
+
+    With `devices`, only workers that got GPUs count.
+    """
     if not job.suite.devices:
         yield [job.variables] * job.suite.workers, ()
         return

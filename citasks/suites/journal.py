@@ -1,6 +1,5 @@
 """Keeps a running suite's results on disk, so that its report can be written however the run ends."""
 
-import dataclasses
 import json
 import shutil
 import tempfile
@@ -24,7 +23,11 @@ PREFIX = "citasks-running-"
 
 
 class Journal:
-    """Opening a folder that has a journal goes on with it, which is how a killed run is recovered."""
+    """A suite's results, appended to a file as they come.
+
+    Only the outcomes stay in memory. Opening a folder that has a journal goes on with it, which is how a
+    killed run is recovered.
+    """
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -42,7 +45,7 @@ class Journal:
 
     def record(self, case: Case) -> None:
         """Add a result. A second one for a test makes the first an earlier attempt."""
-        self._append({"case": _encode(case)})
+        self._append({"case": _masked(case).to_json()})
 
     def has(self, case: Case) -> bool:
         return _key(case.test_id, case.classname, case.name) in self.outcomes
@@ -58,16 +61,16 @@ class Journal:
         return any(outcome.is_bad for outcome in self.outcomes.values())
 
     def cases(self) -> Iterator[Case]:
-        """Every test once: with its earlier attempts, or as never reached."""
+        """Yield every test once: with its earlier attempts, or as never reached."""
         reason, unreached = self.stop or ("no result was reported", Outcome.ERROR)
         for key, offsets in self._offsets.items():
             if not offsets:
-                yield Case(*junit_names(key), unreached, message=f"not run: {reason}")
+                yield Case.not_run(*junit_names(key), unreached, reason)
                 continue
             *earlier, last = map(self._read, offsets)
             if earlier and last.outcome is Outcome.SKIPPED:  # a skip makes up for no failure
                 last = earlier.pop()
-            yield dataclasses.replace(last, attempts=(*earlier, *last.attempts))
+            yield replace(last, attempts=(*earlier, *last.attempts))
 
     def discard(self) -> None:
         self._file.close()
@@ -93,28 +96,24 @@ class Journal:
         for test in entry.get("plan", ()):
             self._offsets.setdefault(test, [])
         if case := entry.get("case"):
-            key = _key(case["test_id"], case["classname"], case["name"])
+            key = _key(case.get("test_id", ""), case["classname"], case["name"])
             self._offsets.setdefault(key, []).append(offset)
             self.outcomes[key] = Outcome(case["outcome"])
 
     def _read(self, offset: int) -> Case:
         self._file.seek(offset)
-        return _decode(json.loads(self._file.readline())["case"])
+        return Case.from_json(json.loads(self._file.readline())["case"])
 
 
 def _key(test_id: str, classname: str, name: str) -> str:
     return test_id or f"{classname}\0{name}"
 
 
-def _encode(case: Case) -> dict[str, Any]:
-    fields = {field.name: getattr(case, field.name) for field in dataclasses.fields(case)}
-    texts = {name: masking.mask(fields[name]) for name in ("message", "detail", "output")}
-    return {**fields, **texts, "attempts": list(map(_encode, case.attempts))}
-
-
-def _decode(fields: dict[str, Any]) -> Case:
-    attempts = tuple(map(_decode, fields["attempts"]))
-    return Case(**{**fields, "outcome": Outcome(fields["outcome"]), "attempts": attempts})
+def _masked(case: Case) -> Case:
+    texts: dict[str, Any] = {
+        name: masking.mask(getattr(case, name)) for name in ("message", "detail", "output")
+    }
+    return replace(case, attempts=tuple(map(_masked, case.attempts)), **texts)
 
 
 def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -> None:
@@ -143,7 +142,11 @@ def write_report(folder: Path, journal: Journal, seconds: float) -> SuiteResult:
 
 
 def open_scratch(suite_folder: Path) -> None:
-    """With secrets about, it is a private folder outside the reports, as those get uploaded."""
+    """Make the folder where the suite's live processes write.
+
+    Nothing there is masked yet. So with secrets about, it is a private folder outside the reports, which get
+    uploaded.
+    """
     suite_folder.mkdir(parents=True, exist_ok=True)
     if masking.secrets():
         (suite_folder / POINTER).write_text(Path(tempfile.mkdtemp(prefix=PREFIX)).name.removeprefix(PREFIX))

@@ -1,4 +1,4 @@
-"""A suite's own files in the project: `clean` before it, and `artifacts` after it."""
+"""Deletes what a suite's `clean` names before it runs, and keeps its `artifacts` after."""
 
 import glob
 import os
@@ -46,7 +46,7 @@ def keep_artifacts(job: SuiteJob) -> None:
 
 
 def _keep(job: SuiteJob, source: Path, target: Path) -> None:
-    """A file that cannot be kept must not cost the suite its report."""
+    """Copy an artifact. One that cannot be kept is a warning, and must not cost the suite its report."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
@@ -61,9 +61,10 @@ def _keep(job: SuiteJob, source: Path, target: Path) -> None:
 
 
 def _matches(job: SuiteJob, pattern: str) -> list[Path]:
-    """Links among the parents are resolved, so that a path is judged by where it really lies.
+    """Expand a glob in the project.
 
-    citasks' own folders are left out, as `**/*.ckpt` finds the artifacts of other suites too.
+    Links among the parents are resolved, so that a path is judged by where it really lies. citasks' own
+    folders are left out, as `**/*.ckpt` finds the artifacts of other suites too.
     """
     names = glob.glob(pattern, root_dir=job.root, recursive=True)  # noqa: PTH207 (Path.glob refuses /abs)
     paths = [Path(os.path.normpath(job.root / name)) for name in names]
@@ -85,7 +86,7 @@ def _refuse_tracked(job: SuiteJob, doomed: list[Path]) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Artifacts get uploaded, so secrets in them are masked."""
+    """Copy a file with its secrets masked, since artifacts get uploaded."""
     if not masking.secrets():
         shutil.copyfile(source, target)
         return

@@ -1,4 +1,4 @@
-"""A free TCP port for torch.distributed's rendezvous, which no other citasks worker on the host takes."""
+"""Finds a free TCP port for torch.distributed's rendezvous, which no other citasks worker takes."""
 
 import random
 import socket
@@ -13,7 +13,7 @@ class Port:
         self._claim: socket.socket | None = None  # the UDP port of the same number
 
     def free(self) -> str:
-        """The same port as before, unless the last test has left it in TIME_WAIT."""
+        """Return the same port as before, unless the last test has left it in TIME_WAIT."""
         if self._claim and _is_free(number := self._claim.getsockname()[1]):
             return str(number)
         self.release()

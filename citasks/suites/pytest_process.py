@@ -1,4 +1,4 @@
-"""One pytest process with our plugin in it, and the enforcement of timeouts on it."""
+"""Starts one pytest process with our plugin in it, and enforces the timeouts on it."""
 
 import dataclasses
 import json
@@ -32,14 +32,17 @@ class PytestProcess:
     idle_since: float = field(default_factory=time.monotonic)
 
     def read(self) -> Iterator[Case]:
-        """What has finished. A test that ends between its timeout and the kill has still timed out."""
+        """Yield what has finished. A test that ends between its timeout and the kill has still timed out."""
         for case in self.events.read():
             self.idle_since = time.monotonic()
             why = case.test_id and self.killed.pop(case.test_id, "")
             yield dataclasses.replace(case, outcome=Outcome.ERROR, message=why) if why else case
 
     def enforce_timeouts(self, patience: float = STARTUP_SECONDS) -> None:
-        """`patience` is how long the process may take outside a test, on top of `test-timeout`."""
+        """Kill what is overdue.
+
+        Outside a test, the process may take `patience` seconds on top of `test-timeout`.
+        """
         limit, now = self.job.suite.test_timeout or math.inf, time.monotonic()
         if self.job.is_overdue:
             self._kill_all(f"timed out: {self.job.overdue_reason}")
@@ -89,7 +92,7 @@ def start_pytest(
 
 
 def find_hidden_tests(job: SuiteJob) -> list[str]:
-    """What `skipif-reason` finds without the suite's `env`, which typically lifts that very skip."""
+    """Find the tests that `skipif-reason` selects without the suite's `env`, which may lift that skip."""
     if not (job.suite.select and job.suite.select.skipif_reason and job.suite.env):
         return []
     variables = {name: value for name, value in job.variables.items() if name not in job.suite.env}
@@ -117,7 +120,7 @@ def _standing_orders(job: SuiteJob) -> dict[str, object]:
         "extra_test_ids": [],
         "only": None,
         "skip": job.suite.skip,
-        "shard": job.shard and (job.shard.index, job.shard.total),
+        "shard": job.shard,
         "durations": job.split_by if job.shard else {},
         "narrowing": job.arguments,
         "ignore": [str(job.root / name) for name in ours],

@@ -17,7 +17,11 @@ from citasks.suites.tracker import ResultTracker
 
 
 def run_suite(job: SuiteJob, afterwards: Callable[[], Iterable[Case]] = tuple) -> SuiteResult:
-    """`afterwards` gives further cases once the tests have run. An interrupt leaves the journal open."""
+    """Run a suite.
+
+    `afterwards` gives further cases once the tests have run. An interrupt leaves the journal open, for the
+    cell to make the report from.
+    """
     job = replace(job, variables=suite_variables(job))
     tracker = ResultTracker(coverage.measured(job) if job.suite.coverage else job, Journal(job.folder))
     try:

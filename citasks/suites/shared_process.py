@@ -1,11 +1,11 @@
-"""A suite whose tests share a process. After a crash, and for retries, the rest go on in a new one."""
+"""Runs a suite whose tests share a process. After a crash, and for retries, the rest go on in a new one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from citasks import console, masking
-from citasks.results import Case, Outcome
-from citasks.suites.events import joined
+from citasks.results import Case, Kind, Outcome
+from citasks.suites.events import PROCESS_FAULTS, joined
 from citasks.suites.pytest_process import PytestProcess, start_pytest
 from citasks.suites.tracker import ResultTracker, leak_note
 
@@ -50,7 +50,9 @@ class _Results:
             if earlier and (earlier.is_bad or case.outcome is Outcome.SKIPPED or earlier is case.outcome):
                 return
             self.tests[case.test_id] = case.outcome
-        self.bad += case.outcome.is_bad and case.name != "wheel"  # pytest does not know of that one
+        self.bad += (
+            case.outcome.is_bad and case.kind is not Kind.WRONG_IMPORT
+        )  # pytest does not know of that one
         tracker.add(case, show=show)
 
 
@@ -62,7 +64,7 @@ def _follow(pytest: PytestProcess, tracker: ResultTracker) -> _Results:
         for case in pytest.read():
             if pytest.events.collection:
                 tracker.plan(pytest.events.collection)
-            results.add(case, tracker, show=case.classname == "pytest")
+            results.add(case, tracker, show=case.kind in PROCESS_FAULTS)
         if pytest.events.collection:
             tracker.plan(pytest.events.collection)
         pytest.enforce_timeouts()

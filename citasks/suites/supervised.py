@@ -1,4 +1,4 @@
-"""A process under a supervisor, which ends all that it starts however citasks itself ends."""
+"""Runs a process under a supervisor, which ends all that it starts however citasks itself ends."""
 
 import json
 import select

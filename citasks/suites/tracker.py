@@ -32,7 +32,7 @@ class ResultTracker:
                 console.warn(f"suite {self.job.suite.name}: `skip` has {rule!r}, which names no test")
 
     def add(self, case: Case, *, show: bool) -> None:
-        """`show` is for a result that pytest's own output, passed through, does not tell of."""
+        """Take in a result. `show` prints it, for one that pytest's own output does not tell of."""
         with self._lock:
             if not case.test_id:
                 self._add_problem(case, show)
@@ -57,7 +57,7 @@ class ResultTracker:
         return self.journal.stop is not None
 
     def _add_problem(self, case: Case, show: bool) -> None:
-        in_other_shard = case.outcome is Outcome.SKIPPED and self.job.shard and self.job.shard.index > 1
+        in_other_shard = case.outcome is Outcome.SKIPPED and self.job.shard and self.job.shard.number > 1
         if not (self.journal.has(case) or in_other_shard):
             self.journal.record(replace(case, rerun=process.show(self.job.rerun)))
             if show:

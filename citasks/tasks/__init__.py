@@ -9,7 +9,10 @@ from invoke import Collection, Task
 
 
 def namespace(root: Path, own: Mapping[str, object] | None = None) -> Collection:
-    """All tasks, for the project in `root`. Pass `globals()` as `own` to keep a tasks.py's other tasks."""
+    """Collect all tasks, for the project in `root`.
+
+    Pass `globals()` as `own` to keep a tasks.py's other tasks.
+    """
     modules = [
         importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
     ]

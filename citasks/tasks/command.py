@@ -18,7 +18,7 @@ Body = Callable[..., None]
 
 
 def command(**options: Any) -> Callable[[Body], "Task[Body]"]:
-    """Like invoke's `@task`, for a body that raises `CitasksError` and is stopped cleanly by signals."""
+    """Make a task of a body that raises `CitasksError`, and have signals stop it cleanly."""
 
     def decorate(body: Body) -> "Task[Body]":
         @functools.wraps(body)
@@ -52,12 +52,15 @@ def load_project(context: Context, *, required: bool = True) -> "Project":
 
 
 def pytest_arguments() -> list[str]:
-    """What follows `--`. invoke's own `remainder` is one string, which loses the quoting of `-k "a or b"`."""
+    """Return what follows `--`.
+
+    invoke's own `remainder` is one string, which loses the quotes of `-k "a or b"`.
+    """
     return sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
 
 
 def number(text: str, flag: str) -> float:
-    """Options default to strings: invoke's own conversion answers a typo with a traceback."""
+    """Parse an option's number. invoke's own conversion would answer a typo with a traceback."""
     try:
         value = float(text)
     except ValueError:

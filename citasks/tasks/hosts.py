@@ -26,9 +26,9 @@ NAME = {"name": "Only this one. Repeat it for several."}
 def devices(context: Context, json: bool = False, cell: str = "") -> None:
     """List the NVIDIA, AMD and Graphcore devices, their memory, and who holds them."""
     from citasks import console
+    from citasks.gpu_vendors.base import Tools
     from citasks.hardware import devices
     from citasks.hardware.devices import survey
-    from citasks.hardware.model import Tools
 
     project = load_project(context, required=False)
     try:
@@ -129,7 +129,7 @@ def _within_sdk(project: "Project", selector: str) -> dict[str, str]:
 
 
 def _named(cells: Sequence["Cell"], key: Literal["data", "mounts"], names: Repeated) -> list[Any]:
-    """Each item once for each way that its placeholders are filled in, by the cells that use it."""
+    """List the named data or mounts, once for each way that cells fill in their placeholders."""
     from citasks import console
 
     known = getattr(cells[0], key)

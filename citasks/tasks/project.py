@@ -43,9 +43,9 @@ def plan(context: Context, cell: list[str]) -> None:
 )
 def run_suite(context: Context, name: str, python: str = "", shard: str = "") -> None:
     """Run one suite in an existing environment, with reports."""
-    from citasks.config.model import Shard
     from citasks.pipeline.cell import run_in_existing
     from citasks.pipeline.selection import Selection, python_on_path
+    from citasks.results import Shard
 
     arguments = pytest_arguments()
     selection = Selection((name,), Shard.parse(shard) if shard else None, arguments=tuple(arguments))
@@ -85,15 +85,14 @@ def prune_cache(
     context: Context, older_than: str = "30", max_size: str = "50", dry_run: bool = False
 ) -> None:
     """Bound the cache of environments, wheels, SDKs and downloads."""
-    from citasks import console, files
-    from citasks.environment.prune import prune
+    from citasks import cache, console
 
     days, size = number(older_than, "--older-than"), number(max_size, "--max-size") * 1e9
     verb = "would remove" if dry_run else "removed"
     gone = left = 0
-    for entry, fate in prune(days, size, dry_run=dry_run):
+    for entry, fate in cache.prune(days, size, dry_run=dry_run):
         if fate != "kept":
             what = f"{entry.path.parent.name}/{entry.path.name} ({entry.size / 1e6:.0f} MB)"
             console.say(f"{verb} {what}" if fate == "removed" else f"spared {what}, which is in use")
         gone, left = (gone + entry.size, left) if fate == "removed" else (gone, left + entry.size)
-    console.say(f"{verb} {gone / 1e9:.1f} GB, leaving {left / 1e9:.1f} GB in {files.cache_folder()}")
+    console.say(f"{verb} {gone / 1e9:.1f} GB, leaving {left / 1e9:.1f} GB in {cache.folder()}")

@@ -1,8 +1,8 @@
 """The tasks for running cells elsewhere: CI matrices, containers and their images, and Slurm."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from invoke import Context, Exit
@@ -11,10 +11,10 @@ from citasks.errors import UsageError
 from citasks.tasks.command import command, load_project, pytest_arguments, whole_number
 
 if TYPE_CHECKING:
-    from citasks.config.model import Project, Shard
+    from citasks.config.model import Project
     from citasks.config.remote import Container
     from citasks.remote.jobs import RemoteJob
-    from citasks.remote.records import Record
+    from citasks.results import Shard
 
 CELL = "A cell's name or id, or a group such as tests-3.8. Repeat it for more."
 ENGINE = "docker or podman. Default: the configured one, or else the first on PATH."
@@ -74,8 +74,9 @@ def run_container(
     dry_run: bool = False,
 ) -> None:
     """Run cells in the configured image, with docker or podman; the reports land on this machine."""
-    from citasks.config.model import Shard
     from citasks.remote.container import run_jobs, show_jobs
+    from citasks.remote.jobs import run_recorded
+    from citasks.results import Shard
 
     project = load_project(context)
     if not project.container:
@@ -87,8 +88,10 @@ def run_container(
     if dry_run:
         show_jobs(project, table, jobs)
         return
-    with _recorded(project, jobs) as records:
-        run_jobs(project, table, records, push=not no_push)
+    if not run_recorded(
+        project, jobs, partial(run_jobs, project, table, push=not no_push), is_whole_run=False
+    ):
+        raise Exit(code=1)
 
 
 @command(
@@ -103,7 +106,7 @@ def submit_slurm(
     dry_run: bool = False,
 ) -> None:
     """Run cells, times shards, as a Slurm job array; wait for them, and merge their reports."""
-    from citasks.remote.jobs import all_shards
+    from citasks.remote.jobs import all_shards, run_recorded
     from citasks.remote.slurm import Submission
 
     project = load_project(context)
@@ -112,8 +115,8 @@ def submit_slurm(
     if dry_run:
         submission.show()
         return
-    with _recorded(project, jobs, whole=True) as records:
-        submission.run(records)
+    if not run_recorded(project, jobs, submission.run, is_whole_run=True):
+        raise Exit(code=1)
 
 
 def _jobs(
@@ -129,37 +132,6 @@ def _jobs(
     if any(word.partition("=")[0] in ("--shard", "--shards", "--suite") for word in arguments):
         raise UsageError("Shards and suites are options of this task.", "Give them before the --.")
     return plan_jobs(choose_cells(project, selectors, project.default_cells), shards, suites or (), arguments)
-
-
-@contextmanager
-def _recorded(
-    project: "Project", jobs: Sequence["RemoteJob"], *, whole: bool = False
-) -> Iterator[list["Record"]]:
-    """Report the jobs however they end. Unless they are the `whole` run, others may still be running."""
-    from citasks import console
-    from citasks.pipeline.recording import recover
-    from citasks.pipeline.summary import show_summary
-    from citasks.remote.records import Record
-    from citasks.reports import publish
-
-    console.announce_secrets()
-    records = [Record(project.reports, job) for job in jobs]
-    try:
-        yield records
-    finally:
-        recover(project.reports)
-        results = [record.result() for record in records]
-        passed = all(result.ok for result in results)
-        durations = project.root / project.durations
-        if whole:
-            passed &= publish.final_report(project.reports, durations=durations)
-        else:
-            publish.write_reports(project.reports, partial=True, durations=durations)
-            for result in results:
-                publish.annotate_ci(result, project.root)
-                show_summary(result, project.reports)
-    if not passed:
-        raise Exit(code=1)
 
 
 def with_engine(table: "Container", engine: str) -> "Container":

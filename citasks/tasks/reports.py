@@ -19,21 +19,13 @@ from citasks.tasks.command import command, load_project, number, whole_number
 )
 def merge_reports(context: Context, source: list[str], output: str = "", expect_all: bool = False) -> None:
     """Merge JUnit reports into one, with a page and a summary; exit 1 if anything failed or is missing."""
-    from citasks.pipeline.recording import recover
-    from citasks.reports.publish import final_report
+    from citasks.pipeline.recording import publish_final
 
     project = load_project(context, required=expect_all)
     if not all(source):
         raise UsageError("--source got an empty path.", "Check the variable that should hold it.")
-    if project.reports.is_dir():
-        recover(project.reports)
-    if not final_report(
-        project.reports,
-        sources=source,
-        output=Path(output).expanduser() if output else None,
-        expected=[cell.name for cell in project.cells] if expect_all else (),
-        durations=project.root / project.durations,
-    ):
+    merged = Path(output).expanduser() if output else None
+    if not publish_final(project, expect_all=expect_all, sources=source, output=merged):
         raise Exit(code=1)
 
 

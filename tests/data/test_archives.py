@@ -155,11 +155,11 @@ ARCHIVES = st.dictionaries(PATHS, st.just(b"x") | PATHS.map(link) | PATHS.map(ha
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
 @given(st.lists(ARCHIVES, min_size=1, max_size=3))
-def test_no_series_of_archives_writes_outside_the_folder(tmp_path, archives):
+def test_no_series_of_archives_writes_outside_the_folder(tmp_path, series):
     base = Path(tempfile.mkdtemp(dir=tmp_path))
     into = base / "1/2/3/into"
     into.mkdir(parents=True)
-    for number, members in enumerate(archives):
+    for number, members in enumerate(series):
         (tmp_path / "archive").write_bytes(tarred(members) + bytes(512 * number))
         try:
             unpack(tmp_path / "archive", into)

@@ -13,7 +13,6 @@ import pytest
 
 from citasks.config.suites import Check
 from citasks.environment.prepare import check_environment, existing_environment, prepare_environment
-from citasks.environment.wishes import is_moving
 from citasks.errors import CitasksError, UsageError
 from citasks.pipeline.plan import describe_environment
 from citasks.requirements.lines import parse
@@ -240,7 +239,22 @@ def test_a_private_repository_follows_the_commit_in_a_variable(project, index, m
         monkeypatch.setenv("COMMIT", project.run(*git, "rev-parse", "HEAD").stdout.strip())
         line = f"pkg @ git+http://ci:${{TOKEN}}@{index.host}/private/lib/.git@${{COMMIT}}"
         assert evaluate(project.prepare(f'install = ["{line}"]'), "pkg", "pkg.VALUE") == value
+    for folder in ("cache/environments", "uv"):  # the saved lock alone must lead back to the repository
+        shutil.rmtree(tmp_path / folder)
+    assert evaluate(project.prepare(f'install = ["{line}"]'), "pkg", "pkg.VALUE") == "2"
     assert files_with(b"s3cr3t", tmp_path / "cache") == []
+
+
+def test_a_package_in_a_subfolder_of_a_repository_is_installed(project):
+    need("git")
+    files = {"pyproject.toml": BUILD_SYSTEM, "backend.py": BACKEND, "pkg/__init__.py": "VALUE = 1"}
+    project.write({f"lib/python/{name}": text for name, text in files.items()})
+    for command in (["init"], ["add", "."], ["commit", "-m", "all"]):
+        project.run(
+            "git", "-C", "lib", "-c", "user.name=t", "-c", "user.email=t@example.com", *command
+        ).expect(0)
+    environment = project.prepare(f'install = ["pkg @ git+file://{project.root}/lib#subdirectory=python"]')
+    assert evaluate(environment, "pkg", "pkg.VALUE") == "1"
 
 
 def test_an_unset_variable_in_a_url_is_named(project, index):
@@ -301,7 +315,7 @@ def test_the_archive_of_a_branch_is_followed(project, index):
     ],
 )
 def test_only_a_branch_counts_as_moving(path, moving):
-    assert is_moving(parse(f"https://example.com/lib/{path}", "")) == moving
+    assert parse(f"https://example.com/lib/{path}", "").is_moving == moving
 
 
 def test_an_unreadable_line_is_refused_before_anything_is_installed(project, index):

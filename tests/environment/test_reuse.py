@@ -140,11 +140,33 @@ def test_an_environment_in_use_is_neither_changed_nor_pruned(project, hold, tmp_
     wait_until((tmp_path / "holding-a").exists)
     assert "which is in use" in project.invoke("prune-cache", "--max-size", "0").expect(0).stdout
     project.cell('install = ["pytest"]')
-    second = hold("b")
-    assert "waiting for another citasks run" in second.stderr.readline()
+    other_lock = hold("b")
+    wait_until((tmp_path / "holding-b").exists)
+    project.with_package()
+    project.cell('install = ["wheel"]')
+    same_lock = hold("c")
+    assert "waiting for another citasks run" in same_lock.stderr.readline()
     (tmp_path / "release").touch()
     assert "['wheel-0.40.dist-info']" in finish(first).expect(0).stdout
-    assert "['pytest-8.0.dist-info']" in finish(second).expect(0).stdout
+    assert "['pytest-8.0.dist-info']" in finish(other_lock).expect(0).stdout
+    assert "['pkg-1.0.dist-info', 'wheel-0.40.dist-info']" in finish(same_lock).expect(0).stdout
+
+
+def test_environments_go_by_their_lock_and_a_cell_keeps_its_last_two(project, capsys):
+    first, second = (project.prepare(f'install = ["{name}"]').python for name in ("wheel", "numpy"))
+    capsys.readouterr()
+    assert project.prepare('install = ["wheel>=0.1"]').python == first != second
+    assert "installing" not in capsys.readouterr().out
+    third = project.prepare('install = ["pytest"]').python
+    assert [python.exists() for python in (first, second, third)] == [True, False, True]
+
+
+def test_finding_an_environment_current_changes_none_of_its_files(project):
+    project.with_package("Requires-Dist: wheel\n")
+    home = project.prepare().python.parent.parent
+    before = {path: path.lstat().st_mtime_ns for path in home.rglob("*")}
+    project.prepare(refresh=True)
+    assert {path: path.lstat().st_mtime_ns for path in home.rglob("*")} == before
 
 
 @pytest.mark.parametrize("stamp", ["{", '{"format": 1}', '{"format": 99}'])

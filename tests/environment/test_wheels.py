@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from citasks.environment.build import inputs
 from citasks.environment.sources import of_folder
-from citasks.environment.wheels import inputs
 from citasks.errors import CitasksError, UsageError
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND, wheel

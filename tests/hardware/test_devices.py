@@ -4,7 +4,8 @@ import os
 import pytest
 
 from citasks.errors import CitasksError
-from citasks.hardware.devices import Device, list_gpus
+from citasks.gpu_vendors.base import Device
+from citasks.hardware.devices import list_gpus
 from citasks.hardware.leases import lease
 from tests.hardware.conftest import uuid
 

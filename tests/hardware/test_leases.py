@@ -23,7 +23,7 @@ with lease(1, 1, {"PATH": sys.argv[1]}):
 OTHER_USER = """
 import os, time
 from citasks.hardware import locks
-from citasks.hardware.model import Device
+from citasks.gpu_vendors.base import Device
 os.chdir("/")
 os.setuid(65534)
 assert locks.take(Device("nvidia", 0, {uuid!r}, "")) is not None

@@ -3,17 +3,17 @@
 import grp
 import os
 import shlex
+from pathlib import Path
 
 import pytest
 
 from citasks.config.load import parse
-from citasks.config.model import Shard
 from citasks.errors import UsageError
-from citasks.remote import gpus
-from citasks.remote.container import prepared, run_command
+from citasks.remote.container import gpu_options, prepared, run_command
 from citasks.remote.engine import Engine
 from citasks.remote.image import for_cell
 from citasks.remote.jobs import RemoteJob
+from citasks.results import Shard
 from tests.hardware.conftest import Host
 
 DOCKER = Engine("docker")
@@ -46,7 +46,7 @@ def device_groups(monkeypatch):
         return grp.struct_group((name, "x", {"video": 44, "render": 109}[name], []))
 
     monkeypatch.setattr(grp, "getgrnam", look_up)
-    monkeypatch.setattr(gpus.Path, "is_char_device", lambda path: False)
+    monkeypatch.setattr(Path, "is_char_device", lambda path: False)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def device_groups(monkeypatch):
 )
 def test_gpu_options(tmp_path, device_groups, engine, keys, options):
     _, container, cell = configured(tmp_path, **keys)
-    assert gpus.gpu_options(engine, container, cell) == options
+    assert gpu_options(engine, container, cell) == options
 
 
 def test_a_runner_that_is_pinned_to_some_gpus_stays_so(line, monkeypatch):

@@ -10,8 +10,7 @@ import pytest
 from citasks.config.load import load
 from citasks.remote.container import run_jobs
 from citasks.remote.engine import Engine
-from citasks.remote.jobs import RemoteJob
-from citasks.remote.records import Record
+from citasks.remote.jobs import JobRecord, RemoteJob
 from tests.remote.lost import HANGS, errors
 from tests.remote.services import free_port
 from tests.workspace import BIN, PYTHON, finish, wait_until
@@ -189,7 +188,7 @@ def test_what_the_container_writes_is_the_callers(workspace, project, podman, mo
     monkeypatch.setattr("citasks.remote.container.front_folder", lambda project: workspace.root)
 
     loaded = load(workspace.root)
-    run_jobs(loaded, loaded.container, [Record(loaded.reports, RemoteJob(loaded.cells[0]))], push=False)
+    run_jobs(loaded, loaded.container, [JobRecord(loaded, RemoteJob(loaded.cells[0]))], push=False)
     written = workspace.root / "out/user"
     assert written.read_text() == {"caller": "1234\n", "root": "0\n"}[user]
     assert written.stat().st_uid == written.parent.stat().st_uid == 1234

@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ET
 from dataclasses import replace
 
 from citasks.reports import store
-from citasks.results import Case, CellResult, Outcome
+from citasks.results import Case, CellResult, Outcome, Shard
 from tests.workspace import outcome
 
 
@@ -20,6 +20,8 @@ def failed(name, message="assert False", **more):
 def store_cell(reports, name, suites, *, collected="", durations="", **more):
     facts = {"id": name, "run": "7", "started": "2026-03-02T10:00:00+00:00", "planned": tuple(suites)}
     finished = more.pop("finished", True)
+    if "shard" in more:
+        more["shard"] = more["shard"] and Shard(*more["shard"])
     cell = CellResult(name=name, **facts | more)
     folder = store.begin_cell(reports, cell)
     results = [

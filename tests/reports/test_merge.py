@@ -13,7 +13,7 @@ from lxml import etree
 
 from citasks import masking
 from citasks.errors import UsageError
-from citasks.reports.junit import events
+from citasks.reports.junit import xml_stream
 from citasks.reports.publish import write_reports
 from citasks.results import Counts
 from tests.reports.stored import errors, failed, merged, outcomes, passed, store_cell, summary
@@ -112,7 +112,7 @@ def test_an_unreadable_file_is_an_error_that_names_it_and_the_rest_merge(reports
 
 def test_a_file_past_the_size_limit_is_refused_unread(reports):
     with (reports / "huge.xml").open("wb") as file:
-        file.truncate(events.LARGEST_FILE + 1)
+        file.truncate(xml_stream.LARGEST_FILE + 1)
     write_reports(reports)
     assert errors(reports) == ["The report huge.xml is larger than 1 GiB."]
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from citasks import console, masking
-from citasks.reports.publish import annotate_ci, final_report
+from citasks.reports.ci_summary import annotate_ci
+from citasks.reports.publish import final_report
 from tests.reports.stored import failed, store_cell
 
 RERUN = """nox -s "tests-3.8(torch='1.11')" -- 'tests/test_a.py::a[```]'"""

@@ -2,6 +2,7 @@ import json
 import tempfile
 import tracemalloc
 import xml.etree.ElementTree as ET
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from citasks import masking
 from citasks.errors import CitasksError
 from citasks.reports import store
 from citasks.reports.publish import write_reports
-from citasks.results import Counts, EnvironmentRecord, Step
+from citasks.results import Case, Counts, EnvironmentRecord, Kind, Outcome, Step
 from tests.reports.stored import errors, failed, outcomes, passed, store_cell, summary
 
 
@@ -87,3 +88,23 @@ def test_writing_a_suite_does_not_hold_its_cases(tmp_path):
     tracemalloc.stop()
     assert (result.counts.failed, len(result.failures)) == (3000, store.MOST_FAILURES)
     assert peak < (tmp_path / "unit/junit.xml").stat().st_size / 10
+
+
+def test_a_cases_kind_is_stored_and_not_guessed_from_its_message(tmp_path):
+    lookalike = replace(passed("test"), outcome=Outcome.SKIPPED, message="advisory: needs a GPU")
+    check = Case("checks", "lint", Outcome.SKIPPED, message="exited with code 1", kind=Kind.ADVISORY)
+    store_cell(tmp_path / "job", "cell", {"unit": [lookalike]})
+    store_cell(tmp_path / "job", "checks", {"checks": [check]})
+    write_reports(tmp_path / "job")
+    write_reports(tmp_path / "only-xml", sources=[str(tmp_path / "job/junit.xml")])
+    for folder in ("job", "only-xml"):
+        assert [each["name"] for each in summary(tmp_path / folder)["advisory"]] == ["lint"]
+
+
+@pytest.mark.parametrize(("kept", "passes"), [(0, 0), (2, 1), (3, 2)])
+def test_stored_cases_that_were_cut_short_are_an_error(tmp_path, kept, passes):
+    store_cell(tmp_path, "cell", {"unit": [passed("a"), passed("b"), failed("c")]})
+    file = tmp_path / "cell/unit" / store.CASES
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:kept]))
+    assert write_reports(tmp_path).counts == Counts(passed=passes, errors=1)
+    assert errors(tmp_path) == ["The report cell/unit/cases.jsonl is cut short or damaged."]

@@ -162,3 +162,15 @@ def test_a_faulty_dependency_group_is_named(tmp_path, toml, message):
     (tmp_path / "pyproject.toml").write_text(toml)
     with pytest.raises(UsageError, match=message):
         pyproject.groups(tmp_path / "pyproject.toml", ["dev"])
+
+
+def test_a_group_may_hold_what_pip_takes_and_the_standard_does_not(tmp_path):
+    groups = "[dependency-groups]\nbase = ['torch>=1.8.*', './lib']\n"
+    groups += "Dev = [{include-group = 'base'}, 'a # strict']"
+    (tmp_path / "pyproject.toml").write_text(groups)
+    lines = pyproject.groups(tmp_path / "pyproject.toml", ["dev"])
+    assert [(line.text, line.strict) for line in lines] == [
+        ("torch>=1.8", False),
+        ("./lib", False),
+        ("a", True),
+    ]

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from citasks import console, files, process
+from citasks import cache, console, files, process
 from citasks.config.hosts import Mount, path_in
 from citasks.data.mounts import kernel, link, rclone, table
 from citasks.errors import CitasksError
@@ -36,7 +36,7 @@ class Disconnected(CitasksError):
 
 class Method(Protocol):
     def command(self, mount: Mount, source: str, target: Path) -> list[str]:
-        """What `attach` amounts to. It holds no secret."""
+        """Spell the command that `attach` amounts to. It holds no secret."""
 
     def attach(self, mount: Mount, source: str, target: Path) -> None: ...
 
@@ -44,7 +44,7 @@ class Method(Protocol):
 
 
 def mount(mount: Mount, root: Path, *, dry_run: bool = False) -> Path:
-    """The target, mounted and proven readable."""
+    """Mount the source unless it is in place, prove that it can be read, and return the target."""
     source, target = source_of(mount, root), target_of(mount, root)
     with _working_on(target, dry_run):
         if _is_mounted_outside(mount):
@@ -75,7 +75,7 @@ def source_of(mount: Mount, root: Path) -> str:
 
 
 def target_of(mount: Mount, root: Path) -> Path:
-    """As the mount table spells it. A mount point is not looked at, as its server may be dead."""
+    """Spell the target as the mount table does. A mount point is not looked at, as its server may be dead."""
     written = path_in(root, mount.target)
     target = Path(os.path.normpath(Path(os.path.realpath(written.parent), written.name)))
     return target if mount.protocol == "link" or table.at(target) else Path(os.path.realpath(target))
@@ -87,7 +87,7 @@ def _working_on(target: Path, dry_run: bool) -> Iterator[None]:
         if dry_run:
             yield
         else:
-            lock = files.cache_folder("mounts") / f"{files.digest(target)}.lock"
+            lock = cache.folder("mounts") / f"{files.digest(target)}.lock"
             with files.locked(lock, waiting_for=f"mounting {target}"):
                 yield
     except OSError as error:
@@ -97,12 +97,15 @@ def _working_on(target: Path, dry_run: bool) -> Iterator[None]:
 
 
 def _is_mounted_outside(mount: Mount) -> bool:
-    """Under `run-container`, the host has mounted it and passed it in as a volume."""
+    """Say whether the host has mounted it and passed it in as a volume, as it does under `run-container`."""
     return mount.name in os.environ.get("CITASKS_MOUNTED", "").split(",")
 
 
 def _attached_by(mount: Mount, source: str, target: Path) -> Method | None:
-    """How `source` is attached at `target`, if it is. Anything else that is attached there is an error."""
+    """Find out how `source` is attached at `target`, if it is.
+
+    Anything else that is attached there is an error.
+    """
     if mounted := table.at(target):
         if not _is_same_source(mount, source, mounted):
             raise CitasksError(

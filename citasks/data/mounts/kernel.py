@@ -1,4 +1,4 @@
-"""SMB, NFS and bind mounts, which the kernel makes and only root may ask for."""
+"""Makes SMB, NFS and bind mounts, which the kernel makes and only root may ask for."""
 
 import os
 import re
@@ -82,5 +82,5 @@ def _as_root(*arguments: str) -> list[str]:
 
 
 def _find(program: str) -> str | None:
-    """An ordinary user's PATH often lacks the sbin folders."""
+    """Find a program, also in the sbin folders, which an ordinary user's PATH often lacks."""
     return shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")

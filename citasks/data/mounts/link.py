@@ -1,4 +1,4 @@
-"""A symbolic link to a local folder: the mount that needs no privilege."""
+"""Makes a symbolic link to a local folder, which is the one mount that needs no privilege."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""SMB, S3 and Azure blobs through rclone and FUSE, which need neither root nor a kernel driver."""
+"""Mounts SMB, S3 and Azure blobs through rclone and FUSE, which need neither root nor a kernel driver."""
 
 import os
 import re
@@ -19,7 +19,7 @@ Settings = dict[str, str]
 
 
 def command(mount: Mount, source: str, target: Path) -> list[str]:
-    """The device's name is the source, so that the mount table tells what is mounted."""
+    """Spell the mount command. The source becomes the device's name, so that the mount table shows it."""
     access = [] if mount.writable else ["--read-only"]  # no write cache, which an unmount would strand
     daemon = ["--daemon", "--daemon-wait", f"{mount.timeout:g}s"]
     return [
@@ -89,7 +89,10 @@ def _blob(mount: Mount, secret: str) -> Settings:
 
 
 def _blob_parts(source: str) -> tuple[str, str]:
-    """The service's address, and the path from the container on. After an IP address comes the account."""
+    """Split a source into the service's address and the path from the container on.
+
+    After an IP address, the first part of the path is the account, which belongs to the service.
+    """
     parts = urlsplit(source)
     service, path = f"{parts.scheme}://{parts.netloc}", unquote(parts.path).strip("/")
     if re.fullmatch(r"[\d.]+", parts.hostname or ""):
@@ -110,6 +113,6 @@ def _flags(mount: Mount) -> list[str]:
 
 
 def _environment(settings: Settings) -> dict[str, str]:
-    """The daemon outlives us, so it gets none of the secrets that it does not need."""
+    """Return the daemon's variables. It outlives us, so it gets none of the secrets that it does not need."""
     env = {name: value for name, value in os.environ.items() if value.strip() not in masking.secrets()}
     return env | {f"RCLONE_CONFIG_{REMOTE}_{key}".upper(): value for key, value in settings.items() if value}

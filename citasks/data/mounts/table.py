@@ -1,4 +1,4 @@
-"""The kernel's table of mounts. Reading it never touches a mount, so a dead server cannot block it."""
+"""Reads the kernel's table of mounts. That never touches a mount, so a dead server cannot block it."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def at(target: Path) -> Mounted | None:
 
 
 def visible_at(target: Path, mountinfo: str) -> Mounted | None:
-    """Mounts can be stacked on one path; the one that is seen is the parent of no other there."""
+    """Find the topmost of the mounts that are stacked on `target`, which is the parent of no other."""
     stack = [each for each in map(_parse, filter(None, mountinfo.split("\n"))) if each.target == str(target)]
     covered = {each.parent for each in stack if each.parent != each.id}
     return next((each for each in reversed(stack) if each.id not in covered), None)

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import IO
 
 from citasks import files
-from citasks.reports.junit.model import RESULTS, Entry, JUnitSuite, Note, count
+from citasks.reports.junit import OUTCOMES, JUnitSuite
 from citasks.reports.text import LONGEST_LINE, tidy
-from citasks.results import Counts
+from citasks.results import Case, Counts, Outcome
 
 LONGEST_TEXT = 1_000_000  # characters; GitLab cannot parse a text of about 10 MB
 ROOM_FOR_TOTALS = 120  # totals stand before the cases, and are known only after them
 
+_TAGS = {outcome: tag for tag, outcome in OUTCOMES.items()}
 _IN_TEXT = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _IN_ATTRIBUTE = {**_IN_TEXT, '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
 _SPECIAL = re.compile('[&<>"\r\n\t]')
@@ -25,14 +26,14 @@ class Writer:
         self.counts = Counts()
         self.seconds = 0.0
 
-    def add(self, suite: JUnitSuite, entries: Iterable[Entry]) -> Counts:
-        """Write `suite` with `entries` as its cases, which need not be in memory all at once."""
+    def add(self, suite: JUnitSuite, cases: Iterable[Case]) -> Counts:
+        """Write `suite` with `cases`, which need not be in memory all at once."""
         attributes = {"name": suite.name, **suite.attributes}
         totals_at = self.open(f"<testsuite{_attributes(attributes)}")
         if suite.properties:
             lines = (f"<property{_attributes({'name': n, 'value': v})}/>\n" for n, v in suite.properties)
             self._write(f"<properties>\n{''.join(lines)}</properties>\n")
-        counts = count(map(self._add_entry, entries))
+        counts = Counts.of(map(self._add_case, cases))
         self._write(f"{_streams(suite.stdout, suite.stderr)}</testsuite>\n")
         self.fill(totals_at, f'{_totals(counts, suite.seconds)} skipped="{counts.skipped}"')
         self.counts += counts
@@ -51,18 +52,14 @@ class Writer:
         self._write(totals)
         self._file.seek(end)
 
-    def _add_entry(self, entry: Entry) -> str:
-        start = (
-            f'<testcase classname="{_quoted(entry.classname)}" name="{_quoted(entry.name)}"'
-            f' time="{entry.seconds:.3f}"'
-        )
-        if entry.notes or entry.stdout or entry.stderr:
-            rerun = entry.pointer.rerun if entry.pointer else ""
-            notes = "".join(_note(note, rerun) for note in entry.notes)
-            self._write(f"{start}>{notes}{_streams(entry.stdout, entry.stderr)}</testcase>\n")
-        else:
+    def _add_case(self, case: Case) -> Case:
+        names = f'classname="{_quoted(case.classname)}" name="{_quoted(case.name)}"'
+        start = f'<testcase {names} time="{case.seconds:.3f}"'
+        if case.outcome is Outcome.PASSED and not (case.attempts or case.output or case.stderr):
             self._write(f"{start}/>\n")
-        return entry.status
+        else:
+            self._write(f"{start}>{_results(case)}{_streams(case.output, case.stderr)}</testcase>\n")
+        return case
 
     def _write(self, text: str) -> None:
         self._file.write(text.encode())
@@ -82,17 +79,23 @@ def _totals(counts: Counts, seconds: float) -> str:
     return f' tests="{counts.total}" failures="{counts.failed}" errors="{counts.errors}" time="{seconds:.3f}"'
 
 
-def _note(note: Note, rerun: str) -> str:
-    attributes = {"message": note.message} if note.message else {}
-    if note.type or note.tag not in RESULTS:  # the schema demands a type of attempts
-        attributes["type"] = note.type
-    if note.tag not in RESULTS:
-        content = _element("stackTrace", note.text) + _element("system-out", note.output)
-    elif rerun and RESULTS[note.tag].is_bad:
-        content = _escaped(f"{note.text}\n\nRerun: {rerun}".lstrip("\n"))
-    else:
-        content = _escaped(note.text)
-    return f"<{note.tag}{_attributes(attributes)}>{content}</{note.tag}>"
+def _results(case: Case) -> str:
+    elements = []
+    for attempt in case.attempts:
+        tag = "flaky" if case.outcome is Outcome.PASSED else "rerun"
+        tag += "Error" if attempt.outcome is Outcome.ERROR else "Failure"
+        content = _element("stackTrace", attempt.detail) + _element("system-out", attempt.output)
+        elements.append(_result(tag, attempt, content, needs_type=True))  # the schema demands it of attempts
+    for result in () if case.outcome is Outcome.PASSED else (case, *case.further):
+        elements.append(_result(_TAGS[result.outcome], result, _escaped(result.detail)))
+    return "".join(elements)
+
+
+def _result(tag: str, result: Case, content: str, *, needs_type: bool = False) -> str:
+    attributes = {"message": result.message} if result.message else {}
+    if result.error_type or needs_type:
+        attributes["type"] = result.error_type
+    return f"<{tag}{_attributes(attributes)}>{content}</{tag}>"
 
 
 def _streams(stdout: str, stderr: str) -> str:
@@ -108,7 +111,7 @@ def _attributes(attributes: dict[str, str]) -> str:
 
 
 def _quoted(value: str, limit: int = 2 * LONGEST_LINE) -> str:
-    """The default leaves room for what the merge adds to a name to make it distinct."""
+    """Escape an attribute's value. The default limit leaves room for what the merge adds to a name."""
     return _SPECIAL.sub(_entity, tidy(value, limit))
 
 

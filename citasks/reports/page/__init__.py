@@ -1,1 +1,1 @@
-"""index.html: one file that holds its data, its style and its script, and needs no network."""
+"""Writes index.html: one file that holds its data, its style and its script, and needs no network."""

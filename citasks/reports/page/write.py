@@ -10,7 +10,7 @@ from string import Template
 from urllib.parse import quote
 
 from citasks import files
-from citasks.reports.merge import Part
+from citasks.reports.merge import MergedSuite
 from citasks.reports.overview import Finding, Overview
 from citasks.reports.plots import load_plots
 from citasks.reports.summary import describe_finding, describe_sources
@@ -33,7 +33,7 @@ class Page:
         self._listing = Listing()
         self._plots: list[dict[str, object]] = []
 
-    def add(self, part: Part) -> None:
+    def add(self, part: MergedSuite) -> None:
         self._listing.add(part)
         if part.folder:
             self._plots += [
@@ -62,7 +62,7 @@ def _describe(overview: Overview, home: Path) -> dict[str, object]:
     numbers = {id(cause): number for number, (cause, _) in enumerate(causes)}
     findings = [
         describe_finding(finding)
-        | {"detail": finding.detail, "output": finding.output, "log": _log_link(finding, home)}
+        | {"detail": finding.case.detail, "output": finding.case.output, "log": _log_link(finding, home)}
         | {"cause": numbers.get(id(finding.cause))}
         for found in overview.findings.values()
         for finding in found
@@ -78,17 +78,18 @@ def _describe(overview: Overview, home: Path) -> dict[str, object]:
 
 
 def _log_link(finding: Finding, home: Path) -> str:
-    if not (finding.folder and finding.pointer.log):
+    if not (finding.folder and finding.case.log):
         return ""
-    return "./" + quote(os.fsencode(os.path.relpath(finding.folder / finding.pointer.log, home.resolve())))
+    return "./" + quote(os.fsencode(os.path.relpath(finding.folder / finding.case.log, home.resolve())))
 
 
 def _without_script(overview: Overview) -> str:
-    """Jenkins serves artifacts with scripts forbidden."""
+    """List the results as plain text, for Jenkins, which serves artifacts with scripts forbidden."""
     sources = [f"{source}: {overview.counts_of(source)}" for source in overview.sources()]
     failures = [
-        f"{each.source}: {each.classname} {each.name}\n    {each.message}\n    {each.pointer.rerun}"
+        f"{each.source}: {case.classname} {case.name}\n    {case.message}\n    {case.rerun}"
         for each in overview.findings["failures"][:MOST_PLAIN_FAILURES]
+        for case in [each.case]
     ]
     return escape("\n".join(tidy(line.rstrip(), 10_000) for line in [*sources, "", *failures]))
 
@@ -105,18 +106,18 @@ class Listing:
         self._results = 0
         self._left_out = 0
 
-    def add(self, part: Part) -> None:
+    def add(self, part: MergedSuite) -> None:
         tests = self._tests
         results = []
-        for entry in part.suite.entries:
-            key = (entry.classname, entry.name)
+        for case in part.suite.cases:
+            key = (case.classname, case.name)
             if self._results >= MOST_RESULTS or (len(tests) >= MOST_TESTS and key not in tests):
                 self._left_out += 1
                 continue
-            status = entry.status
-            reason = self._reason(entry.notes[-1].message) if status == "skipped" else 0
+            status = case.status
+            reason = self._reason(case.message) if status == "skipped" else 0
             test = tests.setdefault(key, len(tests))
-            results.append(f"{test},{_CODES[status]},{entry.seconds * 1000:.0f},{reason}")
+            results.append(f"{test},{_CODES[status]},{case.seconds * 1000:.0f},{reason}")
             self._results += 1
         if results:
             self._suites.append(

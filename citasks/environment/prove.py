@@ -4,17 +4,21 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from citasks import files, process, torch_releases
+from packaging.utils import canonicalize_name
+
+from citasks import cache, console, files, gpu_vendors, process, torch_releases
 from citasks.config.model import Cell
 from citasks.errors import CitasksError
-from citasks.requirements.lines import canonicalize_name
-from citasks.requirements.torch_family import release_numbers
+from citasks.gpu_vendors.base import Device, GpuVendor, Tools
+from citasks.hardware.devices import list_gpus
 from citasks.results import EnvironmentRecord
+from citasks.torch_releases import TorchKind
+from citasks.version import release_numbers
 
 PROBE = Path(__file__).parent.parent / "guest/probe.py"
 MARK = "citasks-probe:"
@@ -23,7 +27,7 @@ COMPILED_AGAINST_TORCH = ("torchvision", "torchaudio", "torchtext")
 
 @dataclass(frozen=True)
 class Facts:
-    """The probe's answer."""
+    """What an interpreter says of itself. guest/probe.py gathers it."""
 
     python: str
     sites: list[str]
@@ -37,13 +41,9 @@ class Facts:
 
     @property
     def build(self) -> str:
-        """What torch was compiled for, whatever its label says. Only the label has ROCm's own version."""
-        label = self.torch["version"].partition("+")[2]
-        if self.torch["hip"]:
-            named = re.match(r"rocm[\d.]*\d", label)
-            return named[0] if named else "rocm" + ".".join(self.torch["hip"].split(".")[:2])
-        if self.torch["cuda"]:
-            return "cu" + "".join(self.torch["cuda"].split(".")[:2])
+        """What torch was compiled for, whatever its version's tag says."""
+        if vendor := gpu_vendors.for_torch(self.torch):
+            return vendor.build_of(self.torch)
         return "cpu" if self.torch["version"] else ""
 
     @property
@@ -55,7 +55,7 @@ class Facts:
 def probe(python: Path, variables: Mapping[str, str], *arguments: str) -> Facts:
     completed = process.run(
         [python, PROBE, *arguments],
-        cwd=files.cache_folder(),
+        cwd=cache.folder(),
         env=variables,
         timeout=900,
         next_step="Check that this is a working Python, 3.6 or newer, and that its torch suits this host.",
@@ -72,7 +72,10 @@ def prove(
     expected: Mapping[str, str],
     modules: Sequence[str],
 ) -> Facts:
-    """`expected` has the versions of the torch family as they were installed. `modules` must import too."""
+    """Probe an environment, and raise unless it is what the cell names.
+
+    `expected` has the versions of the torch family as they were installed. `modules` must import too.
+    """
     family = ["torch", *(name for name in COMPILED_AGAINST_TORCH if name in expected)] if cell.torch else []
     facts = probe(python, variables, *family, *cell.settings.imports, *modules)
     if problems := list(_problems(cell, facts, expected)):
@@ -84,7 +87,7 @@ def prove(
 
 
 def check_still_installed(wheel: Path, facts: Facts) -> None:
-    """pip puts a release in the project's place when another package asks for a different version."""
+    """Raise if the wheel is gone. pip replaces it when another package asks for a different version."""
     records = (file for site in facts.sites for file in Path(site).glob("*.dist-info/direct_url.json"))
     if not any(f"/{wheel.name}" in unquote(file.read_text(encoding="utf-8")) for file in records):
         raise CitasksError(
@@ -93,14 +96,40 @@ def check_still_installed(wheel: Path, facts: Facts) -> None:
         )
 
 
+def check_host(cell: Cell, facts: Facts, python: Path, variables: Mapping[str, str]) -> EnvironmentRecord:
+    """Return the record with this host's devices. A cell that names a build fails if a GPU cannot run it.
+
+    This is asked in every run, as hosts may share one cache.
+    """
+    devices = list_gpus(variables)
+    driver = next((device.driver for device in devices), "")
+    record = replace(facts.record, devices=tuple(device.name for device in devices), driver=driver)
+    vendor = gpu_vendors.for_torch(facts.torch)
+    if vendor is None:
+        return record
+    compiler = vendor.compiler_version(Tools(variables))
+    if cell.cuda and compiler and (problem := vendor.compiler_problem(compiler, facts.torch)):
+        console.warn(problem)
+    problems = "; ".join(dict.fromkeys(_device_problems(vendor, facts, devices))) if cell.torch else ""
+    if problems and not cell.cuda:
+        console.warn(problems)
+    # Our tables know nothing of compatibility libraries or overrides, so a real kernel decides.
+    elif problems and (failure := probe(python, variables, "--kernel", "torch").torch.get("kernel_failure")):
+        raise CitasksError(
+            f"This host cannot run {cell.id}: {problems}.\n  {failure.splitlines()[0]}",
+            "Choose another `cuda` for this host, or update its driver.",
+        )
+    return replace(record, nvcc=compiler)
+
+
 def torch_problems(cell: Cell, facts: Facts) -> Iterator[str]:
     version = facts.torch["version"]
     if not version:
         yield "torch is not installed"
         return
-    if cell.torch == "nightly" and ".dev" not in version:
+    if cell.torch_kind is TorchKind.NIGHTLY and ".dev" not in version:
         yield f"torch is {version}, which is no nightly"
-    if cell.torch[0].isdigit():
+    if cell.torch_kind is TorchKind.RELEASE:
         wanted = release_numbers(cell.torch)
         if release_numbers(version)[: len(wanted)] != wanted:
             yield f"torch is {version}, not {cell.torch}"
@@ -111,7 +140,7 @@ def torch_problems(cell: Cell, facts: Facts) -> Iterator[str]:
 
 
 def signature(sites: Sequence[str]) -> str:
-    """Changes when anything is installed or removed, at the cost of listing a folder."""
+    """Digest the listing of site-packages, which changes when anything is installed or removed."""
     found = []
     for site in filter(os.path.isdir, sites):
         for entry in os.scandir(site):
@@ -129,20 +158,29 @@ def _problems(cell: Cell, facts: Facts, expected: Mapping[str, str]) -> Iterator
         yield f"Python is {facts.python}, not {cell.python}"
     for module, failure in facts.failures.items():
         yield f"import {module} fails: {failure}"
-    for name in map(canonicalize_name, cell.settings.drop):
-        if name in packages:
-            yield f"{name} {packages[name]} is installed, although it is dropped"
+    for dropped in map(canonicalize_name, cell.settings.drop):
+        if dropped in packages:
+            yield f"{dropped} {packages[dropped]} is installed, although it is dropped"
     if not cell.torch or "torch" in facts.failures:
         return
     yield from torch_problems(cell, facts)
     for name, version in expected.items():
         if _public(packages.get(name, "")) != _public(version):
             yield f"{name} is {packages.get(name, 'gone')}, after {version} was installed"
-    if "torch" in expected and _release(facts.torch["version"]) != _release(expected["torch"]):
+    if "torch" in expected and release_numbers(facts.torch["version"]) != release_numbers(expected["torch"]):
         yield "import torch gives {version} from {file}, not ".format(**facts.torch) + expected["torch"]
     if failure := facts.torch["numpy_failure"]:
         yield f"torch cannot hand a tensor to numpy {packages.get('numpy', '')}: {failure}"
     yield from _companion_problems(facts)
+
+
+def _device_problems(vendor: GpuVendor, facts: Facts, devices: Sequence[Device]) -> Iterator[str]:
+    built_for = facts.torch.get("architectures", [])
+    for device in (device for device in devices if gpu_vendors.VENDORS[device.vendor] is vendor):
+        if problem := vendor.driver_problem(device, facts.torch):
+            yield problem
+        if built_for and device.architecture and not any(vendor.runs(code, device) for code in built_for):
+            yield f"torch has code for {' '.join(built_for)}, and the {device.name} is {device.architecture}"
 
 
 def _companion_problems(facts: Facts) -> Iterator[str]:
@@ -150,16 +188,13 @@ def _companion_problems(facts: Facts) -> Iterator[str]:
     known = next((each.companions for each in torch_releases.releases() if each.version == version), {})
     for name in (name for name in COMPILED_AGAINST_TORCH if name in facts.packages):
         found = facts.packages[name]
-        if name in known and _release(found)[:2] != _release(known[name])[:2]:
+        if name in known and release_numbers(found)[:2] != release_numbers(known[name])[:2]:
             yield f"{name} is {found}, and torch {version} goes with {known[name]}"
-        label = re.search(r"\+(cu\d+|rocm[\d.]*\d)", found)
-        if label and label[1] != facts.build:
+        tag = re.search(rf"\+({'|'.join(each.build_form for each in gpu_vendors.VENDORS.values())})", found)
+        if tag and tag[1] != facts.build:
             yield f"{name} is {found}, and torch is a {facts.build} build"
 
 
 def _public(version: str) -> str:
+    """Remove a local tag, such as +cu113."""
     return version.partition("+")[0]
-
-
-def _release(version: str) -> list[str]:
-    return re.findall(r"\d+", version)[:3]

@@ -1,13 +1,14 @@
-"""A file's XML elements as they open and close, within limits, and despite bytes that XML forbids."""
+"""Yields a file's XML elements as they open and close, within limits, and despite bytes that XML forbids."""
 
-import codecs
 import re
 import xml.etree.ElementTree as ET
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 from xml.parsers import expat
 
+from citasks import files
 from citasks.errors import CitasksError
 from citasks.reports.text import spell_out_controls
 
@@ -16,12 +17,11 @@ CHUNK = 1 << 18
 
 _Event = tuple[str, ET.Element]
 
-_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _CONTROL_REFERENCE = re.compile(r"&#(?=x0*(?:1?[0-8bcef]|1[9ad]);|0*(?:[0-8]|1[124-9]|2\d|3[01]);)", re.I)
 
 
 class Unreadable(CitasksError):
-    """The cause completes a sentence that starts with the file's name."""
+    """A file cannot be read. The cause completes a sentence that starts with the file's name."""
 
 
 def read_events(path: Path) -> Generator[_Event, None, None]:
@@ -44,7 +44,10 @@ def read_events(path: Path) -> Generator[_Event, None, None]:
 
 
 class _EntityGuard:
-    """Reads ahead of the real parser as far as the root element, as entities are declared before it."""
+    """Refuses entities.
+
+    It reads ahead of the real parser up to the root element, before which they are declared.
+    """
 
     def __init__(self) -> None:
         self._done = False
@@ -53,7 +56,10 @@ class _EntityGuard:
         self._parser.StartElementHandler = self._stop
 
     def feed(self, chunk: str) -> None:
-        """An empty chunk is the end, until which expat may put off reading what follows a long comment."""
+        """Parse a chunk.
+
+        An empty one is the end, until which expat may put off what follows a long comment.
+        """
         try:
             if not self._done:
                 self._parser.Parse(chunk, not chunk)
@@ -84,15 +90,11 @@ def _chunks(path: Path) -> Iterator[str]:
 
 
 def _encoding(path: Path) -> str:
+    """Name the file's encoding, which XML lets a file declare."""
     with path.open("rb") as file:
         head = file.read(200)
-    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), ""):
-        return marked
-    if b"\0" in head[:2]:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    declared = re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", head)
-    try:
-        # .NET declares UTF-16 in files that it then saves as UTF-8.
-        return declared[1].decode() if declared and b"<".decode(declared[1].decode()) == "<" else "utf-8"
-    except (LookupError, ValueError):
-        return "utf-8"
+    if declared := re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", head):
+        with suppress(LookupError, ValueError):
+            if b"<".decode(declared[1].decode()) == "<":  # .NET declares UTF-16, and then saves UTF-8
+                return declared[1].decode()
+    return files.encoding_of(head)

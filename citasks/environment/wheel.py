@@ -1,0 +1,92 @@
+"""Reads a wheel: its name, what it requires, and the modules that it holds."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from citasks.config.model import Cell
+from citasks.environment.sources import TEST_FOLDERS
+from citasks.errors import CitasksError, UsageError, did_you_mean
+from citasks.requirements.lines import RequirementLine, parse
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: Path
+    name: str
+    requires: tuple[RequirementLine, ...]
+    extras: tuple[str, ...]
+    members: Mapping[str, int]  # each file as it lies in site-packages, and its size
+    fingerprint: str = ""  # differs between two builds
+
+    @property
+    def modules(self) -> set[str]:
+        """The import name of each module and package."""
+        code = (name for name in self.members if name.endswith((".py", ".pyc", ".so")))
+        paths = (name.partition(".")[0].removesuffix("/__init__").split("/") for name in code)
+        return {".".join(parts[:depth]) for parts in paths for depth in range(1, len(parts) + 1)}
+
+    def has_tests(self, sizes: Mapping[str, int]) -> bool:
+        """Say whether it holds one of these files. A build may move them, so name and size count too."""
+        held = {(Path(name).name, size) for name, size in self.members.items()} - {("__init__.py", 0)}
+        return any(name in self.members or (Path(name).name, size) in held for name, size in sizes.items())
+
+    def dependencies(self, extras: Sequence[str], python: str) -> list[RequirementLine]:
+        """List what the wheel needs with these extras, on this version of Python."""
+        wanted, found = ["", *map(canonicalize_name, extras)], []
+        for extra in wanted:  # it grows, where one extra asks for others
+            if extra and extra not in self.extras:
+                raise UsageError(
+                    f"{self.path.name} has no extra {extra!r}.", did_you_mean(extra, self.extras)
+                )
+            for line in self.requires:
+                if not line.applies(python, extra):
+                    continue
+                if line.name == self.name:
+                    wanted += [each for each in map(canonicalize_name, line.extras) if each not in wanted]
+                else:
+                    found.append(replace(line, text=line.text.partition(";")[0].strip(), marker=""))
+        return list(dict.fromkeys(found))
+
+
+def read_wheel(path: Path, fingerprint: str = "") -> Wheel:
+    import zipfile
+    from email.parser import BytesHeaderParser
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            sizes = {each.filename: each.file_size for each in archive.infolist()}
+            member = next(name for name in sizes if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+            metadata = BytesHeaderParser().parsebytes(archive.read(member))
+    except (OSError, zipfile.BadZipFile, StopIteration):
+        raise CitasksError(f"{path} is not a wheel.", "Build or download it again.") from None
+    requires = (" ".join(str(each).split()) for each in metadata.get_all("Requires-Dist", []))
+    return Wheel(
+        path=path,
+        name=canonicalize_name(metadata.get("Name", "")),
+        requires=tuple(parse(each, path.name) for each in requires),
+        extras=tuple(map(canonicalize_name, metadata.get_all("Provides-Extra", []))),
+        members={re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name): size for name, size in sizes.items()},
+        fingerprint=fingerprint,
+    )
+
+
+def check_package(wheel: Wheel, cell: Cell) -> None:
+    """Raise unless `package` names the wheel's code, as only that is kept from the checkout's copy."""
+    package, modules = cell.settings.package, wheel.modules
+    tops = sorted(name for name in modules if "." not in name and f"{name}/" not in TEST_FOLDERS)
+    if package and package not in modules:
+        raise UsageError(
+            f"package = {package!r}, and {wheel.path.name} holds {', '.join(tops) or 'no module'}.",
+            "Give the name that follows `import`, or correct the build's list of packages. "
+            "[tool.citasks] belongs in the folder that the package is built from.",
+        )
+    for name in () if package else tops:
+        if (cell.root / name / "__init__.py").is_file() or (cell.root / f"{name}.py").is_file():
+            raise UsageError(
+                f"Tests could import {name} from the checkout, in place of {wheel.path.name}.",
+                f'Set package = "{name}" beside `wheel`.',
+            )
