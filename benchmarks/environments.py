@@ -90,10 +90,10 @@ def seconds(root: Path, tool: str, *, delete: bool) -> float:
 
 
 def main() -> int:
-    from citasks.environment.interpreters import find_python
+    from citasks.environment.interpreters import find
 
     os.environ["PATH"] = (
-        f"{find_python('3.8').parent}{os.pathsep}{os.environ['PATH']}"  # the peers look only there
+        f"{find('3.8').path.parent}{os.pathsep}{os.environ['PATH']}"  # the peers look only there
     )
     os.environ["UV_PYTHON_DOWNLOADS"] = "never"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

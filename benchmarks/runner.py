@@ -88,10 +88,10 @@ def scale() -> None:
 
 def old_torch(folder: str) -> str:
     sys.path.insert(0, str(CITASKS.parent))
-    from citasks.environment.interpreters import find_python
+    from citasks.environment.interpreters import find
 
     uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--python", find_python("3.8"), folder], check=True)
+    subprocess.run([*uv, "venv", "--python", find("3.8").path, folder], check=True)
     packages = ["torch==1.11.0", "numpy", "pytest", "pytest-forked"]
     subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)
     return f"{folder}/bin/python"

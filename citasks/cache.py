@@ -1,6 +1,6 @@
 """The cache that all cells, checkouts and processes share: its entries, their locks, and pruning.
 
-An entry is a folder. It counts as complete only once its stamp, a small JSON file, has been written.
+An entry is a folder. What it holds counts only once a small JSON record, usually its stamp, says so.
 """
 
 import fcntl
@@ -17,7 +17,7 @@ from citasks import files
 from citasks.errors import CitasksError
 
 # Only these subfolders are pruned: history must stay, and CITASKS_CACHE may hold other things too.
-Kind = Literal[
+EntryKind = Literal[
     "environments", "conda", "wheels", "resolutions", "bytecode", "indexes", "sdks", "downloads", "launcher"
 ]
 FORMAT = 1
@@ -87,7 +87,9 @@ class Entry:
 
 
 @contextmanager
-def open_entry(kind: Kind, name: str, held: ExitStack | None = None, *, doing: str = "") -> Iterator[Entry]:
+def open_entry(
+    kind: EntryKind, name: str, held: ExitStack | None = None, *, doing: str = ""
+) -> Iterator[Entry]:
     """Give one run at a time the entry, to inspect and perhaps to make. `doing` is told to a run that waits.
 
     After the block, `held` keeps the entry from being changed or pruned, and any number of runs share it.
@@ -129,11 +131,16 @@ def prune(
             yield usage, "in use"
 
 
-def keep_newest(kind: Kind, prefix: str, count: int) -> None:
-    """Remove the entries whose names start with `prefix`, except the `count` that were used last."""
+def keep_newest(kind: EntryKind, prefix: str, count: int, *, besides: Entry) -> None:
+    """Remove the other entries whose names start with `prefix`, except the last `count` that are stamped."""
     with suppress(FileNotFoundError):  # another run is removing them too
-        paths = [path for path in _entry_paths(kind) if path.name.startswith(prefix)]
-        for path in sorted(paths, key=os.path.getmtime)[:-count]:
+        others = [
+            path for path in _entry_paths(kind) if path.name.startswith(prefix) and path != besides.path
+        ]
+        stamped = sorted(
+            (path for path in others if (path / STAMP).exists()), key=os.path.getmtime, reverse=True
+        )
+        for path in set(others).difference(stamped[:count]):
             _remove_if_unused(path, dry_run=False)
 
 
@@ -145,12 +152,12 @@ def _use_lock(path: Path) -> Path:
     return path.with_name(f"{path.name}.lock")
 
 
-def _entry_paths(kind: Kind) -> Iterator[Path]:
+def _entry_paths(kind: EntryKind) -> Iterator[Path]:
     return (path for path in (folder() / kind).glob("*") if path.suffix != ".lock")
 
 
 def _usages() -> Iterator[Usage]:
-    for path in (path for kind in get_args(Kind) for path in _entry_paths(kind)):
+    for path in (path for kind in get_args(EntryKind) for path in _entry_paths(kind)):
         try:
             usage = Usage(path, path.lstat().st_mtime, _size(path))
         except FileNotFoundError:  # another run is replacing it

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 from citasks import cache, console, files, process
@@ -12,6 +13,7 @@ from citasks.version import VERSION, release_numbers
 HERE = Path(__file__).absolute().parent
 DEPENDENCIES = HERE / "resources/dependencies.txt"
 TESTED_VERSIONS = HERE / "resources/tested-versions.txt"
+FAILURE = "failure.json"
 INSTALL_SECONDS = 900
 
 
@@ -57,19 +59,36 @@ def _driver_python() -> Path:
         TESTED_VERSIONS.read_text(), os.path.realpath(sys.executable), sys.version, own_packages
     )
     try:
-        with cache.open_entry("launcher", name, doing="installing citasks' dependencies") as entry:
-            if not entry.read():
-                entry.clear()
-                _make_environment(entry.path, own_packages)
-                entry.write({"python": sys.executable})
-    except CitasksError:
+        return _private_python(name, own_packages, can_wait=would_do)
+    except CitasksError as error:
         if not would_do:
             raise
         untested = ", ".join(
             f"{name} {installed[name]}" for name in wanted if installed[name] != tested[name]
         )
-        console.warn(f"the versions in {TESTED_VERSIONS} cannot be installed; going on with {untested}")
+        console.warn(f"the tested versions cannot be installed; going on with {untested}.\n{error.cause}")
         return Path(sys.executable)
+
+
+def _private_python(name: str, own_packages: list[str], *, can_wait: bool) -> Path:
+    """Make or reuse the launcher's environment. If `can_wait`, a failure is not tried again for a day."""
+    try:
+        with cache.open_entry("launcher", name, doing="installing citasks' dependencies") as entry:
+            failure = entry.read(FAILURE)
+            if can_wait and time.time() - failure.get("time", 0) < cache.DAY:
+                raise CitasksError(f"To try again now, delete {entry.path}.")
+            if not entry.read():
+                entry.clear()
+                try:
+                    _make_environment(entry.path, own_packages)
+                except CitasksError:
+                    entry.write({"time": time.time()}, FAILURE)
+                    raise
+                entry.write({"python": sys.executable})
+    except OSError as error:
+        raise CitasksError(
+            f"Cannot use the cache: {error}.", "Set CITASKS_CACHE to a folder that you can write to."
+        ) from None
     return entry.path / "bin/python"
 
 

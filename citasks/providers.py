@@ -4,8 +4,6 @@ import os
 import re
 import time
 
-from citasks import providers
-
 MOST_ANNOTATIONS = 10  # GitHub and Azure keep no more in a step
 LONGEST_ANNOTATION = 4096  # characters
 
@@ -152,5 +150,5 @@ def run_name() -> str:
     """
     if not os.environ.get("CITASKS_RUN"):
         local = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
-        os.environ["CITASKS_RUN"] = providers.current().run_id() or local
+        os.environ["CITASKS_RUN"] = current().run_id() or local
     return os.environ["CITASKS_RUN"]

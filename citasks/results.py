@@ -22,10 +22,14 @@ class Outcome(str, Enum):
 
     @property
     def is_bad(self) -> bool:
-        return self in (Outcome.FAILED, Outcome.ERROR)
+        return self in _BAD
 
 
-class Kind(str, Enum):
+_BAD = frozenset([Outcome.FAILED, Outcome.ERROR])
+_PASSED = Outcome.PASSED  # a merge asks for it millions of times, and an enum's attributes are slow
+
+
+class CaseKind(str, Enum):
     """What a case stands for, where its outcome does not say enough."""
 
     TEST = "test"  # or anything else that ran and has the outcome shown
@@ -53,7 +57,8 @@ class Case:
     file: str = ""  # relative to the project
     line: int = 0
     log: str = ""  # relative to the suite's folder
-    kind: Kind = Kind.TEST
+    kind: CaseKind = CaseKind.TEST
+    target: str = ""  # the argument that names it to pytest, until `rerun` is made from that
     # Only other tools' files have these three.
     further: tuple["Case", ...] = ()  # lesser results, such as an error in the teardown after a failure
     error_type: str = ""
@@ -65,13 +70,13 @@ class Case:
 
     @classmethod
     def not_run(cls, classname: str, name: str, outcome: Outcome, why: str) -> "Case":
-        return cls(classname, name, outcome, message=f"not run: {why}", kind=Kind.NOT_RUN)
+        return cls(classname, name, outcome, message=f"not run: {why}", kind=CaseKind.NOT_RUN)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Case":
         """Undo `to_json`. Keys that a later release adds are passed over."""
         case = cls(**{key: value for key, value in stored.items() if key in _CASE_DEFAULTS})
-        case.outcome, case.kind = Outcome(case.outcome), Kind(case.kind)
+        case.outcome, case.kind = Outcome(case.outcome), CaseKind(case.kind)
         case.attempts = tuple(map(cls.from_json, stored.get("attempts", ())))
         case.further = tuple(map(cls.from_json, stored.get("further", ())))
         return case
@@ -89,7 +94,7 @@ class Case:
     @property
     def status(self) -> str:
         """The outcome's name, or "flaky" for a pass after failed attempts."""
-        if self.outcome is Outcome.PASSED:
+        if self.outcome is _PASSED:
             return "flaky" if self.attempts else "passed"
         return str(self.outcome.value)
 

@@ -82,7 +82,7 @@ def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = Non
 
 def __getattr__(name: str) -> object:
     """Import `Stage` only when it is asked for, as it needs most of citasks and `nox -l` must stay quick."""
-    if name not in ("Stage", "CellContext"):
+    if name != "Stage":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from citasks.pipeline.cell_context import CellContext
 

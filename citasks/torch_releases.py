@@ -21,6 +21,7 @@ class TorchKind(Enum):
     INSTALLED = "installed"
 
     @classmethod
+    @cache
     def of(cls, torch: str) -> "TorchKind":
         return cls.RELEASE if release_numbers(torch) else cls(torch)
 

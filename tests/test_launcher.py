@@ -104,3 +104,5 @@ def test_without_an_index_an_untested_nox_serves_with_a_warning(workspace, newer
     ran = workspace.run(newer_nox, "-m", "citasks", "--list", env={"PIP_NO_INDEX": "1"}).expect(0)
     assert "going on with nox 9999.1" in ran.stderr
     assert f"in {tmp_path}/own" in ran.stdout
+    again = workspace.run(newer_nox, "-m", "citasks", "--list").expect(0)
+    assert "going on with nox 9999.1" in again.stderr and "First use" not in again.stderr

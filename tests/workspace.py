@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from citasks.environment.interpreters import find_python
+from citasks.environment.interpreters import find
 from citasks.errors import CitasksError
 
 REPOSITORY = Path(__file__).parent.parent
@@ -145,7 +145,7 @@ def need(*programs):
 @functools.cache
 def need_python(version):
     try:
-        return find_python(version)
+        return find(version).path
     except CitasksError as error:
         unavailable(error.cause)
 

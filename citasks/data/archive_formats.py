@@ -14,7 +14,7 @@ from typing import IO, Any, Literal
 
 from citasks.errors import CitasksError
 
-Kind = Literal["file", "folder", "symlink", "hardlink", "special"]
+MemberKind = Literal["file", "folder", "symlink", "hardlink", "special"]
 
 CHUNK = 1 << 20
 LONGEST_LINK = 4096
@@ -27,7 +27,7 @@ DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFE
 @dataclass(frozen=True, slots=True)
 class Member:
     name: str
-    kind: Kind
+    kind: MemberKind
     size: int
     executable: bool
     link: str
@@ -99,7 +99,7 @@ def _zip_member(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo, title: str) -> 
         with suppress(UnicodeError):  # macOS writes UTF-8 without saying so
             name = name.encode("cp437").decode()
     mode = entry.external_attr >> 16
-    kind: Kind = "folder" if name.endswith("/") or stat.S_ISDIR(mode) else "file"
+    kind: MemberKind = "folder" if name.endswith("/") or stat.S_ISDIR(mode) else "file"
     link = ""
     if stat.S_ISLNK(mode):
         with zipped.open(entry) as file:
@@ -110,13 +110,13 @@ def _zip_member(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo, title: str) -> 
 
 def _tar_members(tar: tarfile.TarFile) -> Iterator[Member]:
     for entry in tar:
-        kinds: dict[Kind, bool] = {
+        kinds: dict[MemberKind, bool] = {
             "file": entry.isfile(),
             "folder": entry.isdir(),
             "symlink": entry.issym(),
             "hardlink": entry.islnk(),
         }
-        kind: Kind = next((kind for kind in kinds if kinds[kind]), "special")
+        kind: MemberKind = next((kind for kind in kinds if kinds[kind]), "special")
         executable = bool(entry.mode & stat.S_IXUSR)
         opener = functools.partial(tar.extractfile, entry)
         yield Member(entry.name, kind, entry.size, executable, entry.linkname, opener)

@@ -43,7 +43,7 @@ class TransientError(CitasksError):
 
 
 class ServerDown(TransientError):
-    """The server did not say which version it has."""
+    """The server is unreachable, or answered with a temporary error."""
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from citasks.environment.recipe import Recipe
 from citasks.environment.resolve import resolve
 from citasks.environment.sources import Sources, fingerprint
 from citasks.environment.uv import Uv
-from citasks.environment.wheel import Wheel, check_package, read_wheel
+from citasks.environment.wheel_metadata import Wheel, check_package, read_wheel
 from citasks.git import git
 
 COMPILER_VARIABLES = (

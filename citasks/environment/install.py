@@ -35,10 +35,10 @@ def build_environment(recipe: Recipe, lock: Lock, purpose: str, held: ExitStack)
     inputs = {"inputs": installation_key(recipe)}
     with cache.open_entry("environments", prefix + lock.digest[:8], held) as entry:
         if entry.read() != inputs or not python_in(entry).exists():
+            cache.keep_newest("environments", prefix, 0, besides=entry)
             console.say(f"installing what builds need into {entry.path}")
             install(recipe, entry, lock, recipe.request(None))
             entry.write(inputs)
-    cache.keep_newest("environments", prefix, 1)
     return python_in(entry)
 
 

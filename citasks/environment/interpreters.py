@@ -24,10 +24,6 @@ class Interpreter:
         return f"{self.version}.".startswith(f"{version}.")
 
 
-def find_python(version: str) -> Path:
-    return find(version).path
-
-
 def find(version: str, *, download: bool = True) -> Interpreter:
     """Find a Python, behind any virtual environment, so that the choice is the same whichever is active."""
     found = next(installed(version), None)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from citasks import files
+from citasks.errors import CitasksError
 from citasks.requirements.torch_family import FAMILY
 
 
@@ -49,6 +50,11 @@ class Lock:
 
 def _locked_package(table: Mapping[str, Any]) -> LockedPackage:
     direct = table.get("vcs") or table.get("archive") or table.get("directory") or {}
+    if "path" in direct and not Path(direct["path"]).is_absolute():
+        raise CitasksError(
+            f"A requirement asks for {table['name']} by the relative path {direct['path']}.",
+            "Name that folder in `install` too.",
+        )
     url = direct.get("url") or (Path(direct["path"]).as_uri() if direct else "")
     if "vcs" in table:
         url = f"{direct['type']}+{url}@{direct['commit-id']}"

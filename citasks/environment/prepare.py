@@ -21,12 +21,12 @@ from citasks.environment.recipe import Recipe, activated, inherited_variables, m
 from citasks.environment.resolve import resolve
 from citasks.environment.staleness import Stale, Stamp, is_intact, staleness
 from citasks.environment.uv import Request
-from citasks.environment.wheel import Wheel
+from citasks.environment.wheel_metadata import Wheel
 from citasks.requirements import adjust
 from citasks.requirements.lines import ARCHIVES
 from citasks.results import EnvironmentRecord
 
-KEPT_ENVIRONMENTS = 2  # of one cell in one checkout, so that going back to the last lock costs nothing
+OTHER_ENVIRONMENTS = 1  # that a cell keeps in a checkout, so that going back to the last lock costs nothing
 
 
 @dataclass(frozen=True)
@@ -126,11 +126,11 @@ def _from_lock(
         stale = staleness(stamp, recipe, python, wheel)
         if stamp and stale is Stale.NOTHING:
             return python, wheel, _reuse(python, stamp)
+        cache.keep_newest("environments", f"{recipe.name}-", OTHER_ENVIRONMENTS, besides=entry)
         if stale is Stale.EVERYTHING:
             console.say(f"installing into {entry.path}")
             install(recipe, entry, lock, recipe.request(wheel))
         facts = _finish(recipe, entry, python, lock, wheel, stamp if stale is Stale.WHEEL else None, held)
-    cache.keep_newest("environments", f"{recipe.name}-", KEPT_ENVIRONMENTS)
     return python, wheel, facts
 
 
@@ -166,17 +166,17 @@ def _finish(
     python: Path,
     lock: Lock,
     wheel: Wheel | None,
-    kept: Stamp | None,
+    previous_stamp: Stamp | None,
     held: ExitStack,
 ) -> Facts:
     """Install the wheel beside the lock's packages, prove the whole, and only then stamp it.
 
-    `kept` is the old stamp, if the packages have stayed as they were.
+    `previous_stamp` is given if the packages have stayed as they were.
     """
     entry.claim()
     if not recipe.in_place:
         key = files.digest(recipe.base.version, lock.digest)
-        if not kept:
+        if not previous_stamp:
             bytecode.restore(key, site_packages(entry))
         held.callback(bytecode.save, key, site_packages(entry))
     if wheel:
@@ -189,7 +189,9 @@ def _finish(
     facts = prove(recipe.cell, python, variables, lock.torch_family, modules)
     if wheel and recipe.cell.settings.post_install:
         check_still_installed(wheel.path, facts)
-    entry.write(asdict(Stamp.of(recipe, wheel, facts, kept.installed_at if kept else time.time())))
+    entry.write(
+        asdict(Stamp.of(recipe, wheel, facts, previous_stamp.installed_at if previous_stamp else time.time()))
+    )
     return facts
 
 

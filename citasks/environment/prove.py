@@ -1,7 +1,6 @@
 """Asks an environment's own interpreter what it has, and holds that against what the cell names."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from citasks import cache, console, files, gpu_vendors, process, torch_releases
+from citasks import cache, console, gpu_vendors, process, torch_releases
 from citasks.config.model import Cell
 from citasks.errors import CitasksError
 from citasks.gpu_vendors.base import Device, GpuVendor, Tools
@@ -137,19 +136,6 @@ def torch_problems(cell: Cell, facts: Facts) -> Iterator[str]:
     parts = zip(facts.build.split("."), cell.build.split("."), strict=False)
     if cell.build and any(found != wanted for found, wanted in parts):
         yield f"torch {version} is a {facts.build} build, not {cell.build}"
-
-
-def signature(sites: Sequence[str]) -> str:
-    """Digest the listing of site-packages, which changes when anything is installed or removed."""
-    found = []
-    for site in filter(os.path.isdir, sites):
-        for entry in os.scandir(site):
-            is_metadata = entry.name.endswith((".dist-info", ".egg-info", ".pth"))
-            if entry.name != "__pycache__":
-                found.append(
-                    (entry.name, entry.stat(follow_symlinks=False).st_mtime_ns if is_metadata else 0)
-                )
-    return files.digest(sorted(found))
 
 
 def _problems(cell: Cell, facts: Facts, expected: Mapping[str, str]) -> Iterator[str]:

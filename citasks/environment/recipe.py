@@ -20,14 +20,14 @@ from citasks.environment.lock import Lock
 from citasks.environment.prove import probe
 from citasks.environment.sources import Sources
 from citasks.environment.uv import Request, Uv
-from citasks.environment.wheel import Wheel, read_wheel
+from citasks.environment.wheel_metadata import Wheel, read_wheel
 from citasks.errors import CitasksError
 from citasks.requirements import pyproject
 from citasks.requirements.lines import RequirementLine, Source, parse
 from citasks.requirements.reading import follow, read_file
 from citasks.torch_releases import TorchKind
 
-LOCK_SECONDS = cache.DAY  # how long a resolution is used before it is made again
+RESOLUTION_MAX_AGE = cache.DAY  # how long a resolution is used before it is made again
 _IMPORTS_TORCH = re.compile(rb"(^|[;:])\s*(from\s+|import\s+([\w. \t]+,\s*)*)torch\b", re.MULTILINE)
 
 
@@ -114,7 +114,7 @@ class Recipe:
         """Say whether a resolution of `request` from that time must be made again."""
         is_nightly = self.cell.torch_kind is TorchKind.NIGHTLY
         in_every_run = self.refresh or is_nightly or any(line.is_moving for line in request.lines)
-        return resolved_at < self.started - (0 if in_every_run else LOCK_SECONDS)
+        return resolved_at < self.started - (0 if in_every_run else RESOLUTION_MAX_AGE)
 
     def _tools_request(self) -> Request:
         tools = [parse(name, "citasks") for name in ("setuptools", "wheel")]

@@ -1,6 +1,7 @@
 """Tells whether an environment that was made earlier still holds. It only reads, and uses no network."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 
 from citasks import console, files
 from citasks.environment.install import installation_key
-from citasks.environment.prove import Facts, signature
+from citasks.environment.prove import Facts
 from citasks.environment.recipe import Recipe
 from citasks.environment.resolve import resolution_key
 from citasks.environment.sources import fingerprint
 from citasks.environment.uv import Request, uv_input
-from citasks.environment.wheel import Wheel
+from citasks.environment.wheel_metadata import Wheel
 
 
 class Stale(Enum):
@@ -31,7 +32,7 @@ class Stamp:
     settings: str
     requires: str  # the wheel's name and dependencies
     wheel: str
-    signature: str
+    listing: str  # of site-packages
     probed: dict[str, Any]
     installed_at: float
 
@@ -41,7 +42,7 @@ class Stamp:
             settings=_settings_key(recipe),
             requires=_requires_key(recipe, wheel),
             wheel=wheel.fingerprint if wheel else "",
-            signature=signature(facts.sites),
+            listing=listing_digest(facts.sites),
             probed=asdict(facts),
             installed_at=installed_at,
         )
@@ -65,7 +66,7 @@ def is_intact(stamp: Stamp, recipe: Recipe, python: Path, request: Request) -> b
     """Say whether the environment still holds, leaving the project's wheel aside."""
     if stamp.settings != _settings_key(recipe) or not python.exists():
         return False
-    if stamp.signature != signature(stamp.facts.sites):
+    if stamp.listing != listing_digest(stamp.facts.sites):
         console.say("the environment was changed since it was proven")
         return False
     return not (recipe.uses_existing_packages and recipe.is_due(request, stamp.installed_at))
@@ -86,3 +87,16 @@ def _settings_key(recipe: Recipe) -> str:
 
 def _requires_key(recipe: Recipe, wheel: Wheel | None) -> str:
     return files.digest(wheel and wheel.name, [line.text for line in recipe.required_by(wheel)])
+
+
+def listing_digest(sites: Sequence[str]) -> str:
+    """Digest the listing of site-packages, which changes when anything is installed or removed."""
+    found = []
+    for site in filter(os.path.isdir, sites):
+        for entry in os.scandir(site):
+            is_metadata = entry.name.endswith((".dist-info", ".egg-info", ".pth"))
+            if entry.name != "__pycache__":
+                found.append(
+                    (entry.name, entry.stat(follow_symlinks=False).st_mtime_ns if is_metadata else 0)
+                )
+    return files.digest(sorted(found))

@@ -66,7 +66,7 @@ class Uv:
         arguments, written = self._describe(request)
         command = ["pip", "compile", "--format=pylock.toml", "requirements.txt", *arguments, *options]
         lock = Lock.from_pylock(self._run(command, "resolve the requirements", request, written))
-        return Lock(tuple(each._replace(url=_as_requested(each.url, request)) for each in lock.packages))
+        return Lock(tuple(each._replace(url=_as_requested(each, request)) for each in lock.packages))
 
     def install(self, request: Request, torch: str, *options: str) -> None:
         """Add `request` to what is installed."""
@@ -249,12 +249,16 @@ def _pin(package: LockedPackage, request: Request) -> str:
     return pin + "".join(f" --hash={value}" for value in dict.fromkeys(hashes))
 
 
-def _as_requested(url: str, request: Request) -> str:
-    """Give a locked URL the login of the line that named it, and hide its secrets behind variables."""
-    bare = without_credentials(url)
-    repository = bare.rpartition("@")[0] if bare.startswith("git+") else ""  # uv leaves out git's login
-    for line in request.lines if repository else ():
-        if (login := CREDENTIALS.search(line.url)) and without_credentials(line.url).startswith(repository):
+def _as_requested(package: LockedPackage, request: Request) -> str:
+    """Give a locked URL back what uv leaves out, git's login and a `#sha256=`, and hide its secrets."""
+    url, bare = package.url, without_credentials(package.url)
+    for line in request.lines if url else ():
+        if not bare.startswith("git+"):
+            if line.name == package.name and re.search(r"[#&](sha\d+|md5)=", line.url):
+                url = line.url
+        elif (login := CREDENTIALS.search(line.url)) and without_credentials(line.url).startswith(
+            bare.rpartition("@")[0]
+        ):
             url = bare.replace("://", f"://{login[0]}@", 1)
     return _hide(url, _secrets_in(request.lines))
 

@@ -1,4 +1,7 @@
-"""All that citasks knows of each GPU vendor. To add one, add a module here that defines `VENDOR`."""
+"""All that citasks knows of each GPU vendor. To add one, add a module here that defines `VENDOR`.
+
+Every module but `base` is a vendor, and its name is the `vendor` of its devices.
+"""
 
 import importlib
 import pkgutil

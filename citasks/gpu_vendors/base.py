@@ -78,9 +78,8 @@ class GpuVendor(ABC):
     cuda_example: str  # for an error message
     build_form: str  # a pattern for PyTorch's name of a build
     runtime_packages = ""  # a pattern for packages that must come from torch's own index
-    fork_variables: Variables = MappingProxyType(
-        {}
-    )  # under these, importing torch leaves the GPU fit to fork
+    # Under these, importing torch leaves the GPU fit to fork.
+    fork_variables: Variables = MappingProxyType({})
 
     def build(self, cuda: str) -> str:
         """Turn a cell's `cuda` into PyTorch's name for that build."""

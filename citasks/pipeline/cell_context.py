@@ -51,7 +51,9 @@ class CellContext:
     def results(self) -> dict[str, SuiteResult]:
         """The suites that have run so far, by name."""
         of_cell = self._recording.result.suites if self._recording else ()
-        return {suite.name: suite for suite in of_cell} | self._own_results
+        return {
+            suite.name: suite for suite in of_cell if suite.name in self._project.suites
+        } | self._own_results
 
     def run(
         self,

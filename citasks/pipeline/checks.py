@@ -12,7 +12,7 @@ from citasks.errors import CitasksError, UsageError, did_you_mean
 from citasks.pipeline.recording import Recording, record
 from citasks.pipeline.selection import LAUNCHER
 from citasks.reports.store import CHECKS
-from citasks.results import Case, CellResult, Kind, Outcome
+from citasks.results import Case, CaseKind, CellResult, Outcome
 from citasks.suites import journal
 from citasks.suites.command import run_once
 from citasks.suites.job import SuiteJob
@@ -61,5 +61,7 @@ def _judge(check: Check, case: Case) -> Case:
     case = replace(case, rerun=" ".join([*RERUN, "--", check.name]))
     if check.advisory and case.outcome.is_bad:
         console.warn(f"the advisory check {check.name} failed: {case.message}")
-        return replace(case, outcome=Outcome.SKIPPED, message=f"advisory: {case.message}", kind=Kind.ADVISORY)
+        return replace(
+            case, outcome=Outcome.SKIPPED, message=f"advisory: {case.message}", kind=CaseKind.ADVISORY
+        )
     return case

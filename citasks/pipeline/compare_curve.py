@@ -5,12 +5,13 @@ import re
 import time
 from pathlib import Path
 
-from citasks import cache, console, files
+from citasks import console
 from citasks.config.model import Project
 from citasks.config.suites import Curve
 from citasks.curves.check import check_curve
 from citasks.pipeline.recording import record
 from citasks.reports import store
+from citasks.reports.history import standalone_curve_history
 from citasks.results import CellResult
 
 SUITE = "curve"
@@ -19,7 +20,7 @@ SUITE = "curve"
 def compare_and_report(curve: Curve, project: Project, name: str, not_before: float) -> bool:
     started = time.time()
     name = "curve-" + re.sub(r"[^\w.-]+", "-", name or os.path.relpath(curve.actual)).strip(".-")[-150:]
-    history = Path(curve.history or cache.folder("curves") / f"{name}-{files.digest(project.root)}.json")
+    history = Path(curve.history or standalone_curve_history(project.root, name))
     with record(project, CellResult(name, name, planned=(SUITE,)), summarize=False) as recording:
         folder, run = recording.folder, recording.result.run
         cases = check_curve(

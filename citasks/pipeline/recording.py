@@ -1,9 +1,9 @@
-"""Begins, records and publishes a cell's result, and recovers that of a run that was killed."""
+"""Begins, records and publishes a cell's result, however its run ends."""
 
 import signal
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from citasks import console, files, process
 from citasks.config.model import Cell, Project
 from citasks.errors import CitasksError
 from citasks.pipeline import summary
+from citasks.pipeline.recovery import lock_file, recover, salvage_suites
 from citasks.reports import store
 from citasks.reports.history import changes_since_green
 from citasks.results import Case, CellResult, Shard, Step, SuiteResult
-from citasks.suites import journal
 
 
 class Recording:
@@ -141,29 +141,3 @@ def _cut_short(recording: Recording, error: BaseException) -> None:
     if all(suite.counts.ok for suite in salvaged):
         steps = recording.result.steps
         recording.add_error("setup", steps[-1].name if steps and not steps[-1].ok else "run", error)
-
-
-def lock_file(cell_folder: Path) -> Path:
-    """Name the lock that is held while a cell runs, which tells a live run from a killed one."""
-    return cell_folder.with_name(f".{cell_folder.name}.lock")
-
-
-def recover(reports: Path) -> None:
-    """Turn the journals of killed runs into reports. Such a cell stays unfinished, and so fails the merge."""
-    for folder in store.cell_folders(reports):
-        if files.is_locked(lock_file(folder)) or not any(folder.glob(f"*/{journal.FILE}")):
-            continue
-        with files.locked(lock_file(folder)), suppress(CitasksError):  # the merge names a damaged record
-            result = store.load_cell(folder)
-            suites = (*result.suites, *salvage_suites(folder, "citasks was killed", own_run=False))
-            store.save_cell(folder, replace(result, suites=suites))
-
-
-def salvage_suites(cell_folder: Path, why: str, *, own_run: bool = True) -> list[SuiteResult]:
-    results = []
-    for file in sorted(cell_folder.glob(f"*/{journal.FILE}")):
-        reopened = journal.Journal(file.parent)
-        journal.salvage(file.parent, reopened, why, own_run=own_run)
-        seconds = sum(case.seconds for case in reopened.cases())
-        results.append(journal.write_report(file.parent, reopened, seconds))
-    return results

@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from citasks import console
-from citasks.results import CellResult, EnvironmentRecord, Kind
+from citasks.results import CaseKind, CellResult, EnvironmentRecord
 
 MOST_FAILURES = 20
 
@@ -33,7 +33,7 @@ def show_summary(result: CellResult, reports: Path) -> None:
     rows = [[suite.name, *vars(suite.counts).values(), f"{suite.seconds:.1f} s"] for suite in result.suites]
     console.table(["suite", "passed", "failed", "errors", "skipped", "flaky", "time"], rows)
     failures = result.failures
-    causes = [case for case in failures if case.kind is not Kind.NOT_RUN]
+    causes = [case for case in failures if case.kind is not CaseKind.NOT_RUN]
     shown = causes[:MOST_FAILURES] or failures[:1]
     for case in shown:
         name = case.test_id or f"{case.classname}: {case.name}"

@@ -233,7 +233,7 @@ def _run_container(launch: Launch, job: RemoteJob) -> ContainerExit:
     with console.fold(f"{job.name} in {launch.image}"):
         console.say(process.show(command))
         try:
-            ending = _attend(command, launch.container.timeout)
+            ending = _stream_until_exit(command, launch.container.timeout)
         finally:
             _remove(launch)
             if launch.leaves_files_of_root and not (ending and ending.is_orderly):
@@ -241,7 +241,7 @@ def _run_container(launch: Launch, job: RemoteJob) -> ContainerExit:
     return ending
 
 
-def _attend(command: Sequence[str], timeout: float | None) -> ContainerExit:
+def _stream_until_exit(command: Sequence[str], timeout: float | None) -> ContainerExit:
     """Show the container's output, and hold its standard input open for as long as it may run."""
     lines: deque[str] = deque(maxlen=process.SHOWN_LINES)
     with process.start(command, stdin=process.PIPE, stdout=process.PIPE, stderr=process.PIPE) as child:
@@ -290,7 +290,7 @@ def _run_give_back(launch: Launch) -> None:
 
 
 def _check_exit(launch: Launch, ending: ContainerExit, record: JobRecord) -> None:
-    """Raise unless the cell has spoken for itself."""
+    """Raise unless the container exited normally and left a finished report."""
     if ending.returncode is None:
         raise CitasksError(
             f"The container was stopped after its timeout of {launch.container.timeout:g} seconds.",

@@ -10,6 +10,7 @@ from citasks.config.model import Cell, Project
 from citasks.config.suites import Suite
 from citasks.errors import CitasksError, UsageError, did_you_mean
 from citasks.pipeline import recording
+from citasks.pipeline.recovery import recover
 from citasks.reports import store
 from citasks.results import Case, CellResult, Shard
 
@@ -58,9 +59,8 @@ class JobRecord:
     def add_error(self, where: str, error: Exception) -> None:
         """Close the record with an error, beside whatever the job did report."""
         self.result()
-        self._recording.add_cases(
-            f"{where}.job", [Case.of_error(where, self.job.name, error)]
-        )  # no suite has a dot
+        # No suite has a dot.
+        self._recording.add_cases(f"{where}.job", [Case.of_error(where, self.job.name, error)])
         self._recording.update(finished=True)
 
 
@@ -75,7 +75,7 @@ def run_recorded(
     try:
         run(records)
     finally:
-        recording.recover(project.reports)
+        recover(project.reports)
         results = [record.result() for record in records]
         passed = all(result.ok for result in results)
         if is_whole_run:

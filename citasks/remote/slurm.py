@@ -15,7 +15,6 @@ from citasks.config.model import Project
 from citasks.config.remote import Slurm
 from citasks.errors import CitasksError
 from citasks.providers import run_name
-from citasks.remote import slurm
 from citasks.remote.jobs import JobRecord, RemoteJob, front_folder
 
 TIMEOUT = 120  # seconds
@@ -136,9 +135,9 @@ class Submission:
         self._array = Array(f"citasks-{os.urandom(4).hex()}")
         self._logs = project.reports / f".{self._array.name}"
         self._states = [State("UNSUBMITTED")] * len(jobs)
-        self._sbatch = slurm.sbatch_command(settings, self._array, len(jobs), self._logs)
+        self._sbatch = sbatch_command(settings, self._array, len(jobs), self._logs)
         commands = [job.command(settings.python or sys.executable, venv=settings.venv) for job in jobs]
-        self._script = slurm.script(commands, front_folder(project))
+        self._script = script(commands, front_folder(project))
 
     def show(self) -> None:
         console.say(f"{process.show(self._sbatch)} <<'END'\n{self._script}END")
@@ -148,7 +147,7 @@ class Submission:
         self._logs.mkdir()
         stopped_by = None
         try:
-            self._array = slurm.submit(self._array, self._sbatch, self._script, _job_variables())
+            self._array = submit(self._array, self._sbatch, self._script, _job_variables())
             console.say(f"Submitted {len(records)} jobs as array {self._array.id}; logs are in {self._logs}")
             self._wait()
             self._wait_for_late_files(records)
@@ -183,7 +182,7 @@ class Submission:
     def _look(self) -> int:
         """Show what has changed. Returns how many more jobs have ended."""
         ended = 0
-        for index, state in enumerate(slurm.states(self._array, len(self._jobs))):
+        for index, state in enumerate(states(self._array, len(self._jobs))):
             if state != self._states[index] and not self._states[index].ended:
                 self._states[index] = state
                 ended += state.ended
@@ -195,7 +194,7 @@ class Submission:
         deadline = time.monotonic() + CANCEL_SECONDS
         try:
             if shutil.which("scancel"):
-                slurm.cancel(self._array)
+                cancel(self._array)
             while self._array.id and time.monotonic() < deadline and not all(s.ended for s in self._states):
                 time.sleep(0.3)
                 self._look()
@@ -211,7 +210,7 @@ class Submission:
 
     def _loss(self, task: int, log: Path) -> CitasksError:
         state = self._states[task - 1]
-        cause = f"Slurm job {self._array.id}_{task} {slurm.ENDINGS[state.name]} before its cell finished."
+        cause = f"Slurm job {self._array.id}_{task} {ENDINGS[state.name]} before its cell finished."
         if log.is_file():
             return CitasksError(
                 f"{cause}\n{_end_of(log)}", "Its whole log is slurm.log in the cell's folder."

@@ -25,7 +25,7 @@ def headline(case: Case) -> str:
     return (case.message.strip() or case.detail.strip()).partition("\n")[0].strip()
 
 
-def signature(message: str, test: str) -> str:
+def cause_key(message: str, test: str) -> str:
     """Make a key that is the same for failures that differ only in sizes, addresses and temporary paths.
 
     A bare assertion does not say what broke, so it is one cause only within one test function.

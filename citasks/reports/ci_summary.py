@@ -77,7 +77,7 @@ def _annotate(name: str, markdown: str, ok: bool) -> None:
 def cell_summary(result: CellResult) -> str:
     blocks = [
         _heading(result.ok, result.label),
-        _table("JUnitSuite", [(s.name, s.counts) for s in result.suites]),
+        _table("Suite", [(s.name, s.counts) for s in result.suites]),
     ]
     failures = result.failures
     for case in failures[:MOST_FAILURES]:

@@ -23,6 +23,11 @@ def history_folder(root: Path, cell_name: str) -> Path:
     return cache.folder("history", f"{root.name[:40]}-{files.digest(root)}", cell_name)
 
 
+def standalone_curve_history(root: Path, name: str) -> Path:
+    """Name the history of a curve that `compare-curve` compares outside any cell."""
+    return cache.folder("curves") / f"{name}-{files.digest(root)}.json"
+
+
 def changes_since_green(root: Path, result: CellResult) -> dict[str, tuple[str, str]]:
     """Return each package that differs from the last green run, with both versions.
 

@@ -16,7 +16,7 @@ from citasks.reports import completeness, store
 from citasks.reports.durations import Durations
 from citasks.reports.junit import MERGED, JUnitSuite
 from citasks.reports.junit.read import read_root, read_suites
-from citasks.results import AXES, Case, CellResult, Kind, Outcome
+from citasks.results import AXES, Case, CaseKind, CellResult, Outcome
 
 ORIGIN = "citasks.origin"  # a cell's run or a file's digest, by which a later merge knows what it has
 NAME = "citasks.name"
@@ -135,7 +135,7 @@ class Merge:
             self._origins.add(suite.lookup(NAME))
             store.mark_advisory(suite, suite.lookup(NAME))
             if suite.lookup(PENDING) and self._partial:
-                suite.cases = [replace(case, kind=Kind.PENDING) for case in suite.cases]
+                suite.cases = [replace(case, kind=CaseKind.PENDING) for case in suite.cases]
             elif suite.lookup(PENDING):
                 next_step = f"{name} alone cannot prove otherwise: gather each job's whole test-reports."
                 suite.cases = [replace(case, outcome=Outcome.ERROR, detail=next_step) for case in suite.cases]
@@ -157,7 +157,7 @@ class Merge:
         if gap.may_close and self._partial:
             properties.append((PENDING, "true"))
             case = Case(
-                classname, gap.name, Outcome.SKIPPED, message=f"pending: {gap.message}", kind=Kind.PENDING
+                classname, gap.name, Outcome.SKIPPED, message=f"pending: {gap.message}", kind=CaseKind.PENDING
             )
         return MergedSuite(
             JUnitSuite(f"{name}: {COMPLETENESS}", [case], properties=properties), name, COMPLETENESS, cell

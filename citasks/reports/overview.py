@@ -9,7 +9,7 @@ from citasks.reports import causes
 from citasks.reports.causes import Cause
 from citasks.reports.merge import MergedSuite
 from citasks.reports.text import tidy
-from citasks.results import Case, CellResult, Counts, Kind, Outcome
+from citasks.results import Case, CaseKind, CellResult, Counts, Outcome
 
 MOST_FINDINGS = 5_000  # of each kind; more are counted, and are in junit.xml
 MOST_SLOWEST = 15
@@ -55,7 +55,7 @@ class Overview:
         totals.seconds += part.suite.seconds
         for case in cases:
             if case.outcome is not Outcome.PASSED or case.attempts:
-                totals.pending |= case.kind is Kind.PENDING
+                totals.pending |= case.kind is CaseKind.PENDING
                 self._note(part, case)
         slow = heapq.nlargest(MOST_SLOWEST, cases, key=lambda case: case.seconds)
         rows = [
@@ -133,7 +133,7 @@ class Overview:
         findings.append(Finding(shown, part.source, part.name, part.folder, cause))
 
     def _count_cause(self, part: MergedSuite, case: Case, message: str) -> Cause:
-        key = causes.signature(message, f"{case.classname}.{case.name}")
+        key = causes.cause_key(message, f"{case.classname}.{case.name}")
         if key not in self._causes and len(self._causes) >= MOST_FINDINGS:
             key = message = "Other causes"
         cause = self._causes.setdefault(key, Cause(message or f"{tidy(case.name)} failed"))
@@ -145,7 +145,7 @@ class Overview:
 
 def _kind(case: Case) -> str:
     """Name a case as summary.json does: failed, error, flaky, advisory, pending or skipped."""
-    return case.kind.value if case.kind in (Kind.ADVISORY, Kind.PENDING) else case.status
+    return case.kind.value if case.kind in (CaseKind.ADVISORY, CaseKind.PENDING) else case.status
 
 
 def _detail(case: Case) -> str:

@@ -20,7 +20,7 @@ from citasks.reports.junit import STORED, JUnitSuite
 from citasks.reports.junit.read import read_suites
 from citasks.reports.junit.write import writing
 from citasks.reports.text import tidy
-from citasks.results import Case, CellResult, Kind, Outcome, Shard, SuiteResult
+from citasks.results import Case, CaseKind, CellResult, Outcome, Shard, SuiteResult
 
 FORMAT = 1
 RECORD = "cell.json"
@@ -107,6 +107,11 @@ def read_suite(folder: Path, cell: CellResult, label: str) -> list[JUnitSuite]:
                 return [replace(suite, seconds=float(row["suite_seconds"]))]
             if "format" not in row:
                 suite.cases.append(Case.from_json(row))
+            elif row["format"] > FORMAT:
+                message = (
+                    f"{label}/{CASES} has format {row['format']}, and this citasks reads up to {FORMAT}."
+                )
+                return [JUnitSuite.of_fault(f"{label}/{CASES}", message, "Run `citasks init --upgrade`.")]
     message = f"The report {label}/{CASES} is cut short or damaged."
     return [suite, JUnitSuite.of_fault(f"{label}/{CASES}", message, "Run that cell again.")]
 
@@ -115,7 +120,7 @@ def mark_advisory(suite: JUnitSuite, cell_name: str) -> None:
     """Restore the kind that JUnit has no place for. A check is skipped only as an advisory failure."""
     for case in suite.cases if cell_name == CHECKS else ():
         if case.outcome is Outcome.SKIPPED:
-            case.kind = Kind.ADVISORY
+            case.kind = CaseKind.ADVISORY
 
 
 def _read_from_junit(folder: Path, cell: CellResult, label: str) -> list[JUnitSuite]:

@@ -2,6 +2,8 @@
 
 import datetime
 
+from packaging.version import Version
+
 from citasks import torch_releases
 from citasks.torch_releases import COMPANIONS
 from citasks.version import release_numbers
@@ -19,7 +21,7 @@ _NEEDS = (  # below this torch, the package must stay within that
 
 def candidates(torch: str, as_of: datetime.date | None = None) -> list[str]:
     """List what "1.12" or "1.12.0" may mean, best first. "2.17.*" leaves the patch release to uv."""
-    if len(release_numbers(torch)) > 2:
+    if len(Version(torch).release) > 2:
         return [torch]
     known = torch_releases.matching(torch)[::-1]
     if not known or known[0] == torch_releases.releases()[-1]:  # the table may lack its later patches
@@ -50,6 +52,6 @@ def _floors(version: str) -> dict[str, str]:
     """
     floors = dict.fromkeys(COMPANIONS, "0")
     for release in torch_releases.releases():
-        if release_numbers(release.version)[:2] < release_numbers(version)[:2]:
+        if Version(release.version).release[:2] < release_numbers(version)[:2]:
             floors.update(release.companions)
     return floors

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from citasks.guest import evidence
-from citasks.results import Case, Kind, Outcome
+from citasks.results import Case, CaseKind, Outcome
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-PROCESS_FAULTS = (Kind.PYTEST_ERROR, Kind.WRONG_IMPORT)  # the plugin reports them outside any test
+PROCESS_FAULTS = (CaseKind.PYTEST_ERROR, CaseKind.WRONG_IMPORT)  # the plugin reports them outside any test
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Running:
 
 
 class Events:
-    """Reads one process's events. Its cases have pytest's argument in `rerun`, and an absolute `file`."""
+    """Reads one process's events. Its cases have a `target` in place of `rerun`, and an absolute `file`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -99,7 +99,7 @@ class Events:
             if test in self.running:  # xdist has given it to another worker
                 yield self.abandon(test, "its worker crashed")
             self.uncaptured = event["uncaptured"]
-            where = {"rerun": event["target"], "file": event["file"], "line": event["line"]}
+            where = {"target": event["target"], "file": event["file"], "line": event["line"]}
             case = Case(*junit_names(test), Outcome.PASSED, test_id=test, **where)
             self.running[test] = Running(event["pid"], case)
         elif kind == "report" and test in self.running:
@@ -116,7 +116,7 @@ class Events:
             yield _with_report(Case("collection", test or ".", Outcome.PASSED), event)
         elif kind == "problem":
             case = Case("pytest", event["name"], Outcome.ERROR, 0.0, event["message"], event["detail"])
-            yield replace(case, kind=Kind(event.get("kind", Kind.PYTEST_ERROR)))
+            yield replace(case, kind=CaseKind(event.get("kind", CaseKind.PYTEST_ERROR)))
         elif kind == "rank":
             self._ranks.append(joined(event["message"], event["detail"], event["output"]))
 

@@ -36,6 +36,8 @@ class Cancelled(Exception):
 
 
 class Worker:
+    """Runs one test at a time, each in a process of its own: forked from its server, or started anew."""
+
     def __init__(self, job: SuiteJob, variables: Mapping[str, str], cancel: threading.Event) -> None:
         self._job = job
         self._cancel = cancel
@@ -113,7 +115,7 @@ class Worker:
         assert ending
         namesakes = (case for case in cases if case.test_id == test)
         own = max(namesakes, key=lambda case: case.outcome.is_bad, default=None)
-        blank = Case(*junit_names(test), Outcome.ERROR, test_id=test, rerun=target)
+        blank = Case(*junit_names(test), Outcome.ERROR, test_id=test, target=target)
         case = _judge(pytest, own, blank, ending)
         case = replace(case, output=case.output + leak_note(test, ending.leaks))
         problems = [each for each in cases if each.kind in PROCESS_FAULTS]
@@ -147,7 +149,7 @@ def _judge(pytest: PytestProcess, reported: Case | None, blank: Case, ending: Pr
     """Decide a test's result. It is what pytest reported only if its process, and its other ranks, agree."""
     output = plain(pytest.supervised.take_output())
     uncaptured = pytest.events.uncaptured  # otherwise the output is only pytest's own
-    why = pytest.killed.get("") or str(ending)
+    why = pytest.process_killed or str(ending)
     if blank.test_id in pytest.events.running:
         return pytest.abandon(blank.test_id, f"{ending} during the test", output if uncaptured else "")
     if reported is None:
@@ -175,7 +177,7 @@ class WorkerPool(ExitStack):
     def __init__(self, job: SuiteJob, worker_envs: Sequence[Mapping[str, str]]) -> None:
         super().__init__()
         self._job = job
-        self._places = [_with_defaults(variables, len(worker_envs)) for variables in worker_envs]
+        self._worker_envs = [_with_defaults(variables, len(worker_envs)) for variables in worker_envs]
         self._standby: list[Worker] = []
         self.cancel = threading.Event()
         self.workers: list[Worker] = []
@@ -189,7 +191,7 @@ class WorkerPool(ExitStack):
         self.workers = self._start("serve", extra_test_ids=extra_test_ids)
         # Collection often spoils a GPU for forking. Where cores are idle, the fallback warms up meanwhile.
         if any(Path(vendor.driver_file).exists() for vendor in VENDORS.values()) and _cores() >= 2 * len(
-            self._places
+            self._worker_envs
         ):
             self._standby = self._start("preload", preload=["torch"])
         return self.workers[0]
@@ -228,7 +230,9 @@ class WorkerPool(ExitStack):
         console.say(f"Each test starts a new interpreter: {why}.")
 
     def _start(self, role: str = "", **orders: object) -> list[Worker]:
-        workers = [self.enter_context(closing(Worker(self._job, each, self.cancel))) for each in self._places]
+        workers = [
+            self.enter_context(closing(Worker(self._job, each, self.cancel))) for each in self._worker_envs
+        ]
         for worker in workers if role else ():
             worker.start_server(role, **orders)
         return workers
@@ -287,7 +291,7 @@ def _collect(worker: Worker, tracker: ResultTracker) -> Collection | None:
     if collection:
         tracker.plan(collection)
     elif not tracker.journal.is_red:
-        message = f"pytest reported nothing: {server.killed.get('') or server.supervised.ending}"
+        message = f"pytest reported nothing: {server.process_killed or server.supervised.ending}"
         detail = joined(server.events.leftovers(), server.supervised.take_output())
         tracker.add(tracker.job.problem("pytest", message, detail), show=True)
     if collection and collection.halted:

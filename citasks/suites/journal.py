@@ -1,4 +1,7 @@
-"""Keeps a running suite's results on disk, so that its report can be written however the run ends."""
+"""Keeps a running suite's results on disk, so that its report can be written however the run ends.
+
+That is the journal of finished tests, and the scratch folders in which live processes write.
+"""
 
 import json
 import shutil
@@ -130,7 +133,7 @@ def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -
         for case in cases:
             if not journal.has(case):
                 maskable = case if can_mask else replace(case, detail="", output="", attempts=())
-                journal.record(replace(maskable, rerun="", file=""))
+                journal.record(replace(maskable, target="", file=""))
 
 
 def write_report(folder: Path, journal: Journal, seconds: float) -> SuiteResult:

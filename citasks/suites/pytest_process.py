@@ -27,7 +27,8 @@ class PytestProcess:
     supervised: SupervisedProcess
     events: Events
     channel: socket.socket | None = None
-    killed: dict[str, str] = field(default_factory=dict)  # why, by test; "" stands for the whole process
+    killed: dict[str, str] = field(default_factory=dict)  # why, by test
+    process_killed: str = ""  # why the whole process was killed
     killed_pids: set[int] = field(default_factory=set)
     idle_since: float = field(default_factory=time.monotonic)
 
@@ -56,12 +57,12 @@ class PytestProcess:
                 self.killed_pids.add(running.pid)
 
     def _kill_all(self, why: str) -> None:
-        if "" not in self.killed:
-            self.killed[""] = why
+        if not self.process_killed:
+            self.process_killed = why
             self.supervised.kill()
 
     def abandon(self, test: str, otherwise: str, output: str = "") -> Case:
-        why = self.killed.pop(test, "") or self.killed.get("") or otherwise
+        why = self.killed.pop(test, "") or self.process_killed or otherwise
         return self.events.abandon(test, why, output)
 
 

@@ -12,7 +12,7 @@ from citasks.suites.command import run_command
 from citasks.suites.job import SuiteJob, suite_variables, worker_variables
 from citasks.suites.journal import Journal, open_scratch, salvage, write_report
 from citasks.suites.pytest_process import find_hidden_tests
-from citasks.suites.shared_process import run_together
+from citasks.suites.shared_process import run_in_shared_process
 from citasks.suites.tracker import ResultTracker
 
 
@@ -62,7 +62,7 @@ def _run_tests(tracker: ResultTracker) -> None:
 
             run_isolated(tracker, find_hidden_tests(job), worker_envs)
         else:
-            run_together(tracker, find_hidden_tests(job), worker_envs[0])
+            run_in_shared_process(tracker, find_hidden_tests(job), worker_envs[0])
 
 
 def _require_tests(tracker: ResultTracker) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from citasks import console, masking
-from citasks.results import Case, Kind, Outcome
+from citasks.results import Case, CaseKind, Outcome
 from citasks.suites.events import PROCESS_FAULTS, joined
 from citasks.suites.pytest_process import PytestProcess, start_pytest
 from citasks.suites.tracker import ResultTracker, leak_note
@@ -12,7 +12,9 @@ from citasks.suites.tracker import ResultTracker, leak_note
 NO_TESTS_COLLECTED = 5
 
 
-def run_together(tracker: ResultTracker, extra_test_ids: Sequence[str], variables: Mapping[str, str]) -> None:
+def run_in_shared_process(
+    tracker: ResultTracker, extra_test_ids: Sequence[str], variables: Mapping[str, str]
+) -> None:
     pending: list[str] | None = None
     while pending is None or (pending and not tracker.should_stop()):
         if pending:
@@ -50,9 +52,8 @@ class _Results:
             if earlier and (earlier.is_bad or case.outcome is Outcome.SKIPPED or earlier is case.outcome):
                 return
             self.tests[case.test_id] = case.outcome
-        self.bad += (
-            case.outcome.is_bad and case.kind is not Kind.WRONG_IMPORT
-        )  # pytest does not know of that one
+        # pytest does not know of that one.
+        self.bad += case.outcome.is_bad and case.kind is not CaseKind.WRONG_IMPORT
         tracker.add(case, show=show)
 
 
@@ -90,7 +91,7 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
     if leftovers := pytest.events.leftovers():
         console.say(leftovers)
     detail = joined(leftovers, output[-20_000:])
-    why = pytest.killed.get("") or str(ending)
+    why = pytest.process_killed or str(ending)
     if pytest.events.collection is None and not results.bad:
         tracker.add(job.problem("pytest", f"pytest reported nothing: {why}", detail), show=False)
     elif (ending.code not in (0, NO_TESTS_COLLECTED if not results.tests else 0)) != bool(results.bad):

@@ -2,6 +2,7 @@
 
 import json
 import select
+import signal
 import socket
 import sys
 import time
@@ -27,7 +28,11 @@ class ProcessExit:
 
     def __str__(self) -> str:
         text = self.problem or f"the process {process.describe_exit(self.code)}"
-        return f"{text}, as happens when memory runs out" if text.endswith("SIGKILL") else text
+        return (
+            f"{text}, as happens when memory runs out"
+            if self.code == -signal.SIGKILL and not self.problem
+            else text
+        )
 
 
 class SupervisedProcess:

@@ -37,8 +37,8 @@ class ResultTracker:
             if not case.test_id:
                 self._add_problem(case, show)
                 return
-            rerun = process.show([*self.job.rerun, case.rerun] if case.rerun else self.job.rerun)
-            case = replace(case, rerun=rerun, file=case.file and self.job.relative(case.file))
+            rerun = process.show([*self.job.rerun, case.target] if case.target else self.job.rerun)
+            case = replace(case, rerun=rerun, target="", file=case.file and self.job.relative(case.file))
             self.journal.record(self._with_log(case) if show or case.outcome.is_bad else case)
             self.executed += case.outcome is not Outcome.SKIPPED
             if not self.wants_retry(case.test_id):

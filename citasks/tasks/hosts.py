@@ -27,8 +27,7 @@ def devices(context: Context, json: bool = False, cell: str = "") -> None:
     """List the NVIDIA, AMD and Graphcore devices, their memory, and who holds them."""
     from citasks import console
     from citasks.gpu_vendors.base import Tools
-    from citasks.hardware import devices
-    from citasks.hardware.devices import survey
+    from citasks.hardware.devices import print_json, print_table, survey
 
     project = load_project(context, required=False)
     try:
@@ -39,7 +38,7 @@ def devices(context: Context, json: bool = False, cell: str = "") -> None:
         console.warn(f"listing without the SDK: {error.cause}")
         variables = dict(os.environ)
     statuses, failures = survey(Tools(variables, project.hardware.timeout))
-    (devices.print_json if json else devices.print_table)(statuses)
+    (print_json if json else print_table)(statuses)
     if failures:
         raise CitasksError("\n".join(map(str, failures)))
 

@@ -10,7 +10,7 @@ import pytest
 
 from citasks.config.settings import Sdk
 from citasks.environment.indexes import configured
-from citasks.environment.interpreters import find_python
+from citasks.environment.interpreters import find
 from citasks.environment.sdk import sdk_variables
 from citasks.errors import CitasksError
 from tests.environment.conftest import OLD, evaluate
@@ -99,11 +99,11 @@ def test_a_user_with_no_home_or_with_that_of_another_is_told_what_is_missing(tmp
     os.seteuid(54321)
     try:
         with pytest.raises(CitasksError, match=r"Python 3\.99 is not on PATH"):
-            find_python("3.99")
+            find("3.99")
         monkeypatch.delenv("HOME")
         monkeypatch.setattr(os, "getuid", os.geteuid)
         with pytest.raises(CitasksError, match=r"Python 3\.99 is not on PATH"):
-            find_python("3.99")
+            find("3.99")
         assert configured(tmp_path, [], mirror).default == "http://mirror"
     finally:
         os.seteuid(0)
@@ -119,7 +119,7 @@ def test_a_user_with_no_home_or_with_that_of_another_is_told_what_is_missing(tmp
 )
 def test_an_interpreter_is_found_behind_a_failing_shim(tmp_path, monkeypatch, variable, folder):
     need_python(OLD)
-    real = find_python(OLD)
+    real = find(OLD).path
     for name in ("PYENV_ROOT", "UV_PYTHON_INSTALL_DIR", "MAMBA_ROOT_PREFIX", "CONDA_EXE", "XDG_DATA_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -127,18 +127,18 @@ def test_an_interpreter_is_found_behind_a_failing_shim(tmp_path, monkeypatch, va
     (tmp_path / "python3.8").write_text("#!/bin/sh\nexit 127\n")
     (tmp_path / "python3.8").chmod(0o755)
     with pytest.raises(CitasksError, match=r"Python 3\.8 is not on PATH"):
-        find_python(OLD)
+        find(OLD)
     (tmp_path / "home" / folder / "bin").mkdir(parents=True)
     (tmp_path / "home" / folder / "bin/python3.8").symlink_to(real)
     monkeypatch.setenv(variable, str(tmp_path / "home"))
-    assert find_python(OLD) == real
+    assert find(OLD).path == real
 
 
 def test_an_interpreter_must_be_the_version_that_its_name_says(tmp_path, monkeypatch):
     (tmp_path / "python3.99").symlink_to(sys.executable)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     with pytest.raises(CitasksError, match=r"uv python install 3\.99"):
-        find_python("3.99")
+        find("3.99")
 
 
 def test_conda_without_a_program_says_what_to_install(project, monkeypatch):

@@ -211,6 +211,14 @@ def test_hashes_are_checked(project, index):
         project.prepare('requirements = "r.txt"')
 
 
+def test_the_hash_in_a_wheels_url_is_checked(project, index):
+    file = index.add("locked", "1.0")
+    line = f"install = 'locked @ {index.url(f'simple/locked/{file.name}')}#sha256=%s'"
+    assert versions(project, line % hashlib.sha256(file.read_bytes()).hexdigest()) == {"locked": "1.0"}
+    with pytest.raises(CitasksError, match="Hash mismatch"):
+        project.prepare(line % ("0" * 64))
+
+
 def test_a_git_branch_is_followed_and_its_commit_recorded(project, tmp_path):
     need("git")
     project.write({"lib/pyproject.toml": BUILD_SYSTEM, "lib/backend.py": BACKEND})

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from citasks.environment.prepare import prepare_environment
+from citasks.errors import CitasksError
 from tests.environment.conftest import OLD, evaluate
 from tests.workspace import finish, need_python, wait_until
 
@@ -159,6 +160,14 @@ def test_environments_go_by_their_lock_and_a_cell_keeps_its_last_two(project, ca
     assert "installing" not in capsys.readouterr().out
     third = project.prepare('install = ["pytest"]').python
     assert [python.exists() for python in (first, second, third)] == [True, False, True]
+
+
+def test_environments_that_fail_their_proof_neither_pile_up_nor_evict_the_last_good_one(project, tmp_path):
+    good = project.prepare('install = ["wheel"]').python
+    for name in ("numpy", "pytest", "setuptools"):
+        with pytest.raises(CitasksError, match="import absent fails"):
+            project.prepare(f'install = ["{name}"]\nimports = ["absent"]')
+    assert good.exists() and len(list(tmp_path.glob("cache/environments/*/bin"))) == 2
 
 
 def test_finding_an_environment_current_changes_none_of_its_files(project):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from citasks.environment.interpreters import find_python
+from citasks.environment.interpreters import find
 from citasks.environment.prepare import prepare_environment, suite_environment
 from citasks.errors import CitasksError
 from citasks.pipeline.plan import describe_environment
@@ -262,6 +262,6 @@ def image(project, tmp_path):
         wheel(tmp_path, "horovod", "1.0"),
         wheel(tmp_path, "leftover", "1.0"),
     ]
-    project.run("uv", "venv", "--python", find_python(OLD), tmp_path / "image").expect(0)
+    project.run("uv", "venv", "--python", find(OLD).path, tmp_path / "image").expect(0)
     project.run("uv", "pip", "install", "--python", python, *brought).expect(0)
     return python

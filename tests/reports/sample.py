@@ -8,7 +8,7 @@ from dataclasses import replace
 from citasks.config.suites import Curve
 from citasks.curves.check import check_curve
 from citasks.reports.publish import write_reports
-from citasks.results import Case, EnvironmentRecord, Kind, Outcome, Step
+from citasks.results import Case, CaseKind, EnvironmentRecord, Outcome, Step
 from tests.reports.stored import store_cell
 
 MATRIX = [("3.8", "1.11", "cpu"), ("3.8", "1.12", "cpu"), ("3.10", "1.11", "11.3"), ("3.10", "1.12", "11.3")]
@@ -60,7 +60,7 @@ def write_sample(folder):
         if cuda != "cpu":
             (folder / "plots/curves.json").rename(reports / name / "convergence/curves.json")
     pylint = Case("", "pylint", Outcome.SKIPPED, 14.2, "advisory: pylint exited with code 4", "W0611 unused")
-    pylint.kind = Kind.ADVISORY
+    pylint.kind = CaseKind.ADVISORY
     checks = {"pre-commit": [Case("", "pre-commit", Outcome.PASSED, 8.1)], "pylint": [pylint]}
     store_cell(reports, "checks", checks, run="4182")
     write_reports(reports)

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from citasks import masking
 from citasks.errors import CitasksError
 from citasks.reports import store
+from citasks.reports.ci_summary import cell_summary
 from citasks.reports.publish import write_reports
-from citasks.results import Case, Counts, EnvironmentRecord, Kind, Outcome, Step
+from citasks.results import Case, CaseKind, Counts, EnvironmentRecord, Outcome, Step
 from tests.reports.stored import errors, failed, outcomes, passed, store_cell, summary
 
 
@@ -92,7 +93,7 @@ def test_writing_a_suite_does_not_hold_its_cases(tmp_path):
 
 def test_a_cases_kind_is_stored_and_not_guessed_from_its_message(tmp_path):
     lookalike = replace(passed("test"), outcome=Outcome.SKIPPED, message="advisory: needs a GPU")
-    check = Case("checks", "lint", Outcome.SKIPPED, message="exited with code 1", kind=Kind.ADVISORY)
+    check = Case("checks", "lint", Outcome.SKIPPED, message="exited with code 1", kind=CaseKind.ADVISORY)
     store_cell(tmp_path / "job", "cell", {"unit": [lookalike]})
     store_cell(tmp_path / "job", "checks", {"checks": [check]})
     write_reports(tmp_path / "job")
@@ -108,3 +109,15 @@ def test_stored_cases_that_were_cut_short_are_an_error(tmp_path, kept, passes):
     file.write_text("".join(file.read_text().splitlines(keepends=True)[:kept]))
     assert write_reports(tmp_path).counts == Counts(passed=passes, errors=1)
     assert errors(tmp_path) == ["The report cell/unit/cases.jsonl is cut short or damaged."]
+
+
+def test_stored_cases_of_a_later_format_are_refused(tmp_path):
+    store_cell(tmp_path, "cell", {"unit": [passed("a")]})
+    file = tmp_path / "cell/unit" / store.CASES
+    file.write_text(file.read_text().replace('"format": 1', '"format": 99'))
+    assert not write_reports(tmp_path).ok
+    assert "has format 99" in errors(tmp_path)[0]
+
+
+def test_a_cells_job_summary_lists_its_suites(tmp_path):
+    assert "| | Suite | Result |" in cell_summary(store_cell(tmp_path, "cell", {"unit": [passed("a")]}))

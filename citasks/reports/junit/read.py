@@ -17,6 +17,7 @@ KEPT_ATTRIBUTES = ("timestamp", "hostname", "id", "package", "file", "log", "url
 MOST_ATTEMPTS = 100
 LONGEST_TIME = 1e9  # seconds; anything longer is a clock's reading, not a duration
 
+_PASSED = Outcome.PASSED  # looked up once, as it is needed for every case
 _ATTEMPTS = {
     **dict.fromkeys(["flakyFailure", "rerunFailure"], Outcome.FAILED),
     **dict.fromkeys(["flakyError", "rerunError"], Outcome.ERROR),
@@ -120,7 +121,7 @@ class _Reader:
     def _add(self, case: Case) -> None:
         current = self._open[-1]
         current.suite.cases.append(case)
-        if case.outcome.is_bad:
+        if case.outcome is not _PASSED:
             current.found.update(each.outcome for each in (case, *case.further) if each.outcome.is_bad)
 
     def _read_suite_part(self, element: ET.Element) -> None:
@@ -177,9 +178,7 @@ class _Reader:
 
 def _read_case(element: ET.Element) -> Case:
     get = element.get
-    case = Case(
-        get("classname", ""), get("name") or "unnamed", Outcome.PASSED, _read_seconds(get("time", "0"))
-    )
+    case = Case(get("classname", ""), get("name") or "unnamed", _PASSED, _read_seconds(get("time", "0")))
     status = get("status")
     if not (len(element) or status):
         return case

@@ -99,6 +99,8 @@ def _asset(name: str) -> str:
 
 
 class Listing:
+    """Every test's result in the compact form that the page searches. A name is stored once for all cells."""
+
     def __init__(self) -> None:
         self._tests: dict[tuple[str, str], int] = {}
         self._reasons = {"": 0}
