@@ -36,6 +36,7 @@ class CaseKind(str, Enum):
     NOT_RUN = "not run"  # something else went wrong first
     ADVISORY = "advisory"  # it failed, and counts as skipped because it may not fail the run
     PENDING = "pending"  # a cell or shard that may still report
+    PROBLEM = "problem"  # something befell the suite, and not one of its tests
     PYTEST_ERROR = "pytest error"  # pytest itself failed
     WRONG_IMPORT = "wrong import"  # the checkout was imported in place of the wheel
 
@@ -146,6 +147,7 @@ class SuiteResult:
     collected: str = ""  # a digest of all test ids before sharding, on which shards must agree
     durations: str = ""  # a digest of the durations that the split used, likewise
     idle: bool = False  # this shard ran no test, which the suite allows only if another shard did
+    narrowed: bool = False  # arguments on the command line left out some of its tests
 
     @property
     def ok(self) -> bool:

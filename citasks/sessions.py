@@ -64,7 +64,7 @@ def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = Non
     from citasks.environment.prepare import prepare_environment
     from citasks.pipeline.cell_context import CellContext
     from citasks.pipeline.selection import Selection
-    from citasks.pipeline.suite import SuiteData
+    from citasks.pipeline.suite_data import SuiteData
 
     with _expected_errors():
         project = load(Path(root))
@@ -74,10 +74,13 @@ def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = Non
         selection = Selection()
         if session:
             selection = Selection(refresh="--refresh" in session.posargs, in_place=_in_place(session))
-        with prepare_environment(
-            chosen, refresh=selection.refresh, in_place=selection.in_place
-        ) as environment:
-            yield CellContext(project, chosen, environment, selection, SuiteData(chosen, ()))
+        with (
+            prepare_environment(
+                chosen, refresh=selection.refresh, in_place=selection.in_place
+            ) as environment,
+            SuiteData(chosen, ()) as suite_data,
+        ):
+            yield CellContext(project, chosen, environment, selection, suite_data)
 
 
 def __getattr__(name: str) -> object:

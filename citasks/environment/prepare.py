@@ -36,6 +36,7 @@ class Environment:
     python: Path
     variables: Mapping[str, str]  # the whole process environment
     record: EnvironmentRecord
+    provides: tuple[str, ...] = ()  # the import names of all that the wheel under test holds
 
 
 @contextmanager
@@ -107,7 +108,9 @@ def _provided(
             python, wheel, facts = make(recipe, held, while_installing)
         _warn_of_idle_rules(cell, recipe.request(wheel), facts)
         variables = activated(cell, python, recipe.variables)
-        yield Environment(python, variables, check_host(cell, facts, python, variables))
+        yield Environment(
+            python, variables, check_host(cell, facts, python, variables), wheel.provides if wheel else ()
+        )
 
 
 def _from_lock(

@@ -29,6 +29,18 @@ class Wheel:
         paths = (name.partition(".")[0].removesuffix("/__init__").split("/") for name in code)
         return {".".join(parts[:depth]) for parts in paths for depth in range(1, len(parts) + 1)}
 
+    @property
+    def provides(self) -> tuple[str, ...]:
+        """The import names of its outermost packages and modules. A namespace such as `acme` is none."""
+        code = [name for name in self.members if name.endswith((".py", ".pyc", ".so"))]
+        packages = {name.rpartition("/")[0] for name in code if name.partition(".")[0].endswith("/__init__")}
+        found = set()
+        for parts in (name.partition(".")[0].split("/") for name in code):
+            depth = next((n for n in range(1, len(parts)) if "/".join(parts[:n]) in packages), len(parts))
+            if f"{parts[0]}/" not in TEST_FOLDERS and all(map(str.isidentifier, parts[:depth])):
+                found.add(".".join(parts[:depth]))
+        return tuple(sorted(found))
+
     def has_tests(self, sizes: Mapping[str, int]) -> bool:
         """Say whether it holds one of these files. A build may move them, so name and size count too."""
         held = {(Path(name).name, size) for name, size in self.members.items()} - {("__init__.py", 0)}

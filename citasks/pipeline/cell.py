@@ -11,7 +11,8 @@ from citasks.environment.prepare import Environment, existing_environment, prepa
 from citasks.pipeline.cell_context import CellContext, OwnStep, run_own_steps
 from citasks.pipeline.recording import Recording, blank_result, record
 from citasks.pipeline.selection import LAUNCHER, Selection
-from citasks.pipeline.suite import SuiteData, SuiteStep
+from citasks.pipeline.suite import SuiteStep
+from citasks.pipeline.suite_data import SuiteData
 from citasks.pipeline.summary import show_environment
 from citasks.results import CellResult
 
@@ -26,7 +27,7 @@ def run_cell(
     suites = selection.suites(cell)
     blank = blank_result(cell, selection.shard, (suite.name for suite in suites))
     with record(project, blank, selection.rerun(cell)) as recording, ExitStack() as held:
-        suite_data = SuiteData(cell, suites)
+        suite_data = held.enter_context(SuiteData(cell, suites))
         with recording.step("environment"):
             environment = held.enter_context(
                 prepare_environment(cell, refresh=selection.refresh, in_place=selection.in_place)
@@ -71,7 +72,8 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> Cel
         recording.update(**cell.axes)
         for suite in selection.suites(cell):
             step = SuiteStep(recording, cell, replace(suite, requirements=()), selection, (*rerun, "--"))
-            step.run(environment, SuiteData(cell, [suite]))
+            with SuiteData(cell, [suite]) as suite_data:
+                step.run(environment, suite_data)
     return recording.result
 
 

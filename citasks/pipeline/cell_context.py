@@ -12,8 +12,10 @@ from citasks.environment.prepare import Environment
 from citasks.errors import CitasksError
 from citasks.pipeline.recording import Recording, blank_result, record
 from citasks.pipeline.selection import Selection
-from citasks.pipeline.suite import SuiteData, SuiteStep
+from citasks.pipeline.suite import SuiteStep
+from citasks.pipeline.suite_data import SuiteData
 from citasks.results import Case, Outcome, SuiteResult
+from citasks.suites.job import guarded
 
 
 class Output(str):
@@ -38,7 +40,9 @@ class CellContext:
     ) -> None:
         self.cell = cell
         self.python = environment.python
-        self.variables = environment.variables
+        self.variables = guarded(
+            environment.variables, cell.root, cell.settings.package or "", environment.provides
+        )
         self.environment = environment.record
         self._project = project
         self._environment = environment

@@ -14,6 +14,9 @@ from citasks.results import Shard
 
 LAUNCHER = ("python3", "-m", "citasks")
 
+_TAKES_VALUE = r"-[nrW]|--(tb|color|capture|durations|maxfail|dist|timeout|junit-?xml|log(-cli)?-level)"
+_SELECTS_NOTHING = rf"-[lqsvx]+|-[nrW].+|({_TAKES_VALUE})=.*|--(verbose|quiet|exitfirst|showlocals|no-header)"
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -43,6 +46,17 @@ class Selection:
     def stops_at_failure(self) -> bool:
         """Whether pytest gets -x, alone or among other short flags, as in -xvs."""
         return any(re.fullmatch(r"--exitfirst|-[lqsv]*x[lqsv]*", word) for word in self.arguments)
+
+    @property
+    def may_narrow(self) -> bool:
+        """Whether pytest gets any argument besides those that are known to leave its selection alone."""
+        words = iter(self.arguments)
+        for word in words:
+            if re.fullmatch(_TAKES_VALUE, word):
+                next(words, "")
+            elif not re.fullmatch(_SELECTS_NOTHING, word):
+                return True
+        return False
 
     def suites(self, cell: Cell) -> tuple[Suite, ...]:
         known = [suite.name for suite in cell.suites]

@@ -1,75 +1,25 @@
 """Runs a suite as a step of a cell: gives it its data, requirements and durations, and checks its curve."""
 
 import re
-import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from citasks import console
 from citasks.config import placeholders
 from citasks.config.model import Cell
 from citasks.config.suites import Suite
 from citasks.environment.prepare import Environment, suite_environment
-from citasks.errors import CitasksError, UsageError, did_you_mean
+from citasks.errors import CitasksError
 from citasks.pipeline.recording import Recording
 from citasks.pipeline.selection import Selection
+from citasks.pipeline.suite_data import SuiteData
 from citasks.reports.durations import DURATIONS, read_durations
 from citasks.reports.history import history_folder
 from citasks.results import Case, Outcome
 from citasks.suites.job import SuiteJob
 from citasks.suites.run import run_suite
-
-
-class SuiteData:
-    """The data and mounts of a cell. What `suites` need is downloaded while the environment is made."""
-
-    def __init__(self, cell: Cell, suites: Sequence[Suite]) -> None:
-        self._cell = cell
-        self._fetches: dict[str, Future[Path]] = {}
-        for name in (name for suite in suites for name in suite.data or ()):
-            self._start(name)
-
-    def provide(self, suite: Suite) -> dict[str, str]:
-        """Wait for the suite's data and mount its mounts. Returns the values of their placeholders."""
-        data = {f"data.{name}": str(self.data(name)) for name in suite.data or ()}
-        return data | {f"mounts.{name}": str(self.mount(name)) for name in suite.mounts}
-
-    def data(self, name: str) -> Path:
-        _check_name("data", name, self._cell.data)
-        fetch = self._start(name)
-        if not fetch.done():
-            console.say(f"Waiting for the data {name!r}")
-        return fetch.result()
-
-    def mount(self, name: str) -> Path:
-        from citasks.data.mounts import mount
-
-        _check_name("mounts", name, self._cell.mounts)
-        return mount(self._cell.mounts[name], self._cell.root)
-
-    def _start(self, name: str) -> Future[Path]:
-        if name not in self._fetches:
-            self._fetches[name] = Future()
-            # A daemon, so that an interrupt does not wait for a download.
-            threading.Thread(target=self._fetch, args=[name], daemon=True).start()
-        return self._fetches[name]
-
-    def _fetch(self, name: str) -> None:
-        try:
-            from citasks.data.fetch import fetch
-
-            self._fetches[name].set_result(fetch(self._cell.data[name], self._cell.root, quiet=True))
-        except BaseException as error:
-            self._fetches[name].set_exception(error)
-
-
-def _check_name(table: str, name: str, known: Mapping[str, object]) -> None:
-    if name not in known:
-        raise UsageError(f"There is no [tool.citasks.{table}.{name}].", did_you_mean(name, known))
 
 
 @dataclass(frozen=True)
@@ -124,6 +74,8 @@ class SuiteStep:
             variables=environment.variables,
             rerun=self.rerun,
             arguments=self.selection.arguments,
+            may_narrow=self.selection.may_narrow,
+            provides=environment.provides,
             package=self.cell.settings.package or "",
             shard=None if self.suite.command else self.selection.shard,
             split_by=committed,

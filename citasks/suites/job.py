@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from citasks import process
 from citasks.config.suites import Suite
-from citasks.results import Case, Outcome, Shard
+from citasks.results import Case, CaseKind, Outcome, Shard
 
 GUEST = Path(__file__).parent.parent / "guest"
 
@@ -33,7 +33,9 @@ class SuiteJob:
     variables: Mapping[str, str]
     rerun: tuple[str, ...]  # the command that runs this suite; a test's path may follow
     arguments: tuple[str, ...] = ()  # for pytest, from citasks' command line
+    may_narrow: bool = False  # whether those might leave out tests
     package: str = ""
+    provides: tuple[str, ...] = ()  # the import names of all that the wheel holds
     shard: Shard | None = None
     split_by: Mapping[str, float] = field(default_factory=dict)  # the committed durations
     order_by: Mapping[str, float] = field(default_factory=dict)  # those, and the last run's
@@ -58,9 +60,8 @@ class SuiteJob:
 
     def problem(self, name: str, message: str, detail: str = "", outcome: Outcome = Outcome.ERROR) -> Case:
         """Make a case for something that befell the suite and not one of its tests."""
-        return Case(
-            self.suite.name, name, outcome, message=message, detail=detail, rerun=process.show(self.rerun)
-        )
+        rerun = process.show(self.rerun)
+        return Case(self.suite.name, name, outcome, 0.0, message, detail, rerun=rerun, kind=CaseKind.PROBLEM)
 
     def relative(self, path: str) -> str:
         """Return the path from the project's folder, or nothing for one outside it."""
@@ -73,13 +74,21 @@ def suite_variables(job: SuiteJob) -> dict[str, str]:
     variables = {"PYTHONUNBUFFERED": "1", **inherited, **job.suite.env}
     for name in job.suite.unset:
         variables.pop(name, None)
+    return guarded(variables, job.root, job.package, job.provides)
+
+
+def guarded(
+    variables: Mapping[str, str], root: Path, package: str, provides: Sequence[str]
+) -> dict[str, str]:
+    """Add the variables under which every Python imports the installed wheel, and not the checkout."""
+    variables = dict(variables)
     variables["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(GUEST / "startup"), variables.get("PYTHONPATH")])
     )
     variables["CITASKS_GUEST"] = str(GUEST / "startup")  # for children that are given another PYTHONPATH
-    if job.package:
-        variables["CITASKS_PACKAGE"] = job.package
-        variables["CITASKS_PACKAGE_SOURCE"] = str(package_source(job.root, job.package) or "")
+    if package:
+        variables["CITASKS_PACKAGE"] = package
+        variables["CITASKS_PACKAGE_SOURCE"] = str(package_source(root, package) or "")
     return variables
 
 
