@@ -59,6 +59,7 @@ class Case:
     line: int = 0
     log: str = ""  # relative to the suite's folder
     kind: CaseKind = CaseKind.TEST
+    earlier: str = ""  # the run that it comes from, if a later one of its cell has left it out
     target: str = ""  # the argument that names it to pytest, until `rerun` is made from that
     # Only other tools' files have these three.
     further: tuple["Case", ...] = ()  # lesser results, such as an error in the teardown after a failure
@@ -91,6 +92,11 @@ class Case:
             key: [each.to_json() for each in given[key]] for key in ("attempts", "further") if key in given
         }
         return given | nested
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What tells this test from the others of its suite."""
+        return self.classname, self.name
 
     @property
     def status(self) -> str:
@@ -148,6 +154,10 @@ class SuiteResult:
     durations: str = ""  # a digest of the durations that the split used, likewise
     idle: bool = False  # this shard ran no test, which the suite allows only if another shard did
     narrowed: bool = False  # arguments on the command line left out some of its tests
+    in_one_shard: bool = False  # it is a command, which one shard runs whole
+    lacks_curve: bool = False  # it did not write its curve, which is allowed only if another shard did
+    run: str = ""  # these two are its cell's, and stay with it when a later run leaves it out
+    sources: str = ""
 
     @property
     def ok(self) -> bool:
@@ -211,6 +221,22 @@ class CellResult:
     environment: EnvironmentRecord | None = None
     changed: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # last green run's version, and ours
     variant: str = ""
+    sources: str = ""  # a fingerprint of the checkout
+    required: tuple[str, ...] = ()  # the suites that make up the whole cell
+    only: tuple[str, ...] = ()  # those that were asked for; none means all
+    may_narrow: bool = False  # it was given arguments that may leave out tests
+
+    def asks_for(self, suite: str) -> bool:
+        return not self.only or suite in self.only
+
+    @property
+    def leaves_out_suites(self) -> bool:
+        return not all(map(self.asks_for, self.required))
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it was asked for less than its whole cell or shard."""
+        return self.leaves_out_suites or any(suite.narrowed for suite in self.suites)
 
     @property
     def ok(self) -> bool:

@@ -34,20 +34,24 @@ def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["O
         signals.stop_with_parent()
     logging.getLogger("urllib3").propagate = False  # nox prints all logs, and this has URLs with their tokens
     taken, asked = set(nox.registry.get()), _asked_for()
+    groups = {} if "tests" in taken else _groups(project, asked)
+
+    def session_of(cell: Cell) -> str:
+        """A cell without torch has the id of its Python's group. When that is asked for, it goes by name."""
+        return cell.name if cell.id in groups else cell.id
+
     for cell in project.cells:
         body, default = _cell_body(project, cell, before, after), cell in project.default_cells
-        _define(cell.id, _describe(cell), body, python=cell.python, tags=cell.tags, default=default)
-        if cell.name in asked:
+        _define(session_of(cell), _describe(cell), body, python=cell.python, tags=cell.tags, default=default)
+        if cell.name in asked and session_of(cell) != cell.name:
             _define(cell.name, _describe(cell), body, python=cell.python)
     for name, description, job in (
         ("checks", "Run the code-quality checks.", _checks),
         ("report", "Merge the reports that are there, with those of killed runs.", _report),
     ):
         _define(f"citasks-{name}" if name in taken else name, description, partial(job, project))
-    if "tests" not in taken:
-        groups = {"tests", *(f"tests-{cell.python}" for cell in project.cells)}
-        for name in sorted(asked & groups - {cell.id for cell in project.cells}):
-            _define_group(name, project.select(name))
+    for name, members in groups.items():
+        _define_group(name, list(map(session_of, members)))
 
 
 def cells(root: Path) -> tuple[Cell, ...]:
@@ -68,7 +72,8 @@ def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = Non
 
     with _expected_errors():
         project = load(Path(root))
-        chosen, *others = project.select(cell) if isinstance(cell, str) else [cell]
+        exact = [each for each in project.cells if each.id == cell]  # a cell's id may be a group's name too
+        chosen, *others = exact or project.select(cell) if isinstance(cell, str) else [cell]
         if others:
             raise UsageError(f"{cell!r} stands for several cells.", f"Name one, such as {chosen.name!r}.")
         selection = Selection()
@@ -81,6 +86,7 @@ def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = Non
             SuiteData(chosen, ()) as suite_data,
         ):
             yield CellContext(project, chosen, environment, selection, suite_data)
+            environment.watch.check()
 
 
 def __getattr__(name: str) -> object:
@@ -139,9 +145,27 @@ def _asked_for() -> set[str]:
     return {word.strip().removeprefix("--session=").removeprefix("--sessions=") for word in words}
 
 
-def _define_group(name: str, group_cells: Sequence[Cell]) -> None:
-    members = [cell.id for cell in group_cells]
+def _groups(project: Project, asked: set[str]) -> dict[str, list[Cell]]:
+    """Return the groups that are asked for, with their cells, unless a cell's id already says it all."""
+    groups = {"tests": list(project.cells)}
+    for cell in project.cells:
+        groups.setdefault(f"tests-{cell.python}", []).append(cell)
+    return {
+        name: each for name, each in groups.items() if name in asked and [cell.id for cell in each] != [name]
+    }
 
+
+def _yet_to_start(project: Project, session: nox.Session) -> list[str]:
+    """Name the cells that nox will run after this session. It has no public way to ask for them."""
+    queued = {runner.name for runner in session._runner.manifest._queue}
+    return [
+        cell.name
+        for cell in project.cells
+        if queued & {cell.id, cell.name} and session.name not in (cell.id, cell.name)
+    ]
+
+
+def _define_group(name: str, members: list[str]) -> None:
     def group(session: nox.Session) -> None:
         pass
 
@@ -168,7 +192,7 @@ def _cell_body(project: Project, cell: Cell, before: Sequence["OwnStep"], after:
         if session._runner.global_config.install_only:
             install_cell(cell, selection)
             return True
-        return run_cell(project, cell, selection, before, after).ok
+        return run_cell(project, cell, selection, before, after, _yet_to_start(project, session)).ok
 
     return body
 

@@ -21,6 +21,7 @@ from citasks.environment.recipe import Recipe, activated, inherited_variables, m
 from citasks.environment.resolve import resolve
 from citasks.environment.staleness import Stale, Stamp, is_intact, staleness
 from citasks.environment.uv import Request
+from citasks.environment.watch import Watch
 from citasks.environment.wheel_metadata import Wheel
 from citasks.requirements import adjust
 from citasks.requirements.lines import ARCHIVES
@@ -29,13 +30,14 @@ from citasks.results import EnvironmentRecord
 OTHER_ENVIRONMENTS = 1  # that a cell keeps in a checkout, so that going back to the last lock costs nothing
 
 
-@dataclass(frozen=True)
+@dataclass
 class Environment:
     """An environment that is ready to run things in."""
 
     python: Path
     variables: Mapping[str, str]  # the whole process environment
     record: EnvironmentRecord
+    watch: Watch
     provides: tuple[str, ...] = ()  # the import names of all that the wheel under test holds
 
 
@@ -67,6 +69,10 @@ def suite_environment(
     )
     torch = base.record.packages.get("torch", "") if cell.torch else ""
     with _provided(replace(cell, settings=settings), suite.name, refresh, in_place, torch) as environment:
+        if (
+            in_place
+        ):  # it is the cell's own interpreter, which has just been changed on purpose and proven anew
+            base.watch = environment.watch
         yield environment
 
 
@@ -81,13 +87,33 @@ def check_environment(
         yield environment
 
 
-def existing_environment(cell: Cell, python: Path) -> Environment:
-    """Record what an environment has, without installing or demanding anything."""
+def existing_environment(cell: Cell, python: Path, *, aim_uv: bool = False) -> Environment:
+    """Record what an environment has, without installing or demanding anything.
+
+    It is the user's own, so `uv run` and `uv sync` are aimed at it only if `aim_uv`.
+    """
     python = python.absolute()
     variables = sdk.sdk_variables(cell.root, cell.settings.sdk, inherited_variables(cell))
-    variables = activated(cell, python, variables)
+    variables = activated(cell, python, variables | (_uv_project_variables(python) if aim_uv else {}))
     facts = probe(python, variables)
-    return Environment(python, variables, check_host(Cell(cell.python), facts, python, variables))
+    return Environment(
+        python,
+        variables,
+        check_host(Cell(cell.python), facts, python, variables),
+        Watch(None, python, variables, facts),
+    )
+
+
+def _uv_project_variables(python: Path) -> dict[str, str]:
+    """Keep `uv run` in this environment, or it would sync the project's own lock into .venv and use that.
+
+    Outside a virtual environment uv is made to fail, as `uv sync` would strip the system's Python.
+    """
+    prefix = python.parent.parent
+    return {
+        "UV_NO_SYNC": "1",
+        "UV_PROJECT_ENVIRONMENT": str(prefix if (prefix / "pyvenv.cfg").exists() else os.devnull),
+    }
 
 
 def _names_a_file(root: Path, text: str) -> bool:
@@ -107,10 +133,9 @@ def _provided(
         with ExitStack() as while_installing:
             python, wheel, facts = make(recipe, held, while_installing)
         _warn_of_idle_rules(cell, recipe.request(wheel), facts)
-        variables = activated(cell, python, recipe.variables)
-        yield Environment(
-            python, variables, check_host(cell, facts, python, variables), wheel.provides if wheel else ()
-        )
+        variables = activated(cell, python, {**recipe.variables, **_uv_project_variables(python)})
+        record, watch = check_host(cell, facts, python, variables), Watch(cell, python, variables, facts)
+        yield Environment(python, variables, record, watch, wheel.provides if wheel else ())
 
 
 def _from_lock(

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from citasks import cache, files
-from citasks.config.model import REPORTS, Cell
+from citasks.config.model import REPORTS, Cell, Project
 from citasks.git import git
 
 LARGEST_HASHED = 4 << 20  # a larger file is known by its size and times
@@ -21,6 +21,7 @@ BUILD_HOOKS = ("hatch_build.py", "pdm_build.py", "build.py", "CMakeLists.txt", "
 OUTPUTS = ("build", "dist", "htmlcov", "coverage.xml")
 NO_SOURCES_BESIDE = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
+_CODE = re.compile(r"\.(pyi?|pyx|c|cc|cpp|cuh?|h|hpp|rs|sh|toml|cfg|ini)$|(^|/)requirements.*\.(txt|in)$")
 _LITTER = re.compile(
     r"(^|/)(__pycache__|\.git|\.hg|\.nox|\.tox|\.eggs|\.hypothesis|\.\w+_cache|node_modules|[^/]*\.egg-info"
     r"|\.coverage(\.[^/]*)?|[^/]*\.py[co])(/|$)"
@@ -78,14 +79,46 @@ class Sources:
 
 def of_project(cell: Cell) -> Sources:
     """Find the project's sources: all but citasks itself, and what citasks and the suites write."""
+    return of_folder(cell.root, (cell.settings.package or "").partition(".")[0], _written_by(cell))
+
+
+def checkout_fingerprint(project: Project) -> str:
+    """Fingerprint what a run tests, so that results of different sources are not taken for one whole.
+
+    It covers the files that git tracks. Of the others it covers only code, since tests leave files behind.
+    The same content gives the same fingerprint on every machine, whether or not it is committed.
+    """
+    root = project.root
+    staged = (line.split("\t", 1) for line in git(root, "ls-files", "-z", "--stage").split("\0") if line)
+    blobs = {name: facts.split()[1] for facts, name in staged}
+    modified = filter(None, git(root, "ls-files", "-z", "--modified").split("\0"))
+    written = [pattern for cell in project.cells for pattern in _written_by(cell)]
+    code = (name for name in of_folder(root, "", [REPORTS, *written]).names if _CODE.search(name))
+    kind = "git" if blobs else "files"
+    blobs |= {
+        name: _blob_id(root / name) for name in (*modified, *(name for name in code if name not in blobs))
+    }
+    return f"{kind}:{files.digest({name: blob for name, blob in blobs.items() if blob})}"
+
+
+def _blob_id(path: Path) -> str:
+    """Name a file's content as git does. A file that is gone has no name."""
+    with suppress(OSError):
+        size = path.stat().st_size
+        content = path.read_bytes() if size <= LARGEST_HASHED else files.sha256_of(path).encode()
+        return hashlib.sha1(b"blob %d\0%s" % (size, content), usedforsecurity=False).hexdigest()
+    return ""
+
+
+def _written_by(cell: Cell) -> list[str]:
+    """List the paths and globs, relative to the project, that citasks and the cell's suites write."""
     written: list[str | Path] = [REPORTS, cache.folder()]
     written += [data.into for data in cell.data.values()] + [mount.target for mount in cell.mounts.values()]
     for suite in cell.suites:
         written += [
             Path(start, path) for path in (*suite.clean, *suite.artifacts) for start in (".", suite.cwd)
         ]
-    patterns = [os.path.relpath(cell.root / path, cell.root) for path in written]
-    return of_folder(cell.root, (cell.settings.package or "").partition(".")[0], patterns)
+    return [os.path.relpath(cell.root / path, cell.root) for path in written]
 
 
 def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sources:

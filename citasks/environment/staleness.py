@@ -1,7 +1,6 @@
 """Tells whether an environment that was made earlier still holds. It only reads, and uses no network."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -14,6 +13,7 @@ from citasks.environment.recipe import Recipe
 from citasks.environment.resolve import resolution_key
 from citasks.environment.sources import fingerprint
 from citasks.environment.uv import Request, uv_input
+from citasks.environment.watch import listing
 from citasks.environment.wheel_metadata import Wheel
 
 
@@ -42,7 +42,7 @@ class Stamp:
             settings=_settings_key(recipe),
             requires=_requires_key(recipe, wheel),
             wheel=wheel.fingerprint if wheel else "",
-            listing=listing_digest(facts.sites),
+            listing=files.digest(listing(facts.sites)),
             probed=asdict(facts),
             installed_at=installed_at,
         )
@@ -66,7 +66,7 @@ def is_intact(stamp: Stamp, recipe: Recipe, python: Path, request: Request) -> b
     """Say whether the environment still holds, leaving the project's wheel aside."""
     if stamp.settings != _settings_key(recipe) or not python.exists():
         return False
-    if stamp.listing != listing_digest(stamp.facts.sites):
+    if stamp.listing != files.digest(listing(stamp.facts.sites)):
         console.say("the environment was changed since it was proven")
         return False
     return not (recipe.uses_existing_packages and recipe.is_due(request, stamp.installed_at))
@@ -87,16 +87,3 @@ def _settings_key(recipe: Recipe) -> str:
 
 def _requires_key(recipe: Recipe, wheel: Wheel | None) -> str:
     return files.digest(wheel and wheel.name, [line.text for line in recipe.required_by(wheel)])
-
-
-def listing_digest(sites: Sequence[str]) -> str:
-    """Digest the listing of site-packages, which changes when anything is installed or removed."""
-    found = []
-    for site in filter(os.path.isdir, sites):
-        for entry in os.scandir(site):
-            is_metadata = entry.name.endswith((".dist-info", ".egg-info", ".pth"))
-            if entry.name != "__pycache__":
-                found.append(
-                    (entry.name, entry.stat(follow_symlinks=False).st_mtime_ns if is_metadata else 0)
-                )
-    return files.digest(sorted(found))

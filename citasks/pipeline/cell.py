@@ -23,10 +23,14 @@ def run_cell(
     selection: Selection,
     before: Sequence[OwnStep] = (),
     after: Sequence[OwnStep] = (),
+    yet_to_start: Sequence[str] = (),
 ) -> CellResult:
     suites = selection.suites(cell)
-    blank = blank_result(cell, selection.shard, (suite.name for suite in suites))
-    with record(project, blank, selection.rerun(cell)) as recording, ExitStack() as held:
+    blank = blank_result(cell, selection, suites)
+    with (
+        record(project, blank, selection.rerun(cell), yet_to_start=yet_to_start) as recording,
+        ExitStack() as held,
+    ):
         suite_data = held.enter_context(SuiteData(cell, suites))
         with recording.step("environment"):
             environment = held.enter_context(
@@ -57,15 +61,12 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> Cel
     """
     (name,), settings = selection.names, replace(project.settings, only_suites=None)
     cell = matrix.make_cell(project, Axes(matrix.driver_python()), settings)
-    blank = replace(
-        blank_result(cell, selection.shard, (suite.name for suite in selection.suites(cell))),
-        id=f"run-suite {name}",
-        name=f"suite-{name}",
-    )
+    blank = blank_result(cell, selection, suites := selection.suites(cell))
+    blank = replace(blank, id=f"run-suite {name}", name=f"suite-{name}", required=(name,))
     rerun = (*LAUNCHER, "run-suite", name, "--python", str(python))
     with record(project, blank, rerun) as recording:
         with recording.step("environment"):
-            environment = existing_environment(cell, python)
+            environment = existing_environment(cell, python, aim_uv=any(suite.command for suite in suites))
             _note_environment(recording, environment)
         found = environment.record
         cell = matrix.make_cell(project, Axes.of_installed(found.python, found.torch, found.build), settings)

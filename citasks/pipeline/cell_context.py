@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from citasks.pipeline.recording import Recording, blank_result, record
 from citasks.pipeline.selection import Selection
 from citasks.pipeline.suite import SuiteStep
 from citasks.pipeline.suite_data import SuiteData
+from citasks.reports.store import STEPS
 from citasks.results import Case, Outcome, SuiteResult
 from citasks.suites.job import guarded
 
@@ -93,21 +95,28 @@ class CellContext:
     def run_suite(self, name: str, *arguments: str, check: bool = True) -> SuiteResult:
         """Run one of the cell's suites, with `arguments` for pytest. With `check`, a failure raises.
 
-        It is reported under a name of its own, so that it neither replaces nor passes for the whole cell.
+        In a session, that is a partial run of the cell. In a step, it is a further suite of the running cell.
         """
         cell, selection = self.cell, replace(self._selection, names=(name,), shard=None, arguments=arguments)
         (suite,) = selection.suites(cell)
-        blank = replace(
-            blank_result(cell, None, [name]), id=f"{cell.id}, suite {name}", name=f"{cell.name}-suite-{name}"
-        )
-        rerun = selection.rerun(cell, name)
-        with record(self._project, blank, rerun) as recording:
-            recording.update(environment=self.environment)
-            SuiteStep(recording, cell, suite, selection, rerun).run(self._environment, self._suite_data)
+        with ExitStack() as held:
+            if recording := self._recording:
+                suite = replace(suite, name=f"{STEPS}.{name}.{len(recording.result.suites)}")
+            else:
+                blank = blank_result(cell, selection, [suite])
+                recording = held.enter_context(record(self._project, blank, selection.rerun(cell)))
+                recording.update(environment=self.environment)
+            SuiteStep(recording, cell, suite, selection, selection.rerun(cell, name)).run(
+                self._environment, self._suite_data
+            )
         result = self._own_results[name] = recording.result.suites[-1]
         if check and not result.ok:
             raise CitasksError(f"The suite {name} failed in {cell.id}.", "Its failures are listed above.")
         return result
+
+    def check_environment(self) -> None:
+        """Raise if something has been installed over the packages that were proven."""
+        self._environment.watch.check()
 
 
 OwnStep = Callable[[CellContext], object]
@@ -119,18 +128,19 @@ def run_own_steps(recording: Recording, steps: Sequence[OwnStep], stage: CellCon
         name = getattr(step, "__name__", repr(step))
         with recording.step(name):
             recording.own_steps.append(_as_case(name, step, stage))
-            recording.add_cases("steps", recording.own_steps)
+            recording.add_cases(STEPS, recording.own_steps)
 
 
 def _as_case(name: str, step: OwnStep, stage: CellContext) -> Case:
     started = time.monotonic()
     try:
         step(stage)
+        stage.check_environment()
     except (Exception, SystemExit) as error:
         in_the_step = error.__traceback__ and error.__traceback__.tb_next
         stack = "".join(traceback.format_exception(type(error), error, in_the_step))
         detail = str(error) if isinstance(error, CitasksError) else stack
         console.error(detail)
         message = (str(error) or repr(error)).splitlines()[0]
-        return Case("steps", name, Outcome.FAILED, time.monotonic() - started, message, detail)
-    return Case("steps", name, Outcome.PASSED, time.monotonic() - started)
+        return Case(STEPS, name, Outcome.FAILED, time.monotonic() - started, message, detail)
+    return Case(STEPS, name, Outcome.PASSED, time.monotonic() - started)

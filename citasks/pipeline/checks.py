@@ -30,7 +30,9 @@ def run_checks(project: Project, words: Sequence[str]) -> CellResult:
     for name in names:
         if name not in project.checks:
             raise UsageError(f"There is no check {name!r}.", did_you_mean(name, project.checks))
-    with record(project, CellResult(CHECKS, CHECKS, planned=(CHECKS,)), RERUN) as recording:
+    is_some = set(names) != set(project.checks)
+    blank = CellResult(CHECKS, CHECKS, planned=(CHECKS,), required=(CHECKS,), may_narrow=is_some)
+    with record(project, blank, RERUN) as recording:
         cases = []
         for check in (project.checks[name] for name in names):
             with recording.step(check.name):

@@ -10,12 +10,17 @@ from typing import Any
 
 from citasks import console, files, process
 from citasks.config.model import Cell, Project
+from citasks.config.suites import Suite
+from citasks.environment.sources import checkout_fingerprint
 from citasks.errors import CitasksError
 from citasks.pipeline import summary
-from citasks.pipeline.recovery import lock_file, recover, salvage_suites
-from citasks.reports import store
-from citasks.reports.history import changes_since_green
-from citasks.results import Case, CellResult, Shard, Step, SuiteResult
+from citasks.pipeline.recovery import recover, recover_cell, salvage_suites
+from citasks.pipeline.selection import Selection
+from citasks.reports import reruns, store
+from citasks.reports.ci_summary import annotate_ci
+from citasks.reports.history import changes_since_green, remember_if_green
+from citasks.reports.publish import final_report, write_reports, write_unfinished
+from citasks.results import Case, CaseKind, CellResult, Step, SuiteResult
 
 
 class Recording:
@@ -36,14 +41,16 @@ class Recording:
     def add(self, suite: SuiteResult) -> None:
         others = (each for each in self.result.suites if each.name != suite.name)
         self.update(suites=(*others, suite))
+        reruns.end_suite(self.folder, suite)
 
     def add_cases(self, suite: str, cases: Sequence[Case]) -> None:
         cases = [replace(case, rerun=case.rerun or process.show(self.rerun)) for case in cases]
-        self.add(store.write_suite(self.folder, suite, cases, sum(case.seconds for case in cases)))
+        result = store.write_suite(self.folder, suite, cases, sum(case.seconds for case in cases))
+        self.add(replace(result, narrowed=self.result.may_narrow and suite in self.result.required))
 
     def add_error(self, suite: str, name: str, error: BaseException) -> None:
         console.error(str(error))
-        self.add_cases(suite, [Case.of_error(suite, name, error)])
+        self.add_cases(suite, [replace(Case.of_error(suite, name, error), kind=CaseKind.PROBLEM)])
 
     def has_failed(self, suite: str) -> bool:
         return any(each.name == suite and not each.counts.ok for each in self.result.suites)
@@ -59,21 +66,33 @@ class Recording:
             self.update(steps=(*self.result.steps, Step(name, time.monotonic() - started, ok)))
 
 
-def blank_result(cell: Cell, shard: Shard | None, planned: Iterable[str] = ()) -> CellResult:
-    """Return what is known of a cell's result before it starts."""
+def blank_result(cell: Cell, selection: Selection, planned: Iterable[Suite] = ()) -> CellResult:
+    """Return what is known of a cell's result before it starts: above all, what it is asked for."""
     axes: dict[str, Any] = cell.axes
-    return CellResult(cell.id, cell.name, shard=shard, planned=tuple(planned), **axes)
+    return CellResult(
+        cell.id,
+        cell.name,
+        shard=selection.shard,
+        planned=tuple(suite.name for suite in planned),
+        required=tuple(suite.name for suite in cell.suites),
+        only=selection.names,
+        may_narrow=selection.may_narrow,
+        **axes,
+    )
 
 
 @contextmanager
 def begin(project: Project, result: CellResult, rerun: Sequence[str] = ()) -> Iterator[Recording]:
-    """Replace the cell's last report with an unfinished one, and keep other runs out of its folder."""
+    """Replace what the run is asked for with an unfinished report, and keep other runs out of its folder."""
     folder = store.cell_folder(project.reports, result.name, result.shard)
     console.announce_secrets()
+    result = replace(result, sources=checkout_fingerprint(project) if result.required else "")
     with ExitStack() as held:
         try:
-            held.enter_context(files.locked(lock_file(folder), waiting_for=f"running {result.id}"))
-            store.begin_cell(project.reports, result)
+            held.enter_context(files.locked(store.run_lock(folder), waiting_for=f"running {result.id}"))
+            recover_cell(folder)
+            reruns.begin_cell(project.reports, result)
+            write_unfinished(project.reports, result)
         except PermissionError as error:
             raise CitasksError(
                 f"Cannot replace the last report of {folder.name} in {project.reports}: {error}.",
@@ -84,11 +103,17 @@ def begin(project: Project, result: CellResult, rerun: Sequence[str] = ()) -> It
 
 @contextmanager
 def record(
-    project: Project, result: CellResult, rerun: Sequence[str] = (), *, summarize: bool = True
+    project: Project,
+    result: CellResult,
+    rerun: Sequence[str] = (),
+    *,
+    summarize: bool = True,
+    yet_to_start: Sequence[str] = (),
 ) -> Iterator[Recording]:
     """Begin a cell's report, and finish and publish it however the block ends.
 
-    An expected error becomes a case in the report, and is not raised.
+    An expected error becomes a case in the report, and is not raised. `yet_to_start` names the cells that
+    the same command will run after this one.
     """
     with begin(project, result, rerun) as recording:
         try:
@@ -105,15 +130,22 @@ def record(
         finally:
             changed = changes_since_green(project.root, replace(recording.result, finished=True))
             recording.update(finished=True, changed=changed)
-            publish(project, [recording.result], summarize=summarize)
+            remember_if_green(project.reports, project.root, recording.result)
+            reruns.replace_other_splits(project.reports, recording.result)  # those that were still running
+            publish(project, [recording.result], summarize=summarize, yet_to_start=yet_to_start)
 
 
-def publish(project: Project, results: Sequence[CellResult], *, summarize: bool = True) -> None:
+def publish(
+    project: Project,
+    results: Sequence[CellResult],
+    *,
+    summarize: bool = True,
+    yet_to_start: Sequence[str] = (),
+) -> None:
     """Merge the reports as they stand, and tell the CI provider and the log of these results."""
-    from citasks.reports.ci_summary import annotate_ci
-    from citasks.reports.publish import write_reports
-
-    write_reports(project.reports, partial=True, durations=project.root / project.durations)
+    write_reports(
+        project.reports, partial=True, yet_to_start=yet_to_start, durations=project.root / project.durations
+    )
     for result in results:
         annotate_ci(result, project.root)
         if summarize:
@@ -124,10 +156,8 @@ def publish_final(
     project: Project, *, expect_all: bool = False, sources: Sequence[str] = (), output: Path | None = None
 ) -> bool:
     """Make the last merge of a run, in which nothing is pending any more. Returns whether it passed."""
-    from citasks.reports.publish import final_report
-
     recover(project.reports)
-    expected = [cell.name for cell in project.cells] if expect_all else []
+    expected = {cell.name: [suite.name for suite in cell.suites] for cell in project.cells if expect_all}
     durations = project.root / project.durations
     return final_report(
         project.reports, sources=sources, output=output, expected=expected, durations=durations
@@ -135,7 +165,7 @@ def publish_final(
 
 
 def _cut_short(recording: Recording, error: BaseException) -> None:
-    salvaged = salvage_suites(recording.folder, str(error).partition("\n")[0])
+    salvaged = salvage_suites(recording.folder, recording.result, str(error).partition("\n")[0])
     for suite in salvaged:
         recording.add(suite)
     if all(suite.counts.ok for suite in salvaged):

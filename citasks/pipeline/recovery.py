@@ -7,31 +7,35 @@ from pathlib import Path
 from citasks import files
 from citasks.errors import CitasksError
 from citasks.reports import store
-from citasks.results import SuiteResult
+from citasks.results import CellResult, SuiteResult
 from citasks.suites import journal
-
-
-def lock_file(cell_folder: Path) -> Path:
-    """Name the lock that is held while a cell runs, which tells a live run from a killed one."""
-    return cell_folder.with_name(f".{cell_folder.name}.lock")
 
 
 def recover(reports: Path) -> None:
     """Turn the journals of killed runs into reports. Such a cell stays unfinished, and so fails the merge."""
     for folder in store.cell_folders(reports):
-        if files.is_locked(lock_file(folder)) or not any(folder.glob(f"*/{journal.FILE}")):
-            continue
-        with files.locked(lock_file(folder)), suppress(CitasksError):  # the merge names a damaged record
-            result = store.load_cell(folder)
-            suites = (*result.suites, *salvage_suites(folder, "citasks was killed", own_run=False))
-            store.save_cell(folder, replace(result, suites=suites))
+        if not files.is_locked(store.run_lock(folder)) and any(folder.glob(f"*/{journal.FILE}")):
+            with files.locked(store.run_lock(folder)):
+                recover_cell(folder)
 
 
-def salvage_suites(cell_folder: Path, why: str, *, own_run: bool = True) -> list[SuiteResult]:
+def recover_cell(folder: Path) -> None:
+    """Recover one cell, whose lock the caller holds."""
+    with suppress(CitasksError):  # the merge names a damaged record
+        result = store.load_cell(folder)
+        if salvaged := salvage_suites(folder, result, "citasks was killed", own_run=False):
+            store.save_cell(folder, replace(result, suites=(*result.suites, *salvaged)))
+
+
+def salvage_suites(
+    cell_folder: Path, cell: CellResult, why: str, *, own_run: bool = True
+) -> list[SuiteResult]:
     results = []
     for file in sorted(cell_folder.glob(f"*/{journal.FILE}")):
         reopened = journal.Journal(file.parent)
         journal.salvage(file.parent, reopened, why, own_run=own_run)
         seconds = sum(case.seconds for case in reopened.cases())
-        results.append(journal.write_report(file.parent, reopened, seconds))
+        results.append(
+            replace(journal.write_report(file.parent, reopened, seconds), narrowed=cell.may_narrow)
+        )
     return results

@@ -2,11 +2,11 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from citasks import console
+from citasks import console, files
 from citasks.config import placeholders
 from citasks.config.model import Cell
 from citasks.config.suites import Suite
@@ -17,7 +17,7 @@ from citasks.pipeline.selection import Selection
 from citasks.pipeline.suite_data import SuiteData
 from citasks.reports.durations import DURATIONS, read_durations
 from citasks.reports.history import history_folder
-from citasks.results import Case, Outcome
+from citasks.results import Case, Outcome, SuiteResult
 from citasks.suites.job import SuiteJob
 from citasks.suites.run import run_suite
 
@@ -43,10 +43,33 @@ class SuiteStep:
             try:
                 paths = suite_data.provide(self.suite)
                 with suite_environment(cell, self.suite, base, refresh=refresh, in_place=in_place) as own:
-                    job, started = self._job(own, paths), time.time()
-                    self.recording.add(run_suite(job, lambda: self._check_curve(job, started)))
+                    own.watch.check()
+                    self.recording.add(self._run(self._job(own, paths), own))
             except (CitasksError, OSError) as error:
                 self.recording.add_error(name, "setup", error)
+
+    def _run(self, job: SuiteJob, environment: Environment) -> SuiteResult:
+        """Run the suite, then check its environment and its curve.
+
+        A part of a pytest suite need not have the test that writes the curve. The merge checks that one did.
+        """
+        actual = job.cwd / job.suite.curve.actual if job.suite.curve else None
+        before, started, lacks_curve = actual and files.signature(actual), time.time(), False
+
+        def afterwards() -> Iterator[Case]:
+            nonlocal lacks_curve
+            try:
+                environment.watch.check()
+            except CitasksError as error:
+                yield job.problem("environment", *str(error).partition("\n")[::2])
+            is_part = job.suite.pytest is not None and (job.is_split or job.may_narrow)
+            lacks_curve = bool(actual and is_part and files.signature(actual) == before)
+            yield from () if lacks_curve else self._check_curve(job, started)
+
+        result = run_suite(job, afterwards)
+        if lacks_curve and not (job.is_split or result.narrowed):  # its arguments left out no test after all
+            self.recording.add_cases(f"{job.suite.name}.curve", list(self._check_curve(job, started)))
+        return replace(result, lacks_curve=lacks_curve, in_one_shard=job.suite.command is not None)
 
     def _reason_to_pass_over(self) -> str:
         recording = self.recording

@@ -29,7 +29,9 @@ def show_environment(record: EnvironmentRecord) -> None:
 
 def show_summary(result: CellResult, reports: Path) -> None:
     shard = f" shard {result.shard}" if result.shard else ""
-    console.say(f"\n{result.id}{shard}: {'passed' if result.ok else 'FAILED'}")
+    console.say(
+        f"\n{result.id}{shard}: {'passed' if result.ok else 'FAILED'}{' (partial)' * result.is_partial}"
+    )
     rows = [[suite.name, *vars(suite.counts).values(), f"{suite.seconds:.1f} s"] for suite in result.suites]
     console.table(["suite", "passed", "failed", "errors", "skipped", "flaky", "time"], rows)
     failures = result.failures
@@ -42,6 +44,8 @@ def show_summary(result: CellResult, reports: Path) -> None:
     bad = sum(suite.counts.failed + suite.counts.errors for suite in result.suites)
     if bad > len(shown):
         console.say(f"\n{bad - len(shown)} more failed or were not run; the report has them.")
+    if result.is_partial:
+        console.say("\nThis run was partial. The report keeps the earlier results of what it left out.")
     if result.changed:
         console.say("\nChanged since this cell's last green run:")
         for name, (green, ours) in result.changed.items():

@@ -11,6 +11,7 @@ from citasks.config.suites import Suite
 from citasks.errors import CitasksError, UsageError, did_you_mean
 from citasks.pipeline import recording
 from citasks.pipeline.recovery import recover
+from citasks.pipeline.selection import Selection
 from citasks.reports import store
 from citasks.results import Case, CellResult, Shard
 
@@ -46,7 +47,9 @@ class JobRecord:
 
     def __init__(self, project: Project, job: RemoteJob) -> None:
         self.job = job
-        with recording.begin(project, recording.blank_result(job.cell, job.shard)) as begun:
+        selection = Selection(job.only_suites, job.shard, arguments=job.pytest_arguments)
+        blank = recording.blank_result(job.cell, selection)
+        with recording.begin(project, blank) as begun:
             self._recording = begun  # its lock is let go, as the job needs it
         self.folder = begun.folder
 

@@ -76,7 +76,7 @@ def _annotate(name: str, markdown: str, ok: bool) -> None:
 
 def cell_summary(result: CellResult) -> str:
     blocks = [
-        _heading(result.ok, result.label),
+        _heading(result.ok, f"{result.label} (partial)" if result.is_partial else result.label),
         _table("Suite", [(s.name, s.counts) for s in result.suites]),
     ]
     failures = result.failures
@@ -95,6 +95,7 @@ def cell_summary(result: CellResult) -> str:
 def report_summary(overview: Overview) -> str:
     rows = [(source, overview.counts_of(source)) for source in overview.sources()]
     blocks = [_heading(overview.ok, str(overview.counts)), _table("Cell or file", rows)]
+    blocks += [_text(remark.message) for remark in overview.remarks[:MOST_FAILURES]]
     causes = list(overview.causes())
     for cause, shared in causes[:MOST_FAILURES]:
         first = overview.first_failure(cause)

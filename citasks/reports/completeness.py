@@ -1,10 +1,11 @@
-"""Proves that nothing is missing: every cell finished, and its shards together ran each test once."""
+"""Decides whether the parts of a run add up: every suite of every cell, each test once, on one checkout."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from citasks.results import CellResult
+from citasks.config.load import RESERVED_SUITES
+from citasks.results import CellResult, Shard, SuiteResult
 
 MOST_NAMED = 20  # missing shards in one message
 
@@ -20,6 +21,51 @@ class Gap:
     may_close: bool = False
 
 
+@dataclass(frozen=True)
+class Part:
+    """What one job has reported of a cell."""
+
+    cell: CellResult
+    suites: Mapping[str, SuiteResult]  # with those that an earlier run left in its folder
+    with_unrun_tests: Collection[str] = ()  # suites that pass although some of their tests never ran
+    overlays: Collection[str] = ()  # narrowed reruns of suites whose shards lie beside it
+    is_merged: bool = False  # it is known only from a merged file, which has its own gaps
+
+    @classmethod
+    def of(cls, cell: CellResult) -> "Part":
+        return cls(cell, {suite.name: suite for suite in cell.suites})
+
+    def covers(self, suite: str) -> bool:
+        return suite not in self.overlays and (suite in self.suites or self.cell.asks_for(suite))
+
+
+def gaps(parts: Sequence[Part], expected: Mapping[str, Sequence[str]], run: str = "") -> Iterator[Gap]:
+    """Yield what is wrong between the parts. Shards must always add up.
+
+    `expected` names the cells that must be whole, each with its suites. With `run`, all must be of that run.
+    """
+    for name in dict.fromkeys([*expected, *(part.cell.name for part in parts)]):
+        own = [part for part in parts if part.cell.name == name]
+        found = list(_split_gaps(name, [part for part in own if not part.is_merged]))
+        yield from found
+        if name in expected and not own:
+            next_step = "Check that its job ran, and that its test-reports folder was gathered."
+            yield Gap(name, "reported", f"The cell {name} left no report.", next_step, may_close=True)
+        elif name in expected and not found:
+            yield from _whole_gaps(name, own, expected[name])
+    yield from _mixed_cells(parts, expected)
+    yield from _stale_gaps(parts, run) if run else ()
+
+
+def remarks(parts: Sequence[Part]) -> Iterator[Gap]:
+    """Yield what keeps each cell from being whole, for a merge that does not demand that it is."""
+    required = {part.cell.name: part.cell.required for part in parts if part.cell.required}
+    for name, suites in required.items():
+        own = [part for part in parts if part.cell.name == name and not part.is_merged]
+        if not any(_split_gaps(name, own)):
+            yield from _whole_gaps(name, own, suites)
+
+
 def cell_gaps(cell: CellResult, label: str, reported: Sequence[str]) -> Iterator[Gap]:
     """Yield what one cell lacks. `reported` names the suites that have a JUnit file."""
     if not cell.finished:
@@ -33,31 +79,84 @@ def cell_gaps(cell: CellResult, label: str, reported: Sequence[str]) -> Iterator
             yield Gap(cell.name, f"{suite} reported", message, next_step, may_close=not cell.finished)
 
 
-def stale_gaps(cells: Sequence[CellResult], run: str) -> Iterator[Gap]:
-    """Yield the cells that are from another run.
+def _whole_gaps(name: str, parts: Sequence[Part], suites: Sequence[str]) -> Iterator[Gap]:
+    run_all = f"Run all of {name} again, on one checkout and with no arguments that select tests."
+    for suite in suites:
+        having = [part for part in parts if suite in part.suites and suite not in part.overlays]
+        shards = Counter(part.cell.shard or Shard(1, 1) for part in having)
+        if not having and not any(suite in part.cell.planned for part in parts):  # or `cell_gaps` says so
+            next_step = "Check that a job runs it, and that this job's test-reports folder was gathered."
+            yield Gap(name, f"{suite} reported", f"The suite {suite} of {name} left no report.", next_step)
+        elif any(part.suites[suite].narrowed for part in having):
+            message = f"The suite {suite} of {name} is partial: on these sources, only some of its tests ran."
+            yield Gap(name, f"{suite} whole", message, run_all)
+        elif any(suite in part.with_unrun_tests for part in having):
+            message = (
+                f"The suite {suite} of {name} is partial: a failure kept some of its tests from running."
+            )
+            yield Gap(name, f"{suite} whole", message, run_all)
+        elif len({shard.total for shard in shards}) > 1 or any(times > 1 for times in shards.values()):
+            message = f"The suite {suite} of {name} is doubled: several jobs reported the same tests."
+            yield Gap(name, f"{suite} once", message, "Run it in one job, and gather that job once.")
+    if len(_sources_of(parts, suites)) > 1:
+        message = f"The results of {name} are partial: they come from different sources."
+        yield Gap(name, "one checkout", message, run_all)
+
+
+def _sources_of(parts: Sequence[Part], suites: Sequence[str]) -> set[str]:
+    return {part.suites[suite].sources for part in parts for suite in suites if suite in part.suites}
+
+
+def _mixed_cells(parts: Sequence[Part], expected: Mapping[str, Sequence[str]]) -> Iterator[Gap]:
+    """Yield the cells that ran on other sources than the latest did.
+
+    A fingerprint made with git cannot be compared with one made without, as in an image that lacks it.
+    """
+    latest: dict[str, tuple[str, str]] = {}  # a cell and its sources, by the kind of fingerprint
+    newest_first = sorted(parts, key=lambda part: part.cell.started, reverse=True)
+    for name in dict.fromkeys(part.cell.name for part in newest_first if part.cell.name in expected):
+        found = _sources_of([part for part in parts if part.cell.name == name], expected[name])
+        for sources in found if len(found) == 1 else ():
+            other, theirs = latest.setdefault(sources.partition(":")[0], (name, sources))
+            if theirs != sources:
+                next_step = "Run all cells on one commit, and let no job edit the checkout."
+                yield Gap(name, "one checkout", f"{name} ran on other sources than {other}.", next_step)
+
+
+def _stale_gaps(parts: Sequence[Part], run: str) -> Iterator[Gap]:
+    """Yield the parts that are from another run.
 
     A machine that keeps its checkout keeps its reports, which would stand in for a job that left none.
     """
-    for cell in cells:
-        if cell.run != run:
-            message = (
-                f"The report of {cell.label} is from the run {cell.run} ({cell.started}), not from {run}."
-            )
-            next_step = "Empty test-reports before each job. If it is meant, give all jobs one CITASKS_RUN."
-            yield Gap(cell.name, "from this run", message, next_step)
+    stale = {}
+    for part in parts:
+        for other in {part.cell.run, *(suite.run for suite in part.suites.values())} - {run, ""}:
+            when = f" ({part.cell.started})" if other == part.cell.run else ", in part"
+            stale[part.cell.label] = part.cell.name, f"is from the run {other}{when}"
+    for label, (name, origin) in stale.items():
+        next_step = "Empty test-reports before each job. If it is meant, give all jobs one CITASKS_RUN."
+        yield Gap(name, "from this run", f"The report of {label} {origin}, not from {run}.", next_step)
 
 
-def matrix_gaps(cells: Sequence[CellResult], expected: Sequence[str]) -> Iterator[Gap]:
-    by_name: dict[str, list[CellResult]] = {}
-    for cell in cells:
-        by_name.setdefault(cell.name, []).append(cell)
-    for name in dict.fromkeys(expected):
-        if name not in by_name:
-            next_step = "Check that its job ran, and that its test-reports folder was gathered."
-            yield Gap(name, "reported", f"The cell {name} left no report.", next_step, may_close=True)
-    for name, parts in by_name.items():
-        if any(part.shard for part in parts):
-            yield from _shard_gaps(name, parts)
+def _split_gaps(name: str, parts: Sequence[Part]) -> Iterator[Gap]:
+    """Check the shards of each suite. Suites that the same jobs ran are checked, and named, as one."""
+    results = [suite for part in parts for suite in part.suites.values()]
+    suites = {suite.name for suite in results if suite.name.partition(".")[0] not in RESERVED_SUITES}
+    suites |= {suite for part in parts for suite in part.cell.only}
+    groups: dict[tuple[int, ...], list[str]] = {}
+    for suite in sorted(suites) or [""]:
+        covering = tuple(index for index, part in enumerate(parts) if part.covers(suite) or not suite)
+        is_command = any(each.name == suite and each.in_one_shard for each in results)
+        if not (is_command and any(part.cell.only for part in parts)):  # other shards hold no trace of it
+            groups.setdefault(covering, []).append(suite)
+    for covering, names in groups.items():
+        cells = [
+            replace(part.cell, suites=tuple(part.suites[each] for each in names if each in part.suites))
+            for part in (parts[index] for index in covering)
+        ]
+        if any(cell.shard for cell in cells):
+            label = name if len(groups) == 1 else f"{name} ({', '.join(names)})"
+            yield from (replace(gap, cell=name) for gap in _shard_gaps(label, cells))
 
 
 def _shard_gaps(name: str, parts: Sequence[CellResult]) -> Iterator[Gap]:
@@ -89,6 +188,10 @@ def _idle_suites(name: str, parts: Sequence[CellResult]) -> Iterator[Gap]:
     for suite in (suite for suite, shards in idle.items() if shards == len(parts)):
         message = f"In {suite}, every test was skipped, in all shards of {name}."
         yield Gap(name, f"{suite} ran", message, "Set allow-empty = true if that is expected here.")
+    lacking = Counter(s.name for part in parts for s in part.suites if s.lacks_curve and not s.narrowed)
+    for suite in (suite for suite, shards in lacking.items() if shards == len(parts)):
+        message = f"In {suite}, no shard of {name} wrote the curve."
+        yield Gap(name, f"{suite} curve", message, "Check that a test of the suite saves `curve.actual`.")
 
 
 def _disagreements(name: str, parts: Sequence[CellResult]) -> Iterator[Gap]:

@@ -1,7 +1,8 @@
 """Reads and writes how long each test took, by cell and suite. Shards are balanced on that."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ FORMAT = 1
 DURATIONS = "durations.json"
 NOISE = 0.1  # a smaller change, as a ratio, keeps the old figure and so stays out of the diff
 NOISE_SECONDS = 0.01
+_HEAD, _TAIL = f'{{\n "format": {FORMAT},\n "cells": {{', "\n }\n}\n"
 
 Durations = dict[str, dict[str, dict[str, float]]]  # cell, suite, test id
 
@@ -26,27 +28,40 @@ def read_durations(file: Path, cell_name: str, suite: str) -> dict[str, float]:
     return known.get(cell_name) or max(known.values(), key=len, default={})
 
 
-def write_durations(file: Path, measured: Durations, committed: Path | None) -> None:
-    """Lay this run's figures over the last merge's, and those over the committed ones."""
+def write_durations(file: Path, measured: Durations, committed: Path | None, *, quick: bool = False) -> None:
+    """Lay this run's figures over the last merge's, and those over the committed ones.
+
+    If `quick`, the file's other cells are copied as text, so that their size costs next to nothing.
+    """
+    blocks = _blocks(file) if quick else {}
     merged: Durations = {}
-    for earlier in filter(None, (committed, file)):
-        with suppress(CitasksError):  # this is how a damaged file gets replaced
-            _overlay(merged, _load(earlier))
+    with suppress(CitasksError):  # this is how a damaged file gets replaced
+        _overlay(merged, _load(committed) if committed else {})
+    with suppress(CitasksError):
+        own = ",".join(block for cell, block in blocks.items() if cell in measured)
+        _overlay(merged, _checked(lambda: json.loads(f"{{{own}}}"), file) if blocks else _load(file))
     _overlay(merged, measured)
+    blocks |= {
+        cell: _block(cell, suites)
+        for cell, suites in merged.items()
+        if cell in measured or cell not in blocks
+    }
     with files.replacing(file) as output:
-        output.writelines(piece.encode() for piece in _pieces(merged))
+        output.write(_HEAD.encode())
+        output.writelines(("," * bool(n) + blocks[cell]).encode() for n, cell in enumerate(sorted(blocks)))
+        output.write(_TAIL.encode())
 
 
 def _load(file: Path) -> Durations:
-    if not file.exists():
-        return {}
-    try:
-        cells: Durations = files.read_json(file, FORMAT)["cells"]
+    return _checked(lambda: files.read_json(file, FORMAT)["cells"], file) if file.exists() else {}
+
+
+def _checked(read: Callable[[], Durations], file: Path) -> Durations:
+    with suppress(KeyError, AttributeError, TypeError, ValueError):
+        cells = read()
         figures = (s for suites in cells.values() for tests in suites.values() for s in tests.values())
         if all(0 <= seconds < float("inf") for seconds in figures):
             return cells
-    except (KeyError, AttributeError, TypeError):
-        pass
     raise CitasksError(
         f"{file} does not hold seconds by cell, suite and test.",
         "Copy test-reports/durations.json over it, or delete it.",
@@ -63,16 +78,21 @@ def _overlay(base: Durations, newer: Durations) -> None:
                     known[test] = seconds
 
 
-def _pieces(durations: Durations) -> Iterator[str]:
-    """Yield the file's text, sorted, with a test on each line.
+def _block(cell: str, suites: Mapping[str, Mapping[str, float]]) -> str:
+    """Spell one cell, sorted, with a test on each line. json's own indenting takes far more memory."""
+    lines = {
+        name: json.dumps(tests, sort_keys=True, separators=(",\n    ", ": "))[1:-1]
+        for name, tests in suites.items()
+    }
+    inner = ",".join(f"\n   {json.dumps(name)}: {{\n    {lines[name]}\n   }}" for name in sorted(lines))
+    return f"\n  {json.dumps(cell)}: {{{inner}\n  }}"
 
-    json's own indenting would take several times the memory.
-    """
-    yield f'{{\n "format": {FORMAT},\n "cells": {{'
-    for cell_number, (cell, suites) in enumerate(sorted(durations.items())):
-        yield f"{',' if cell_number else ''}\n  {json.dumps(cell)}: {{"
-        for suite_number, (suite, tests) in enumerate(sorted(suites.items())):
-            lines = json.dumps(tests, sort_keys=True, separators=(",\n    ", ": "))[1:-1]
-            yield f"{',' if suite_number else ''}\n   {json.dumps(suite)}: {{\n    {lines}\n   }}"
-        yield "\n  }"
-    yield "\n }\n}\n"
+
+def _blocks(file: Path) -> dict[str, str]:
+    """Cut a file that `write_durations` wrote into its cells. Any other file gives none."""
+    text = files.decode(file.read_bytes()) if file.exists() else ""
+    if not (text.startswith(_HEAD) and text.endswith(_TAIL)):
+        return {}
+    pieces = text[len(_HEAD) : -len(_TAIL)].split("\n  }")
+    named = ((re.match(r',?\n  "([\w.-]+)": ', piece), piece) for piece in pieces)
+    return {name[1]: piece.removeprefix(",") + "\n  }" for name, piece in named if name}

@@ -9,6 +9,8 @@ from typing import Any
 
 from citasks import cache, files
 from citasks.errors import CitasksError
+from citasks.reports import store
+from citasks.reports.completeness import Part, gaps
 from citasks.results import CellResult, EnvironmentRecord
 
 FORMAT = 1
@@ -28,17 +30,28 @@ def standalone_curve_history(root: Path, name: str) -> Path:
     return cache.folder("curves") / f"{name}-{files.digest(root)}.json"
 
 
-def changes_since_green(root: Path, result: CellResult) -> dict[str, tuple[str, str]]:
-    """Return each package that differs from the last green run, with both versions.
+def remember_if_green(reports: Path, root: Path, result: CellResult) -> None:
+    """Remember the packages if the whole cell has passed on them, alone or with the shards beside it."""
+    parts = [result]
+    for folder in reports.glob(f"{result.name}-shard-*-of-{result.shard.total}") if result.shard else ():
+        with suppress(CitasksError):
+            parts += [each for each in [store.load_cell(folder)] if each.shard != result.shard]
+    if result.environment is None or any(gaps(list(map(Part.of, parts)), {result.name: result.required})):
+        return
+    ours = _versions(result.environment)
+    alike = (
+        part.environment and _versions(part.environment) == ours and part.sources == result.sources
+        for part in parts
+    )
+    if all(part.ok and not part.is_partial for part in parts) and all(alike):
+        files.write_json(history_folder(root, result.name) / LAST_GREEN, FORMAT, {"packages": ours})
 
-    A green run is remembered.
-    """
-    if result.environment is None:
+
+def changes_since_green(root: Path, result: CellResult) -> dict[str, tuple[str, str]]:
+    """Return each package of a failed run that differs from the last green run's, with both versions."""
+    if result.environment is None or result.ok:
         return {}
     file, ours = history_folder(root, result.name) / LAST_GREEN, _versions(result.environment)
-    if result.ok:
-        files.write_json(file, FORMAT, {"packages": ours})
-        return {}
     with suppress(CitasksError, KeyError):  # there was no green run yet
         green: Mapping[str, str] = files.read_json(file, FORMAT)["packages"]
         pairs = {name: (green.get(name, ""), ours.get(name, "")) for name in sorted({*green, *ours})}

@@ -1,37 +1,31 @@
-"""Finds cell folders and JUnit files, and yields their suites, and what is missing, as one sequence."""
+"""Yields the suites of all reports as one sequence, with a case for whatever is missing among them."""
 
-import glob
 import hashlib
-import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from citasks import providers
+from citasks import files, providers
 from citasks.errors import CitasksError
-from citasks.providers import run_name
 from citasks.reports import completeness, store
+from citasks.reports.completeness import Gap, Part
+from citasks.reports.condensed import Condensed, CondensedSuites
 from citasks.reports.durations import Durations
-from citasks.reports.junit import MERGED, JUnitSuite
-from citasks.reports.junit.read import read_root, read_suites
-from citasks.results import AXES, Case, CaseKind, CellResult, Outcome
+from citasks.reports.junit import JUnitSuite
+from citasks.reports.junit.read import read_suites
+from citasks.reports.report_files import ReportFiles, short_name
+from citasks.results import AXES, Case, CaseKind, CellResult, Counts, Outcome, Shard, SuiteResult
 
-ORIGIN = "citasks.origin"  # a cell's run or a file's digest, by which a later merge knows what it has
+# The properties by which a later merge knows what a suite of this one is.
+ORIGIN = "citasks.origin"  # a cell's run, or a file's digest
 NAME = "citasks.name"
 PENDING = "citasks.pending"
+PARTIAL = "citasks.partial"
+EARLIER = "citasks.earlier"
+SOURCES = "citasks.sources"
 COMPLETENESS = "completeness"  # the suite that holds the gaps
-
-NOT_REPORTS = ("coverage", "report", "project")  # the roots of Cobertura, JaCoCo and Maven files
-
-
-@dataclass
-class ReportFiles:
-    cells: list[Path] = field(default_factory=list)
-    loose: list[Path] = field(default_factory=list)
-    merged: list[Path] = field(default_factory=list)
-    unmatched: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -43,36 +37,66 @@ class MergedSuite:
     name: str  # the suite's, within that
     cell: CellResult | None = None
     folder: Path | None = None  # the suite's, with its logs and curves
+    condensed: Condensed | None = None  # if given, `suite` has only the cases that people are told of
 
     @property
     def source(self) -> str:
         """The cell, whichever shard; or the file."""
         return self.cell.name if self.cell else self.label
 
+    @property
+    def counts(self) -> Counts:
+        return self.condensed.counts if self.condensed else Counts.of(self.suite.cases)
+
 
 class Merge:
-    def __init__(self, reports: Path, *, expected: Sequence[str], partial: bool) -> None:
+    """`expected` names the cells that must be whole, each with its suites.
+
+    With `pending`, cells may still be running, and those that it names are yet to start.
+    """
+
+    def __init__(
+        self, reports: Path, expected: Mapping[str, Sequence[str]], pending: Sequence[str] | None
+    ) -> None:
         self._reports = reports
         self._expected = expected
-        self._partial = partial
+        self._pending = pending
         self._origins: set[str] = set()
         self._names: dict[int, int] = {}  # how often each was seen, by hash: the names would fill the memory
+        self._parts: list[Part] = []
         self.cells: dict[str, CellResult] = {}  # by label
+        self.remarks: list[Gap] = []  # on cells that are not whole, and need not be
         self.durations: Durations = {}
 
-    def parts(self, sources: ReportFiles) -> Iterator[MergedSuite]:
-        for folder in sources.cells:
-            yield from self._cell(folder)
-        for path in sources.loose:
+    def parts(self, found: ReportFiles) -> Iterator[MergedSuite]:
+        condensed = CondensedSuites(self._reports) if self._pending is not None else None
+        for folder in found.cells:
+            yield from self._cell(folder, found.cells, condensed)
+        if condensed:
+            condensed.remove_unused()
+        for path in found.loose:
             yield from self._loose(path)
         first_hand = frozenset(self._origins)
-        for path in sources.merged:
+        for path in found.merged:
             yield from self._merged_before(path, first_hand)
-        for pattern in sources.unmatched:
+        for pattern in found.unmatched:
             fault = JUnitSuite.of_fault(pattern, f"No report matches {pattern}.", "Check that --source.")
             yield MergedSuite(fault, pattern, COMPLETENESS)
-        for gap in self._gaps_between_cells():
+        # Outside CI, each command is a run of its own.
+        run = providers.run_name() if self._expected and providers.current().run_id() else ""
+        for gap in completeness.gaps(self._parts, self._expected, run):
             yield self._gap(gap, gap.cell, None)
+        for name in self._pending or ():
+            message = f"{name} was asked for in this run, and has not started."
+            yield self._gap(Gap(name, "started", message, "Run it.", may_close=True), name, None)
+        self.remarks += (gap for gap in completeness.remarks(self._parts) if gap.cell not in self._expected)
+
+    def unfinished(self, cell: CellResult) -> MergedSuite:
+        """Make the suite that stands for a run which has just begun. To a CI provider it is an error."""
+        self.cells[cell.label] = cell
+        part = self._gap(next(completeness.cell_gaps(cell, cell.label, ())), cell.label, cell)
+        part.suite.cases[0].kind = CaseKind.PENDING
+        return part
 
     def for_junit_file(self, part: MergedSuite) -> Iterator[Case]:
         """Give each case its rerun command and a distinct name, as GitLab keeps only the first of a name."""
@@ -84,11 +108,17 @@ class Merge:
                 self._names[key] += 1
                 case.name += f" ({self._names[key]})"
             self._names[key] = 1
+            if case.earlier and case.outcome.is_bad:
+                case.detail = f"{case.detail}\n\nThis result is from the earlier run {case.earlier}.".lstrip(
+                    "\n"
+                )
             if case.rerun and case.outcome.is_bad:
                 case.detail = f"{case.detail}\n\nRerun: {case.rerun}".lstrip("\n")
             yield case
 
-    def _cell(self, folder: Path) -> Iterator[MergedSuite]:
+    def _cell(
+        self, folder: Path, folders: Sequence[Path], condensed: CondensedSuites | None
+    ) -> Iterator[MergedSuite]:
         try:
             cell = store.load_cell(folder)
         except CitasksError as error:
@@ -97,27 +127,76 @@ class Merge:
             for path in sorted(folder.glob(f"*/{store.JUNIT}")):
                 yield from self._loose(path)
             return
-        name = cell.label
-        if name in self.cells:
-            name += f" ({short_name(folder, self._reports)})"
-        self.cells[name] = cell
+        label = cell.label
+        if label in self.cells:
+            label += f" ({short_name(folder, self._reports)})"
+        self.cells[label] = cell
         self._origins |= {_origin(cell), cell.name}
-        reported = sorted(path.parent.name for path in folder.glob(f"*/{store.JUNIT}"))
-        for suite in dict.fromkeys([*(each.name for each in cell.suites), *reported]):
-            if suite in reported:
-                yield from self._cell_suite(cell, name, folder / suite)
-        for gap in completeness.cell_gaps(cell, name, reported):
-            yield self._gap(gap, name, cell)
+        totals, unrun, is_red = {}, set(), False
+        for name in store.suite_names(folder, cell):
+            if found := store.load_totals(folder / name, cell):
+                totals[name] = found
+            rerun = _rerun_beside(folder, name, cell, found)
+            part = self._cell_suite(cell, label, folder / name, found, rerun, condensed)
+            is_red |= not part.counts.ok
+            unrun |= {name} if _has_unrun(part.suite) else set()
+            yield part
+        shards = [
+            each
+            for each in folders
+            if each.parent == folder.parent and each.name.startswith(f"{cell.name}-shard-")
+        ]
+        narrowed = [name for name in cell.required if name not in totals or totals[name].narrowed]
+        overlays = [
+            name for name in narrowed if not cell.shard and any((each / name).is_dir() for each in shards)
+        ]
+        self._parts.append(Part(cell, totals, () if is_red else unrun, overlays))
+        for gap in completeness.cell_gaps(
+            cell, label, [path.parent.name for path in folder.glob(f"*/{store.JUNIT}")]
+        ):
+            yield self._gap(gap, label, cell)
 
-    def _cell_suite(self, cell: CellResult, name: str, folder: Path) -> Iterator[MergedSuite]:
-        for suite in store.read_suite(folder, cell, short_name(folder, self._reports)):
-            # Interned, so that all cells share one copy of an id.
-            if measured := {sys.intern(case.test_id): case.seconds for case in suite.cases if case.test_id}:
-                self.durations.setdefault(cell.name, {}).setdefault(folder.name, {}).update(measured)
-            suite.name = f"{name}: {folder.name}"
-            suite.attributes["timestamp"] = cell.started
-            suite.properties += _describe(cell)
-            yield MergedSuite(suite, name, folder.name, cell, folder)
+    def _cell_suite(
+        self,
+        cell: CellResult,
+        label: str,
+        folder: Path,
+        totals: SuiteResult | None,
+        rerun: tuple[Path, CellResult] | None,
+        condensed: CondensedSuites | None,
+    ) -> MergedSuite:
+        """Read a suite of a cell, less the tests that `rerun` has run again."""
+        inputs = [folder, *(rerun[:1] if rerun else ())]
+        stored = [
+            files.signature(each / name)
+            for each in inputs
+            for name in (store.CASES, store.JUNIT, store.EARLIER_CASES)
+        ]
+        key = files.digest(inputs, stored, label, _origin(cell), totals)
+        if condensed and (saved := condensed.load(key)):
+            return MergedSuite(saved.suite, label, folder.name, cell, folder, saved)
+        suite = store.read_suite(folder, cell, short_name(folder, self._reports))
+        if rerun:
+            again = {case.key for case in store.read_suite(*rerun, "").cases}
+            suite.cases = [
+                replace(case, earlier=case.earlier or cell.run)
+                for case in suite.cases
+                if case.key not in again
+            ]
+        # Interned, so that all cells share one copy of an id.
+        if measured := {sys.intern(case.test_id): case.seconds for case in suite.cases if case.test_id}:
+            self.durations.setdefault(cell.name, {}).setdefault(folder.name, {}).update(measured)
+        suite.name = f"{label}: {folder.name}"
+        suite.attributes["timestamp"] = cell.started
+        suite.properties += _describe(cell, totals)
+        if not totals or totals.narrowed or _has_unrun(suite):
+            suite.properties.append((PARTIAL, "true"))
+        if earlier := sum(bool(case.earlier) for case in suite.cases):
+            suite.properties.append((EARLIER, str(earlier)))
+        part = MergedSuite(suite, label, folder.name, cell, folder)
+        if condensed and (saved := condensed.save(key, suite, self.for_junit_file(part))):
+            return replace(part, suite=saved.suite, condensed=saved)
+        return part
 
     def _loose(self, path: Path) -> Iterator[MergedSuite]:
         name, origin = short_name(path, self._reports), _digest(path)
@@ -132,9 +211,10 @@ class Merge:
         for suite in read_suites(path, name):
             if suite.lookup(ORIGIN) in first_hand:
                 continue
-            self._origins.add(suite.lookup(NAME))
+            if suite.lookup(NAME):
+                self._parts.append(_as_part(suite))
             store.mark_advisory(suite, suite.lookup(NAME))
-            if suite.lookup(PENDING) and self._partial:
+            if suite.lookup(PENDING) and self._pending is not None:
                 suite.cases = [replace(case, kind=CaseKind.PENDING) for case in suite.cases]
             elif suite.lookup(PENDING):
                 next_step = f"{name} alone cannot prove otherwise: gather each job's whole test-reports."
@@ -142,19 +222,11 @@ class Merge:
                 suite.properties.remove((PENDING, suite.lookup(PENDING)))
             yield MergedSuite(suite, name, suite.name)
 
-    def _gaps_between_cells(self) -> Iterator[completeness.Gap]:
-        cells = list(self.cells.values())
-        yield from completeness.matrix_gaps(
-            cells, [name for name in self._expected if name not in self._origins]
-        )
-        if self._expected and providers.current().run_id():  # outside CI each command is a run of its own
-            yield from completeness.stale_gaps(cells, run_name())
-
-    def _gap(self, gap: completeness.Gap, name: str, cell: CellResult | None) -> MergedSuite:
-        properties = _describe(cell) if cell else [(ORIGIN, gap.cell)]
+    def _gap(self, gap: Gap, name: str, cell: CellResult | None) -> MergedSuite:
+        properties = _describe(cell, None) if cell else [(ORIGIN, gap.cell)]
         classname = "" if cell else f"{gap.cell}.{COMPLETENESS}"
         case = Case(classname, gap.name, Outcome.ERROR, message=gap.message, detail=gap.next_step)
-        if gap.may_close and self._partial:
+        if gap.may_close and self._pending is not None:
             properties.append((PENDING, "true"))
             case = Case(
                 classname, gap.name, Outcome.SKIPPED, message=f"pending: {gap.message}", kind=CaseKind.PENDING
@@ -164,15 +236,50 @@ class Merge:
         )
 
 
+def _rerun_beside(
+    folder: Path, suite: str, cell: CellResult, totals: SuiteResult | None
+) -> tuple[Path, CellResult] | None:
+    """Find a narrowed rerun of a shard's suite. It is the later one, or the shard would have removed it."""
+    beside = folder.with_name(cell.name)
+    with suppress(CitasksError):
+        if cell.shard and totals and not totals.narrowed and (beside / suite).is_dir():
+            rerun = store.load_cell(beside)
+            found = store.load_totals(beside / suite, rerun)
+            return (beside / suite, rerun) if found is None or found.narrowed else None
+    return None
+
+
+def _has_unrun(suite: JUnitSuite) -> bool:
+    return any(case.kind is CaseKind.NOT_RUN for case in suite.cases)
+
+
 def _origin(cell: CellResult) -> str:
     return f"{cell.label}, run {cell.run}, {cell.started}"
 
 
-def _describe(cell: CellResult) -> list[tuple[str, str]]:
-    shard = str(cell.shard or "")
-    facts = {"name": cell.name, "cell": cell.id, "run": cell.run, "started": cell.started, "shard": shard}
+def _describe(cell: CellResult, suite: SuiteResult | None) -> list[tuple[str, str]]:
+    facts = {
+        "name": cell.name,
+        "cell": cell.id,
+        "run": suite.run if suite else cell.run,
+        "started": cell.started,
+    }
+    facts |= {"shard": str(cell.shard or ""), "sources": suite.sources if suite else ""}
     facts |= {axis: getattr(cell, axis) for axis in AXES}
     return [(ORIGIN, _origin(cell)), *((f"citasks.{key}", value) for key, value in facts.items() if value)]
+
+
+def _as_part(suite: JUnitSuite) -> Part:
+    """Read back from a merged suite's properties what `_describe` put there."""
+    name, shard = suite.name.rpartition(": ")[2], None
+    with suppress(CitasksError):
+        shard = Shard.parse(suite.lookup("citasks.shard"))
+    run, started = suite.lookup("citasks.run"), suite.lookup("citasks.started")
+    cell = CellResult(suite.lookup(NAME), suite.lookup(NAME), run, started, shard=shard)
+    totals = SuiteResult(
+        name, Counts(), 0.0, narrowed=bool(suite.lookup(PARTIAL)), sources=suite.lookup(SOURCES)
+    )
+    return Part(cell, {name: totals}, is_merged=True)
 
 
 def _digest(path: Path) -> str:
@@ -181,73 +288,3 @@ def _digest(path: Path) -> str:
         for _ in range(64):  # its start tells files apart, however large they are
             digest.update(file.read(1 << 16))
     return digest.hexdigest()[:16]
-
-
-def find_report_files(reports: Path, patterns: Sequence[str], output: Path) -> ReportFiles:
-    """Find each file or folder once, however many patterns match it.
-
-    A merged `output` is never among them.
-    """
-    sources = ReportFiles()
-    found: set[Path] = set() if patterns else set(_walk(reports))
-    for pattern in patterns:
-        matches = set(_expand(pattern))
-        found |= matches
-        if not matches - {output.resolve()}:
-            sources.unmatched.append(pattern)
-    named = {Path(pattern).resolve() for pattern in patterns}
-    outputs = {output.resolve(), *({(reports / store.JUNIT).resolve()} - named)}
-    for path in sorted(path for path in found if found.isdisjoint(path.parents)):  # not a cell's own files
-        if path.is_dir():
-            sources.cells.append(path)
-            continue
-        tag, name = read_root(path)
-        if name == MERGED and path not in outputs:
-            sources.merged.append(path)
-        elif name != MERGED and tag not in NOT_REPORTS and (tag or path not in outputs):
-            sources.loose.append(path)
-    return sources
-
-
-def short_name(path: Path, reports: Path) -> str:
-    """Name a path for people, without the machine's own folders where that is possible."""
-    bases = [base for base in (reports.resolve(), Path.cwd()) if path.is_relative_to(base)]
-    return str(path.relative_to(bases[0]) if bases else Path(*path.parts[-2:]))
-
-
-def _expand(pattern: str) -> Iterator[Path]:
-    literal = Path(pattern).expanduser()
-    if literal.exists():
-        yield from _walk(literal) if literal.is_dir() else [literal.resolve()]
-        return
-    for match in glob.iglob(str(literal), recursive=True):  # noqa: PTH207, as Path.glob refuses an absolute one
-        path = Path(match).resolve()
-        if cell := next((folder for folder in path.parents if (folder / store.RECORD).is_file()), None):
-            yield cell
-        elif path.is_dir():
-            yield from _walk(path)
-        elif _is_xml(path):
-            yield path
-
-
-def _walk(top: Path) -> Iterator[Path]:
-    seen = set()
-    for name, subfolders, names in os.walk(top, followlinks=True):
-        folder = Path(name).resolve()
-        if folder in seen:  # a link that leads in a circle
-            subfolders.clear()
-        elif store.RECORD in names:
-            subfolders.clear()  # XML files among a cell's artifacts are no reports
-            yield folder
-        else:
-            yield from ((folder / each).resolve() for each in names if _is_xml(folder / each))
-        seen.add(folder)
-
-
-def _is_xml(path: Path) -> bool:
-    """Say whether a path may be a report.
-
-    The `._name.xml` of macOS and a pipe are none. A dangling link is a lost one.
-    """
-    is_named_so = path.suffix.lower() == ".xml" and not path.name.startswith("._")
-    return is_named_so and (path.is_file() or not path.exists())

@@ -1,18 +1,19 @@
 """Gathers a merge's totals, findings and causes as its suites pass by, in bounded memory."""
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from citasks.reports import causes
 from citasks.reports.causes import Cause
-from citasks.reports.merge import MergedSuite
+from citasks.reports.completeness import Gap
+from citasks.reports.condensed import MOST_SLOWEST
+from citasks.reports.merge import EARLIER, MergedSuite
 from citasks.reports.text import tidy
 from citasks.results import Case, CaseKind, CellResult, Counts, Outcome
 
 MOST_FINDINGS = 5_000  # of each kind; more are counted, and are in junit.xml
-MOST_SLOWEST = 15
 LONGEST_TEXT = 20_000  # characters of one traceback or output
 ALL_TEXTS = 10_000_000  # past this, only the first failure of a cause keeps its texts
 
@@ -37,11 +38,13 @@ class SuiteTotals:
     counts: Counts = field(default_factory=Counts)
     seconds: float = 0.0
     pending: bool = False
+    earlier: int = 0  # results that the cell's latest run has left out
 
 
 class Overview:
-    def __init__(self, cells: Mapping[str, CellResult]) -> None:
+    def __init__(self, cells: Mapping[str, CellResult], remarks: Sequence[Gap]) -> None:
         self.cells = cells  # by label; the merge fills it
+        self.remarks = remarks  # likewise
         self.totals: dict[str, dict[str, SuiteTotals]] = {}  # by source and suite
         self.findings: dict[str, list[Finding]] = {"failures": [], "flaky": [], "advisory": [], "pending": []}
         self.slowest: list[tuple[float, str, str, str]] = []  # seconds, source, classname, name
@@ -51,8 +54,9 @@ class Overview:
     def add(self, part: MergedSuite) -> None:
         cases = part.suite.cases
         totals = self.totals.setdefault(part.source, {}).setdefault(part.name, SuiteTotals())
-        totals.counts += Counts.of(cases)
+        totals.counts += part.counts
         totals.seconds += part.suite.seconds
+        totals.earlier += int(part.suite.lookup(EARLIER) or 0) if part.cell else 0
         for case in cases:
             if case.outcome is not Outcome.PASSED or case.attempts:
                 totals.pending |= case.kind is CaseKind.PENDING
@@ -79,9 +83,9 @@ class Overview:
 
     @property
     def status(self) -> str:
-        if not self.ok:
-            return "empty" if self.counts.ok else "failed"
-        return "pending" if self.findings["pending"] else "passed"
+        if self.findings["failures"]:
+            return "failed"
+        return "pending" if self.findings["pending"] else "passed" if self.ok else "empty"
 
     @property
     def latest_run(self) -> str:
@@ -108,12 +112,12 @@ class Overview:
         return next(finding for finding in self.findings["failures"] if finding.cause is cause)
 
     def _note(self, part: MergedSuite, case: Case) -> None:
-        findings = self.findings.get("failures" if case.outcome.is_bad else _kind(case))
+        findings = self.findings.get("failures" if _kind(case) in ("failed", "error") else _kind(case))
         if findings is None:
             return
         results = () if case.outcome is Outcome.PASSED else (case, *case.further)
         message = tidy(causes.headline((*results, *case.attempts)[0]), 500)
-        cause = self._count_cause(part, case, message) if case.outcome.is_bad else None
+        cause = self._count_cause(part, case, message) if findings is self.findings["failures"] else None
         is_first = cause is not None and cause.count == 1
         if len(findings) >= MOST_FINDINGS and not is_first:
             return

@@ -1,6 +1,6 @@
 """Merges what is there, writes the report in all its forms, and tells people of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from citasks import console
@@ -9,10 +9,12 @@ from citasks.reports import ci_summary, store
 from citasks.reports.durations import DURATIONS, write_durations
 from citasks.reports.junit import MERGED
 from citasks.reports.junit.write import writing
-from citasks.reports.merge import Merge, ReportFiles, find_report_files
+from citasks.reports.merge import Merge, MergedSuite
 from citasks.reports.overview import Overview
 from citasks.reports.page.write import Page
+from citasks.reports.report_files import ReportFiles, find_report_files
 from citasks.reports.summary import write_summary
+from citasks.results import CellResult
 
 PAGE, SUMMARY = "index.html", "summary.json"
 MOST_PRINTED = 10  # causes, and rows that passed
@@ -23,30 +25,33 @@ def write_reports(
     *,
     sources: Sequence[str] = (),
     output: Path | None = None,
-    expected: Sequence[str] = (),
+    expected: Mapping[str, Sequence[str]] | None = None,
     partial: bool = False,
+    yet_to_start: Sequence[str] = (),
     durations: Path | None = None,
 ) -> Overview:
     """Merge the reports, and write junit.xml, the summary, the page and the durations.
 
-    `partial` is for a merge while other cells may still run: what they owe is pending, and no error.
-    `durations` is the committed file, whose figures are kept where this run has none.
+    `expected` names the cells that must be whole, each with its suites. `partial` is for a merge while
+    other cells may still run: what they owe is pending, and no error. `durations` is the committed file,
+    whose figures are kept where this run has none.
     """
     output = (output or reports / store.JUNIT).resolve()
-    merge = Merge(reports, expected=expected, partial=partial)
-    overview, page = Overview(merge.cells), Page()
+    merge = Merge(reports, expected or {}, yet_to_start if partial else None)
     with store.lock(reports):
         found = find_report_files(reports, sources, output)
         _protect(output, found, reports, partial=partial)
-        with writing(output, MERGED) as writer:
-            for part in merge.parts(found):
-                overview.add(part)
-                page.add(part)
-                writer.add(part.suite, merge.for_junit_file(part))
-        write_summary(reports / SUMMARY, overview)
-        page.write(reports / PAGE, overview)
-        write_durations(reports / DURATIONS, merge.durations, durations)
+        overview = _write(reports, output, merge, merge.parts(found))
+        write_durations(reports / DURATIONS, merge.durations, durations, quick=partial)
     return overview
+
+
+def write_unfinished(reports: Path, cell: CellResult) -> None:
+    """Replace the merged files with ones that say a run has begun, in case it is killed before its merge."""
+    output, merge = (reports / store.JUNIT).resolve(), Merge(reports, {}, None)
+    with store.lock(reports):
+        _protect(output, find_report_files(reports, [str(output)], output), reports, partial=True)
+        _write(reports, output, merge, [merge.unfinished(cell)])
 
 
 def final_report(
@@ -54,19 +59,36 @@ def final_report(
     *,
     sources: Sequence[str] = (),
     output: Path | None = None,
-    expected: Sequence[str] = (),
+    expected: Mapping[str, Sequence[str]] | None = None,
     durations: Path | None = None,
 ) -> bool:
     """Make the last merge of a run, and print it. Returns whether it passed."""
     published = write_reports(reports, sources=sources, output=output, expected=expected, durations=durations)
     _print_sources(published)
     _print_causes(published)
+    for remark in published.remarks:
+        console.warn(f"{remark.message} --expect-all would fail for this.")
     if published.status == "empty":
         places = ", ".join(sources) or _shown(reports)
         console.error(f"No test was found in {places}.\nRun a cell first, or name JUnit files with --source.")
     console.say(f"{published.counts}: {_shown(reports / PAGE)}, {_shown(output or reports / store.JUNIT)}")
     ci_summary.post_summary("test-report", lambda: ci_summary.report_summary(published), ok=published.ok)
     return published.ok
+
+
+def _write(reports: Path, output: Path, merge: Merge, parts: Iterable[MergedSuite]) -> Overview:
+    overview, page = Overview(merge.cells, merge.remarks), Page()
+    with writing(output, MERGED) as writer:
+        for part in parts:
+            overview.add(part)
+            page.add(part)
+            if part.condensed:
+                writer.copy(part.condensed.xml, part.counts, part.suite.seconds)
+            else:
+                writer.add(part.suite, merge.for_junit_file(part))
+    write_summary(reports / SUMMARY, overview)
+    page.write(reports / PAGE, overview)
+    return overview
 
 
 def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) -> None:

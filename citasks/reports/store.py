@@ -4,8 +4,6 @@ import dataclasses
 import functools
 import json
 import os
-import re
-import shutil
 import types
 import typing
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,7 +23,10 @@ from citasks.results import Case, CaseKind, CellResult, Outcome, Shard, SuiteRes
 FORMAT = 1
 RECORD = "cell.json"
 JUNIT = "junit.xml"
-CASES = "cases.jsonl"
+ENVIRONMENT = "environment.json"
+CASES, TOTALS = "cases.jsonl", "suite.json"
+EARLIER_CASES, EARLIER_TOTALS = "earlier-cases.jsonl", "earlier-suite.json"
+STEPS = "steps"  # the suite of a noxfile's own steps; those that they run are named steps.NAME
 CHECKS = "checks"  # the name under which the checks are stored, as if they were a cell
 LONGEST_OUTPUT = 64_000  # characters of a traceback or of captured output; the log has it all
 MOST_FAILURES = 1_000  # in the record; the suite's folder has them all
@@ -40,24 +41,42 @@ def lock(reports: Path) -> AbstractContextManager[None]:
     return files.locked(reports / ".lock")
 
 
-def begin_cell(reports: Path, result: CellResult) -> Path:
-    """Start a cell's folder anew with its unfinished record. Only shards of the same split stay beside it."""
-    folder = cell_folder(reports, result.name, result.shard)
-    total = str(result.shard.total) if result.shard else None
-    with lock(reports):
-        (reports / ".gitignore").write_text("*\n")
-        for other in reports.iterdir():
-            match = re.fullmatch(rf"{re.escape(result.name)}(?:-shard-\d+-of-(\d+))?", other.name)
-            if match and other.is_dir() and (other == folder or match[1] != total):
-                shutil.rmtree(other)
-        save_cell(folder, result)
-    return folder
+def run_lock(folder: Path) -> Path:
+    """Name the lock that is held while a cell runs, which tells a live run from a killed one."""
+    return folder.with_name(f".{folder.name}.lock")
 
 
 def save_cell(folder: Path, result: CellResult) -> None:
+    """Save a cell's record. Each suite gets its own too, as a later job may write over the cell's."""
+    for suite in result.suites:
+        if (folder / suite.name).is_dir():
+            save_totals(folder / suite.name / TOTALS, _with_origin(suite, result))
     files.write_json(folder / RECORD, FORMAT, dataclasses.asdict(result))
-    if result.environment and not (folder / "environment.json").exists():
-        files.write_json(folder / "environment.json", FORMAT, dataclasses.asdict(result.environment))
+    if result.environment and not (folder / ENVIRONMENT).exists():
+        files.write_json(folder / ENVIRONMENT, FORMAT, dataclasses.asdict(result.environment))
+
+
+def save_totals(file: Path, suite: SuiteResult) -> None:
+    files.write_json(file, FORMAT, dataclasses.asdict(replace(suite, failures=())))
+
+
+def suite_names(folder: Path, cell: CellResult) -> list[str]:
+    """Name the suites that have results in a cell's folder, in the order in which they ran."""
+    found = sorted({path.parent.name for name in (JUNIT, EARLIER_CASES) for path in folder.glob(f"*/{name}")})
+    in_order = dict.fromkeys([*(each.name for each in cell.suites), *found])
+    return [name for name in in_order if name in found]
+
+
+def load_totals(folder: Path, cell: CellResult) -> SuiteResult | None:
+    """Return the run that a suite's results rest on.
+
+    That is the latest, unless it was narrowed and an earlier one on the same sources was not.
+    """
+    own = next((_with_origin(each, cell) for each in cell.suites if each.name == folder.name), None)
+    latest, earlier = own or _load_totals(folder / TOTALS), _load_totals(folder / EARLIER_TOTALS)
+    if latest is None or (latest.narrowed and earlier and earlier.sources == latest.sources):
+        return earlier
+    return latest
 
 
 def load_cell(folder: Path) -> CellResult:
@@ -82,38 +101,48 @@ def write_suite(folder: Path, name: str, cases: Iterable[Case], seconds: float) 
     """Store a suite's cases, and write them as JUnit for other tools. They are never all in memory."""
     failures: list[Case] = []
 
-    def stored(file: IO[bytes]) -> Iterator[Case]:
-        file.write(_line({"format": FORMAT}))
-        for case in map(_tidied, cases):
-            file.write(_line(case.to_json()))
-            if case.outcome.is_bad and len(failures) < MOST_FAILURES:
-                failures.append(replace(case, detail="", output="", attempts=()))
-            yield case
-        file.write(_line({"suite_seconds": seconds}))  # last, so that a file that was cut short shows
+    def noted(case: Case) -> Case:
+        if case.outcome.is_bad and len(failures) < MOST_FAILURES:
+            failures.append(replace(case, detail="", output="", attempts=()))
+        return case
 
     with writing(folder / name / JUNIT, STORED) as writer, files.replacing(folder / name / CASES) as file:
-        counts = writer.add(JUnitSuite(name, seconds=seconds), stored(file))
+        counts = writer.add(JUnitSuite(name, seconds=seconds), map(noted, _stored(file, cases, seconds)))
     return SuiteResult(name, counts, seconds, tuple(failures))
 
 
-def read_suite(folder: Path, cell: CellResult, label: str) -> list[JUnitSuite]:
-    """Read back what `write_suite` stored in `folder`. A fault is a further suite, which names `label`."""
-    if not (folder / CASES).exists():
-        return _read_from_junit(folder, cell, label)
-    suite = JUnitSuite(folder.name)
-    with suppress(OSError, ValueError, TypeError, AttributeError), (folder / CASES).open("rb") as lines:
-        for row in map(json.loads, lines):
-            if "suite_seconds" in row:
-                return [replace(suite, seconds=float(row["suite_seconds"]))]
-            if "format" not in row:
-                suite.cases.append(Case.from_json(row))
-            elif row["format"] > FORMAT:
-                message = (
-                    f"{label}/{CASES} has format {row['format']}, and this citasks reads up to {FORMAT}."
-                )
-                return [JUnitSuite.of_fault(f"{label}/{CASES}", message, "Run `citasks init --upgrade`.")]
-    message = f"The report {label}/{CASES} is cut short or damaged."
-    return [suite, JUnitSuite.of_fault(f"{label}/{CASES}", message, "Run that cell again.")]
+def write_earlier(folder: Path, suite: JUnitSuite) -> None:
+    """Store the cases that stand for whatever the next run of the suite leaves out."""
+    with files.replacing(folder / EARLIER_CASES) as file:
+        for _ in _stored(file, suite.cases, suite.seconds):
+            pass
+
+
+def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
+    """Read the results in a suite's folder: the latest run's, and the earlier ones of what that left out.
+
+    A fault becomes a case, which names `label`.
+    """
+    if (folder / CASES).exists():
+        suite = _read_cases(folder / CASES, label)
+    else:
+        suite = (
+            _read_from_junit(folder, cell, label) if (folder / JUNIT).exists() else JUnitSuite(folder.name)
+        )
+    if folder.name not in (each.name for each in cell.suites) and (totals := _load_totals(folder / TOTALS)):
+        for case in suite.cases:
+            case.earlier = totals.run
+    if (folder / EARLIER_CASES).exists():
+        earlier = _read_cases(folder / EARLIER_CASES, label)
+        suite = overlaid(earlier, suite)
+    return suite
+
+
+def overlaid(older: JUnitSuite, newer: JUnitSuite) -> JUnitSuite:
+    """Join two runs of a suite. The newer one's result of a test replaces the older one's."""
+    ran = {case.key for case in newer.cases}
+    kept = [case for case in older.cases if case.key not in ran]
+    return replace(newer, cases=[*newer.cases, *kept], seconds=newer.seconds + sum(c.seconds for c in kept))
 
 
 def mark_advisory(suite: JUnitSuite, cell_name: str) -> None:
@@ -123,16 +152,55 @@ def mark_advisory(suite: JUnitSuite, cell_name: str) -> None:
             case.kind = CaseKind.ADVISORY
 
 
-def _read_from_junit(folder: Path, cell: CellResult, label: str) -> list[JUnitSuite]:
+def _stored(file: IO[bytes], cases: Iterable[Case], seconds: float) -> Iterator[Case]:
+    """Write the cases as JSON lines, and yield each as it was written."""
+    file.write(_line({"format": FORMAT}))
+    for case in map(_tidied, cases):
+        file.write(_line(case.to_json()))
+        yield case
+    file.write(_line({"suite_seconds": seconds}))  # last, so that a file that was cut short shows
+
+
+def _read_cases(file: Path, label: str) -> JUnitSuite:
+    suite, name = JUnitSuite(file.parent.name), f"{label}/{file.name}"
+    fault, next_step = "is cut short or damaged", "Run that cell again."
+    with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError), file.open("rb") as lines:
+        for row in map(json.loads, lines):
+            if "suite_seconds" in row:
+                return replace(suite, seconds=float(row["suite_seconds"]))
+            if "format" not in row:
+                suite.cases.append(Case.from_json(row))
+            elif row["format"] > FORMAT:
+                fault = f"has format {row['format']}, and this citasks reads up to {FORMAT}"
+                next_step = "Run `citasks init --upgrade`."
+                break
+    suite.cases += JUnitSuite.of_fault(name, f"The report {name} {fault}.", next_step).cases
+    return suite
+
+
+def _read_from_junit(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
     """Read a suite of citasks 0.1, which stored JUnit and an index of what that has no place for."""
-    suites = read_suites(folder / JUNIT, f"{label}/{JUNIT}")
+    parts = read_suites(folder / JUNIT, f"{label}/{JUNIT}")  # a second one holds a fault
+    suite = JUnitSuite(
+        folder.name, [case for part in parts for case in part.cases], sum(p.seconds for p in parts)
+    )
     with suppress(OSError, ValueError, TypeError, LookupError), (folder / "index.jsonl").open("rb") as lines:
         for row in map(json.loads, lines):
             if (position := row.pop("position", None)) is not None:
-                suites[0].cases[position] = replace(suites[0].cases[position], **row)
-    for suite in suites:
-        mark_advisory(suite, cell.name)
-    return suites
+                suite.cases[position] = replace(parts[0].cases[position], **row)
+    mark_advisory(suite, cell.name)
+    return suite
+
+
+def _with_origin(suite: SuiteResult, cell: CellResult) -> SuiteResult:
+    return replace(suite, run=cell.run, sources=cell.sources)
+
+
+def _load_totals(file: Path) -> SuiteResult | None:
+    """Load a suite's totals. Without them its results still show, and cannot complete a whole."""
+    with suppress(CitasksError, TypeError, ValueError, AttributeError):
+        return typing.cast(SuiteResult, _restore(SuiteResult, files.read_json(file, FORMAT)))
+    return None
 
 
 def _tidied(case: Case) -> Case:

@@ -16,12 +16,13 @@ def write_summary(file: Path, overview: Overview) -> None:
         for cause, shared in overview.causes()
     ]
     summary = {
-        "ok": overview.ok,
+        "ok": overview.status == "passed",
         "status": overview.status,
         "run": overview.latest_run,
         "counts": _counts(overview.counts),
         "sources": describe_sources(overview),
         "causes": causes,
+        "partial": describe_remarks(overview),
         **{kind: [describe_finding(each) for each in found] for kind, found in overview.findings.items()},
     }
     files.write_json(file, FORMAT, tidy_all(summary))
@@ -34,12 +35,17 @@ def describe_sources(overview: Overview) -> list[dict[str, object]]:
             "counts": _counts(overview.counts_of(source)),
             "suites": [
                 {"name": n, "counts": _counts(t.counts), "seconds": round(t.seconds, 3), "pending": t.pending}
+                | {"earlier": t.earlier}
                 for n, t in overview.totals.get(source, {}).items()
             ],
             "records": [_record(cell) for cell in records],
         }
         for source, records in overview.sources().items()
     ]
+
+
+def describe_remarks(overview: Overview) -> list[dict[str, str]]:
+    return [{"source": gap.cell, "message": gap.message} for gap in overview.remarks]
 
 
 def describe_finding(finding: Finding) -> dict[str, object]:
@@ -50,7 +56,7 @@ def describe_finding(finding: Finding) -> dict[str, object]:
         "suite": finding.suite,
         **{key: getattr(case, key) for key in ("classname", "name", "message")},
         "attempts": len(case.attempts),
-        **{key: getattr(case, key) for key in ("test_id", "rerun", "file", "line")},
+        **{key: getattr(case, key) for key in ("test_id", "rerun", "file", "line", "earlier")},
     }
 
 
@@ -59,9 +65,10 @@ def _counts(counts: Counts) -> dict[str, int]:
 
 
 def _record(cell: CellResult) -> dict[str, object]:
-    keys = ("id", "run", "started", "finished", "shard", *AXES, "changed")
+    keys = ("id", "run", "started", "finished", "shard", *AXES, "changed", "sources")
     return {
         **{key: getattr(cell, key) for key in keys},
+        "partial": cell.is_partial,
         "steps": [vars(step) for step in cell.steps],
         "environment": cell.environment and vars(cell.environment),
     }

@@ -1,5 +1,6 @@
 """What a noxfile's own sessions and steps can do with a cell."""
 
+import shutil
 import textwrap
 
 import pytest
@@ -79,9 +80,12 @@ def test_a_sessions_suite_is_reported_fails_it_and_does_not_pass_for_the_cell(wo
     assert "got 1 failed, 1 passed ['test_bad'] ['good', 'unit']" in ran.stdout
     assert "The suite unit failed" in ran.stderr
     workspace.nox("-s", "own", "--", "-k", "good").expect(0)
-    assert workspace.outcomes() == [("good", "passed"), ("test_good", "passed")]
+    assert workspace.outcomes() == [("good", "passed"), ("test_bad", "failure"), ("test_good", "passed")]
+    shutil.rmtree(workspace.root / "test-reports")
+    workspace.nox("-s", "own", "--", "-k", "good").expect(0)
     assert (
-        f"The cell {OLD} left no report" in workspace.nox("-s", "report", "--", "--expect-all").expect(1).text
+        f"The suite unit of {OLD} is partial"
+        in workspace.nox("-s", "report", "--", "--expect-all").expect(1).text
     )
 
 
@@ -89,6 +93,15 @@ def test_a_step_after_the_suites_sees_their_results(workspace, noxfile):
     step = 'def last(stage): print("got", {name: result.ok for name, result in stage.results.items()})\n'
     noxfile(step, last="register(ROOT, after=[last])")
     assert "got {'good': True, 'unit': False}" in workspace.nox("-s", OLD).expect(1).stdout
+
+
+def test_a_suite_that_a_step_runs_belongs_to_the_cell(workspace, noxfile):
+    noxfile(
+        'def early(stage): stage.run_suite("unit", "-k", "bad", check=False)\n',
+        "register(ROOT, before=[early])",
+    )
+    workspace.nox("-s", OLD, "--", "-k", "good").expect(1)
+    assert ("test_bad", "failure") in workspace.outcomes()
 
 
 @pytest.mark.parametrize(("call", "words"), [("data('sampel')", "'sample'"), ("run_suite('unti')", "'unit'")])

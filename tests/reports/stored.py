@@ -4,7 +4,7 @@ import json
 import xml.etree.ElementTree as ET
 from dataclasses import replace
 
-from citasks.reports import store
+from citasks.reports import reruns, store
 from citasks.results import Case, CellResult, Outcome, Shard
 from tests.workspace import outcome
 
@@ -23,7 +23,7 @@ def store_cell(reports, name, suites, *, collected="", durations="", **more):
     if "shard" in more:
         more["shard"] = more["shard"] and Shard(*more["shard"])
     cell = CellResult(name=name, **facts | more)
-    folder = store.begin_cell(reports, cell)
+    folder = reruns.begin_cell(reports, cell)
     results = [
         store.write_suite(folder, suite, cases, sum(c.seconds for c in cases))
         for suite, cases in suites.items()

@@ -18,7 +18,7 @@ def test_all_shards_pass_together_even_if_one_had_nothing_to_do(tmp_path):
     store_cell(tmp_path, "cell", {"unit": []}, shard=(2, 2), collected="all", durations="known")
     assert write_reports(tmp_path, partial=True).ok
     shard(tmp_path, 1)
-    assert write_reports(tmp_path, expected=["cell"]).ok
+    assert write_reports(tmp_path, expected=dict.fromkeys(["cell"], ("unit",))).ok
 
 
 def test_a_missing_shard_is_pending_during_the_run_and_an_error_after_it(tmp_path, capsys):
@@ -81,22 +81,22 @@ def test_in_ci_an_earlier_runs_report_does_not_stand_in_for_an_expected_one(
     store_cell(tmp_path, name, {"unit": []}, shard=stale_shard, collected="all", durations="known", run="6")
     if not stale_shard:
         shard(tmp_path, 2)
-    assert write_reports(tmp_path, expected=["cell", name]).ok
+    assert write_reports(tmp_path, expected=dict.fromkeys(["cell", name], ("unit",))).ok
     monkeypatch.setenv("BUILD_TAG", "7")
     monkeypatch.delenv("CITASKS_RUN", raising=False)
     assert write_reports(tmp_path).ok
-    assert not write_reports(tmp_path, expected=["cell", name]).ok
+    assert not write_reports(tmp_path, expected=dict.fromkeys(["cell", name], ("unit",))).ok
     (error,) = errors(tmp_path)
     assert error.startswith(f"The report of {name}") and "from the run 6" in error
 
 
 def test_a_killed_cell_a_lost_suite_and_an_absent_cell_are_errors(tmp_path):
     store_cell(tmp_path, "killed", {"unit": [passed("a")]}, planned=("unit", "special"), finished=False)
-    assert write_reports(tmp_path, partial=True, expected=["absent"]).ok
+    assert write_reports(tmp_path, partial=True, expected=dict.fromkeys(["absent"], ("unit",))).ok
     store_cell(tmp_path, "lossy", {"unit": [passed("a")]})
     shutil.rmtree(tmp_path / "lossy/unit")
     assert not write_reports(tmp_path, partial=True).ok
-    write_reports(tmp_path, expected=["killed", "absent"])
+    write_reports(tmp_path, expected=dict.fromkeys(["killed", "absent"], ("unit",)))
     assert errors(tmp_path) == [
         "killed did not finish: it was killed, or is still running.",
         "The suite special was planned in killed, and left no report.",

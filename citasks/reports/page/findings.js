@@ -35,6 +35,7 @@ function evidence(finding, tabs) {
       tabs,
       h("small", [!tabs && finding.source, finding.suite, place].filter(Boolean).join("  ·  ")),
       finding.attempts && chip("flaky", plural(finding.attempts + 1, "attempt")),
+      finding.earlier && chip("stale", `from the earlier run ${finding.earlier}`),
       finding.log && h("a", { href: finding.log }, h("span.chip.info", "full log")),
     ),
     traceback(finding.detail || finding.message || "The report gives no details."),

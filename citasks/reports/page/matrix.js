@@ -73,6 +73,7 @@ function tile(source, suite, named) {
     { title, onclick },
     named && h("span", suite.name),
     h("b", text),
+    suite.earlier && h("small", `${number(suite.earlier)} from an earlier run`),
     suite.seconds && h("small", duration(suite.seconds)),
   );
 }
@@ -85,6 +86,7 @@ function provenance(source) {
     "td.when",
     { title: unique(title).join("\n") },
     shards.length && h("small", `${shards.length} of ${plural(shards[0].shard[1], "shard")} `),
+    data.partial.some((remark) => remark.source === source.name) && chip("stale", "partial"),
     earlier && chip("stale", `earlier run, ${moment(earlier.started)}`),
   );
 }
@@ -139,16 +141,16 @@ function others(sources) {
 function matrixSection() {
   const isCell = (source) => source.records[0]?.python;
   const [cells, rest] = [data.sources.filter(isCell), data.sources.filter((source) => !isCell(source))];
-  const pending = data.findings.filter((finding) => finding.kind === "pending");
+  const notes = [...data.findings.filter((finding) => finding.kind === "pending"), ...data.partial];
   if (!data.sources.length) return ["", h("p.card.note", "Nothing was found to merge.")];
   return [
     "",
     cells.length && grid(cells),
     rest.length && others(rest),
-    pending.length &&
+    notes.length &&
       h(
         "div.card.note",
-        pending.map((finding) => h("p", finding.message)),
+        notes.map((note) => h("p", note.message)),
       ),
   ];
 }

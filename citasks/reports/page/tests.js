@@ -1,17 +1,23 @@
 // Every test, with its result in each cell; and the slowest.
 
-const { statuses, reasons } = data.listing;
-const tests = data.listing.tests.map(([group, name]) => ({
-  classname: data.listing.classes[group],
-  name,
-  results: [],
-}));
-for (const suite of data.listing.suites) {
-  for (const row of suite.results.split(";")) {
-    const [test, status, milliseconds, reason] = row.split(",").map(Number);
-    tests[test].results.push({ suite, status, milliseconds, reason });
+const { statuses } = data.listing;
+const testsByName = new Map();
+const tables = data.listing.names.map(JSON.parse).map((table) =>
+  table.tests.map(([group, name]) => {
+    const [classname, key] = [table.classes[group], `${table.classes[group]}\n${name}`];
+    if (!testsByName.has(key)) testsByName.set(key, { classname, name, results: [] });
+    return testsByName.get(key);
+  }),
+);
+for (const { names, reasons, suites } of data.listing.parts) {
+  for (const suite of suites) {
+    for (const row of suite.results.split(";")) {
+      const [test, status, milliseconds, reason] = row.split(",").map(Number);
+      tables[names][test].results.push({ suite, status, milliseconds, reason: reasons[reason] });
+    }
   }
 }
+const tests = [...testsByName.values()];
 
 // pytest's id, tests/test_a.py::test_b, should find what JUnit calls tests.test_a test_b.
 const spelledAlike = (text) => text.toLowerCase().replaceAll(".py::", ".").replace(/::|\//g, ".");
@@ -46,7 +52,7 @@ function testRow({ test, results }) {
         `${same.length > 1 ? `${same.length} ` : ""}${statuses[status]}`,
       );
     });
-  const why = unique(results.map((each) => reasons[each.reason])).filter(Boolean);
+  const why = unique(results.map((each) => each.reason)).filter(Boolean);
   const longest = results.reduce((most, each) => Math.max(most, each.milliseconds), 0);
   return h(
     "tr",

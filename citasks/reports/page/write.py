@@ -7,34 +7,39 @@ import os
 from html import escape
 from pathlib import Path
 from string import Template
+from typing import Any
 from urllib.parse import quote
 
 from citasks import files
 from citasks.reports.merge import MergedSuite
 from citasks.reports.overview import Finding, Overview
+from citasks.reports.page.listing import MOST_RESULTS, STATUSES, Listing
 from citasks.reports.plots import load_plots
-from citasks.reports.summary import describe_finding, describe_sources
+from citasks.reports.summary import describe_finding, describe_remarks, describe_sources
 from citasks.reports.text import tidy, tidy_all
 
 HERE = Path(__file__).parent
 SCRIPTS = ("dom.js", "matrix.js", "findings.js", "curves.js", "tests.js", "machines.js", "main.js")
 MOST_PLAIN_FAILURES = 200
+LONGEST_NAMES = 10_000_000  # characters, in all tables of names
 TITLES = {"passed": "Passed", "failed": "Failed", "pending": "Passing so far", "empty": "No tests found"}
-
-MOST_TESTS = 100_000  # with distinct names
-MOST_RESULTS = 1_000_000
-STATUSES = ("passed", "skipped", "flaky", "failed", "error")  # the worst last
-
-_CODES = {status: code for code, status in enumerate(STATUSES)}
 
 
 class Page:
     def __init__(self) -> None:
         self._listing = Listing()
+        self._condensed: list[dict[str, Any]] = []  # the listings that came ready made
         self._plots: list[dict[str, object]] = []
 
     def add(self, part: MergedSuite) -> None:
-        self._listing.add(part)
+        if part.condensed:
+            listing = part.condensed.listing
+            suites = [
+                {**each, "source": tidy(part.source), "suite": tidy(part.name)} for each in listing["suites"]
+            ]
+            self._condensed.append({**listing, "suites": suites})
+        else:
+            self._listing.add(part.source, part.name, part.suite.cases)
         if part.folder:
             self._plots += [
                 {**plot, "source": part.source, "suite": part.name} for plot in load_plots(part.folder)
@@ -42,11 +47,11 @@ class Page:
 
     def write(self, file: Path, overview: Overview) -> None:
         data = tidy_all(_describe(overview, file.parent) | {"plots": self._plots})
-        data["listing"] = self._listing.describe()
+        data["listing"] = _join_listings([self._listing.describe(), *self._condensed])
         script = '"use strict";\n' + "\n".join(map(_asset, SCRIPTS))
         page = Template(_asset("page.html")).substitute(
             status=overview.status,
-            title=TITLES[overview.status],
+            title=_title(overview),
             counts=overview.counts,
             style=_asset("page.css"),
             plain=_without_script(overview),
@@ -55,6 +60,27 @@ class Page:
             script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
         files.write_text(file, page)
+
+
+def _title(overview: Overview) -> str:
+    if overview.status == "pending" and not overview.ok:  # a run has only just begun, or was killed
+        return "Not finished"
+    return "Passed in part" if overview.status == "passed" and overview.remarks else TITLES[overview.status]
+
+
+def _join_listings(listings: list[dict[str, Any]]) -> dict[str, object]:
+    """Put each table of names into the page once, and leave out the listings that would pass its limits."""
+    tables: dict[str, int] = {}
+    kept, results, left_out = [], 0, 0
+    for listing in listings:
+        is_full = listing["names"] not in tables and sum(map(len, tables)) > LONGEST_NAMES
+        if is_full or results + listing["results"] > MOST_RESULTS:
+            left_out += listing["results"]
+        else:
+            results += listing["results"]
+            kept.append({**listing, "names": tables.setdefault(listing["names"], len(tables))})
+        left_out += listing["leftOut"]
+    return {"statuses": STATUSES, "names": list(tables), "parts": kept, "leftOut": left_out}
 
 
 def _describe(overview: Overview, home: Path) -> dict[str, object]:
@@ -74,6 +100,7 @@ def _describe(overview: Overview, home: Path) -> dict[str, object]:
         "causes": [{"message": c.message, "count": c.count, "inCommon": shared} for c, shared in causes],
         "findings": findings,
         "slowest": overview.slowest,
+        "partial": describe_remarks(overview),
     }
 
 
@@ -96,49 +123,3 @@ def _without_script(overview: Overview) -> str:
 
 def _asset(name: str) -> str:
     return (HERE / name).read_text(encoding="utf-8")
-
-
-class Listing:
-    """Every test's result in the compact form that the page searches. A name is stored once for all cells."""
-
-    def __init__(self) -> None:
-        self._tests: dict[tuple[str, str], int] = {}
-        self._reasons = {"": 0}
-        self._suites: list[dict[str, object]] = []
-        self._results = 0
-        self._left_out = 0
-
-    def add(self, part: MergedSuite) -> None:
-        tests = self._tests
-        results = []
-        for case in part.suite.cases:
-            key = (case.classname, case.name)
-            if self._results >= MOST_RESULTS or (len(tests) >= MOST_TESTS and key not in tests):
-                self._left_out += 1
-                continue
-            status = case.status
-            reason = self._reason(case.message) if status == "skipped" else 0
-            test = tests.setdefault(key, len(tests))
-            results.append(f"{test},{_CODES[status]},{case.seconds * 1000:.0f},{reason}")
-            self._results += 1
-        if results:
-            self._suites.append(
-                {"source": tidy(part.source), "suite": tidy(part.name), "results": ";".join(results)}
-            )
-
-    def describe(self) -> dict[str, object]:
-        classes: dict[str, int] = {}
-        tests = [(classes.setdefault(group, len(classes)), tidy(name)) for group, name in self._tests]
-        return {
-            "statuses": STATUSES,
-            "classes": list(map(tidy, classes)),
-            "tests": tests,
-            "reasons": list(self._reasons),
-            "suites": self._suites,
-            "leftOut": self._left_out,
-        }
-
-    def _reason(self, message: str) -> int:
-        if len(self._reasons) >= MOST_TESTS:
-            return 0
-        return self._reasons.setdefault(tidy(message, 200), len(self._reasons))

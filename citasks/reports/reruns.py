@@ -1,0 +1,104 @@
+"""Decides what a new run of a cell replaces in the reports: only what it is asked to run."""
+
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from citasks import files
+from citasks.errors import CitasksError
+from citasks.reports import store
+from citasks.results import CaseKind, CellResult, SuiteResult
+
+
+def begin_cell(reports: Path, result: CellResult) -> Path:
+    """Clear the cell's folder of what this run replaces, and save its unfinished record there."""
+    folder = store.cell_folder(reports, result.name, result.shard)
+    with store.lock(reports):
+        (reports / ".gitignore").write_text("*\n")
+        if previous := _worth_keeping(folder, result):
+            store.save_cell(folder, previous)  # gives each suite its own record, which citasks 0.1 did not
+            for path in folder.iterdir():
+                _clear(path, previous, result)
+        elif folder.is_dir():
+            shutil.rmtree(folder)
+        store.save_cell(folder, result)
+    replace_other_splits(reports, result)
+    return folder
+
+
+def end_suite(folder: Path, result: SuiteResult) -> None:
+    """Drop the earlier results of a suite that has now run whole."""
+    if not result.narrowed:
+        for name in (store.EARLIER_TOTALS, store.EARLIER_CASES):
+            (folder / result.name / name).unlink(missing_ok=True)
+
+
+def replace_other_splits(reports: Path, result: CellResult) -> None:
+    """Remove the suites that this run is asked for from the cell's folders of any other split.
+
+    A folder whose run is still going is left alone. A narrowed run without a shard removes nothing,
+    since the merge lays its results over those of the shards.
+    """
+    total = str(result.shard.total) if result.shard else None
+    narrowed = {suite.name for suite in result.suites if suite.narrowed}
+    if result.may_narrow and not result.shard and not result.finished:
+        return
+    with store.lock(reports):
+        for other in reports.iterdir():
+            match = re.fullmatch(rf"{re.escape(result.name)}(?:-shard-\d+-of-(\d+))?", other.name)
+            if not match or match[1] == total or not other.is_dir() or files.is_locked(store.run_lock(other)):
+                continue
+            stay = {name for name in result.required if not result.asks_for(name)}
+            _keep_only(other, stay if result.shard else stay | narrowed)
+
+
+def _worth_keeping(folder: Path, result: CellResult) -> CellResult | None:
+    """Return the folder's last record, if the new run will not replace all of its results."""
+    with suppress(CitasksError):
+        if result.leaves_out_suites or result.may_narrow:
+            return store.load_cell(folder)
+    return None
+
+
+def _clear(path: Path, previous: CellResult, result: CellResult) -> None:
+    """Remove or set aside one file or suite of the previous run, as far as the new one replaces it."""
+    if not path.is_dir():
+        if path.name == store.ENVIRONMENT:
+            path.unlink()
+    elif path.name not in result.required:
+        if path.name.partition(".")[0] != store.STEPS:  # a session of the user's own runs no steps
+            shutil.rmtree(path)
+    elif result.asks_for(path.name):
+        _set_aside(path, previous) if result.may_narrow else shutil.rmtree(path)
+
+
+def _set_aside(folder: Path, previous: CellResult) -> None:
+    """Mark a suite's results as earlier ones, which stand for whatever the new run leaves out."""
+    suite, totals = store.read_suite(folder, previous, folder.name), store.load_totals(folder, previous)
+    last = next((each for each in previous.suites if each.name == folder.name), None)
+    if last and last.narrowed:  # such as "no test was selected", which was about that run's arguments
+        suite.cases = [case for case in suite.cases if case.earlier or case.kind is not CaseKind.PROBLEM]
+    for case in suite.cases:
+        case.earlier = case.earlier or previous.run
+    store.write_earlier(folder, suite)
+    (folder / store.EARLIER_TOTALS).unlink(missing_ok=True)
+    if totals and not totals.narrowed:
+        store.save_totals(folder / store.EARLIER_TOTALS, totals)
+    for name in (store.JUNIT, store.CASES, store.TOTALS):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _keep_only(folder: Path, suites: set[str]) -> None:
+    """Reduce a cell's folder to these suites, or remove it if it has to do with none of them."""
+    with suppress(CitasksError):  # a damaged record keeps nothing
+        cell = store.load_cell(folder)
+        if kept := tuple(name for name in sorted(suites) if cell.asks_for(name) or (folder / name).is_dir()):
+            for name in set(cell.required or cell.planned) - suites:
+                shutil.rmtree(folder / name, ignore_errors=True)
+            remaining = tuple(each for each in cell.suites if (folder / each.name).is_dir())
+            planned = tuple(name for name in cell.planned if name in suites)
+            store.save_cell(folder, replace(cell, suites=remaining, planned=planned, only=kept))
+            return
+    shutil.rmtree(folder)

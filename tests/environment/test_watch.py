@@ -1,0 +1,66 @@
+"""The proof holds for every suite, and not only when the environment is made."""
+
+import pytest
+
+from tests.environment.conftest import OLD
+from tests.workspace import BIN, NOXFILE
+
+UV = BIN / "uv"
+
+
+@pytest.fixture(autouse=True)
+def with_pip(index):
+    """A cell gets pip when a command of it has that word."""
+    index.add("pip", "24.0")
+
+
+def suites(first):
+    return f"[tool.citasks.suites]\nfirst.command = '{first}'\nsecond.command = 'true'"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("install torch==1.12.0", "torch 1.11.0 is now 1.12.0"),
+        ("install numpy==1.17.0", "numpy 1.22.0 is now 1.17.0"),
+        ("install --reinstall pkg", "pkg-1.0 was installed anew"),
+        ("uninstall numpy", "numpy 1.22.0 is now gone"),
+        ("install horovod", "horovod 1.0 is installed, although it is dropped"),
+    ],
+)
+def test_a_suite_that_installs_over_the_proof_fails_with_those_after_it(project, index, arguments, cause):
+    for name in ("pkg", "horovod"):
+        index.add(name, "1.0")
+    project.with_package("Requires-Dist: numpy\n")
+    project.env["UV_DEFAULT_INDEX"] = index.url()
+    project.cell('drop = ["horovod"]', rest=suites(f"{UV} pip {arguments}"), python=OLD, torch="1.11")
+    assert cause in project.nox().expect(1).text
+    assert project.outcomes() == [("environment", "error"), ("first", "passed"), ("setup", "error")]
+    project.nox("--", "--suite", "second").expect(0)
+
+
+def test_a_suite_may_add_a_package(project, index):
+    project.cell(rest=suites(f"{UV} pip install -i {index.url()} wheel"), python=OLD, torch="1.11")
+    project.nox().expect(0)
+
+
+def test_a_step_that_swaps_torch_fails(project, index):
+    swap = f"def swap(stage): stage.run('{UV}', 'pip', 'install', '-i', '{index.url()}', 'torch==1.12.0')\n"
+    project.write(
+        {
+            "noxfile.py": swap
+            + NOXFILE.replace("register(Path(__file__).parent)", "register(Path(), before=[swap])")
+        }
+    )
+    project.cell(rest=suites("true"), python=OLD, torch="1.11")
+    assert "torch 1.11.0 is now 1.12.0" in project.nox().expect(1).text
+    assert ("swap", "failure") in project.outcomes()
+
+
+def test_uv_run_stays_in_the_cells_environment(project, index):
+    project.env["UV_DEFAULT_INDEX"] = index.url()
+    project.write({"show.py": "import torch; print('ran on', torch.__version__)"})
+    own = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch>=2"]\n'
+    project.cell(rest=own + suites(f"{UV} run show.py"), python=OLD, torch="1.11")
+    assert "ran on 1.11.0" in project.nox().expect(0).stdout
+    assert not (project.root / ".venv").exists()

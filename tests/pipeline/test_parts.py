@@ -1,0 +1,196 @@
+"""A part of a run never passes for the whole, and never costs the rest its results."""
+
+import json
+import shutil
+import signal
+
+import pytest
+
+from tests.workspace import BIN, PYTHON, finish, need, wait_until
+
+CELL = f"py{PYTHON}"
+COMMANDS = """
+    [tool.citasks.suites]
+    a.command = "true"
+    b = { command = "sh -c 'echo kept > out.log; test ! -e broken'", artifacts = ["out.log"] }
+"""
+UNIT = '[tool.citasks.suites.unit]\npytest = "tests"\n'
+TESTS = """
+    import os
+    def test_good(): pass
+    def test_one(): assert not os.path.exists("broken")
+    def test_two(): assert not os.path.exists("broken")
+"""
+WAITING = """
+    [tool.citasks.suites.a]
+    command = ["sh", "-c", "test -z $WAIT || { touch started; until test -e release; do sleep 0.05; done; }"]
+"""
+
+
+@pytest.fixture
+def unit(workspace):
+    workspace.configure(UNIT)
+    workspace.write({"tests/test_it.py": TESTS, "broken": ""})
+    return workspace
+
+
+def summary(workspace):
+    return json.loads((workspace.root / "test-reports/summary.json").read_text())
+
+
+def expect_all(workspace, code, *arguments):
+    return workspace.invoke("merge-reports", "--expect-all", *arguments).expect(code).text
+
+
+def as_job(workspace, name, *arguments):
+    """Runs on a machine of its own, and moves the reports to where a pipeline gathers them."""
+    workspace.nox("--", *arguments)
+    (workspace.root.parent / "jobs").mkdir(exist_ok=True)
+    return shutil.move(workspace.root / "test-reports", workspace.root.parent / "jobs" / name)
+
+
+def test_a_job_for_each_suite_adds_up_and_one_alone_does_not(workspace):
+    workspace.configure(COMMANDS)
+    first = as_job(workspace, "1", "--suite", "a", "--shard", "1/1")
+    for source in (first, first / "junit.xml"):
+        assert f"The suite b of {CELL} left no report" in expect_all(workspace, 1, "--source", source)
+    assert "left no report" in workspace.invoke("merge-reports", "--source", first).expect(0).stderr
+    second = as_job(workspace, "2", "--suite", "b", "--shard", "1/1")
+    expect_all(workspace, 0, "--source", first.parent)
+    shutil.copytree(second, first, dirs_exist_ok=True)  # as GitLab gathers artifacts
+    expect_all(workspace, 0, "--source", first)
+    assert "is doubled" in expect_all(workspace, 1, "--source", first.parent)
+
+
+def test_a_rerun_of_one_suite_keeps_the_others_failure_log_and_artifacts(workspace):
+    workspace.configure(COMMANDS)
+    workspace.write({"broken": ""})
+    workspace.nox(env={"CITASKS_RUN": "first"}).expect(1)
+    kept = sorted((workspace.root / "test-reports" / CELL / "b").rglob("*.log"))
+    assert "passed (partial)" in workspace.nox("--", "--suite", "a").expect(0).stdout
+    assert len(kept) == 2 and all(path.exists() for path in kept)
+    assert [(each["name"], each["earlier"]) for each in summary(workspace)["failures"]] == [("b", "first")]
+    assert "exited with code 1" in expect_all(workspace, 1)
+
+
+@pytest.mark.parametrize(
+    "first_runs", [[[]], [["--shard", "1/2"], ["--shard", "2/2"]]], ids=["whole", "shards"]
+)
+def test_the_printed_rerun_replaces_only_its_test(unit, first_runs):
+    for arguments in first_runs:
+        unit.nox("--", *arguments)
+    reruns = {each["name"]: each["rerun"] for each in summary(unit)["failures"]}
+    (unit.root / "broken").unlink()
+    assert "This run was partial" in unit.run("sh", "-c", reruns["test_one"]).expect(0).stdout
+    assert unit.outcomes() == [("test_good", "passed"), ("test_one", "passed"), ("test_two", "failure")]
+    assert summary(unit)["failures"][0]["earlier"] and list(
+        unit.root.glob("test-reports/*/unit/logs/test_two*")
+    )
+    unit.nox("--", "-k", "a_typo").expect(1)
+    unit.run("sh", "-c", reruns["test_two"]).expect(0)
+    expect_all(unit, 0)
+    assert len(unit.outcomes()) == 3
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_results_of_other_sources_never_complete_a_whole(unit, in_git):
+    if in_git:
+        need("git")
+        unit.run("sh", "-c", "git init -q && git add pyproject.toml tests").expect(0)
+    unit.nox().expect(1)
+    unit.write({"tests/test_it.py": TESTS.replace("broken", "mended")})
+    unit.nox("--", "-k", "one or two").expect(0)
+    assert (
+        summary(unit)["partial"] and "Passed in part" in (unit.root / "test-reports/index.html").read_text()
+    )
+    assert "on these sources, only some of its tests ran" in expect_all(unit, 1)
+    unit.write({"left-by-a-test.json": ""})
+    unit.nox("--", "-v").expect(0)
+    expect_all(unit, 0)
+    assert summary(unit)["partial"] == []
+
+
+def test_cells_that_ran_on_different_sources_are_no_whole(workspace):
+    workspace.configure('[tool.citasks]\nmatrix = [{ variant = ["x", "y"] }]\nsuites.a.command = "true"')
+    workspace.nox().expect(0)
+    workspace.write({"new.py": ""})
+    workspace.nox("-s", f"{CELL}-x").expect(0)
+    assert "ran on other sources than" in expect_all(workspace, 1)
+
+
+def test_tests_that_x_kept_from_running_are_still_owed_after_the_failure_is_rerun(unit):
+    unit.nox("--", "-x").expect(1)
+    (unit.root / "broken").unlink()
+    unit.nox("--", "-k", "one").expect(0)
+    assert "a failure kept some of its tests from running" in expect_all(unit, 1)
+
+
+def test_running_one_check_keeps_the_failure_of_another(workspace):
+    workspace.configure("[tool.citasks.checks]\ngood.command = 'true'\nbad.command = 'false'")
+    workspace.nox("-s", "checks").expect(1)
+    for _ in range(2):
+        workspace.nox("-s", "checks", "--", "good").expect(0)
+    assert workspace.outcomes() == [("bad", "failure"), ("good", "passed")]
+
+
+@pytest.mark.parametrize("part", [["--suite", "a"], ["--shard", "1/2"]])
+def test_only_a_whole_pass_is_a_last_green(workspace, part):
+    workspace.configure(f"[tool.citasks]\ninstall = 'six==1.15.0'\n{COMMANDS}")
+    workspace.nox().expect(0)
+    workspace.configure(f"[tool.citasks]\ninstall = 'six==1.16.0'\n{COMMANDS}")
+    workspace.write({"broken": ""})
+    workspace.nox("--", *part).expect(0)
+    assert "six: 1.15.0 -> 1.16.0" in workspace.nox().expect(1).stdout
+
+
+def test_after_a_sigkill_no_merged_file_says_passed(workspace):
+    workspace.configure(WAITING)
+    workspace.nox().expect(0)
+    child = workspace.start(BIN / "nox", env={"WAIT": "1"})
+    wait_until((workspace.root / "started").exists)
+    child.send_signal(signal.SIGKILL)
+    finish(child)
+    assert (summary(workspace)["status"], summary(workspace)["ok"]) == ("pending", False)
+    assert workspace.outcomes() == [("finished", "error")]
+    assert "<h1>Not finished" in (workspace.root / "test-reports/index.html").read_text()
+
+
+def test_a_cell_that_is_yet_to_start_keeps_the_merge_pending(workspace):
+    workspace.configure('[tool.citasks]\nmatrix = [{ variant = ["x", "y"] }]\nsuites.a.command = "true"')
+    between = "import nox\n@nox.session(python=False, default=False)\n"
+    between += "def between(session): print(open('test-reports/summary.json').read())\n"
+    workspace.write({"noxfile.py": between + (workspace.root / "noxfile.py").read_text()})
+    workspace.nox().expect(0)
+    assert (
+        f"{CELL}-y was asked for" in workspace.nox("-s", f"{CELL}-x", "between", f"{CELL}-y").expect(0).stdout
+    )
+    assert summary(workspace)["status"] == "passed"
+
+
+def test_a_run_leaves_the_live_folder_of_another_split_alone(workspace):
+    workspace.configure(WAITING)
+    first = workspace.start(BIN / "nox", env={"WAIT": "1"})
+    wait_until((workspace.root / "started").exists)
+    workspace.nox("--", "--shard", "1/1").expect(0)
+    workspace.write({"release": ""})
+    finish(first).expect(0)
+    expect_all(workspace, 0)
+    assert workspace.outcomes() == [("a", "passed")]
+
+
+def test_a_pythons_group_has_all_its_cells_although_one_has_that_id(workspace):
+    workspace.configure('[tool.citasks]\nmatrix = [{}, { variant = "oldest" }]\nsuites.a.command = "true"')
+    workspace.nox("-s", f"tests-{PYTHON}").expect(0)
+    assert sorted(each["name"] for each in summary(workspace)["sources"]) == [CELL, f"{CELL}-oldest"]
+
+
+@pytest.mark.parametrize("writes", [True, False])
+def test_one_shard_must_write_a_pytest_suites_curve(workspace, writes):
+    workspace.configure(UNIT + 'curve = { actual = "new.csv", baseline = "old.csv" }')
+    train = "__import__('shutil').copy('old.csv', 'new.csv')" if writes else "pass"
+    workspace.write(
+        {"old.csv": "step,loss\n1,2\n", "tests/test_it.py": f"def test_a(): {train}\ndef test_b(): pass"}
+    )
+    for shard in ("1/2", "2/2"):
+        workspace.nox("--", "--shard", shard).expect(0)
+    assert ("no shard of" in expect_all(workspace, int(not writes))) != writes
