@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from citasks.data import substitutes
 from citasks.errors import CitasksError
 
 MemberKind = Literal["file", "folder", "symlink", "hardlink", "special"]
@@ -72,6 +73,8 @@ def of_archive(path: Path, title: str) -> Iterator[Iterator[Member]]:
     except (*DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno:  # gzip and bz2 report damage without one
             raise
+        if found := substitutes.find(path, ""):
+            raise Damaged(f"{title} is {found.description} and no archive.", found.next_step) from None
         reason = str(error).partition("\n")[0].rstrip(":")
         raise Damaged(
             f"{title} is damaged, or is no zip or tar archive: {reason}.",

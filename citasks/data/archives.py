@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import shutil
 import stat
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -14,6 +13,7 @@ from typing import IO
 from citasks import cache, console, files
 from citasks.data import archive_formats
 from citasks.data.archive_formats import Member
+from citasks.data.cancellation import Cancellation
 from citasks.errors import CitasksError
 from citasks.git import git
 
@@ -27,7 +27,13 @@ LONGEST_NAME = 255
 
 
 def unpack(
-    archive: Path, into: Path, *, origin: str = "", sha256: str | None = None, plain_name: str = ""
+    archive: Path,
+    into: Path,
+    *,
+    origin: str = "",
+    sha256: str | None = None,
+    plain_name: str = "",
+    cancellation: Cancellation | None = None,
 ) -> None:
     """Make `into` hold what `archive` holds, writing only what is missing or changed.
 
@@ -35,7 +41,7 @@ def unpack(
     With `plain_name`, the file is no archive and is copied under that name.
     """
     archive, into = archive.resolve(), into.resolve()
-    origin = origin or str(archive)
+    origin, cancellation = origin or str(archive), cancellation or Cancellation()
     try:
         with cache.open_entry(
             "downloads", f"unpacked-{files.digest(into)}", doing=f"unpacking into {into}"
@@ -56,7 +62,8 @@ def unpack(
                 else archive_formats.of_archive(archive, origin)
             )
             with reader as listing:
-                ours = _update(into, _by_path(listing, origin), intact, same_archive, origin)
+                wanted = _by_path(listing, origin, cancellation)
+                ours = _update(into, wanted, intact, same_archive, origin, cancellation)
             stamps = {path: _stamp(f"{into}/{path}") for path in ours}
             entry.write({"archive": identity, "files": stamps}, record_name)
     except OSError as error:
@@ -67,7 +74,12 @@ def unpack(
 
 
 def _update(
-    into: Path, wanted: Mapping[str, Member], intact: set[str], same_archive: bool, title: str
+    into: Path,
+    wanted: Mapping[str, Member],
+    intact: set[str],
+    same_archive: bool,
+    title: str,
+    cancellation: Cancellation,
 ) -> list[str]:
     """Write what is missing or changed, remove what has gone, and return the archive's paths."""
     folders = _all_folders(wanted)
@@ -79,6 +91,7 @@ def _update(
     _check_layout(wanted, into, outgoing, title)
     files.check_space(_growth(into, due), into, title)
 
+    cancellation.check()
     _remove(into, outgoing)
     for folder in ("", *folders):
         (into / folder).mkdir(parents=True, exist_ok=True)
@@ -86,7 +99,7 @@ def _update(
             draft.unlink()
     for path, member in sorted(due.items(), key=lambda item: item[1].kind != "file"):
         if path not in tracked:
-            _write(member, into / path, into)
+            _write(member, into / path, into, cancellation)
     if kept := sorted(tracked.intersection(due)):
         names = textwrap.shorten(", ".join(kept), 500)
         console.warn(f"these files in {into} are tracked by git, and stay although {title} has them: {names}")
@@ -124,17 +137,21 @@ def _remove(into: Path, paths: Collection[str]) -> None:
                 place.rmdir()
 
 
-def _write(member: Member, place: Path, into: Path) -> None:
+def _write(member: Member, place: Path, into: Path, cancellation: Cancellation) -> None:
     """Write a member under another name and rename it, so that a test never reads half of the file."""
     draft = place.with_name(DRAFT + os.urandom(4).hex())
     try:
         if member.kind == "symlink":
-            draft.symlink_to(member.link)
+            with cancellation.creating(draft):
+                draft.symlink_to(member.link)
         else:
             mode = 0o777 if member.executable else 0o666
-            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            with cancellation.creating(draft):
+                descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             with os.fdopen(descriptor, "wb") as file, _content(member, into) as source:
-                shutil.copyfileobj(source, file, archive_formats.CHUNK)
+                while chunk := source.read(archive_formats.CHUNK):
+                    cancellation.check()
+                    file.write(chunk)
         draft.replace(place)
     except BaseException:
         draft.unlink(missing_ok=True)
@@ -161,11 +178,12 @@ class Refused(CitasksError):
         super().__init__(f"{title} was not unpacked: {reason}.", next_step)
 
 
-def _by_path(members: Iterable[Member], title: str) -> dict[str, Member]:
+def _by_path(members: Iterable[Member], title: str, cancellation: Cancellation) -> dict[str, Member]:
     """Check the members, and key them by their tidied paths. Of two with one path, the last counts."""
     found: dict[str, Member] = {}
     total = 0
     for count, member in enumerate(members, 1):
+        cancellation.check()
         path = _tidy(member.name, title)
         if member.kind == "special":
             raise Refused(title, f"{member.name!r} is a device or a pipe")

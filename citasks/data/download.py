@@ -15,9 +15,10 @@ from urllib.parse import urljoin, urlsplit
 
 from citasks import cache, console, files, http_client, masking
 from citasks.config.hosts import Data
-from citasks.data import tokens
+from citasks.data import substitutes, tokens
 from citasks.data.archive_formats import Damaged
 from citasks.data.archives import check_sha256
+from citasks.data.cancellation import Cancellation
 from citasks.errors import CitasksError
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class ServerDown(TransientError):
 
 
 @contextmanager
-def current_copy(data: Data, filename: str, *, quiet: bool) -> Iterator[Path]:
+def current_copy(data: Data, filename: str, cancellation: Cancellation, *, quiet: bool) -> Iterator[Path]:
     """Yield the cached file, which stays as it is meanwhile. It is dropped if it turns out `Damaged`."""
     title = tokens.bare_url(data.url)
     name = f"sha256-{data.sha256.lower()}" if data.sha256 else f"url-{files.digest(title)}"
@@ -55,9 +56,11 @@ def current_copy(data: Data, filename: str, *, quiet: bool) -> Iterator[Path]:
     with cache.open_entry("downloads", name, doing=f"fetching {title}") as entry:
         entry.claim()
         record = _verified_record(entry)
+        if record and substitutes.find(entry.path / record["sha256"], filename, data.sha256):
+            record = {}  # an earlier release kept it
         # A run that we waited for has just asked the server, so we need not.
         if not record or not (data.sha256 or asked <= record["checked"] <= time.time()):
-            record = _refresh(_Transfer(data, entry, quiet), filename, record)
+            record = _refresh(_Transfer(data, entry, cancellation, quiet), filename, record)
         try:
             yield entry.path / record["sha256"]
         except Damaged:
@@ -106,21 +109,14 @@ def _checked_hash(draft: Path, data: Data, filename: str) -> str:
     sha256 = files.sha256_of(draft)
     if sha256 == (data.sha256 or "").lower():
         return sha256
-    with draft.open("rb") as file:
-        start = file.read(1024)
-    if not start or (_is_web_page(start) and not filename.lower().endswith((".html", ".htm"))):
-        found = "an HTML page, such as a login form," if start else "nothing"
+    if not draft.stat().st_size:
         raise CitasksError(
-            f"{title} gave {found} in place of the file.",
-            "Give the file's direct URL, and a token if it is private. If that is the file, set `sha256`.",
+            f"{title} gave nothing in place of the file.",
+            f"{substitutes.DIRECT} If that is the file, set `sha256`.",
         )
+    substitutes.refuse(draft, filename, title)
     check_sha256(sha256, data.sha256, title)
     return sha256
-
-
-def _is_web_page(start: bytes) -> bool:
-    form = r"(<[?!].*?>\s*)?<(!doctype\s+html|html|head|body|meta|script)[\s>]"
-    return re.match(form, files.decode(start).lstrip().lower(), re.DOTALL) is not None
 
 
 def _remember(entry: cache.Entry, sha256: str, validators: Validators, checked: float) -> dict[str, Any]:
@@ -139,9 +135,10 @@ def _keep_only(entry: cache.Entry, *names: str) -> None:
 class _Transfer:
     """Brings a file's bytes into a draft, and resumes only while the server still has the same file."""
 
-    def __init__(self, data: Data, entry: cache.Entry, quiet: bool) -> None:
+    def __init__(self, data: Data, entry: cache.Entry, cancellation: Cancellation, quiet: bool) -> None:
         self.data = data
         self.entry = entry
+        self._cancellation = cancellation
         self._quiet = quiet
         self._title = tokens.bare_url(data.url)
         self._token = tokens.read(data.token_env) if data.token_env else ""
@@ -152,9 +149,11 @@ class _Transfer:
         """Fill the draft and return its validators, or None if the `cached` version is still the server's."""
         failures = furthest = 0
         while True:
+            self._cancellation.check()
             try:
                 return self._attempt(cached or {})
             except TransientError as error:
+                self._cancellation.check()
                 reached = self._resume_point()[0]
                 failures = 1 if reached > furthest else failures + 1  # progress restarts the count
                 furthest = max(furthest, reached)
@@ -166,7 +165,7 @@ class _Transfer:
                 back_off = min(FIRST_PAUSE * 2 ** min(failures - 1, 10), LONGEST_PAUSE)
                 pause = max(back_off * random.uniform(1, 1.25), error.retry_after)
                 console.warn(f"{error.cause} Trying again in {pause:.1f} s.")
-                time.sleep(pause)
+                self._cancellation.check(pause)
 
     def discard(self) -> None:
         self.draft.unlink(missing_ok=True)
@@ -242,6 +241,7 @@ class _Transfer:
             try:
                 for chunk in http_client.read_body(response, CHUNK):
                     file.write(chunk)
+                    self._cancellation.check()
                     advance(len(chunk))
             except http_client.RequestFailed as error:
                 raise TransientError(

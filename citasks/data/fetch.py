@@ -1,18 +1,27 @@
 """Puts one `[tool.citasks.data.NAME]` in its folder."""
 
+import os
 from contextlib import nullcontext
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from citasks import console
 from citasks.config.hosts import Data, path_in
-from citasks.data import archive_formats, archives, download, tokens
+from citasks.data import archive_formats, archives, download, substitutes, tokens
+from citasks.data.cancellation import Cancellation
 from citasks.errors import CitasksError
 
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz")
 
 
-def fetch(data: Data, root: Path, *, dry_run: bool = False, quiet: bool = False) -> Path:
+def fetch(
+    data: Data,
+    root: Path,
+    *,
+    dry_run: bool = False,
+    quiet: bool = False,
+    cancellation: Cancellation | None = None,
+) -> Path:
     """Bring the folder `into` up to date, and return it.
 
     Any number of threads and processes may ask at once.
@@ -24,11 +33,24 @@ def fetch(data: Data, root: Path, *, dry_run: bool = False, quiet: bool = False)
     if dry_run:
         console.say(f"Would fetch {data.name} from {origin} into {into}.")
         return into
+    cancellation = cancellation or Cancellation()
     try:
-        with nullcontext(local) if local else download.current_copy(data, filename, quiet=quiet) as file:
+        if local:
+            substitutes.refuse(local, filename, origin, data.sha256)
+        copy = (
+            nullcontext(local) if local else download.current_copy(data, filename, cancellation, quiet=quiet)
+        )
+        with copy as file:
             plain_name = "" if _should_unpack(data, filename, file) else filename
             unchecked_sha256 = data.sha256 if local else None
-            archives.unpack(file, into, origin=origin, sha256=unchecked_sha256, plain_name=plain_name)
+            archives.unpack(
+                file,
+                into,
+                origin=origin,
+                sha256=unchecked_sha256,
+                plain_name=plain_name,
+                cancellation=cancellation,
+            )
     except OSError as error:
         raise CitasksError(
             f"Cannot fetch {origin}: {error}.", "Check that path, and the free space in the cache folder."
@@ -41,6 +63,8 @@ def _local_file(data: Data, root: Path) -> Path:
     path = path_in(root, written)
     if path.is_dir():
         raise CitasksError(f"The data {data.name} is the folder {path}.", "Link it, under `mounts`.")
+    if not path.exists() and "/annex/objects/" in os.path.realpath(path):
+        raise CitasksError(f"{path} is a git-annex link whose content is not here.", "Run `git annex get`.")
     if not path.is_file():
         raise CitasksError(f"The data {data.name} is missing: there is no {path}.", "Correct `url`.")
     return path
