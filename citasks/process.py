@@ -18,7 +18,7 @@ from citasks.errors import CitasksError
 
 Arguments = Sequence[str | Path]
 Child = subprocess.Popen[bytes]
-PIPE = subprocess.PIPE
+PIPE, DEVNULL = subprocess.PIPE, subprocess.DEVNULL
 
 GRACE_SECONDS = 1.5  # nox -j kills a session two seconds after it asks it to stop
 KEPT_BYTES = 16 << 20  # of each captured stream; the end is kept
@@ -93,7 +93,7 @@ def start(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    stdin: int = subprocess.DEVNULL,
+    stdin: int = DEVNULL,
     stdout: int | IO[bytes] | None = None,
     stderr: int | IO[bytes] | None = None,
     pass_fds: Sequence[int] = (),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from citasks import console
+from citasks import console, host_locks
 from citasks.errors import CitasksError
 from citasks.gpu_vendors import VENDORS, VISIBILITY_VARIABLES
 from citasks.gpu_vendors.base import Device
@@ -23,7 +23,7 @@ class Lease:
     def variables(self) -> dict[str, str | None]:
         """What to set for the worker. None means unset."""
         # A citasks run inside the worker must not wait for the lease that it is running under.
-        inner_locks = str(locks.folder() / "inner")
+        inner_locks = str(host_locks.folder() / "inner")
         return {**VENDORS[self.devices[0].vendor].exposing(self.devices), "CITASKS_LOCKS": inner_locks}
 
 

@@ -9,16 +9,24 @@ from pathlib import Path
 from citasks import console
 from citasks.config.model import Cell
 from citasks.config.suites import Suite
+from citasks.data.cancellation import Cancellation
 from citasks.errors import UsageError, did_you_mean
 
 
 class SuiteData(ExitStack):
-    """The data and mounts of a cell. What `suites` need is downloaded while the environment is made."""
+    """The data and mounts of a cell. What `suites` need is downloaded while the environment is made.
+
+    Leaving it cancels the fetches that still run, and gives up the mounts.
+    """
 
     def __init__(self, cell: Cell, suites: Sequence[Suite]) -> None:
         super().__init__()
         self._cell = cell
         self._fetches: dict[str, Future[Path]] = {}
+        if cell.mounts:
+            from citasks.data.mounts.lifetime import remove_leftovers
+
+            remove_leftovers(cell.mounts.values(), cell.root)
         for name in (name for suite in suites for name in suite.data or ()):
             self._start(name)
 
@@ -35,23 +43,26 @@ class SuiteData(ExitStack):
         return fetch.result()
 
     def mount(self, name: str) -> Path:
-        from citasks.data.mounts import mount
+        from citasks.data.mounts.lifetime import mounted
 
         _check_name("mounts", name, self._cell.mounts)
-        return mount(self._cell.mounts[name], self._cell.root)
+        return self.enter_context(mounted(self._cell.mounts[name], self._cell.root))
 
     def _start(self, name: str) -> Future[Path]:
         if name not in self._fetches:
             self._fetches[name] = Future()
+            cancellation = Cancellation()
+            self.callback(cancellation.cancel)
             # A daemon, so that an interrupt does not wait for a download.
-            threading.Thread(target=self._fetch, args=[name], daemon=True).start()
+            threading.Thread(target=self._fetch, args=[name, cancellation], daemon=True).start()
         return self._fetches[name]
 
-    def _fetch(self, name: str) -> None:
+    def _fetch(self, name: str, cancellation: Cancellation) -> None:
         try:
             from citasks.data.fetch import fetch
 
-            self._fetches[name].set_result(fetch(self._cell.data[name], self._cell.root, quiet=True))
+            folder = fetch(self._cell.data[name], self._cell.root, quiet=True, cancellation=cancellation)
+            self._fetches[name].set_result(folder)
         except BaseException as error:
             self._fetches[name].set_exception(error)
 

@@ -14,13 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from citasks import cache, console, files, gpu_vendors, masking, process
+from citasks import cache, console, files, gpu_vendors, host_locks, masking, process
 from citasks.config.hosts import Mount
 from citasks.config.model import Cell, Project
 from citasks.config.remote import Container
 from citasks.data import mounts
+from citasks.data.mounts import lifetime
 from citasks.errors import CitasksError, UsageError
-from citasks.hardware import locks, reset
+from citasks.hardware import reset
 from citasks.providers import run_name
 from citasks.remote import image as images
 from citasks.remote.engine import TIMEOUT, Engine, find_engine
@@ -92,13 +93,16 @@ def prepared(
     inherited = _inherited(project, container, dry_run)
     image, identity = _image(engine, container, project.root, push, dry_run)
     needed = [mount for mount in job.cell.mounts.values() if any(mount.name in s.mounts for s in job.suites)]
-    mounted = _mount_all(needed, project.root, checkout, dry_run)
-    if container.reset_gpus and container.gpus and job.cell.cuda != "cpu":
-        only = [gpu for gpu in container.gpus if gpu != "all"]
-        reset.reset_gpus(project.hardware, os.environ, only, dry_run=dry_run)
     # A vendored copy or a project may lie outside the checkout, behind a link.
     outside = [path for path in (project.root, (front / "citasks").resolve()) if checkout not in path.parents]
-    with _cache_of(identity, dry_run) as own_cache:
+    with ExitStack() as held:
+        if not dry_run:
+            lifetime.remove_leftovers(job.cell.mounts.values(), project.root)
+        mounted = _mount_all(needed, project.root, checkout, held, dry_run)
+        if container.reset_gpus and container.gpus and job.cell.cuda != "cpu":
+            only = [gpu for gpu in container.gpus if gpu != "all"]
+            reset.reset_gpus(project.hardware, os.environ, only, dry_run=dry_run)
+        own_cache = held.enter_context(_cache_of(identity, dry_run))
         yield Launch(
             engine=engine,
             container=container,
@@ -149,12 +153,17 @@ def _image(engine: Engine, container: Container, root: Path, push: bool, dry_run
     return name, images.local_id(engine, name) or images.pull_ready_made(engine, name, container.plain_http)
 
 
-def _mount_all(needed: Sequence[Mount], root: Path, checkout: Path, dry_run: bool) -> list[Volume]:
+def _mount_all(
+    needed: Sequence[Mount], root: Path, checkout: Path, held: ExitStack, dry_run: bool
+) -> list[Volume]:
     """Mount all that is needed, going on past a failure, so that one run names every share that fails."""
     volumes, failures = [], []
     for mount in needed:
         try:
-            target = mounts.mount(mount, root, dry_run=dry_run)
+            if dry_run:
+                target = mounts.mount(mount, root, dry_run=True)
+            else:
+                target = held.enter_context(lifetime.mounted(mount, root))
         except CitasksError as error:
             failures.append(str(error))
             continue
@@ -188,9 +197,9 @@ def _device_locks(dry_run: bool) -> Path:
     """Return the folder of device locks, so that tests in and out of containers do not lease the same GPU."""
     with suppress(FileExistsError):
         if not dry_run:
-            locks.folder().mkdir(parents=True)
-            locks.folder().chmod(0o1777)
-    return locks.folder()
+            host_locks.folder().mkdir(parents=True)
+            host_locks.folder().chmod(0o1777)
+    return host_locks.folder()
 
 
 @dataclass(frozen=True)
@@ -364,7 +373,7 @@ def _variables(launch: Launch) -> dict[str, str]:
         "CITASKS_CONTAINER": "1",  # so that the commands for a rerun start a container too
         "CITASKS_RUN": run_name(),
         "CITASKS_CACHE": str(launch.cache),
-        "CITASKS_LOCKS": str(locks.folder()),
+        "CITASKS_LOCKS": str(host_locks.folder()),
         "CITASKS_MOUNTED": ",".join(launch.mounted),
         "UV_CACHE_DIR": str(launch.cache / "uv"),
         "UV_PYTHON_INSTALL_DIR": str(launch.cache / "pythons"),

@@ -91,6 +91,7 @@ def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run:
     from citasks.data import mounts
 
     def act(mount: "Mount") -> None:
+        mounts.warn_if_in_checkout(mount, project.root)
         target = mounts.mount(mount, project.root, dry_run=dry_run)
         if not dry_run:
             console.say(f"{mount.name} is ready at {target}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from citasks import host_locks
 from citasks.errors import CitasksError
 from citasks.hardware import locks
 from citasks.hardware.devices import list_gpus
@@ -113,8 +114,8 @@ def test_locks_hold_between_users_whatever_the_umask(host, monkeypatch):
 
 def test_a_link_in_place_of_a_lock_is_not_written_through(host, tmp_path):
     (tmp_path / "notes").write_text("mine")
-    locks.folder().mkdir()
-    (locks.folder() / f"nvidia-{uuid(0)}.lock").symlink_to(tmp_path / "notes")
+    host_locks.folder().mkdir()
+    (host_locks.folder() / f"nvidia-{uuid(0)}.lock").symlink_to(tmp_path / "notes")
     with pytest.raises(CitasksError, match="device lock"), lease(1, 1, host.nvidia({}).variables):
         pass
     assert (tmp_path / "notes").read_text() == "mine"

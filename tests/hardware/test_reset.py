@@ -7,9 +7,9 @@ from pathlib import Path
 import invoke
 import pytest
 
+from citasks import host_locks
 from citasks.config.hosts import Hardware
 from citasks.errors import CitasksError, UsageError
-from citasks.hardware import locks
 from citasks.hardware.leases import lease
 from citasks.hardware.reset import reset_for_cell, reset_gpus, reset_ipus
 from tests.hardware.conftest import HOLDER, uuid
@@ -185,4 +185,4 @@ def test_a_dry_run_changes_nothing(host):
     said = workspace.invoke("reset-gpus", "--dry-run", "--end-holders").expect(0).stdout
     assert f"(pid {holder.pid}," in said and nvidia_reset(0) in said
     assert "gc-reset -d 0" in workspace.invoke("reset-ipus", "--dry-run").expect(0).stdout
-    assert (holder.poll(), host.resets(), locks.folder().exists()) == (None, [], False)
+    assert (holder.poll(), host.resets(), host_locks.folder().exists()) == (None, [], False)

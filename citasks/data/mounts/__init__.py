@@ -4,13 +4,14 @@ import errno
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
 
-from citasks import cache, console, files, process
+from citasks import console, process
 from citasks.config.hosts import Mount, path_in
-from citasks.data.mounts import kernel, link, rclone, table
+from citasks.data.mounts import kernel, link, locks, rclone, table
+from citasks.data.mounts.locks import Note
 from citasks.errors import CitasksError
 
 LOCAL = ("bind", "link")
@@ -40,32 +41,67 @@ class Method(Protocol):
 
     def attach(self, mount: Mount, source: str, target: Path) -> None: ...
 
-    def detach(self, mount: Mount, target: Path) -> None: ...
+    def detach(self, mount: Mount, target: Path, *, lazy: bool = False) -> None:
+        """Unmount. If `lazy`, a busy mount leaves its path at once, and ends with its last open file."""
 
 
-def mount(mount: Mount, root: Path, *, dry_run: bool = False) -> Path:
-    """Mount the source unless it is in place, prove that it can be read, and return the target."""
+def mount(mount: Mount, root: Path, *, dry_run: bool = False, for_run: bool = False) -> Path:
+    """Mount the source unless it is in place, prove that it can be read, and return the target.
+
+    The mount stays until it is unmounted by hand, unless it is made `for_run`.
+    """
     source, target = source_of(mount, root), target_of(mount, root)
+    if is_mounted_outside(mount):
+        _check_readable(mount, target)
+        return target
     with _working_on(target, dry_run):
-        if _is_mounted_outside(mount):
-            _check_readable(mount, target)
-        elif not _is_in_place(mount, source, target, dry_run):
-            _attach(mount, source, target, dry_run)
+        if not _is_in_place(mount, source, target, dry_run):
+            with _noted_as_a_runs(target) if for_run else nullcontext():
+                _attach(mount, source, target, dry_run)
         elif dry_run:
             console.say(f"Would leave {mount.name} as it is at {target}.")
+        if not (for_run or dry_run):
+            locks.write_note(target, Note.STAYS)
     return target
 
 
 def unmount(mount: Mount, root: Path, *, dry_run: bool = False) -> None:
     source, target = source_of(mount, root), target_of(mount, root)
     with _working_on(target, dry_run):
-        if _is_mounted_outside(mount) or not (method := _attached_by(mount, source, target)):
+        if is_mounted_outside(mount) or not (method := _attached_by(mount, source, target)):
             console.say(f"There is nothing to unmount for {mount.name} at {target}.")
         elif dry_run:
             console.say(f"Would unmount {mount.name} from {target}.")
         else:
             method.detach(mount, target)
+            locks.write_note(target, Note.STAYS)
             console.say(f"Unmounted {mount.name} from {target}.")
+
+
+def unmount_if_unused(mount: Mount, root: Path, users: int) -> None:
+    """Give up our share of the lock `users`. If it was the last and a run made the mount, unmount it."""
+    source, target = source_of(mount, root), target_of(mount, root)
+    with _working_on(target, dry_run=False):
+        if locks.take_if_free(users) and locks.read_note(target) is not Note.STAYS:
+            if method := _attached_by(mount, source, target):
+                method.detach(mount, target, lazy=True)
+            locks.write_note(target, Note.STAYS)
+
+
+def checkout_around(target: Path, root: Path) -> Path | None:
+    """Find the project or git checkout that `target` lies in."""
+    return next((each for each in target.parents if each == root or os.path.lexists(each / ".git")), None)
+
+
+def warn_if_in_checkout(mount: Mount, root: Path) -> None:
+    target = target_of(mount, root)
+    if checkout := checkout_around(target, root):
+        harm = "deletes the source's own files" if mount.writable else "fails on it"
+        console.warn(
+            f"the target of {mount.name}, {target}, is inside the checkout {checkout}. While it is mounted, "
+            f"a `git clean` such as CI runs {'removes the link' if mount.protocol == 'link' else harm}. "
+            "Move `target` out of the checkout."
+        )
 
 
 def source_of(mount: Mount, root: Path) -> str:
@@ -84,19 +120,25 @@ def target_of(mount: Mount, root: Path) -> Path:
 @contextmanager
 def _working_on(target: Path, dry_run: bool) -> Iterator[None]:
     try:
-        if dry_run:
+        with nullcontext() if dry_run else locks.changing(target):
             yield
-        else:
-            lock = cache.folder("mounts") / f"{files.digest(target)}.lock"
-            with files.locked(lock, waiting_for=f"mounting {target}"):
-                yield
     except OSError as error:
         raise CitasksError(
             f"Cannot use {target}: {error}.", "Choose a `target` that you may write to."
         ) from None
 
 
-def _is_mounted_outside(mount: Mount) -> bool:
+@contextmanager
+def _noted_as_a_runs(target: Path) -> Iterator[None]:
+    """Write the note before the mount is made, so that a kill cannot come between the two."""
+    locks.write_note(target, Note.RUN_IS_MOUNTING)
+    try:
+        yield
+    finally:
+        locks.write_note(target, Note.RUN_HAS_MOUNTED)
+
+
+def is_mounted_outside(mount: Mount) -> bool:
     """Say whether the host has mounted it and passed it in as a volume, as it does under `run-container`."""
     return mount.name in os.environ.get("CITASKS_MOUNTED", "").split(",")
 

@@ -62,9 +62,11 @@ def attach(mount: Mount, source: str, target: Path) -> None:
     _run(mount, command(mount, source, target), secret)
 
 
-def detach(mount: Mount, target: Path) -> None:
+def detach(mount: Mount, target: Path, *, lazy: bool = False) -> None:
     next_step = f"End what is still using it: `fuser -vm {target}` lists that."
-    process.run(_as_root("umount", str(target)), timeout=mount.timeout, next_step=next_step)
+    process.run(
+        _as_root("umount", *(["-l"] if lazy else []), str(target)), timeout=mount.timeout, next_step=next_step
+    )
 
 
 def _run(mount: Mount, arguments: list[str], secret: str = "") -> None:

@@ -16,5 +16,5 @@ def attach(mount: Mount, source: str, target: Path) -> None:
     target.symlink_to(source)
 
 
-def detach(mount: Mount, target: Path) -> None:
+def detach(mount: Mount, target: Path, *, lazy: bool = False) -> None:
     target.unlink()

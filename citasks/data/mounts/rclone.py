@@ -57,10 +57,10 @@ def attach(mount: Mount, source: str, target: Path) -> None:
     )
 
 
-def detach(mount: Mount, target: Path) -> None:
+def detach(mount: Mount, target: Path, *, lazy: bool = False) -> None:
     program = "fusermount3" if shutil.which("fusermount3") else "fusermount"
     next_step = f"End what is still using it: `fuser -vm {target}` lists that."
-    process.run([program, "-u", target], timeout=mount.timeout, next_step=next_step)
+    process.run([program, "-uz" if lazy else "-u", target], timeout=mount.timeout, next_step=next_step)
 
 
 def _smb(mount: Mount, secret: str) -> Settings:
