@@ -64,7 +64,7 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("CITASKS_LOCKS", str(tmp_path / "locks"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
-    monkeypatch.setattr(masking, "_spellings", ())
+    monkeypatch.setattr(masking, "_values", frozenset())
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ from citasks.torch_releases import TorchKind
 def show_plan(cell: Cell) -> None:
     lines = describe_environment(cell)
     for name in dict.fromkeys(name for suite in cell.suites for name in suite.data or ()):
-        lines.append(f"data {name}: {cell.data[name].url.partition('?')[0]} into {cell.data[name].into}")
+        url = without_credentials(cell.data[name].url).partition("?")[0]
+        lines.append(f"data {name}: {url} into {cell.data[name].into}")
     for name in dict.fromkeys(name for suite in cell.suites for name in suite.mounts):
         lines.append(f"mount {name}: {cell.mounts[name].source} at {cell.mounts[name].target}")
     if cell.settings.reset:
