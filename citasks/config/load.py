@@ -63,6 +63,8 @@ def parse(root: Path, table: object) -> Project:
     for key, kind in PROJECT_KEYS.items():
         if key in table:
             parts[key] = schema.convert(kind, table[key], f"{PATH}.{key}")
+    on_the_driver = {"project": str(root), "python": matrix.driver_python()}
+    parts["checks"] = placeholders.fill(parts["checks"], on_the_driver)
     project = Project(root, schema.read(Settings, base, PATH), **parts)
     project = dataclasses.replace(project, suites=_linked_suites(project))
     matrix.check_suite_names(project, project.settings, PATH)

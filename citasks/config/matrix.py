@@ -16,6 +16,8 @@ from citasks.gpu_vendors import VENDORS
 from citasks.results import AXES
 from citasks.version import release_numbers
 
+MOST_CELLS = 2_000
+
 _FORMS = {
     "python": (r"3\.([6-9]|[1-9]\d)(\.\d+)?", 'Write "3.6" or newer, such as "3.10".'),
     "torch": (
@@ -36,7 +38,7 @@ def expand(project: Project, base: Mapping[str, Any], blocks: object, path: str)
     `base` is the project's own settings, which a block overrides.
     """
     origins: dict[str, str] = {}
-    cells = []
+    cells: list[Cell] = []
     for index, block in enumerate(blocks if isinstance(blocks, list) else [blocks]):
         where = f"{path}[{index}]"
         block = schema.as_table(block, where)
@@ -50,6 +52,8 @@ def expand(project: Project, base: Mapping[str, Any], blocks: object, path: str)
                     f"the cell {axes.name} is already in {origins[axes.name]}.",
                     'Remove one, or tell them apart with a key such as variant = "oldest".',
                 )
+            if len(cells) == MOST_CELLS:
+                raise Invalid(where, f"the matrix has more than {MOST_CELLS:,} cells.", "List fewer values.")
             origins[axes.name] = where
             cells.append(make_cell(project, axes, settings))
     return tuple(cells)

@@ -123,10 +123,13 @@ class Project:
         return chosen or tuple(cell for cell in self.cells if cell.settings.default is None)
 
     def select(self, selector: str) -> tuple[Cell, ...]:
-        """Return the cells that an id, a name or a group (`tests`, `tests-3.8`) stands for."""
+        """Return the cells that an id, a name or a group (`tests`, `tests-3.8`) stands for.
+
+        `tests-3.8` is the group even where it is also the id of a cell, which then goes by its name.
+        """
         wanted = re.sub(r"\s", "", selector.replace('"', "'"))
-        found = tuple(cell for cell in self.cells if wanted in (cell.id.replace(" ", ""), cell.name))
-        found = found or tuple(cell for cell in self.cells if wanted in ("tests", f"tests-{cell.python}"))
+        found = tuple(cell for cell in self.cells if wanted in ("tests", f"tests-{cell.python}"))
+        found = found or tuple(cell for cell in self.cells if wanted in (cell.id.replace(" ", ""), cell.name))
         if not found:
             known = [cell.id if selector.startswith("tests") else cell.name for cell in self.cells]
             raise UsageError(f"There is no cell {selector!r}.", did_you_mean(selector, known))

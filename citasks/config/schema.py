@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import math
+import re
 import shlex
 import types
 import typing
@@ -19,6 +20,12 @@ Seconds = NewType("Seconds", float)  # above 0
 Command = NewType("Command", tuple[str, ...])  # arguments; one string is split as a shell would split it
 Arguments = NewType("Arguments", tuple[str, ...])  # the same, but there may be none
 Commands = NewType("Commands", tuple[Command, ...])
+
+# These programs do nothing alone, or are never meant to, so the words after them are their arguments.
+_TAKES_ARGUMENTS = re.compile(
+    r"(.*/)?(python[\d.]*|pip[\d.]*|uvx?|conda|mamba|micromamba|(ba|da|z)?sh|env|sudo|git|c?make|ninja|npm|cargo"
+    r"|apt(-get)?|echo|touch|mkdir|cp|mv|rm|ln|chmod|test)"
+)
 
 GIVEN = {"given": True}  # metadata of a field that the reader fills in, and so is no key
 
@@ -71,7 +78,7 @@ def convert(kind: Any, value: Any, path: str) -> Any:
             raise Invalid(path, "the command is empty.", "Name a program to run.")
         return words
     if kind is Commands:
-        return convert(tuple[Command, ...], [value] if _is_one_command(value) else value, path)
+        return convert(tuple[Command, ...], [value] if _is_one_command(value, path) else value, path)
     if origin is tuple:
         if not isinstance(value, list):
             return (convert(arguments[0], value, path),)
@@ -121,11 +128,23 @@ def _words(value: object, path: str) -> tuple[str, ...]:
     return words
 
 
-def _is_one_command(value: object) -> bool:
-    """Tell one command, `["python", "-m", "x"]`, from a list of several, `["python -m x", "ds_report"]`."""
+def _is_one_command(value: object, path: str) -> bool:
+    """Tell one command, `["python", "-m", "x"]`, from a list of several, `["python -m x", "ds_report"]`.
+
+    A list that could be either is refused, as a command that is taken for an argument never runs.
+    """
     if not isinstance(value, list) or not value or not all(isinstance(word, str) for word in value):
         return False
-    return " " not in value[0]
+    first, *rest = value
+    if not rest or len(first.split()) > 1:
+        return False
+    if _TAKES_ARGUMENTS.fullmatch(first) or any(word.startswith("-") for word in rest):
+        return True
+    raise Invalid(
+        path,
+        f"{value} may be one command or several.",
+        f"Write {[value]} for one, or {[word.split() for word in value]} for several.",
+    )
 
 
 def _variables(table: Mapping[str, object], path: str) -> dict[str, str]:

@@ -1,10 +1,12 @@
 import datetime
+import re
 import textwrap
 
 import pytest
 
 from citasks.config.load import load
 from citasks.errors import UsageError
+from tests.workspace import PYTHON
 
 
 @pytest.fixture
@@ -109,11 +111,35 @@ def test_suites_run_after_those_they_need_and_get_the_data_that_no_other_claims(
         ('"ds_report"', [("ds_report",)]),
         ('["python", "-m", "x"]', [("python", "-m", "x")]),
         ("['python -c \"a b\"', 'ds_report']", [("python", "-c", "a b"), ("ds_report",)]),
+        ('["python", "-c", "import a; b()"]', [("python", "-c", "import a; b()")]),
+        ('["python", "setup.py", "a b"]', [("python", "setup.py", "a b")]),
+        ('["ds_report", "--title", "a b"]', [("ds_report", "--title", "a b")]),
+        ('["ds_report"]', [("ds_report",)]),
         ('[["a"], ["b", "c d"]]', [("a",), ("b", "c d")]),
     ],
 )
 def test_commands_are_read_as_people_write_them(configure, value, commands):
     assert list(configure(f"post-install = {value}").settings.post_install) == commands
+
+
+@pytest.mark.parametrize("second", ["python x.py", "false"])
+def test_a_list_that_may_be_one_command_or_two_is_refused_with_both_spellings(configure, second):
+    with pytest.raises(UsageError, match=r"post-install: .* may be one command or several") as refusal:
+        configure(f'post-install = ["true", "{second}"]')
+    one, several = re.findall(r"\[\[.*?\]\]", refusal.value.next_step)
+    assert configure(f"post-install = {one}").settings.post_install == (("true", second),)
+    assert configure(f"post-install = {several}").settings.post_install == (("true",), (*second.split(),))
+
+
+def test_a_check_gets_the_projects_folder_and_the_drivers_python(configure):
+    project = configure('checks.a.command = "mypy --python-version={python} {project}/src"')
+    assert project.checks["a"].command == ("mypy", f"--python-version={PYTHON}", f"{project.root}/src")
+
+
+def test_a_group_wins_over_the_cell_that_has_its_name_as_id(configure):
+    project = configure('matrix = [{ python = "3.11" }, { python = "3.11", variant = "oldest" }]')
+    assert [cell.name for cell in project.select("tests-3.11")] == ["py3.11", "py3.11-oldest"]
+    assert [cell.id for cell in project.select("py3.11")] == ["tests-3.11"]
 
 
 def test_one_string_of_pytest_arguments_is_split_as_a_shell_would(configure):
