@@ -1,5 +1,6 @@
 """Reads a curve's file as series of values by step, and its throughput."""
 
+import functools
 import math
 import re
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from statistics import median
 
 from citasks.config.suites import Curve
 from citasks.curves import numbers
-from citasks.curves.tables import STEPS, Row, Table, column_name, read_table
+from citasks.curves.tables import MOST_COLUMNS, STEPS, Row, Table, column_name, read_table
 from citasks.errors import CitasksError, did_you_mean
 
 SPEEDS = ("samples_per_second", "train_samples_per_second", "throughput", "speed")
@@ -68,6 +69,8 @@ def read_curve(cwd: Path, name: str, curve: Curve) -> CurveData:
 
 def _read_series(table: Table, step_name: str, mark: str) -> dict[str, Series]:
     names = dict.fromkeys(name for _, cells in table.rows for name in cells)
+    if len(names) > MOST_COLUMNS:
+        raise CitasksError(f"has more than {MOST_COLUMNS:,} columns", "Log fewer series.")
     if step_name and names and step_name not in names:
         raise CitasksError(f"has no column {step_name}", did_you_mean(step_name, names))
     step_name = step_name or next((name for name in STEPS if name in names), "")
@@ -114,10 +117,10 @@ def _record(series: Series, step: float, cell: object, mark: str) -> str:
 def _read_speed(table: Table, chosen: str, mark: str) -> float | None:
     """Find the throughput: a figure beside the points or on a line of its own, or the median of a column."""
     found: dict[str, list[float]] = {}
+    is_speed = functools.cache(chosen.__eq__ if chosen else _SPEED.match)
     for cells in [table.facts, *(cells for _, cells in table.rows)]:
         for name, cell in cells.items():
-            is_speed = name == chosen if chosen else _SPEED.match(name)
-            if is_speed and (value := numbers.read_number(cell, mark)) is not None:
+            if is_speed(name) and (value := numbers.read_number(cell, mark)) is not None:
                 found.setdefault(name, []).append(value)
     values = next((found[name] for name in (*SPEEDS, *found) if name in found), [])
     return median(values) if values and all(map(math.isfinite, values)) else None

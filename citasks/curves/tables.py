@@ -3,9 +3,10 @@
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 
 from citasks import files
@@ -17,12 +18,16 @@ STEPS = ("step", "global_step", "steps", "trainer/global_step", "iteration", "it
 Row = tuple[str, dict[str, object]]  # where it stands, for messages; and its cells
 
 LARGEST_FILE = 64 << 20
+MOST_VALUES = 1_500_000
+MOST_COLUMNS = 10_000
+LONGEST_NAME = 1_000
 
 MOST_TITLE_LINES = 50
 DELIMITERS = "\t;,| "
 
 UNNAMED = {1: ["loss"], 2: ["step", "loss"], 3: ["wall_time", "step", "loss"]}  # the last is TensorBoard's
 
+_VALUE_END = re.compile(r",\n?|\r\n?|[\n\t;|\[{]|(?<=\d) ")
 _COMMENT = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
 
 
@@ -59,13 +64,15 @@ def _read_text(path: Path) -> str:
         raise CitasksError(f"cannot be read: {error.strerror}") from None
     if "\0" in text[:1000]:
         raise CitasksError("is not a text file", "Save it as CSV, JSON or JSON Lines.")
+    if next(islice(_VALUE_END.finditer(text), MOST_VALUES, None), None):
+        raise CitasksError(f"has more than {MOST_VALUES:,} values", "Log fewer points.")
     return text.rstrip("\x1a")
 
 
 def read_csv(text: str, steps: tuple[str, ...]) -> Table:
     lines = re.split(r"\r*\n|\r", text)
     delimiter, header_line, names = _find_header(lines, steps)
-    if doubled := next((name for name in names if name and names.count(name) > 1), ""):
+    if doubled := next((name for name, times in Counter(names).items() if name and times > 1), ""):
         raise CitasksError(f"has two columns named {doubled}", "Rename one of them.")
     rows: list[Row] = []
     for line, cells in _records(lines, delimiter):
@@ -154,8 +161,12 @@ def _points(content: object) -> list[object] | None:
     if rows := [value for value in lists.values() if isinstance(value[0], list)]:
         return max(rows, key=len)
     if columns := {name: value for name, value in lists.items() if any(map(is_number, value))}:
-        return [dict(zip(columns, cells, strict=True)) for cells in zip_longest(*columns.values())]
-    inner = [points for points in map(_points, content.values()) if points is not None]
+        points: list[dict[str, object]] = [{} for _ in max(columns.values(), key=len)]
+        for name, cells in columns.items():
+            for point, cell in zip(points, cells, strict=False):
+                point[name] = cell
+        return [*points]
+    inner = [found for found in map(_points, content.values()) if found is not None]
     return max(inner, key=len, default=None)
 
 
@@ -198,5 +209,7 @@ def _json_cells(point: object, prefix: str = "") -> dict[str, object]:
     cells: dict[str, object] = {}
     for key, value in point.items():
         name = prefix + column_name(key)
+        if len(prefix) + len(key) > LONGEST_NAME:
+            raise CitasksError(f"has a name of more than {LONGEST_NAME:,} characters", "Shorten it.")
         cells |= _json_cells(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return cells

@@ -11,6 +11,9 @@ from citasks.errors import UsageError, did_you_mean
 from citasks.files import read_toml
 from citasks.requirements.lines import RequirementLine, parse
 
+MOST_ENTRIES = 20_000
+DEEPEST_GROUP = 50
+
 
 def dependencies(file: Path, extras: Sequence[str] = ()) -> list[RequirementLine]:
     project = _table(file, "project")
@@ -18,8 +21,12 @@ def dependencies(file: Path, extras: Sequence[str] = ()) -> list[RequirementLine
     optional = _table(file, "project", "optional-dependencies")
     own_name = canonicalize_name(str(project.get("name", "")))
     waiting, seen = [(canonicalize_name(extra), "") for extra in extras], set()
-    while waiting:
-        extra, marker = wanted = waiting.pop(0)
+    for wanted in waiting:  # it grows meanwhile
+        extra, marker = wanted
+        if len(waiting) + len(lines) > MOST_ENTRIES:
+            raise UsageError(
+                f"{file}: the extras come to more than {MOST_ENTRIES:,} entries.", "Flatten them."
+            )
         if wanted in seen:
             continue
         seen.add(wanted)
@@ -53,6 +60,7 @@ def groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
     where, table = f"{file}: dependency-groups", _table(file, "dependency-groups")
     for name in names:
         _list(_named(table, canonicalize_name(name), f"{file} has no dependency group"), f"{where}.{name}")
+    _check_extent(table, names, where)
     numbered = {
         name: [stand_in(entry, f"{where}.{name}[{index}]") for index, entry in enumerate(entries)]
         if isinstance(entries, list)
@@ -69,6 +77,22 @@ def groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
             circle = " -> ".join(map(canonicalize_name, (fault.group, fault.include_group)))
             raise UsageError(f"{where}: the groups go in a circle: {circle}.", "Remove one link.") from None
         raise UsageError(f"{where}: {str(fault).rstrip('.')}.", "Correct that group.") from None
+
+
+def _check_extent(table: Mapping[str, Any], names: Sequence[str], where: str) -> None:
+    """Refuse groups whose includes multiply or nest without end, which `packaging` would follow."""
+    known: dict[str, Any] = {canonicalize_name(name): entries for name, entries in table.items()}
+    chains: list[tuple[str, ...]] = [(canonicalize_name(name),) for name in names]
+    count = 0
+    for chain in chains:  # it grows meanwhile
+        entries = known.get(chain[-1])
+        for entry in entries if isinstance(entries, list) and chain[-1] not in chain[:-1] else ():
+            count += 1
+            if isinstance(entry, dict):
+                chains.append((*chain, canonicalize_name(str(entry.get("include-group")))))
+        if count > MOST_ENTRIES or len(chain) > DEEPEST_GROUP:
+            limits = f"{MOST_ENTRIES:,} entries or {DEEPEST_GROUP} levels"
+            raise UsageError(f"{where}: the groups come to more than {limits}.", "Include each group once.")
 
 
 def build_requirements(file: Path) -> list[RequirementLine]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -15,6 +15,16 @@ from citasks.requirements.lines import RequirementLine, parse
 LARGEST_FILE = 16 << 20
 DEEPEST_INCLUDE = 50
 MOST_LINES = 200_000
+MOST_INCLUDES = 2_000
+
+
+@dataclass
+class _Reading:
+    """One walk through the includes. It counts a file each time, as repeated includes multiply."""
+
+    offline: bool
+    includes: int = 0
+    size: int = 0
 
 
 def read_file(path: Path, *, offline: bool = False) -> list[RequirementLine]:
@@ -29,9 +39,9 @@ def read_file(path: Path, *, offline: bool = False) -> list[RequirementLine]:
 
 def follow(lines: list[RequirementLine], folder: Path, *, offline: bool = False) -> list[RequirementLine]:
     """Follow the includes of lines that stand in no file. They are relative to `folder`."""
-    found = []
+    found, reading = [], _Reading(offline)
     for line in lines:
-        for each in _expanded(line, str(folder / "-"), (), offline):
+        for each in _expanded(line, str(folder / "-"), (), reading):
             found.append(each)
             if len(found) > MOST_LINES:
                 raise UsageError(f"{each.origin}: more than {MOST_LINES} lines.", "Include each file once.")
@@ -39,25 +49,25 @@ def follow(lines: list[RequirementLine], folder: Path, *, offline: bool = False)
 
 
 def _expanded(
-    line: RequirementLine, file: str, chain: tuple[str, ...], offline: bool
+    line: RequirementLine, file: str, chain: tuple[str, ...], reading: _Reading
 ) -> Iterator[RequirementLine]:
     includes = [option for option in line.options if option[0] in ("--requirement", "--constraint")]
     if not includes:
         yield _with_links_beside(line, file)
     for option, value in includes:
         target = _beside(file, value)
-        if offline and _is_remote(target):
+        if reading.offline and _is_remote(target):
             yield line
             continue
         if option == "--constraint":
             yield replace(line, text=f"-c {_quoted(_identity(target))}") if not _is_remote(value) else line
         elif line.comment:
             yield RequirementLine("", line.origin, line.comment.strip(), constraint=line.constraint)
-        yield from _included(line, target, line.constraint or option == "--constraint", chain, offline)
+        yield from _included(line, target, line.constraint or option == "--constraint", chain, reading)
 
 
 def _included(
-    by: RequirementLine, file: str, constraint: bool, chain: tuple[str, ...], offline: bool
+    by: RequirementLine, file: str, constraint: bool, chain: tuple[str, ...], reading: _Reading
 ) -> Iterator[RequirementLine]:
     where = f"{by.origin}: " if by.origin else ""
     chain = (*chain, _identity(file))
@@ -67,8 +77,13 @@ def _included(
     if len(chain) > DEEPEST_INCLUDE:
         raise UsageError(f"{where}includes nest deeper than {DEEPEST_INCLUDE}.", "Flatten them.")
     shown = without_credentials(file).partition("?")[0]
-    for number, text in _logical_lines(files.decode(_content(file, f"{where}cannot read {shown}"))):
-        yield from _expanded(parse(text, f"{shown}:{number}", constraint=constraint), file, chain, offline)
+    content = _content(file, f"{where}cannot read {shown}")
+    reading.includes, reading.size = reading.includes + 1, reading.size + len(content)
+    if reading.includes > MOST_INCLUDES or reading.size > LARGEST_FILE:
+        limits = f"{MOST_INCLUDES:,} files or {LARGEST_FILE >> 20} MiB"
+        raise UsageError(f"{where}the includes come to more than {limits}.", "Include each file once.")
+    for number, text in _logical_lines(files.decode(content)):
+        yield from _expanded(parse(text, f"{shown}:{number}", constraint=constraint), file, chain, reading)
 
 
 def _content(file: str, failure: str) -> bytes:
