@@ -38,11 +38,14 @@ def _use_newer_python() -> None:
     on_path = (shutil.which("python3.{}".format(minor)) for minor in range(10, 30))
     candidates = [python for python in on_path if python and not python.startswith(pyenv)]  # shims may fail
     candidates += sorted(glob.glob(os.path.join(glob.escape(pyenv), "versions", "3.*", "bin", "python3.*")))
+    uv = os.environ.get("UV_PYTHON_INSTALL_DIR") or os.path.expanduser("~/.local/share/uv/python")
+    candidates += sorted(glob.glob(os.path.join(glob.escape(uv), "cpython-3.*", "bin", "python3.*")))
     for python in candidates:
         if re.fullmatch(r"python3\.[1-9]\d", os.path.basename(python)):
             os.execv(python, [python, os.path.join(HERE, "__main__.py"), *sys.argv[1:]])
     sys.exit(
-        "error: citasks needs Python 3.10 or newer to drive the cells, and found none.\nPut one on PATH."
+        "error: citasks needs Python 3.10 or newer to drive the cells, and found none.\n"
+        "Put one on PATH, or run `python3 -m pip install uv && python3 -m uv python install 3.12`."
     )
 
 

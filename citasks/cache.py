@@ -3,6 +3,7 @@
 An entry is a folder. What it holds counts only once a small JSON record, usually its stamp, says so.
 """
 
+import errno
 import fcntl
 import os
 import shutil
@@ -23,6 +24,7 @@ EntryKind = Literal[
 FORMAT = 1
 STAMP = "citasks-stamp.json"
 DAY = 24 * 3600
+NEXT_STEP = "Set CITASKS_CACHE to a folder that you can write to."
 
 Stamp = TypeVar("Stamp")
 
@@ -39,9 +41,28 @@ def folder(*parts: str) -> Path:
     except (OSError, RuntimeError) as error:  # RuntimeError: this user has no home
         raise CitasksError(
             f"Cannot make the cache folder {path}: {getattr(error, 'strerror', error)}.",
-            "Set CITASKS_CACHE to a folder that you can write to.",
+            NEXT_STEP,
         ) from None
+    if parts and not os.access(path, os.W_OK):
+        raise Unwritable(path)
     return path
+
+
+class Unwritable(CitasksError):
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(f"Cannot write to {path}: the cache is read-only, or another user's.", NEXT_STEP)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    """Explain a refusal to write to a file in the cache, which may be another user's in a shared folder."""
+    try:
+        yield
+    except OSError as error:
+        is_refusal = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+        if is_refusal and Path(str(error.filename)).is_relative_to(folder()):
+            raise Unwritable(error.filename) from None
+        raise
 
 
 class Entry:
@@ -96,7 +117,11 @@ def open_entry(
     There are two locks so that a run that only wants to inspect the entry need not wait for its users.
     """
     path = folder(kind) / name
-    with files.locked(_gate_lock(path), waiting_for=doing or f"preparing {name}"), ExitStack() as lock:
+    with (
+        _writing(),
+        files.locked(_gate_lock(path), waiting_for=doing or f"preparing {name}"),
+        ExitStack() as lock,
+    ):
         lock.enter_context(files.locked(_use_lock(path), shared=True))
         yield Entry(path, lock)
         with suppress(OSError):
@@ -176,7 +201,7 @@ def _remove_if_unused(path: Path, dry_run: bool) -> bool:
     """Say whether the entry was free. Its lock files stay, as a run may be waiting on them."""
     if Path(sys.prefix).resolve().is_relative_to(path.resolve()):
         return False
-    with _gate_lock(path).open("a+") as gate, _use_lock(path).open("a+") as use:
+    with _writing(), _gate_lock(path).open("a+") as gate, _use_lock(path).open("a+") as use:
         try:
             for lock in (gate, use):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -72,6 +72,7 @@ def _driver_python() -> Path:
 
 def _private_python(name: str, own_packages: list[str], *, can_wait: bool) -> Path:
     """Make or reuse the launcher's environment. If `can_wait`, a failure is not tried again for a day."""
+    home = cache.folder() / "launcher" / name
     try:
         with cache.open_entry("launcher", name, doing="installing citasks' dependencies") as entry:
             failure = entry.read(FAILURE)
@@ -85,11 +86,12 @@ def _private_python(name: str, own_packages: list[str], *, can_wait: bool) -> Pa
                     entry.write({"time": time.time()}, FAILURE)
                     raise
                 entry.write({"python": sys.executable})
+    except cache.Unwritable:
+        if not os.access(home / cache.STAMP, os.R_OK):  # a finished one serves, though it cannot be locked
+            raise
     except OSError as error:
-        raise CitasksError(
-            f"Cannot use the cache: {error}.", "Set CITASKS_CACHE to a folder that you can write to."
-        ) from None
-    return entry.path / "bin/python"
+        raise CitasksError(f"Cannot use the cache: {error}.", cache.NEXT_STEP) from None
+    return home / "bin/python"
 
 
 def _requirements(file: Path) -> dict[str, str]:

@@ -7,7 +7,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-from tests.workspace import REPOSITORY, TASKS, finish, need_python
+from tests.workspace import BIN, REPOSITORY, TASKS, finish, need_python, need_root
 
 TESTED = REPOSITORY / "citasks/resources/tested-versions.txt"
 
@@ -106,3 +106,47 @@ def test_without_an_index_an_untested_nox_serves_with_a_warning(workspace, newer
     assert f"in {tmp_path}/own" in ran.stdout
     again = workspace.run(newer_nox, "-m", "citasks", "--list").expect(0)
     assert "going on with nox 9999.1" in again.stderr and "First use" not in again.stderr
+
+
+def test_a_read_only_cache_lists_and_whatever_must_write_says_what_to_set(workspace, bare_python, tmp_path):
+    need_root("a read-only mount")
+    workspace.write({"a.pt": "weights"})
+    workspace.configure('[tool.citasks]\nsuites.a.command = "true"\ndata.a = { url = "a.pt", into = "a" }')
+    launcher, cache = [bare_python, "-m", "citasks"], tmp_path / "cache"
+    workspace.run(*launcher, "fetch-data").expect(0)
+    workspace.run("mount", "--bind", "-o", "ro", cache, cache).expect(0)
+    try:
+        assert "Run a on Python" in workspace.run(*launcher, "nox", "-l").expect(0).stdout
+        for arguments in (["nox"], ["fetch-data"], ["prune-cache", "--older-than=0"]):
+            assert "Set CITASKS_CACHE" in workspace.run(*launcher, *arguments).expect(1).text
+    finally:
+        workspace.run("umount", cache).expect(0)
+
+
+@pytest.fixture
+def only_invoke(workspace, tmp_path):
+    def make(version):
+        workspace.run(BIN / "uv", "venv", "--python", need_python(version), tmp_path / "old").expect(0)
+        workspace.run(BIN / "uv", "pip", "install", "--python", tmp_path / "old", "invoke").expect(0)
+        return tmp_path / "old/bin/invoke"
+
+    return make
+
+
+@pytest.mark.parametrize("version", ["3.8", "3.10"])
+def test_invoke_alone_on_an_old_python_runs_our_tasks_and_keeps_the_users_own(
+    workspace, only_invoke, version
+):
+    own = "import sys, invoke\n@invoke.task\ndef mine(context): print(sys.version)\n"
+    workspace.write({"tasks.py": own + TASKS.replace("parent)", "parent, globals())")})
+    workspace.configure('[tool.citasks.hardware]\nipu-reset-flags = ["--my-flag"]')
+    workspace.stand_in("gc-reset", "")
+    workspace.stand_in("gc-info", "print(1)")
+    invoke = only_invoke(version)
+    assert "gc-reset --my-flag" in workspace.run(invoke, "reset-ipus", "--dry-run").expect(0).text
+    assert workspace.run(invoke, "mine").expect(0).stdout.startswith(version)
+
+
+def test_a_task_that_needs_more_than_invoke_names_the_command_that_has_it(workspace, only_invoke):
+    ran = workspace.run(only_invoke("3.11"), "adjust-requirements", "r.txt").expect(1)
+    assert "needs packaging" in ran.stderr and "`python3 -m citasks adjust-requirements r.txt`" in ran.stderr

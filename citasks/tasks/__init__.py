@@ -1,18 +1,25 @@
-"""The invoke front. Each module here turns the arguments of a few tasks into calls."""
+"""The invoke front. Each module here turns the arguments of a few tasks into calls.
 
-import importlib
+Any Python 3.6 can import this file, so that it can hand a task over to a newer one.
+"""
+
+import importlib.util
+import os
 import pkgutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from invoke import Collection, Task
 
 
-def namespace(root: Path, own: Mapping[str, object] | None = None) -> Collection:
+def namespace(root: Path, own: "Mapping[str, object] | None" = None) -> Collection:
     """Collect all tasks, for the project in `root`.
 
     Pass `globals()` as `own` to keep a tasks.py's other tasks.
     """
+    if sys.version_info < (3, 10) or (sys.version_info < (3, 11) and not importlib.util.find_spec("tomli")):
+        return _own_or_hand_over(own or {})
     modules = [
         importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
     ]
@@ -20,4 +27,15 @@ def namespace(root: Path, own: Mapping[str, object] | None = None) -> Collection
     tasks = {task.name: task for scope in scopes for task in scope.values() if isinstance(task, Task)}
     collection = Collection(*tasks.values())
     collection.configure({"citasks": {"root": str(Path(root).resolve())}})
+    return collection
+
+
+def _own_or_hand_over(own: "Mapping[str, object]") -> Collection:
+    """Become the launcher, as this Python cannot read the configuration. A tasks.py's own task stays here."""
+    collection = Collection(*(task for task in own.values() if isinstance(task, Task)))
+    if not any(word in collection.task_names for word in sys.argv[1:]):
+        if not Path("tasks.py").is_file():
+            sys.exit("error: this Python cannot run citasks.\nRun `python3 -m citasks TASK` beside tasks.py.")
+        launcher = Path(__file__).absolute().parent.with_name("__main__.py")
+        os.execv(sys.executable, [sys.executable, str(launcher), *sys.argv[1:]])
     return collection

@@ -31,6 +31,12 @@ def command(**options: Any) -> Callable[[Body], "Task[Body]"]:
             except (CitasksError, OSError) as error:
                 console.error(str(error))
                 raise Exit(code=getattr(error, "exit_code", 1)) from None
+            except ModuleNotFoundError as error:
+                console.error(
+                    f"This task needs {error.name}, which {sys.executable} lacks.\n"
+                    f"Run `python3 -m citasks {process.show(sys.argv[1:])}`, which installs what it needs."
+                )
+                raise Exit(code=1) from None
             except KeyboardInterrupt as interrupt:
                 console.error("interrupted")
                 raise Exit(code=128 + getattr(interrupt, "signal_number", 2)) from None

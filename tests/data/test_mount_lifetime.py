@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import time
@@ -164,4 +163,4 @@ def test_a_link_stays_for_the_other_nodes_of_a_slurm_cluster(host):
 def test_a_target_outside_the_checkout_gets_no_warning(workspace, tmp_path):
     workspace.configure(f'[tool.citasks.mounts.data]\nsource = "{workspace.tools}"\ntarget = "../outside"')
     assert "checkout" not in workspace.invoke("mount-data").expect(0).text
-    assert os.path.islink(tmp_path / "outside")
+    assert (tmp_path / "outside").is_symlink()
