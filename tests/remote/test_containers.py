@@ -94,6 +94,7 @@ def test_a_cell_runs_in_the_image_with_its_variables_mounts_and_shared_memory(wo
     assert "22retnuh" in report
     assert f"run-container --cell py{PYTHON} --suite unit -- test_it.py::test_shows_a_secret" in ran.stdout
     assert "hunter22" not in report + ran.text
+    assert not (workspace.root / "data").is_symlink()
     assert not podman.containers()
 
 
