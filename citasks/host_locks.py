@@ -15,13 +15,18 @@ def folder() -> Path:
     return Path(os.environ.get("CITASKS_LOCKS") or DEFAULT_FOLDER).absolute()
 
 
+def make_shared(path: Path) -> None:
+    """Make a folder in which every user can create files, unless it is there."""
+    with suppress(FileExistsError):
+        path.mkdir(parents=True)
+        path.chmod(0o1777)
+
+
 def open_or_create(path: Path, title: str) -> int:
     """Open a lock file, and return its descriptor. A new one can be written by every user."""
     next_step = "Set CITASKS_LOCKS, for every user of this host, to a folder that all can write to."
     try:
-        with suppress(FileExistsError):
-            path.parent.mkdir(parents=True)
-            path.parent.chmod(0o1777)
+        make_shared(path.parent)
         # Two steps, as Linux refuses O_CREAT on another user's file in a sticky folder.
         try:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | FLAGS)

@@ -7,6 +7,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
+from citasks.adopt import init
 from tests.workspace import BIN, REPOSITORY, TASKS, finish, need_python, need_root
 
 TESTED = REPOSITORY / "citasks/resources/tested-versions.txt"
@@ -150,3 +151,10 @@ def test_invoke_alone_on_an_old_python_runs_our_tasks_and_keeps_the_users_own(
 def test_a_task_that_needs_more_than_invoke_names_the_command_that_has_it(workspace, only_invoke):
     ran = workspace.run(only_invoke("3.11"), "adjust-requirements", "r.txt").expect(1)
     assert "needs packaging" in ran.stderr and "`python3 -m citasks adjust-requirements r.txt`" in ran.stderr
+
+
+def test_a_plain_nox_on_too_old_a_python_names_the_command_that_works(workspace):
+    workspace.write({"noxfile.py": init.NOXFILE})
+    nox = [BIN / "uv", "run", "-q", "--no-project", "--isolated", "-p", need_python("3.8"), "--with", "nox"]
+    ran = workspace.run(*nox, "python", "-m", "nox", "-l").expect(1)
+    assert "`python3 -m citasks nox`" in ran.stderr

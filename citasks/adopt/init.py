@@ -25,6 +25,8 @@ import sys
 from pathlib import Path
 
 if "pytest" not in sys.modules:  # --doctest-modules imports this file too
+    if sys.hexversion < 0x030A0000:
+        sys.exit("citasks needs nox on Python 3.10 or later. `python3 -m citasks nox` brings both.")
     sys.path.insert(0, str(Path(__file__).parent))
     from citasks.sessions import register
 

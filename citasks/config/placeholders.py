@@ -16,7 +16,7 @@ def fill(value: T, values: Mapping[str, str]) -> T:
     if isinstance(value, str):
         filled = _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), value)
     elif isinstance(value, tuple):
-        filled = tuple(fill(item, values) for item in value)
+        filled = type(value)(fill(item, values) for item in value)
     elif isinstance(value, dict):
         filled = {key: fill(item, values) for key, item in value.items()}
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):

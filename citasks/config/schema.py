@@ -7,7 +7,7 @@ import re
 import shlex
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NewType, TypeVar
 
 from citasks.errors import UsageError, did_you_mean
@@ -78,7 +78,7 @@ def convert(kind: Any, value: Any, path: str) -> Any:
             raise Invalid(path, "the command is empty.", "Name a program to run.")
         return words
     if kind is Commands:
-        return convert(tuple[Command, ...], [value] if _is_one_command(value, path) else value, path)
+        return _commands(value, path)
     if origin is tuple:
         if not isinstance(value, list):
             return (convert(arguments[0], value, path),)
@@ -128,23 +128,33 @@ def _words(value: object, path: str) -> tuple[str, ...]:
     return words
 
 
-def _is_one_command(value: object, path: str) -> bool:
+class BareWords(tuple[str, ...]):
+    """A list such as `["tool", "build"]`. It is one command, unless a later word names a program."""
+
+
+def may_be_several(words: Sequence[str], path: str) -> Invalid:
+    return Invalid(
+        path,
+        f"{list(words)} may be one command or several.",
+        f"Write {[list(words)]} for one, or {[word.split() for word in words]} for several.",
+    )
+
+
+def _commands(value: object, path: str) -> tuple[Command, ...]:
     """Tell one command, `["python", "-m", "x"]`, from a list of several, `["python -m x", "ds_report"]`.
 
     A list that could be either is refused, as a command that is taken for an argument never runs.
     """
-    if not isinstance(value, list) or not value or not all(isinstance(word, str) for word in value):
-        return False
-    first, *rest = value
-    if not rest or len(first.split()) > 1:
-        return False
+    is_flat = isinstance(value, list) and value and all(isinstance(word, str) for word in value)
+    words = _words(value, path) if is_flat else ()
+    if not words or len(words[0].split()) > 1:
+        return tuple(convert(tuple[Command, ...], value, path))
+    first, *rest = words
     if _TAKES_ARGUMENTS.fullmatch(first) or any(word.startswith("-") for word in rest):
-        return True
-    raise Invalid(
-        path,
-        f"{value} may be one command or several.",
-        f"Write {[value]} for one, or {[word.split() for word in value]} for several.",
-    )
+        return (Command(words),)
+    if any(len(word.split()) > 1 for word in rest):
+        raise may_be_several(words, path)
+    return (Command(BareWords(words)),)
 
 
 def _variables(table: Mapping[str, object], path: str) -> dict[str, str]:

@@ -2,8 +2,10 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from shutil import which
 
 from citasks import cache, console, files, process
+from citasks.config.schema import BareWords, may_be_several
 from citasks.environment.lock import Lock
 from citasks.environment.prove import probe
 from citasks.environment.recipe import Recipe, activated
@@ -90,8 +92,12 @@ def post_install(recipe: Recipe, entry: cache.Entry, python: Path, lock: Lock) -
     files.write_text(constraints, "".join(f"{uv_input(line)}\n" for line in limits))
     variables = activated(recipe.cell, python, recipe.variables)
     variables |= dict.fromkeys(("PIP_CONSTRAINT", "UV_CONSTRAINT"), constraints.as_uri())
-    for program, *arguments in recipe.cell.settings.post_install:
-        console.say(f"post-install: {process.show([program, *arguments])}")
+    for command in recipe.cell.settings.post_install:
+        program, *arguments = command
+        programs = (recipe.cell.root / word if "/" in word else word for word in arguments)
+        if isinstance(command, BareWords) and any(which(each, path=variables["PATH"]) for each in programs):
+            raise may_be_several(command, "post-install")
+        console.say(f"post-install: {process.show(command)}")
         process.run(
             [python if program == "python" else program, *arguments],
             cwd=recipe.cell.root,

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -195,10 +195,8 @@ def _cache_of(identity: str, dry_run: bool) -> Iterator[Path]:
 
 def _device_locks(dry_run: bool) -> Path:
     """Return the folder of device locks, so that tests in and out of containers do not lease the same GPU."""
-    with suppress(FileExistsError):
-        if not dry_run:
-            host_locks.folder().mkdir(parents=True)
-            host_locks.folder().chmod(0o1777)
+    if not dry_run:
+        host_locks.make_shared(host_locks.folder())
     return host_locks.folder()
 
 

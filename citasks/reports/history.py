@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from citasks import cache, files
+from citasks import cache, console, files
 from citasks.errors import CitasksError
 from citasks.reports import store
 from citasks.reports.completeness import Part, gaps
@@ -44,15 +44,19 @@ def remember_if_green(reports: Path, root: Path, result: CellResult) -> None:
         for part in parts
     )
     if all(part.ok and not part.is_partial for part in parts) and all(alike):
-        files.write_json(history_folder(root, result.name) / LAST_GREEN, FORMAT, {"packages": ours})
+        try:
+            files.write_json(history_folder(root, result.name) / LAST_GREEN, FORMAT, {"packages": ours})
+        except (CitasksError, OSError) as error:  # the run has passed all the same
+            console.warn(f"this green run is not remembered. {error}")
 
 
 def changes_since_green(root: Path, result: CellResult) -> dict[str, tuple[str, str]]:
     """Return each package of a failed run that differs from the last green run's, with both versions."""
     if result.environment is None or result.ok:
         return {}
-    file, ours = history_folder(root, result.name) / LAST_GREEN, _versions(result.environment)
+    ours = _versions(result.environment)
     with suppress(CitasksError, KeyError):  # there was no green run yet
+        file = history_folder(root, result.name) / LAST_GREEN
         green: Mapping[str, str] = files.read_json(file, FORMAT)["packages"]
         pairs = {name: (green.get(name, ""), ours.get(name, "")) for name in sorted({*green, *ours})}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}

@@ -115,6 +115,7 @@ def test_suites_run_after_those_they_need_and_get_the_data_that_no_other_claims(
         ('["python", "setup.py", "a b"]', [("python", "setup.py", "a b")]),
         ('["ds_report", "--title", "a b"]', [("ds_report", "--title", "a b")]),
         ('["ds_report"]', [("ds_report",)]),
+        ('["tool", "build"]', [("tool", "build")]),
         ('[["a"], ["b", "c d"]]', [("a",), ("b", "c d")]),
     ],
 )
@@ -122,7 +123,7 @@ def test_commands_are_read_as_people_write_them(configure, value, commands):
     assert list(configure(f"post-install = {value}").settings.post_install) == commands
 
 
-@pytest.mark.parametrize("second", ["python x.py", "false"])
+@pytest.mark.parametrize("second", ["python x.py", "./run.sh all"])
 def test_a_list_that_may_be_one_command_or_two_is_refused_with_both_spellings(configure, second):
     with pytest.raises(UsageError, match=r"post-install: .* may be one command or several") as refusal:
         configure(f'post-install = ["true", "{second}"]')

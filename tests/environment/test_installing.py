@@ -70,6 +70,17 @@ def test_a_release_that_post_install_puts_in_place_of_the_wheel_fails_the_proof(
         project.prepare(f"post-install = [{[*command, index.url()]}]")
 
 
+@pytest.mark.parametrize("second", ["false", "pytest", "./check.sh"])
+def test_a_program_is_not_taken_for_an_argument_of_post_install(project, index, second):
+    index.add("pip", "24.0")
+    project.write({"check.sh": "#!/bin/sh\nexit 1\n"})
+    (project.root / "check.sh").chmod(0o755)
+    with pytest.raises(CitasksError, match="may be one command or several"):
+        project.prepare(f'post-install = ["true", "{second}"]')
+    project.prepare(f'post-install = [["true", "{second}"]]')
+    project.prepare('post-install = ["true", "an-argument"]')
+
+
 def test_post_install_runs_in_the_environment_once(project, index):
     index.add("pip", "24.0")
     project.write({"after.py": "import sys; print(sys.prefix, file=open('../ran', 'a'))"})

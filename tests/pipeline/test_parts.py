@@ -143,6 +143,13 @@ def test_only_a_whole_pass_is_a_last_green(workspace, part):
     assert "six: 1.15.0 -> 1.16.0" in workspace.nox().expect(1).stdout
 
 
+def test_a_history_that_cannot_be_written_is_a_warning(workspace, tmp_path):
+    workspace.configure(COMMANDS)
+    workspace.env["CITASKS_CACHE"] = str(tmp_path / "own-cache")
+    workspace.write({"../own-cache/history": "a file, where a folder belongs"})
+    assert "warning: this green run is not remembered" in workspace.nox().expect(0).stderr
+
+
 def test_after_a_sigkill_no_merged_file_says_passed(workspace):
     workspace.configure(WAITING)
     workspace.nox().expect(0)
