@@ -16,7 +16,7 @@ def start() -> None:
     except ImportError:  # some other Python, which a test has started
         return
     settings = json.loads(os.environ["CITASKS_COVERAGE"])
-    installed = wheel_guard.PACKAGE and wheel_guard.installed_location()
+    installed = wheel_guard.PACKAGE and wheel_guard.installed_location(wheel_guard.PACKAGE)
     source = [installed if os.path.isdir(installed) else wheel_guard.PACKAGE or settings["root"]]
     measure = _coverage(coverage, settings, data_suffix=True, source=source)
     measure.set_option("run:disable_warnings", ["no-data-collected", "module-not-imported"])
@@ -41,9 +41,10 @@ def start() -> None:
 def combine(settings: Any) -> None:
     """Write the combined data and coverage.xml, and print the total and the project's `fail_under`."""
     measure = _coverage(importlib.import_module("coverage"), settings)
-    installed = wheel_guard.PACKAGE and wheel_guard.installed_location()
-    if os.path.isdir(installed) and wheel_guard.CHECKOUT:
-        measure.set_option("paths", {"citasks": [wheel_guard.CHECKOUT, installed]})
+    checkout = wheel_guard.SOURCES.get(wheel_guard.PACKAGE)
+    installed = wheel_guard.installed_location(wheel_guard.PACKAGE) if checkout else ""
+    if os.path.isdir(installed):
+        measure.set_option("paths", {"citasks": [checkout, installed]})
     measure.set_option("report:ignore_errors", True)  # files that the build generated have no source here
     measure.combine([settings["folder"]])
     measure.save()

@@ -65,8 +65,7 @@ def pytest_configure(config: Any) -> None:
     if IS_DESCENDANT and not hasattr(config, "workerinput"):
         config.pluginmanager.register(RankRecorder(), "citasks-rank")
     else:
-        guard_wheel = bool(wheel_guard.PACKAGE and wheel_guard.installed_location())
-        config.pluginmanager.register(Recorder(config, guard_wheel), "citasks-recorder")
+        config.pluginmanager.register(Recorder(config), "citasks-recorder")
         config.pluginmanager.register(Plan(), "citasks-plan")
     config.option.ignore = (config.option.ignore or []) + ORDERS["ignore"]
     # A path on citasks' command line narrows the suite; pytest would add it to the suite's own.

@@ -26,9 +26,8 @@ def emit(event: str, **fields: Any) -> None:
 class Recorder:
     """Records the tests that this process runs. Under xdist, that is the workers and not the controller."""
 
-    def __init__(self, config: Any, guard_wheel: bool) -> None:
+    def __init__(self, config: Any) -> None:
         self._capture = config.pluginmanager.getplugin("capturemanager")
-        self._guard_wheel = guard_wheel
         self._evidence = evidence.Evidence(FOLDER)
         self._running = ""
         self._passed = False
@@ -90,10 +89,11 @@ class Recorder:
 
     def close(self) -> None:
         self._evidence.disarm()
-        strays = wheel_guard.strays() if self._guard_wheel else []
+        strays = wheel_guard.strays()
         if strays:
-            message = "{} was imported from the checkout, not from the wheel".format(wheel_guard.PACKAGE)
-            emit("problem", kind="wrong import", name="wheel", message=message, detail="\n".join(strays))
+            message = "{} was imported from the checkout, not from the wheel".format(" and ".join(strays))
+            detail = "\n".join(file for files in strays.values() for file in files)
+            emit("problem", kind="wrong import", name="wheel", message=message, detail=detail)
 
 
 class RankRecorder:

@@ -86,20 +86,21 @@ def guarded(
         filter(None, [str(GUEST / "startup"), variables.get("PYTHONPATH")])
     )
     variables["CITASKS_GUEST"] = str(GUEST / "startup")  # for children that are given another PYTHONPATH
-    if package:
-        variables["CITASKS_PACKAGE"] = package
-        variables["CITASKS_PACKAGE_SOURCE"] = str(package_source(root, package) or "")
+    names = [package] if package else []
+    names += [name for name in provides if not f"{name}.".startswith(f"{package}.")]
+    variables["CITASKS_PACKAGE"] = package
+    variables["CITASKS_PACKAGES"] = "\n".join(f"{name}={package_source(root, name) or ''}" for name in names)
     return variables
 
 
 def package_source(root: Path, package: str) -> Path | None:
-    """Find the package in the checkout: its folder, or its single module without the suffix."""
+    """Find a package in the checkout: its folder, or its single module without the suffix."""
     path = package.replace(".", "/")
-    for pattern in (f"{path}/__init__.py", f"src/{path}/__init__.py", f"[!.]*/{path}/__init__.py"):
-        if found := next(iter(sorted(root.glob(pattern))), None):
-            return found.parent.resolve()
-    candidates = (root / "src" / path, root / path)
-    return next((each for each in candidates if each.is_dir() or each.with_suffix(".py").is_file()), None)
+    usual = (f"{path}/__init__.py", f"src/{path}/__init__.py", f"src/{path}.py", f"{path}.py")
+    for pattern in (*usual, f"[!.]*/{path}/__init__.py", f"src/{path}/", f"{path}/", f"[!.]*/{path}.py"):
+        if found := min(root.glob(pattern), default=None):
+            return (found.parent if found.name == "__init__.py" else found.with_suffix("")).resolve()
+    return None
 
 
 @contextmanager

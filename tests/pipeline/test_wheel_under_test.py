@@ -81,3 +81,47 @@ def test_a_conftest_that_loads_the_checkout_by_force_fails_the_suite(workspace, 
     workspace.write({**FILES, "conftest.py": conftest, "tests/test_it.py": "def test_it(): import flat"})
     assert "flat was imported from the checkout" in workspace.nox().expect(1).stdout
     assert workspace.outcomes() == [("test_it", "passed"), ("wheel", "error")]
+
+
+SEVERAL = PROJECT.replace('["flat"]', '["flat", "flat_ops", "acme.core"]\npy-modules = ["single"]')
+OTHERS = {
+    "flat_ops/__init__.py": FILES["flat/core.py"],
+    "flat_ops/forgotten/__init__.py": "",
+    "acme/core/__init__.py": "",
+    "single.py": FILES["flat/core.py"],
+    "check.py": """
+        import importlib.util
+        import acme.core, flat, flat_ops, single
+        for module in (acme.core, flat, flat_ops, single):
+            assert "site-packages" in module.__file__, module
+        assert importlib.util.find_spec("flat_ops.forgotten") is None
+        print("all from the wheel")
+    """,
+}
+
+
+def test_every_package_and_module_of_the_wheel_is_guarded_in_suites_steps_and_sessions(workspace):
+    arguments = '"tests", "single.py", "flat_ops/__init__.py", "--doctest-modules"'
+    workspace.configure(f"{SEVERAL}suites.unit = {{ pytest = [{arguments}], coverage = true }}")
+    noxfile = """
+        import sys, nox
+        from pathlib import Path
+        sys.path.insert(0, str(Path(__file__).parent))
+        from citasks.sessions import open_cell, register
+
+        def step(stage):
+            stage.run("python", "check.py")
+
+        register(Path(__file__).parent, before=[step])
+
+        @nox.session(python=False, default=False)
+        def own(session):
+            with open_cell(Path(__file__).parent, "py%d.%d" % sys.version_info[:2]) as stage:
+                step(stage)
+    """
+    tests = "def test_it(): import check"
+    workspace.write({**FILES, **OTHERS, "tests/test_it.py": tests, "noxfile.py": noxfile})
+    workspace.nox().expect(0)
+    names = ["flat_ops.where", "single.where", "step", "test_it"]
+    assert workspace.outcomes() == [(name, "passed") for name in names]
+    assert "all from the wheel" in workspace.nox("-s", "own").expect(0).stdout
