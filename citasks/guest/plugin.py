@@ -17,7 +17,7 @@ from typing import Any, Dict, List, Optional
 
 import pytest
 
-from . import fork_safety, forking, selection, shards, wheel_guard
+from . import dependencies, exit_watch, fork_safety, forking, parameters, selection, shards, wheel_guard
 from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit
 
 with open(os.path.join(FOLDER, "orders.json"), encoding="utf-8") as _file:
@@ -57,6 +57,8 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
         vars(config.option).update(no_header=True, no_summary=True)
         config.option.basetemp = None  # each test would empty it, under the other workers' feet
     outcome = yield
+    if not IS_DESCENDANT:
+        exit_watch.start()
     if ROLE == "preload" and outcome.excinfo is None:
         forking.leave(int(outcome.get_result()))
 
@@ -65,8 +67,10 @@ def pytest_configure(config: Any) -> None:
     if IS_DESCENDANT and not hasattr(config, "workerinput"):
         config.pluginmanager.register(RankRecorder(), "citasks-rank")
     else:
-        config.pluginmanager.register(Recorder(config), "citasks-recorder")
+        is_parted = bool(ORDERS["isolated"] or ORDERS["shard"] or ORDERS["only"])
+        config.pluginmanager.register(Recorder(config, is_parted), "citasks-recorder")
         config.pluginmanager.register(Plan(), "citasks-plan")
+        config.pluginmanager.register(parameters, "citasks-parameters")
     config.option.ignore = (config.option.ignore or []) + ORDERS["ignore"]
     # A path on citasks' command line narrows the suite; pytest would add it to the suite's own.
     config.args[:] = [path for path in config.args if path in ORDERS["narrowing"]] or config.args
@@ -103,7 +107,7 @@ class Plan:
     """Applies `select` and the shard, and tells citasks what is to run."""
 
     def __init__(self) -> None:
-        self._suite: List[str] = []
+        self._suite: List[Any] = []
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: Any, items: List[Any]) -> Wrapper:
@@ -112,14 +116,15 @@ class Plan:
             return
         select, extra = ORDERS["select"], set(ORDERS["extra_test_ids"])
         self._suite = [
-            item.nodeid
+            item
             for item in items
             if not select or item.nodeid in extra or selection.is_selected(item, select)
         ]
-        wanted = set(self._suite if ORDERS["only"] is None else ORDERS["only"])
+        wanted = set([item.nodeid for item in self._suite] if ORDERS["only"] is None else ORDERS["only"])
         if ORDERS["shard"] and ORDERS["only"] is None:
             index, total = ORDERS["shard"]
-            wanted = set(shards.split(wanted, total, ORDERS["durations"])[index - 1])
+            groups = dependencies.groups(self._suite)
+            wanted = set(shards.split_groups(groups, total, ORDERS["durations"])[index - 1])
         deselected = [item for item in items if item.nodeid not in wanted]
         if deselected:
             config.hook.pytest_deselected(items=deselected)
@@ -127,20 +132,22 @@ class Plan:
 
     def pytest_collection_finish(self, session: Any) -> None:
         if "CITASKS_TEST" in os.environ:
+            if not (session.items or session.testsfailed):
+                emit("missing", test=os.environ["CITASKS_TEST"])
             return
-        config = session.config
+        config, ids = session.config, [item.nodeid for item in self._suite]
         options = selection.without_paths(config.invocation_params.args, config.option.file_or_dir)
         emit(
             "collected",
             targets={item.nodeid: selection.target(item) for item in session.items},
             size=len(self._suite),
-            digest=hashlib.sha256(json.dumps(sorted(self._suite)).encode()).hexdigest()[:16],
+            digest=hashlib.sha256(json.dumps(sorted(ids)).encode()).hexdigest()[:16],
             options=["--rootdir={}".format(config.rootdir), *options],
             maxfail=config.option.maxfail or 0,
             halted=bool(session.testsfailed and not config.option.continue_on_collection_errors),
-            idle_rules=[
-                rule for rule in ORDERS["skip"] if not any(selection.is_named(t, rule) for t in self._suite)
-            ],
+            idle_rules=[rule for rule in ORDERS["skip"] if not any(selection.is_named(t, rule) for t in ids)],
+            parameters={item.nodeid: parameters.of(item) for item in self._suite},
+            dependencies=dependencies.marks(config, self._suite),
         )
 
     @pytest.hookimpl(tryfirst=True)
@@ -165,6 +172,9 @@ def _serve(session: Any) -> None:
     test = forking.serve(ORDERS["channel"], FOLDER, ready_message)
     if test is None:
         return
+    if test not in by_id:
+        emit("missing", test=test)
+        forking.leave(1)
     try:
         items = by_id[test]
         session.items, session.testscollected, session.testsfailed = items, len(items), 0
@@ -178,4 +188,5 @@ def _serve(session: Any) -> None:
     measure = sys.modules["coverage"].Coverage.current() if plugins.hasplugin("_cov") else None
     if measure:  # pytest-cov would save at the session's end, which only the server reaches
         measure.save()
+    exit_watch.start()
     forking.leave(code)

@@ -2,11 +2,14 @@
 
 import json
 import os
-from typing import Any, Dict, Generator
+import sys
+import traceback
+from typing import Any, Dict, Generator, NoReturn
 
 import pytest
+from _pytest.fixtures import FixtureDef
 
-from . import evidence, selection, wheel_guard
+from . import evidence, parameters, selection, wheel_guard
 
 Wrapper = Generator[None, Any, None]
 
@@ -15,7 +18,7 @@ TEXT_LIMIT = 2 * evidence.OUTPUT_LIMIT
 
 # Taken now, because results are written while a test's mocks are in force.
 _events = os.open(os.path.join(FOLDER, "events"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-_write, _dumps = os.write, json.dumps
+_write, _dumps, _getpid, _exit = os.write, json.dumps, os.getpid, os._exit
 
 
 def emit(event: str, **fields: Any) -> None:
@@ -26,7 +29,10 @@ def emit(event: str, **fields: Any) -> None:
 class Recorder:
     """Records the tests that this process runs. Under xdist, that is the workers and not the controller."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any, is_parted: bool) -> None:
+        self._is_parted = is_parted  # the process has only a part of the suite
+        self._shared_teardown_failed = False
+        self._config = config
         self._capture = config.pluginmanager.getplugin("capturemanager")
         self._evidence = evidence.Evidence(FOLDER)
         self._running = ""
@@ -35,6 +41,35 @@ class Recorder:
 
     def pytest_sessionstart(self) -> None:
         self._evidence.arm(self._capture)
+        self._watch_shared_teardowns()
+
+    def _watch_shared_teardowns(self) -> None:
+        """Note when a fixture that tests share is torn down. No hook of pytest's tells how that ended."""
+        finish = FixtureDef.finish
+
+        def watched(fixture: Any, request: Any) -> None:
+            __tracebackhide__ = True
+            is_ours = self._running and request.config is self._config  # a test may run a pytest of its own
+            if not is_ours or fixture.scope == "function" or getattr(fixture, "cached_result", None) is None:
+                return finish(fixture, request)
+            emit("shared teardown", test=self._running, done=False)
+            try:
+                finish(fixture, request)
+            except BaseException:
+                self._shared_teardown_failed = True
+                raise
+            return emit("shared teardown", test=self._running, done=True)
+
+        FixtureDef.finish = watched  # type: ignore[method-assign, assignment]
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Wrapper:
+        """Let no xfail mark excuse a shared fixture's teardown, where we have made its test the last one."""
+        report = (yield).get_result()
+        if self._shared_teardown_failed and self._is_parted and hasattr(report, "wasxfail"):
+            report.outcome = "failed"
+            del report.wasxfail
+        self._shared_teardown_failed = False
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
@@ -56,15 +91,19 @@ class Recorder:
         file = str(getattr(item, "path", None) or item.fspath)
         uncaptured = item.config.getoption("capture", "no") != "fd"
         where = {"target": selection.target(item), "file": file, "line": (item.location[1] or 0) + 1}
-        emit("start", test=item.nodeid, pid=os.getpid(), uncaptured=uncaptured, **where)
+        given = parameters.of(item)
+        emit("start", test=item.nodeid, pid=os.getpid(), uncaptured=uncaptured, parameters=given, **where)
         outcome = yield
         self._running = ""
         if outcome.excinfo is None:
             emit("finish", test=item.nodeid, passed=self._passed, seconds=self._seconds)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Wrapper:
-        yield
+    def pytest_runtest_call(self, item: Any) -> Wrapper:
+        pid = _getpid()
+        outcome = yield
+        if _getpid() != pid:
+            _end_forked_child(item, outcome.excinfo)
         self._evidence.shorten_captures()
 
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
@@ -111,6 +150,23 @@ class RankRecorder:
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
             emit("rank", **_describe(report))
+
+
+def _end_forked_child(item: Any, excinfo: Any) -> NoReturn:
+    """End a test's child that has returned into pytest, as a script would end.
+
+    Otherwise it would report for the test, tear down its fixtures, and run the rest of the suite.
+    """
+    code = 1 if excinfo or getattr(item, "_excinfo", None) else 0  # unittest's failures are kept there
+    try:
+        if excinfo and excinfo[0] is SystemExit and isinstance(excinfo[1].code, (int, type(None))):
+            code = excinfo[1].code or 0
+        elif excinfo:
+            traceback.print_exception(*excinfo)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        _exit(code)
 
 
 def _describe(report: Any) -> Dict[str, Any]:

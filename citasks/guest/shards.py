@@ -9,13 +9,10 @@ def split(tests: Iterable[str], total: int, durations: Mapping[str, float]) -> L
 
     An unknown test counts as average.
     """
-    ids = sorted(set(tests))
-    known = [durations[test] for test in ids if test in durations]
-    average = sum(known) / len(known) if known else 1.0
-    seconds = {test: max(durations.get(test, average), 0.001) for test in ids}
+    seconds = _seconds(tests, durations)
     shards: List[List[str]] = [[] for _ in range(total)]
     loads = [(0.0, index) for index in range(total)]
-    for test in sorted(ids, key=lambda test: -seconds[test]):
+    for test in sorted(seconds, key=lambda test: -seconds[test]):
         load, index = loads[0]
         shards[index].append(test)
         heapq.heapreplace(loads, (load + seconds[test], index))
@@ -23,6 +20,22 @@ def split(tests: Iterable[str], total: int, durations: Mapping[str, float]) -> L
         if not _even_out(shards, seconds):
             break
     return shards
+
+
+def split_groups(groups: Mapping[str, str], total: int, durations: Mapping[str, float]) -> List[List[str]]:
+    """Split as above, but keep together the tests that `groups` maps to the same name."""
+    seconds: Dict[str, float] = {}
+    for test, duration in _seconds(groups, durations).items():
+        seconds[groups[test]] = seconds.get(groups[test], 0.0) + duration
+    shards = map(set, split(seconds, total, seconds))
+    return [[test for test, group in groups.items() if group in shard] for shard in shards]
+
+
+def _seconds(tests: Iterable[str], durations: Mapping[str, float]) -> Dict[str, float]:
+    ids = sorted(set(tests))
+    known = [durations[test] for test in ids if test in durations]
+    average = sum(known) / len(known) if known else 1.0
+    return {test: max(durations.get(test, average), 0.001) for test in ids}
 
 
 def _even_out(shards: List[List[str]], seconds: Dict[str, float]) -> bool:

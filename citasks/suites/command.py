@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from citasks.results import Case, Outcome
 from citasks.suites.job import SuiteJob
-from citasks.suites.journal import process_folder
+from citasks.suites.scratch import process_folder
 from citasks.suites.supervised import supervise
 from citasks.suites.tracker import ResultTracker, leak_note
 

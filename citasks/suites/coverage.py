@@ -1,6 +1,7 @@
 """`coverage = true`: tells every process of the suite to measure, and combines what they saved."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ CONFIGURATIONS = {
 
 
 def measured(job: SuiteJob) -> SuiteJob:
+    shutil.rmtree(job.folder / "coverage", ignore_errors=True)  # an earlier run's would be combined too
     (job.folder / "coverage").mkdir(parents=True, exist_ok=True)
     return replace(job, variables={**job.variables, "CITASKS_COVERAGE": _settings(job)})
 

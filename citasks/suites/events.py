@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +13,18 @@ from citasks.guest import evidence
 from citasks.results import Case, CaseKind, Outcome
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-PROCESS_FAULTS = (CaseKind.PYTEST_ERROR, CaseKind.WRONG_IMPORT)  # the plugin reports them outside any test
+PROCESS_FAULTS = (CaseKind.PYTEST_ERROR, CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)  # they belong to no test
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+_FIELD_TYPES = {
+    **dict.fromkeys(["test", "target", "file", "name", "message", "detail", "output"], str),
+    **dict.fromkeys(["pid", "line"], int),
+    "seconds": float,
+    "targets": dict,
+}
+
+# For each parameter of a test: a digest of all the values that its function has for it, and this one's rank.
+Parameters = Sequence[Sequence[str | int]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,14 @@ class Collection:
     maxfail: int
     halted: bool  # by a collection error
     idle_rules: Sequence[str]
+    parameters: Mapping[str, Parameters] = field(default_factory=dict)  # of every test in the whole suite
+    dependencies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # see guest/dependencies.py
+
+    def missing_from(self, other: "Collection") -> list[str]:
+        """List the suite's tests that `other` lacks. xdist's `@group` after an id does not count."""
+        group = re.compile(r"@[^\]:]*$")
+        theirs = {group.sub("", test) for test in other.parameters}
+        return [test for test in self.parameters if group.sub("", test) not in theirs]
 
 
 @dataclass
@@ -42,6 +62,10 @@ class Events:
         self.running: dict[str, Running] = {}
         self.expected_failures = 0
         self.uncaptured = False  # pytest has -s, so a test's output is the process's
+        self.parameters: dict[str, Parameters] = {}  # what each test was started with
+        self.missing: set[str] = set()  # tests that the process was told to run, and did not collect
+        self.shared_teardowns: Counter[str] = Counter()  # by test, those that began and did not end well
+        self.stuck = ""  # what kept the process alive after pytest's verdict
         self._offset = 0
         self._ranks: list[str] = []
 
@@ -56,7 +80,12 @@ class Events:
                 if not line.endswith(b"\n"):
                     break
                 self._offset += len(line)
-                yield from self._apply(json.loads(line))
+                try:
+                    yield from self._apply(json.loads(line))
+                except DAMAGE:
+                    message = "the events that pytest wrote are damaged, so results may be lost"
+                    detail = "Run the suite again. If it recurs, look for a test that writes to that file."
+                    yield Case("pytest", "events", Outcome.ERROR, 0.0, message, detail, kind=CaseKind.PROBLEM)
 
     def abandon(self, test: str, why: str, output: str = "") -> Case:
         """End a test that will never finish, with what its process left behind."""
@@ -89,10 +118,12 @@ class Events:
         for file in self.folder.glob("*.[0-9]*"):
             file.unlink()
         evidence.take(str(self.folder / "events"))
-        self._offset, self._ranks = 0, []
+        self._offset, self._ranks, self.stuck = 0, [], ""
 
     def _apply(self, event: dict[str, Any]) -> Iterator[Case]:
         kind, test = event.pop("event"), event.get("test", "")
+        for name in event.keys() & _FIELD_TYPES:
+            require(_FIELD_TYPES[name], event[name])
         if kind == "collected":
             self.collection = self.collection or Collection(**event)
         elif kind == "start":
@@ -102,23 +133,36 @@ class Events:
             where = {"target": event["target"], "file": event["file"], "line": event["line"]}
             case = Case(*junit_names(test), Outcome.PASSED, test_id=test, **where)
             self.running[test] = Running(event["pid"], case)
+            self.parameters[test] = [(values, rank) for values, rank in event.get("parameters", ())]
         elif kind == "report" and test in self.running:
             self.expected_failures += "xfail" in event
             self.running[test].case = _with_report(self.running[test].case, event)
             if event["outcome"] == "rerun":
                 self.running[test].since = time.monotonic()
         elif kind == "finish" and test in self.running:
-            case = replace(self.running.pop(test).case, seconds=event["seconds"])
+            case = replace(self.running[test].case, seconds=event["seconds"])
             if case.outcome is Outcome.PASSED and not event["passed"]:
                 case = replace(case, outcome=Outcome.ERROR, message="pytest reported no result for it")
+            del self.running[test]
             yield case
         elif kind == "collector":
             yield _with_report(Case("collection", test or ".", Outcome.PASSED), event)
         elif kind == "problem":
             case = Case("pytest", event["name"], Outcome.ERROR, 0.0, event["message"], event["detail"])
             yield replace(case, kind=CaseKind(event.get("kind", CaseKind.PYTEST_ERROR)))
+        elif kind == "shared teardown":
+            self.shared_teardowns[test] += -1 if event["done"] else 1
+        elif kind == "missing":
+            self.missing.add(test)
+        elif kind == "stuck":
+            self.stuck = event["message"]
         elif kind == "rank":
             self._ranks.append(joined(event["message"], event["detail"], event["output"]))
+
+
+def require(kind: type, *values: object) -> None:
+    if not all(isinstance(value, kind) for value in values):
+        raise TypeError(f"expected {kind.__name__}")
 
 
 def joined(*texts: str) -> str:
@@ -145,7 +189,7 @@ def _with_report(case: Case, report: Mapping[str, Any]) -> Case:
     if report["outcome"] == "rerun":  # of pytest-rerunfailures
         return replace(case, detail="", output="", attempts=(*case.attempts, replace(failed, attempts=())))
     file, line = report.get("place") or ("", 0)
-    return replace(failed, line=line) if file == case.file else failed
+    return replace(failed, line=int(line)) if file == case.file else failed
 
 
 def _without_pytest_frames(stack: str) -> str:

@@ -5,7 +5,6 @@ import os
 import select
 import shutil
 import socket
-import tempfile
 import threading
 import time
 from collections import deque
@@ -19,14 +18,16 @@ from typing import Any
 from citasks import console
 from citasks.gpu_vendors import VENDORS
 from citasks.results import Case, Outcome
+from citasks.suites import identity
 from citasks.suites.events import PROCESS_FAULTS, Collection, joined, junit_names, plain
 from citasks.suites.job import SuiteJob
 from citasks.suites.ports import Port
 from citasks.suites.pytest_process import STARTUP_SECONDS, PytestProcess, start_pytest
+from citasks.suites.scratch import temporary_folder
 from citasks.suites.supervised import ProcessExit
 from citasks.suites.tracker import ResultTracker, leak_note
 
-EXIT_SECONDS = 20  # on top of `test-timeout`, for a process to exit after its test
+EXIT_SECONDS = 30  # on top of `test-timeout`, for a process to exit after its test
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -42,7 +43,8 @@ class Worker:
         self._job = job
         self._cancel = cancel
         self._port = Port()
-        self._scratch = Path(tempfile.mkdtemp(prefix="citasks-"))
+        self._scratch_stack = ExitStack()
+        self._scratch = self._scratch_stack.enter_context(temporary_folder())
         self._variables = {**variables, "PYTEST_DEBUG_TEMPROOT": str(self._scratch)}
         self._server_stack = ExitStack()
         self._orders: dict[str, Any] = {}
@@ -78,7 +80,7 @@ class Worker:
     def close(self) -> None:
         self._server_stack.close()
         self._port.release()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch_stack.close()
 
     def run(self, test: str, collection: Collection, *, fresh: bool) -> tuple[list[Case], int]:
         """Run one test.
@@ -96,18 +98,18 @@ class Worker:
                 order = {"test": test, "arguments": arguments, "variables": variables}
                 with suppress(OSError):  # its ending says more
                     self.server.channel.sendall(json.dumps(order).encode() + b"\n")
-                return self._follow(self.server, test, arguments[-1])
+                return self._follow(self.server, test, collection)
             with start_pytest(
                 self._job, "run", arguments=arguments, variables=self._variables | variables
             ) as pytest:
-                result = self._follow(pytest, test, arguments[-1])
+                result = self._follow(pytest, test, collection)
             shutil.rmtree(pytest.events.folder)
             return result
         finally:
             for entry in os.scandir(self._scratch):
                 shutil.rmtree(entry, ignore_errors=True)
 
-    def _follow(self, pytest: PytestProcess, test: str, target: str) -> tuple[list[Case], int]:
+    def _follow(self, pytest: PytestProcess, test: str, collection: Collection) -> tuple[list[Case], int]:
         cases: list[Case] = []
         expected_before = pytest.events.expected_failures
         message = self._await_message(pytest, cases)
@@ -115,8 +117,8 @@ class Worker:
         assert ending
         namesakes = (case for case in cases if case.test_id == test)
         own = max(namesakes, key=lambda case: case.outcome.is_bad, default=None)
-        blank = Case(*junit_names(test), Outcome.ERROR, test_id=test, target=target)
-        case = _judge(pytest, own, blank, ending)
+        blank = Case(*junit_names(test), Outcome.ERROR, test_id=test, target=collection.targets[test])
+        case = identity.check(_judge(pytest, own, blank, ending), collection, pytest.events)
         case = replace(case, output=case.output + leak_note(test, ending.leaks))
         problems = [each for each in cases if each.kind in PROCESS_FAULTS]
         return [case, *problems], pytest.events.expected_failures - expected_before
@@ -149,7 +151,7 @@ def _judge(pytest: PytestProcess, reported: Case | None, blank: Case, ending: Pr
     """Decide a test's result. It is what pytest reported only if its process, and its other ranks, agree."""
     output = plain(pytest.supervised.take_output())
     uncaptured = pytest.events.uncaptured  # otherwise the output is only pytest's own
-    why = pytest.process_killed or str(ending)
+    why = pytest.why_it_ended(ending)
     if blank.test_id in pytest.events.running:
         return pytest.abandon(blank.test_id, f"{ending} during the test", output if uncaptured else "")
     if reported is None:
@@ -165,7 +167,7 @@ def _judge(pytest: PytestProcess, reported: Case | None, blank: Case, ending: Pr
             case, outcome=Outcome.FAILED, message=f"another rank failed: {ranks[0].splitlines()[0]}"
         )
     if ending.code:
-        message = f"{why}, although the test had {case.outcome.value}"
+        message = pytest.events.stuck or f"{why}, although the test had {case.outcome.value}"
         detail = joined(pytest.events.leftovers(), "" if uncaptured else output[-20_000:])
         return replace(case, outcome=Outcome.ERROR, message=message, detail=detail)
     return case
@@ -291,7 +293,7 @@ def _collect(worker: Worker, tracker: ResultTracker) -> Collection | None:
     if collection:
         tracker.plan(collection)
     elif not tracker.journal.is_red:
-        message = f"pytest reported nothing: {server.process_killed or server.supervised.ending}"
+        message = f"pytest reported nothing: {server.why_it_ended(server.supervised.ending)}"
         detail = joined(server.events.leftovers(), server.supervised.take_output())
         tracker.add(tracker.job.problem("pytest", message, detail), show=True)
     if collection and collection.halted:
@@ -325,5 +327,6 @@ def _retire(worker: Worker, tracker: ResultTracker) -> None:
     if server and (ending := worker.stop_server()):
         leak_note(f"collecting suite {tracker.job.suite.name}", ending.leaks)
         if ending.code and tracker.executed and not tracker.journal.is_red:
-            message = f"after the last test, {ending}, although no test failed"
+            list(server.events.read())  # for what it says of its end
+            message = server.events.stuck or f"after the last test, {ending}, although no test failed"
             tracker.add(tracker.job.problem("exit code", message, server.supervised.take_output()), show=True)

@@ -71,7 +71,8 @@ class SuiteJob:
 
 def suite_variables(job: SuiteJob) -> dict[str, str]:
     inherited = {name: value for name, value in job.variables.items() if not name.startswith(INHERITED)}
-    variables = {"PYTHONUNBUFFERED": "1", **inherited, **job.suite.env}
+    # With one hash seed, a set of parameters has the same order in every process and on every machine.
+    variables = {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "0", **inherited, **job.suite.env}
     for name in job.suite.unset:
         variables.pop(name, None)
     return guarded(variables, job.root, job.package, job.provides)

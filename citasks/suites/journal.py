@@ -1,11 +1,6 @@
-"""Keeps a running suite's results on disk, so that its report can be written however the run ends.
-
-That is the journal of finished tests, and the scratch folders in which live processes write.
-"""
+"""Keeps a running suite's results on disk, so that its report can be written however the run ends."""
 
 import json
-import shutil
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,21 +10,24 @@ from typing import Any
 from citasks import masking
 from citasks.guest import evidence
 from citasks.reports import store
-from citasks.results import Case, Outcome, SuiteResult
-from citasks.suites.events import Events, junit_names
+from citasks.results import Case, CaseKind, Outcome, SuiteResult
+from citasks.suites.events import DAMAGE, Events, junit_names, require
+from citasks.suites.masked_names import MaskedNames
+from citasks.suites.scratch import may_hold_secrets, process_folders
+from citasks.suites.scratch import open_scratch as open_scratch
+from citasks.suites.scratch import remove_scratch as remove_scratch
 
 FILE = "journal.jsonl"
 
-RUNNING = "running"
-POINTER = "running-elsewhere"
-PREFIX = "citasks-running-"
+_BLANK = Case("", "", Outcome.PASSED)
+_TEXTS = [name for name in Case.__dataclass_fields__ if type(getattr(_BLANK, name)) is str]
 
 
 class Journal:
     """A suite's results, appended to a file as they come.
 
     Only the outcomes stay in memory. Opening a folder that has a journal goes on with it, which is how a
-    killed run is recovered.
+    killed run is recovered. The file lies among the reports, so all in it is masked, test ids too.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -38,30 +36,41 @@ class Journal:
         self._file = self._path.open("ab+")
         self._lock = threading.Lock()
         self._offsets: dict[str, list[int]] = {}  # of each attempt; a planned test starts with none
-        self.outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, Outcome] = {}
+        self._damaged_lines = 0
+        self.masked_ids = MaskedNames()
         self.stop: tuple[str, Outcome] | None = None  # why tests were left, and what that makes them
         self.is_planned = False
         self._replay()
 
     def plan(self, tests: Iterable[str]) -> None:
-        self._append({"plan": list(tests)})
+        self._append({"plan": [self.masked_ids[test] for test in tests]})
 
     def record(self, case: Case) -> None:
         """Add a result. A second one for a test makes the first an earlier attempt."""
-        self._append({"case": _masked(case).to_json()})
+        masked, test = _masked(case), self.masked_ids[case.test_id]
+        if test != case.test_id:
+            masked.test_id, (masked.classname, masked.name) = test, junit_names(test)
+        self._append({"case": masked.to_json()})
 
     def has(self, case: Case) -> bool:
-        return _key(case.test_id, case.classname, case.name) in self.outcomes
+        return (self.masked_ids[case.test_id] or _key(_masked(case))) in self._outcomes
+
+    def outcome(self, test: str) -> Outcome | None:
+        return self._outcomes.get(self.masked_ids[test])
+
+    def knows(self, test: str) -> bool:
+        return self.masked_ids[test] in self._offsets
 
     def halt(self, reason: str, outcome: Outcome = Outcome.ERROR) -> None:
         self.stop = self.stop or (reason, outcome)
 
     def tries(self, test: str) -> int:
-        return len(self._offsets.get(test, ()))
+        return len(self._offsets.get(self.masked_ids[test], ()))
 
     @property
     def is_red(self) -> bool:
-        return any(outcome.is_bad for outcome in self.outcomes.values())
+        return any(outcome.is_bad for outcome in self._outcomes.values())
 
     def cases(self) -> Iterator[Case]:
         """Yield every test once: with its earlier attempts, or as never reached."""
@@ -74,6 +83,12 @@ class Journal:
             if earlier and last.outcome is Outcome.SKIPPED:  # a skip makes up for no failure
                 last = earlier.pop()
             yield replace(last, attempts=(*earlier, *last.attempts))
+        if self._damaged_lines:
+            message = f"the journal is damaged: {self._damaged_lines} of its lines cannot be read"
+            detail = "Results may be lost. Run the suite again."
+            yield Case(
+                self._path.parent.name, "journal", Outcome.ERROR, 0.0, message, detail, kind=CaseKind.PROBLEM
+            )
 
     def discard(self) -> None:
         self._file.close()
@@ -90,7 +105,10 @@ class Journal:
         offset = self._file.seek(0)
         for line in self._file:
             if line.endswith(b"\n"):
-                self._index(json.loads(line), offset)
+                try:
+                    self._index(_checked(json.loads(line)), offset)
+                except DAMAGE:
+                    self._damaged_lines += 1
                 offset += len(line)
         self._file.truncate(offset)  # a kill can leave half a line
 
@@ -99,39 +117,59 @@ class Journal:
         for test in entry.get("plan", ()):
             self._offsets.setdefault(test, [])
         if case := entry.get("case"):
-            key = _key(case.get("test_id", ""), case["classname"], case["name"])
+            key = _key(Case.from_json(case))
             self._offsets.setdefault(key, []).append(offset)
-            self.outcomes[key] = Outcome(case["outcome"])
+            self._outcomes[key] = Outcome(case["outcome"])
 
     def _read(self, offset: int) -> Case:
         self._file.seek(offset)
         return Case.from_json(json.loads(self._file.readline())["case"])
 
 
-def _key(test_id: str, classname: str, name: str) -> str:
-    return test_id or f"{classname}\0{name}"
+def _key(case: Case) -> str:
+    return case.test_id or f"{case.classname}\0{case.name}"
+
+
+def _checked(entry: dict[str, Any]) -> dict[str, Any]:
+    """Return an entry that was read back, or raise if it has the wrong shape."""
+    if list(entry) == ["plan"]:
+        require(list, entry["plan"])
+        require(str, *entry["plan"])
+        return entry
+    require(dict, entry["case"])
+    cases = [Case.from_json(entry["case"])]
+    for case in cases:
+        require(str, *(getattr(case, name) for name in _TEXTS))
+        require(int, case.line, round(case.seconds))
+        cases += [*case.attempts, *case.further]
+    return {"case": entry["case"]}
 
 
 def _masked(case: Case) -> Case:
-    texts: dict[str, Any] = {
-        name: masking.mask(getattr(case, name)) for name in ("message", "detail", "output")
-    }
+    texts: dict[str, Any] = {name: masking.mask(getattr(case, name)) for name in _TEXTS}
     return replace(case, attempts=tuple(map(_masked, case.attempts)), **texts)
 
 
 def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -> None:
     """Journal the results that were not yet read, and an error for each test that was running."""
     can_mask = own_run or not may_hold_secrets(folder)  # a later CI step is not given the secrets
+
+    def is_safe(test: str) -> bool:
+        """Only parameters bring a secret into an id, and the masked plan shows where they brought none."""
+        return can_mask or "[" not in test or journal.knows(test)
+
     journal.halt(why)
     for each in process_folders(folder):
         events = Events(each)
-        cases = [case if can_mask else replace(case, message="") for case in events.read()]
+        cases = list(events.read())
+        if not can_mask:
+            cases = [case if case.kind is CaseKind.PROBLEM else replace(case, message="") for case in cases]
         output = evidence.take(str(each / "output")) if events.uncaptured else ""
         cases += [events.abandon(test, f"{why} during the test", output) for test in list(events.running)]
         if events.collection and not journal.is_planned:
-            journal.plan(events.collection.targets)
+            journal.plan(filter(is_safe, events.collection.targets))
         for case in cases:
-            if not journal.has(case):
+            if is_safe(case.test_id) and not journal.has(case):
                 maskable = case if can_mask else replace(case, detail="", output="", attempts=())
                 journal.record(replace(maskable, target="", file=""))
 
@@ -142,39 +180,3 @@ def write_report(folder: Path, journal: Journal, seconds: float) -> SuiteResult:
     remove_scratch(folder)
     journal.discard()
     return result
-
-
-def open_scratch(suite_folder: Path) -> None:
-    """Make the folder where the suite's live processes write.
-
-    Nothing there is masked yet. So with secrets about, it is a private folder outside the reports, which get
-    uploaded.
-    """
-    suite_folder.mkdir(parents=True, exist_ok=True)
-    if masking.secrets():
-        (suite_folder / POINTER).write_text(Path(tempfile.mkdtemp(prefix=PREFIX)).name.removeprefix(PREFIX))
-    else:
-        (suite_folder / RUNNING).mkdir(exist_ok=True)
-
-
-def process_folder(suite_folder: Path) -> Path:
-    return Path(tempfile.mkdtemp(dir=_location(suite_folder)))
-
-
-def process_folders(suite_folder: Path) -> list[Path]:
-    return sorted(_location(suite_folder).glob("*"))
-
-
-def may_hold_secrets(suite_folder: Path) -> bool:
-    return (suite_folder / POINTER).exists()
-
-
-def remove_scratch(suite_folder: Path) -> None:
-    shutil.rmtree(_location(suite_folder), ignore_errors=True)
-    (suite_folder / POINTER).unlink(missing_ok=True)
-
-
-def _location(suite_folder: Path) -> Path:
-    if not may_hold_secrets(suite_folder):
-        return suite_folder / RUNNING
-    return Path(tempfile.gettempdir(), PREFIX + Path((suite_folder / POINTER).read_text()).name)

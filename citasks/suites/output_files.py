@@ -11,6 +11,7 @@ from citasks.config.model import REPORTS
 from citasks.errors import CitasksError
 from citasks.git import git
 from citasks.suites.job import SuiteJob
+from citasks.suites.masked_names import MaskedNames
 
 BLOCK = 4 << 20
 OURS = ("citasks", REPORTS)
@@ -36,25 +37,27 @@ def clean(job: SuiteJob) -> None:
 
 
 def keep_artifacts(job: SuiteJob) -> None:
+    names = MaskedNames()
     for pattern in job.suite.artifacts:
         found = _matches(job, pattern)
         if not found:
             console.warn(f"suite {job.suite.name}: `artifacts` has {pattern!r}, which matches nothing")
         for path in found:
-            target = job.folder / "artifacts" / (job.relative(str(path)) or path.name)
-            _keep(job, path, target)
+            _keep(job, path, job.relative(str(path)) or path.name, names)
 
 
-def _keep(job: SuiteJob, source: Path, target: Path) -> None:
+def _keep(job: SuiteJob, source: Path, name: str, names: MaskedNames) -> None:
     """Copy an artifact. One that cannot be kept is a warning, and must not cost the suite its report."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
             for path in source.iterdir():
                 leads_away = path.is_symlink() and path.is_dir()  # into a loop, or a data set
                 if path.name != REPORTS and not leads_away:
-                    _keep(job, path, target / path.name)
+                    _keep(job, path, f"{name}/{path.name}", names)
         elif source.is_file():
+            # GitHub refuses to upload a file with an asterisk in its name.
+            target = job.folder / "artifacts" / names[name].replace(masking.MASK, "masked")
+            target.parent.mkdir(parents=True, exist_ok=True)
             _copy(source, target)
     except OSError as error:
         console.warn(f"suite {job.suite.name}: the artifact {source} was not kept: {error.strerror}")

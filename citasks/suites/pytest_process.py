@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import shutil
 import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,10 +14,10 @@ from citasks import console
 from citasks.config.model import REPORTS
 from citasks.errors import CitasksError
 from citasks.results import Case, Outcome
-from citasks.suites.events import Events
+from citasks.suites.events import Collection, Events
 from citasks.suites.job import SuiteJob
-from citasks.suites.journal import process_folder
-from citasks.suites.supervised import SupervisedProcess, supervise
+from citasks.suites.scratch import process_folder
+from citasks.suites.supervised import ProcessExit, SupervisedProcess, supervise
 
 STARTUP_SECONDS = 300  # for imports and collection, or for a whole session's reports at its end
 
@@ -31,6 +32,9 @@ class PytestProcess:
     process_killed: str = ""  # why the whole process was killed
     killed_pids: set[int] = field(default_factory=set)
     idle_since: float = field(default_factory=time.monotonic)
+
+    def why_it_ended(self, ending: ProcessExit | None) -> str:
+        return self.events.stuck or self.process_killed or str(ending)
 
     def read(self) -> Iterator[Case]:
         """Yield what has finished. A test that ends between its timeout and the kill has still timed out."""
@@ -98,18 +102,25 @@ def find_hidden_tests(job: SuiteJob) -> list[str]:
         return []
     variables = {name: value for name, value in job.variables.items() if name not in job.suite.env}
     needed = {name: job.variables[name] for name in job.suite.env if name.endswith("PATH")}
-    with start_pytest(job, "collect", variables=variables | needed, shard=None, isolated=True) as pytest:
+    collection, output = collect(dataclasses.replace(job, variables=variables | needed))
+    if collection is None:
+        raise CitasksError(
+            f"Collecting without the suite's `env`, to find tests by their skip reason, failed:\n{output}",
+            "Move the variables that collection needs to `env` in [tool.citasks].",
+        )
+    return list(collection.targets)
+
+
+def collect(job: SuiteJob, extra_test_ids: Sequence[str] = ()) -> tuple[Collection | None, str]:
+    """Collect the whole suite in a process of its own. Returns nothing if that fails, and the output."""
+    with start_pytest(job, "collect", shard=None, isolated=True, extra_test_ids=extra_test_ids) as pytest:
         while not pytest.supervised.ending:
             pytest.supervised.wait()
             pytest.enforce_timeouts()
-        errors = [case for case in pytest.events.read() if case.outcome.is_bad]
-        if errors or not pytest.events.collection:
-            raise CitasksError(
-                "Collecting without the suite's `env`, to find tests by their skip reason, failed:\n"
-                + pytest.supervised.take_output(),
-                "Move the variables that collection needs to `env` in [tool.citasks].",
-            )
-        return list(pytest.events.collection.targets)
+        failed = [case for case in pytest.events.read() if case.outcome.is_bad]
+        output = pytest.supervised.take_output()
+    shutil.rmtree(pytest.events.folder)  # or a recovery could take this for the run's own plan
+    return None if failed else pytest.events.collection, output
 
 
 def _standing_orders(job: SuiteJob) -> dict[str, object]:

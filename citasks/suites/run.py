@@ -4,14 +4,16 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from citasks import files
+from citasks import console, files
 from citasks.errors import CitasksError
 from citasks.results import Case, SuiteResult
-from citasks.suites import coverage, output_files
+from citasks.suites import coverage, dependencies, identity, narrowing, output_files
 from citasks.suites.command import run_command
+from citasks.suites.jit_locks import remove_dead_locks
 from citasks.suites.job import SuiteJob, suite_variables, worker_variables
-from citasks.suites.journal import Journal, open_scratch, salvage, write_report
-from citasks.suites.pytest_process import find_hidden_tests
+from citasks.suites.journal import FILE, Journal, salvage, write_report
+from citasks.suites.pytest_process import collect, find_hidden_tests
+from citasks.suites.scratch import open_scratch, sweep_temporary_folders
 from citasks.suites.shared_process import run_in_shared_process
 from citasks.suites.tracker import ResultTracker
 
@@ -23,11 +25,13 @@ def run_suite(job: SuiteJob, afterwards: Callable[[], Iterable[Case]] = tuple) -
     cell to make the report from.
     """
     job = replace(job, variables=suite_variables(job))
+    (job.folder / FILE).unlink(missing_ok=True)  # a killed run's, which this one must not continue
     tracker = ResultTracker(coverage.measured(job) if job.suite.coverage else job, Journal(job.folder))
     try:
         open_scratch(job.folder)
-        output_files.clean(job)
+        _clear_leftovers(job)
         _run_tests(tracker)
+        dependencies.check(tracker)
         _require_tests(tracker)
         for case in [
             *afterwards(),
@@ -41,12 +45,21 @@ def run_suite(job: SuiteJob, afterwards: Callable[[], Iterable[Case]] = tuple) -
     finally:
         output_files.keep_artifacts(job)
     result = write_report(job.folder, tracker.journal, time.monotonic() - job.started)
+    result = replace(
+        result, narrowed=narrowing.is_narrowed(job, tracker.collection, tracker.plain_collection)
+    )
     if tracker.collection is None:
         return result
     idle = job.is_split and result.counts.ok and not (tracker.executed or job.suite.allow_empty)
-    return replace(
-        result, collected=tracker.collection.digest, durations=files.digest(job.split_by), idle=idle
-    )
+    collected = identity.digest(tracker.collection, tracker.trial_collection)
+    return replace(result, collected=collected, durations=files.digest(job.split_by), idle=idle)
+
+
+def _clear_leftovers(job: SuiteJob) -> None:
+    sweep_temporary_folders()
+    for lock in remove_dead_locks(job):
+        console.warn(f"torch will wait for {lock}. Delete it if nothing is building that extension.")
+    output_files.clean(job)
 
 
 def _run_tests(tracker: ResultTracker) -> None:
@@ -57,12 +70,24 @@ def _run_tests(tracker: ResultTracker) -> None:
         tracker.job = replace(job, locks=locks)
         if job.suite.command:
             run_command(tracker, worker_envs[0])
-        elif job.suite.isolate:
+            return
+        hidden = find_hidden_tests(job)
+        # These come first, as a session may empty the folders and reports that the tests write.
+        first_worker = replace(tracker.job, variables=worker_envs[0])
+        if narrowing.needs_comparison(job):
+            plain = replace(first_worker, arguments=())
+            tracker.plain_collection, _ = collect(plain, find_hidden_tests(plain))
+        if job.is_split:
+            tracker.trial_collection, _ = collect(first_worker, hidden)
+        if job.suite.isolate:
             from citasks.suites.isolated import run_isolated
 
-            run_isolated(tracker, find_hidden_tests(job), worker_envs)
+            run_isolated(tracker, hidden, worker_envs)
         else:
-            run_in_shared_process(tracker, find_hidden_tests(job), worker_envs[0])
+            run_in_shared_process(tracker, hidden, worker_envs[0])
+    if tracker.collection and tracker.trial_collection:
+        for problem in identity.compare(job, tracker.collection, tracker.trial_collection):
+            tracker.add(problem, show=True)
 
 
 def _require_tests(tracker: ResultTracker) -> None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from citasks import console, masking
 from citasks.results import Case, CaseKind, Outcome
-from citasks.suites.events import PROCESS_FAULTS, joined
+from citasks.suites import identity
+from citasks.suites.events import PROCESS_FAULTS, Events, joined
 from citasks.suites.pytest_process import PytestProcess, start_pytest
 from citasks.suites.tracker import ResultTracker, leak_note
 
@@ -26,6 +27,14 @@ def run_in_shared_process(
             crashed = _account_for_ending(pytest, tracker, results)
         if tracker.collection is None:
             return
+        again = pytest.events.collection
+        if (
+            again
+            and not again.halted
+            and (lost := [test for test in pending or () if test not in again.targets])
+        ):
+            tracker.add(identity.random_ids(tracker.job, lost), show=True)
+            tracker.journal.halt(identity.MISSING)
         pending = [test for test in tracker.collection.targets if not tracker.journal.tries(test)]
         retries = list(filter(tracker.wants_retry, tracker.collection.targets))
         can_go_on = crashed or (retries and results.tests)  # otherwise a new process would only do the same
@@ -41,7 +50,8 @@ def run_in_shared_process(
 class _Results:
     """What one process has reported."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: Events) -> None:
+        self._events = events
         self.tests: dict[str, Outcome] = {}
         self.bad = 0
 
@@ -52,13 +62,19 @@ class _Results:
             if earlier and (earlier.is_bad or case.outcome is Outcome.SKIPPED or earlier is case.outcome):
                 return
             self.tests[case.test_id] = case.outcome
-        # pytest does not know of that one.
-        self.bad += case.outcome.is_bad and case.kind is not CaseKind.WRONG_IMPORT
-        tracker.add(case, show=show)
+        # pytest does not know of those.
+        self.bad += case.outcome.is_bad and case.kind not in (CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)
+        if case.outcome.is_bad and self._events.shared_teardowns[case.test_id]:
+            # pytest blames the test that happens to be last, which alone may not even use that fixture.
+            tracker.final.add(case.test_id)
+            note = "It is not retried, as the teardown of a fixture that tests share did not end well."
+            case = replace(case, detail=joined(case.detail, note if tracker.job.suite.retries else ""))
+        checked = identity.check(case, tracker.collection, self._events)
+        tracker.add(checked, show=show or checked is not case)
 
 
 def _follow(pytest: PytestProcess, tracker: ResultTracker) -> _Results:
-    results = _Results()
+    results = _Results(pytest.events)
     while not pytest.supervised.ending:
         pytest.supervised.wait()
         pytest.supervised.show_output()
@@ -91,8 +107,10 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
     if leftovers := pytest.events.leftovers():
         console.say(leftovers)
     detail = joined(leftovers, output[-20_000:])
-    why = pytest.process_killed or str(ending)
-    if pytest.events.collection is None and not results.bad:
+    why = pytest.why_it_ended(ending)
+    if pytest.events.stuck:
+        tracker.add(job.problem("exit", why, detail), show=False)
+    elif pytest.events.collection is None and not results.bad:
         tracker.add(job.problem("pytest", f"pytest reported nothing: {why}", detail), show=False)
     elif (ending.code not in (0, NO_TESTS_COLLECTED if not results.tests else 0)) != bool(results.bad):
         verdict = "some tests failed" if results.bad else "no test failed"

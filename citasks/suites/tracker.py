@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from citasks import console, files, masking, process
 from citasks.results import Case, Outcome
-from citasks.suites.events import Collection, joined
+from citasks.suites.events import Collection, joined, junit_names
+from citasks.suites.jit_locks import remove_dead_locks
 from citasks.suites.job import SuiteJob
 from citasks.suites.journal import Journal
 
@@ -19,7 +20,11 @@ class ResultTracker:
         self.job = job
         self.journal = journal
         self.collection: Collection | None = None
+        self.plain_collection: Collection | None = None  # without the command line's arguments
+        self.trial_collection: Collection | None = None  # another process's, for a shard to compare with
         self.executed = 0  # tests whose body ran
+        self.skips: dict[str, str] = {}  # the reason for each test that was skipped at its first try
+        self.final: set[str] = set()  # tests whose failure a retry could not repeat
         self.advance: Callable[[int], None] = lambda amount: None
         self._failures = 0
         self._lock = threading.Lock()
@@ -37,7 +42,17 @@ class ResultTracker:
             if not case.test_id:
                 self._add_problem(case, show)
                 return
-            rerun = process.show([*self.job.rerun, case.target] if case.target else self.job.rerun)
+            if case.outcome is Outcome.ERROR:  # it may have been killed during a build
+                remove_dead_locks(self.job)
+            if not self.journal.tries(case.test_id):
+                (self.job.folder / self._log_name(case)).unlink(missing_ok=True)  # an earlier run's
+                if case.outcome is Outcome.SKIPPED:
+                    self.skips[case.test_id] = case.message
+            # With a secret among its parameters, the command runs all the cases of the function.
+            target = (
+                case.target if masking.mask(case.target) == case.target else case.target.partition("[")[0]
+            )
+            rerun = process.show([*self.job.rerun, target] if target else self.job.rerun)
             case = replace(case, rerun=rerun, target="", file=case.file and self.job.relative(case.file))
             self.journal.record(self._with_log(case) if show or case.outcome.is_bad else case)
             self.executed += case.outcome is not Outcome.SKIPPED
@@ -48,7 +63,7 @@ class ResultTracker:
                 self._show(case)
 
     def wants_retry(self, test: str) -> bool:
-        outcome = self.journal.outcomes.get(test)
+        outcome = None if test in self.final else self.journal.outcome(test)
         return outcome is not None and outcome.is_bad and self.journal.tries(test) <= self.job.suite.retries
 
     def should_stop(self) -> bool:
@@ -70,9 +85,13 @@ class ResultTracker:
                 f"pytest's -x or --maxfail stopped the suite at {case.test_id}", Outcome.SKIPPED
             )
 
+    def _log_name(self, case: Case) -> str:
+        test = self.journal.masked_ids[case.test_id]  # first, as no mask finds a secret that was altered
+        readable = re.sub(r"[^A-Za-z0-9_.-]+", "-", junit_names(test)[1])[:80]
+        return f"logs/{readable}-{files.digest(test)[:8]}.log"
+
     def _with_log(self, case: Case) -> Case:
-        readable = re.sub(r"[^A-Za-z0-9_.-]+", "-", case.name)[:80]
-        log = f"logs/{readable}-{files.digest(case.test_id)[:8]}.log"
+        log = self._log_name(case)
         (self.job.folder / "logs").mkdir(exist_ok=True)
         text = joined(f"{_LABELS[case.outcome]} {case.test_id}", case.message, case.detail, case.output)
         with (self.job.folder / log).open("a", encoding="utf-8", errors="backslashreplace") as file:

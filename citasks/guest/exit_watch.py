@@ -1,0 +1,37 @@
+"""Ends a process that a test's thread or child keeps alive after pytest has given its verdict."""
+
+import faulthandler
+import os
+import sys
+import threading
+
+from .recorder import emit
+
+SECONDS = 20
+
+
+def start() -> None:
+    timer = threading.Timer(SECONDS, _check)
+    timer.daemon = True
+    timer.start()
+
+
+def _check() -> None:
+    """End the process if Python is waiting for a thread or a child. A slow exit handler is left to finish."""
+    threads = (each for each in threading.enumerate() if each is not threading.main_thread())
+    names = ["the thread {!r}".format(each.name) for each in threads if not each.daemon]
+    if "multiprocessing" in sys.modules:
+        children = sys.modules["multiprocessing"].active_children()
+        names += ["the process {!r}".format(each.name) for each in children if not each.daemon]
+    message = "pytest did not exit within {} s of its verdict".format(SECONDS)
+    if names:
+        message += ", and was ended: it waited for {}. Stop that in a teardown, or make it a daemon".format(
+            " and ".join(names)
+        )
+    else:
+        message += ": an exit handler is still running"
+    os.write(2, (message + ".\n").encode(errors="replace"))
+    faulthandler.dump_traceback(2)
+    if names:
+        emit("stuck", message=message)
+        os._exit(1)

@@ -1,0 +1,224 @@
+"""Parting a suite into processes, by shards, `isolate` or retries, hides no failure."""
+
+import pytest
+
+from tests.suites.conftest import FORKED, FRESH
+from tests.suites.test_isolation import SPOIL_FORKING
+
+NOTE = """
+    import os, random, pytest
+    def note(value):
+        with open("ran", "a") as file: print(value, file=file)
+    def process_number():
+        note_file = open("processes", "a")
+        print(end=".", file=note_file, flush=True)
+        return os.path.getsize("processes")
+"""
+ROTATING = f"""{NOTE}
+    class Op:
+        def __init__(self, name): self.name = name
+    ops = [Op(name) for name in "abcdefg"]
+    turn = process_number() % 7
+    @pytest.mark.parametrize("op", (ops[turn:] + ops[:turn]))
+    def test_op(op): assert op.name != os.environ.get("BAD")
+"""
+
+
+def run_shards(suite, **options):
+    return [suite.run("--shard", f"{number}/2", **options) for number in (1, 2)]
+
+
+def test_every_value_of_a_set_runs_once_across_shards(suite, kind):
+    tests = f"""{NOTE}
+    @pytest.mark.parametrize("case", {{(f"op{{i}}", "fp16") for i in range(12)}})
+    def test_op(case): note(case[0])
+    """
+    suite.workspace.env.pop("PYTHONHASHSEED", None)
+    assert [ran.code for ran in run_shards(suite.define(tests, kind))] == [0, 0]
+    suite.workspace.invoke("merge-reports").expect(0)
+    assert sorted((suite.root / "ran").read_text().split()) == sorted(f"op{i}" for i in range(12))
+
+
+def test_the_users_own_hash_seed_stands(suite):
+    tests = "import os\ndef test_it(): assert os.environ['PYTHONHASHSEED'] == '7'"
+    suite.define(tests).run(env={"PYTHONHASHSEED": "7"}).expect(0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "conftest"), [("retries = 1", ""), (FORKED, SPOIL_FORKING)], ids=["retry", "isolated"]
+)
+def test_an_id_that_has_another_value_in_another_process_is_an_error(suite, keys, conftest):
+    suite.define(ROTATING, keys, {"tests/conftest.py": conftest}).run(env={"BAD": "b"}).expect(1)
+    assert "collected different parameters under the same id" in suite.text("test_op[op0]")
+
+
+def test_a_shard_names_the_test_whose_parameters_change_their_order(suite):
+    suite.define(ROTATING).run("--shard", "1/1").expect(0)
+    ran = suite.run("--shard", "1/2").expect(1)
+    assert "collected different parameters under the same id: tests/test_it.py::test_op[op0]" in ran.text
+
+
+def test_shards_whose_machines_order_the_parameters_differently_do_not_merge(suite):
+    tests = """
+        import os, pytest
+        @pytest.mark.parametrize("case", [(name,) for name in os.environ["LISTING"]])
+        def test_op(case): pass
+    """
+    suite.define(tests).run("--shard", "1/2", env={"LISTING": "abcd"}).expect(0)
+    suite.run("--shard", "2/2", env={"LISTING": "badc"})
+    assert "collected different tests" in suite.workspace.invoke("merge-reports").expect(1).text
+
+
+@pytest.mark.parametrize("keys", ["retries = 1", FORKED + "\nretries = 1"], ids=["together", "isolated"])
+def test_random_values_addresses_and_a_machines_paths_raise_no_alarm(suite, keys):
+    tests = """
+        import os, pathlib, random, pytest
+        class Tensor:
+            shape = (3,)
+            __array__ = __len__ = None
+            def __repr__(self): os._exit(9)
+        class Unprintable:
+            __slots__ = ()
+            def __repr__(self): raise ValueError
+        loop = []
+        loop += [loop, loop]
+        data = pathlib.Path(os.environ["DATA"])
+        steady = [Tensor(), object(), lambda: 0, Unprintable(), loop, data, {None, 1}]
+        @pytest.mark.parametrize("value", steady)
+        def test_steady(value): pass
+        @pytest.mark.parametrize("numbers", [random.sample(range(10**6), 3) for _ in range(4)])
+        def test_drawn(numbers, request):
+            assert os.path.exists(request.node.name) or os.mkdir(request.node.name)
+    """
+    suite.define(tests, keys)
+    for number in (1, 2):
+        suite.run("--shard", f"{number}/2", env={"DATA": f"/machine{number}/data"}).expect(0)
+    suite.workspace.invoke("merge-reports").expect(0)
+    assert list(suite.outcomes().values()) == ["passed"] * 11
+
+
+@pytest.mark.parametrize(
+    ("keys", "arguments"),
+    [("retries = 1", []), ("", ["--shard", "1/2"]), (FORKED + "\nworkers = 2", []), (FRESH, [])],
+    ids=["retry", "shard", "forked", "fresh"],
+)
+def test_random_ids_are_named(suite, keys, arguments):
+    tests = """
+        import time, uuid, pytest
+        @pytest.mark.parametrize("name", [uuid.uuid4().hex for _ in range(2)])
+        def test_it(name):
+            time.sleep(0.5)
+            assert False
+    """
+    assert "as happens with random ids" in suite.define(tests, keys).run(*arguments).expect(1).text
+
+
+def test_xdists_groups_are_not_taken_for_random_ids(suite):
+    tests = "import pytest\n@pytest.mark.xdist_group('g')\ndef test_a(): pass\ndef test_b(): pass"
+    suite.define(tests, base='pytest = "tests -p xdist.plugin -n 1 --dist loadgroup"')
+    assert [ran.code for ran in run_shards(suite)] == [0, 0]
+
+
+DEPENDENCY = 'pytest = "tests -p pytest_dependency"'
+DEPENDENT = """
+    import os, pytest
+    @pytest.mark.dependency(name="train")
+    def test_train(): {train}
+    def test_between(): {between}
+    @pytest.mark.dependency(depends=["train"])
+    def test_export(): assert False
+"""
+
+
+def test_a_shard_keeps_dependent_tests_together(suite):
+    others = {"tests/test_other.py": "def test_other(): pass"}
+    run_shards(suite.define(DEPENDENT.format(train="pass", between="pass"), files=others, base=DEPENDENCY))
+    suite.workspace.invoke("merge-reports").expect(1)
+    passed = dict.fromkeys(["test_train", "test_between", "test_other"], "passed")
+    assert suite.outcomes() == {**passed, "test_export": "failure"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "train", "between"),
+    [
+        (FORKED, "pass", "pass"),
+        ("retries = 1", "assert os.path.exists('tried') or os.mkdir('tried')", "pass"),
+        ("retries = 1", "pass", "os.path.exists('tried') or os.mkdir('tried') or os._exit(1)"),
+    ],
+    ids=["isolated", "retry", "crash"],
+)
+def test_a_test_that_is_skipped_for_being_parted_from_its_prerequisite_fails_the_suite(
+    suite, keys, train, between
+):
+    suite.define(DEPENDENT.format(train=train, between=between), keys, base=DEPENDENCY).run().expect(1)
+    assert "test_export needs tests/test_it.py::test_train" in suite.text("dependencies")
+
+
+def test_a_dependency_that_is_declared_at_run_time_counts_too(suite):
+    tests = """
+        import pytest, pytest_dependency
+        @pytest.mark.dependency()
+        def test_train(): pass
+        def test_export(request): pytest_dependency.depends(request, ["test_train"])
+    """
+    suite.define(tests, FORKED, base=DEPENDENCY).run().expect(1)
+    assert "test_export needs tests/test_it.py::test_train" in suite.text("dependencies")
+
+
+def test_a_test_whose_prerequisite_was_skipped_is_just_skipped(suite, kind):
+    suite.define(DEPENDENT.format(train="pytest.skip()", between="pass"), kind, base=DEPENDENCY).run().expect(
+        0
+    )
+    assert suite.outcomes()["test_export"] == "skipped"
+
+
+@pytest.mark.parametrize("fault", ["raise OSError('no teardown')", "os._exit(3)"])
+@pytest.mark.parametrize("scope", ["module", "session"])
+def test_a_retry_does_not_make_up_for_a_shared_fixtures_teardown(suite, scope, fault):
+    tests = f"""
+        import os, pytest
+        @pytest.fixture(scope="{scope}")
+        def shared():
+            yield
+            {fault}
+        def test_a(shared): pass
+        def test_b(): pass
+    """
+    suite.define(tests, "retries = 1").run().expect(1)
+    assert suite.outcomes() == {"test_a": "passed", "test_b": "error"}
+    assert "the teardown of a fixture that tests share" in suite.text("test_b")
+
+
+def test_a_tests_own_teardown_is_still_retried(suite):
+    tests = """
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def shared(): yield
+        @pytest.fixture
+        def own(shared):
+            yield
+            assert os.path.exists("tried") or os.mkdir("tried")
+        def test_it(own): pass
+    """
+    suite.define(tests, "retries = 1").run().expect(0)
+    assert [part.tag for part in suite.workspace.cases()[0]] == ["flakyError"]
+
+
+def test_a_forked_child_that_returns_into_pytest_reports_and_runs_nothing(suite, mode):
+    tests = f"""{NOTE}
+    def test_fails():
+        if os.fork():
+            os.wait()
+            assert False, "the real failure"
+    @pytest.mark.parametrize(("ending", "code"), [("None", 0), ("exit(3)", 3), ("1 / 0", 1)])
+    def test_passes(ending, code):
+        if os.fork():
+            assert os.WEXITSTATUS(os.wait()[1]) == code
+        else:
+            eval(ending)
+    def test_last(): note("once")
+    """
+    suite.define(tests, mode).run().expect(1)
+    assert sorted(suite.outcomes().values()) == ["failure", *["passed"] * 4]
+    assert "the real failure" in suite.text("test_fails")
+    assert (suite.root / "ran").read_text() == "once\n"
