@@ -43,6 +43,7 @@ def run_suite(job: SuiteJob, afterwards: Callable[[], Iterable[Case]] = tuple) -
         salvage(job.folder, tracker.journal, "the suite could not go on")
         tracker.add(job.problem("setup", message, detail), show=True)
     finally:
+        remove_dead_locks(job)  # after an interrupt, or else even a build outside citasks would wait
         output_files.keep_artifacts(job)
     result = write_report(job.folder, tracker.journal, time.monotonic() - job.started)
     result = replace(

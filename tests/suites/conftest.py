@@ -50,7 +50,8 @@ class Suite:
 
 
 @pytest.fixture
-def suite(workspace):
+def suite(workspace, tmp_path_factory):
+    workspace.env["TMPDIR"] = str(tmp_path_factory.mktemp("t"))  # out of reach of other runs' sweeps
     workspace.env["PROJECT_UNDER_TEST"] = str(workspace.root)
     workspace.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # for speed; a test names the plugins it is about
     suite = Suite(workspace)
