@@ -46,3 +46,20 @@ def test_results_crashes_and_awkward_ids(suite, oldest_python, mode, conftest):
     }
     assert "last words" in suite.text("test_crash")
     assert suite.text("test_skip").strip() == "not today"
+
+
+def test_a_shared_teardown_stays_red_and_a_forked_child_reports_nothing(suite, oldest_python):
+    tests = """
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def shared():
+            yield
+            raise OSError("no teardown")
+        def test_uses(shared): pass
+        def test_forks(): assert not (os.fork() and os.wait())
+        def test_last(): pass
+    """
+    suite.command[-1] = oldest_python
+    suite.define(tests, "retries = 1").run().expect(1)
+    assert suite.outcomes() == {"test_uses": "passed", "test_forks": "failure", "test_last": "error"}
+    assert "the teardown of a fixture that tests share" in suite.text("test_last")
