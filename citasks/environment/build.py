@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,6 +16,7 @@ from citasks.environment.sources import Sources, fingerprint
 from citasks.environment.uv import Uv
 from citasks.environment.wheel_metadata import Wheel, check_package, read_wheel
 from citasks.git import git
+from citasks.temporary import temporary_folder
 
 COMPILER_VARIABLES = (
     *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS"),
@@ -81,14 +81,14 @@ def _cached_or_built(recipe: Recipe, sources: Sources, key: str, held: ExitStack
 
 def _build_into(entry: cache.Entry, recipe: Recipe, sources: Sources) -> _Built:
     tests = sources.tests_fingerprint
-    with tempfile.TemporaryDirectory(prefix="citasks-build-") as folder, ExitStack() as held:
-        copy = _clean_copy(sources, Path(folder))
+    with temporary_folder() as folder, ExitStack() as held:
+        copy = _clean_copy(sources, folder)
         was_edited = sources.were_edited()
         sizes = {name: (copy / name).stat().st_size for name in sources.tests if (copy / name).exists()}
         builder = _builder(recipe, held)
         console.say("building the wheel")
-        builder.build(copy, Path(folder, "out"))
-        shutil.move(Path(folder, "out"), entry.path)
+        builder.build(copy, folder / "out")
+        shutil.move(folder / "out", entry.path)
     wheel = read_wheel(next(entry.path.glob("*.whl")))
     console.say(f"built {wheel.path.name}")
     built = _Built(wheel.path.name, files.sha256_of(wheel.path), tests if wheel.has_tests(sizes) else "")

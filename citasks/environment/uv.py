@@ -4,7 +4,6 @@ import datetime
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from citasks.environment.lock import Lock, LockedPackage
 from citasks.errors import CitasksError
 from citasks.masking import CREDENTIALS, without_credentials
 from citasks.requirements.lines import VARIABLE, RequirementLine, check_expanded
+from citasks.temporary import temporary_folder
 
 # What would send uv to another environment or index than the one that it is told.
 OVERRULED = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
@@ -165,13 +165,13 @@ class Uv:
         variables = _with_absolute_paths(variables | self.indexes.variables() | secrets)
         plain = ["--color=never", "--no-progress", "--no-python-downloads"]
         command = [_program(), *arguments, f"--python={self.python}", *plain]
-        with tempfile.TemporaryDirectory(prefix="citasks-uv-") as folder:
+        with temporary_folder() as folder:
             for name, text in (written or {}).items():
-                Path(folder, name).write_text(_hide(text, secrets), encoding="utf-8")
-            completed = process.run(command, cwd=Path(folder), env=variables, timeout=None, check=False)
+                (folder / name).write_text(_hide(text, secrets), encoding="utf-8")
+            completed = process.run(command, cwd=folder, env=variables, timeout=None, check=False)
             if "Failed to initialize cache" in completed.stderr and "UV_CACHE_DIR" not in variables:
                 variables["UV_CACHE_DIR"] = str(cache.folder("uv"))  # HOME is missing or read-only
-                completed = process.run(command, cwd=Path(folder), env=variables, timeout=None, check=False)
+                completed = process.run(command, cwd=folder, env=variables, timeout=None, check=False)
         if not completed.ok:
             raise self._failure(purpose, masking.mask(completed.stderr))
         return completed.stdout

@@ -9,6 +9,7 @@ from citasks.errors import CitasksError
 from citasks.reports import store
 from citasks.results import CellResult, SuiteResult
 from citasks.suites import journal
+from citasks.temporary import sweep_temporary_folders
 
 
 def recover(reports: Path) -> None:
@@ -17,6 +18,7 @@ def recover(reports: Path) -> None:
         if not files.is_locked(store.run_lock(folder)) and any(folder.glob(f"*/{journal.FILE}")):
             with files.locked(store.run_lock(folder)):
                 recover_cell(folder)
+    sweep_temporary_folders()
 
 
 def recover_cell(folder: Path) -> None:

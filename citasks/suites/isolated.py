@@ -23,9 +23,9 @@ from citasks.suites.events import PROCESS_FAULTS, Collection, joined, junit_name
 from citasks.suites.job import SuiteJob
 from citasks.suites.ports import Port
 from citasks.suites.pytest_process import STARTUP_SECONDS, PytestProcess, start_pytest
-from citasks.suites.scratch import temporary_folder
 from citasks.suites.supervised import ProcessExit
 from citasks.suites.tracker import ResultTracker, leak_note
+from citasks.temporary import temporary_folder
 
 EXIT_SECONDS = 30  # on top of `test-timeout`, for a process to exit after its test
 

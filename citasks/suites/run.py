@@ -13,9 +13,10 @@ from citasks.suites.jit_locks import remove_dead_locks
 from citasks.suites.job import SuiteJob, suite_variables, worker_variables
 from citasks.suites.journal import FILE, Journal, salvage, write_report
 from citasks.suites.pytest_process import collect, find_hidden_tests
-from citasks.suites.scratch import open_scratch, sweep_temporary_folders
+from citasks.suites.scratch import open_scratch
 from citasks.suites.shared_process import run_in_shared_process
 from citasks.suites.tracker import ResultTracker
+from citasks.temporary import sweep_temporary_folders
 
 
 def run_suite(job: SuiteJob, afterwards: Callable[[], Iterable[Case]] = tuple) -> SuiteResult:

@@ -1,44 +1,19 @@
-"""Makes the folders in which live processes write, and removes those that a killed run has left."""
+"""Makes and finds the folders in which a suite's live processes write."""
 
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
-from citasks import files, masking
+from citasks import masking
+from citasks.temporary import PREFIX, temporary_folder
 
 RUNNING = "running"
 POINTER = "running-elsewhere"
-PREFIX = "citasks-tmp-"
 OLD_PREFIX = "citasks-running-"  # citasks 0.1 left it out of the pointer, and did not lock the folder
-LOCK = "lock"
 
 _held: dict[Path, ExitStack] = {}  # the private folders of this process, by their suite's folder
-
-
-@contextmanager
-def temporary_folder() -> Iterator[Path]:
-    """Make a private folder that is locked for as long as this process needs it.
-
-    It gets its name only once it is locked, so that no sweep can take it for abandoned.
-    """
-    draft = Path(tempfile.mkdtemp(prefix="citasks-"))
-    with files.locked(draft / LOCK):
-        folder = draft.rename(draft.with_name(PREFIX + draft.name.removeprefix("citasks-")))
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def sweep_temporary_folders() -> None:
-    """Remove the temporary folders of killed runs. Recover their journals first, as that reads them."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
-        with suppress(OSError):  # it is another user's
-            if not files.is_locked(folder / LOCK):
-                shutil.rmtree(folder, ignore_errors=True)
 
 
 def open_scratch(suite_folder: Path) -> None:

@@ -162,6 +162,23 @@ def test_after_a_sigkill_no_merged_file_says_passed(workspace):
     assert "<h1>Not finished" in (workspace.root / "test-reports/index.html").read_text()
 
 
+def test_report_removes_the_copy_that_a_killed_build_has_left(workspace, tmp_path):
+    temporary, started = tmp_path / "tmp", tmp_path / "started"
+    temporary.mkdir()
+    workspace.env["TMPDIR"] = str(temporary)
+    backend = f"import time\nopen({str(started)!r}, 'w').close()\ntime.sleep(100)"
+    workspace.write({"backend.py": backend, "pkg/__init__.py": ""})
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    workspace.configure(f'{system}[tool.citasks]\npackage = "pkg"\nsuites.a.command = "true"')
+    child = workspace.start(BIN / "nox")
+    wait_until(started.exists)
+    child.send_signal(signal.SIGKILL)
+    finish(child)
+    assert list(temporary.glob("citasks-*/*/backend.py"))
+    workspace.nox("-s", "report").expect(1)
+    assert list(temporary.glob("citasks-*")) == []
+
+
 def test_a_cell_that_is_yet_to_start_keeps_the_merge_pending(workspace):
     workspace.configure('[tool.citasks]\nmatrix = [{ variant = ["x", "y"] }]\nsuites.a.command = "true"')
     between = "import nox\n@nox.session(python=False, default=False)\n"
