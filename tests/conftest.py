@@ -33,14 +33,9 @@ SLOW_PATHS = (
     *("environment/test_hosts", "environment/test_real_torch", "pipeline/test_main_job", "reports/test_page"),
     *("remote/test_containers", "remote/test_images", "remote/test_matrix", "remote/test_pruning"),
     *("remote/test_slurm", "suites/test_isolation", "suites/test_oldest", "suites/test_plugins"),
-    *(
-        "suites/test_commands",
-        "data/test_fetch",
-        "pipeline/test_api",
-        "pipeline/test_parts",
-        "environment/test_watch",
-        "hardware/test_reset",
-    ),
+    *("suites/test_commands", "suites/test_differential", "suites/test_leftovers", "suites/test_narrowing"),
+    *("suites/test_parting", "data/test_fetch", "pipeline/test_api", "pipeline/test_parts"),
+    *("environment/test_watch", "hardware/test_reset"),
     *("environment/test_installing", "environment/test_wheels", "pipeline/test_wheel_under_test"),
 )
 SLOW_MODES = ("forked", "fresh", "isolated")

@@ -208,7 +208,7 @@ def _disagreements(name: str, parts: Sequence[CellResult]) -> Iterator[Gap]:
         if sides := _sides(collected):
             message = f"The shards of {name} collected different tests in {suite}: {sides}."
             next_step = (
-                "Run all shards on one commit with the same arguments, and keep test ids free of chance."
+                "Run all shards on one commit with the same arguments. Sort parameters, and seed random ids."
             )
             yield Gap(name, f"{suite} collected alike", message, next_step, from_several_runs)
         if sides := _sides(durations):

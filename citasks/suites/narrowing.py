@@ -10,6 +10,7 @@ _NARROWS = re.compile(
     r"-[lqsvx]*k.*|--(lf|last-failed|sw|stepwise|sw-skip|stepwise-skip|co|collect-?only|setup-?(only|plan))",
     re.DOTALL,
 )
+_SELECTS = re.compile(r"-[lqsvx]*m.*|--(ignore|ignore-glob|deselect)(=.*)?", re.DOTALL)
 _MAY_TAKE_VALUE = re.compile(r"-(?![lqsvx]+$)[^=]*")
 
 
@@ -23,7 +24,9 @@ def is_narrowed(job: SuiteJob, collection: Collection | None, plain: Collection 
         return False
     if collection is None or _plainly_narrows(job):
         return True
-    return plain is not None and bool(plain.missing_from(collection))
+    if plain is None:  # the suite needs these arguments, or they step around what is broken
+        return any(map(_SELECTS.fullmatch, job.arguments))
+    return bool(plain.missing_from(collection))
 
 
 def _plainly_narrows(job: SuiteJob) -> bool:

@@ -54,6 +54,12 @@ def test_arguments_without_which_nothing_can_be_collected_do_not_narrow(workspac
     assert (result.narrowed, result.counts.total) == (False, 2)
 
 
+def test_ignoring_a_file_that_cannot_be_collected_narrows(workspace):
+    workspace.write({**FILES, "tests/test_broken.py": "import missing"})
+    result = run_directly(workspace.root, arguments=("--ignore=tests/test_broken.py",), may_narrow=True)
+    assert (result.narrowed, result.counts.total) == (True, 2)
+
+
 def test_a_rerun_replaces_its_own_tests_log_and_inherits_no_coverage_or_journal(workspace):
     workspace.write(FILES)
     folder, keys = workspace.root / "test-reports/cell/s", {"coverage": True}
