@@ -22,9 +22,10 @@ CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s]+(?=@)")  # the `user:password`
 PUBLIC = re.compile(
     r"""
       -----(?:BEGIN|END)[A-Z0-9 ]+-----
-    # A URL up to its host, except the password. Where a password or signature guards it, the path too.
+    # A URL up to its host, except the password. Where a password or signature guards it, the path too,
+    # up to anything that looks like a token.
     | \b[a-z][a-z0-9+]*:// (?:(?:[^/\s:@]{0,15}:)?([^/\s]+)@)? [\w.-]*(?::\d+)?
-      (?(1)[^\s?"]*|(?:[^\s?"]*(?=\?\S*(?:sig|Signature)=))?)
+      (?(1)(?:(?!(?=[\w-]{0,40}\d)[\w-]{16})[^\s?"])*|(?:[^\s?"]*(?=\?\S*(?:sig|Signature)=))?)
     # The fields of a SAS, of a signed S3 URL and of a connection string, and the name of the secret one.
     | (?:^|[?&;]) (?: (?:s[vrptesi]|s[ir]p|spr|srt|ses|sk[a-z]+|X-Amz-(?:Algorithm|Date|Expires|SignedHeaders)
                         |DefaultEndpointsProtocol|AccountName|EndpointSuffix)=[^&;\s]*

@@ -73,6 +73,7 @@ def test_a_short_secret_is_masked_when_escaped():
             f"https://__token__:{TOKEN}@pypi.example.com/simple/",
             "__token__ https://pypi.example.com/simple/six",
         ),
+        (f"https://svc:Zx81kqPw77Lm@db.example.com/hooks/{TOKEN}", "https://db.example.com/hooks/"),
         (f"https://hooks.example.com/{TOKEN}", "see https://hooks.example.com/"),
         (
             f"https://a.example.net/models/a.zip?sv=2022-11-02&sig={TOKEN}",

@@ -36,6 +36,7 @@ class Environment:
 
     python: Path
     variables: Mapping[str, str]  # the whole process environment
+    for_commands: Mapping[str, str]  # the same, with those that keep `uv run` in this environment
     record: EnvironmentRecord
     watch: Watch
     provides: tuple[str, ...] = ()  # the import names of all that the wheel under test holds
@@ -87,33 +88,29 @@ def check_environment(
         yield environment
 
 
-def existing_environment(cell: Cell, python: Path, *, aim_uv: bool = False) -> Environment:
-    """Record what an environment has, without installing or demanding anything.
-
-    It is the user's own, so `uv run` and `uv sync` are aimed at it only if `aim_uv`.
-    """
+def existing_environment(cell: Cell, python: Path) -> Environment:
+    """Record what an environment has, without installing or demanding anything."""
     python = python.absolute()
-    variables = sdk.sdk_variables(cell.root, cell.settings.sdk, inherited_variables(cell))
-    variables = activated(cell, python, variables | (_uv_project_variables(python) if aim_uv else {}))
+    inherited = sdk.sdk_variables(cell.root, cell.settings.sdk, inherited_variables(cell))
+    variables = activated(cell, python, inherited)
     facts = probe(python, variables)
     return Environment(
         python,
         variables,
+        activated(cell, python, inherited | _uv_run_variables(python, is_ours=False)),
         check_host(Cell(cell.python), facts, python, variables),
         Watch(None, python, variables, facts),
     )
 
 
-def _uv_project_variables(python: Path) -> dict[str, str]:
+def _uv_run_variables(python: Path, *, is_ours: bool) -> dict[str, str]:
     """Keep `uv run` in this environment, or it would sync the project's own lock into .venv and use that.
 
-    Outside a virtual environment uv is made to fail, as `uv sync` would strip the system's Python.
+    `uv sync` empties the environment that UV_PROJECT_ENVIRONMENT names, so that is never the user's own.
+    There UV_NO_PROJECT serves, which only a recent uv knows.
     """
-    prefix = python.parent.parent
-    return {
-        "UV_NO_SYNC": "1",
-        "UV_PROJECT_ENVIRONMENT": str(prefix if (prefix / "pyvenv.cfg").exists() else os.devnull),
-    }
+    aim = {"UV_PROJECT_ENVIRONMENT": str(python.parent.parent)} if is_ours else {"UV_NO_PROJECT": "1"}
+    return {"UV_NO_SYNC": "1", **aim}
 
 
 def _names_a_file(root: Path, text: str) -> bool:
@@ -133,9 +130,11 @@ def _provided(
         with ExitStack() as while_installing:
             python, wheel, facts = make(recipe, held, while_installing)
         _warn_of_idle_rules(cell, recipe.request(wheel), facts)
-        variables = activated(cell, python, {**recipe.variables, **_uv_project_variables(python)})
+        variables = activated(cell, python, recipe.variables)
+        for_uv = _uv_run_variables(python, is_ours=not recipe.uses_existing_packages)
+        for_commands = activated(cell, python, {**recipe.variables, **for_uv})
         record, watch = check_host(cell, facts, python, variables), Watch(cell, python, variables, facts)
-        yield Environment(python, variables, record, watch, wheel.provides if wheel else ())
+        yield Environment(python, variables, for_commands, record, watch, wheel.provides if wheel else ())
 
 
 def _from_lock(

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from citasks import cache, files
@@ -93,12 +93,18 @@ def checkout_fingerprint(project: Project) -> str:
     blobs = {name: facts.split()[1] for facts, name in staged}
     modified = filter(None, git(root, "ls-files", "-z", "--modified").split("\0"))
     written = [pattern for cell in project.cells for pattern in _written_by(cell)]
-    code = (name for name in of_folder(root, "", [REPORTS, *written]).names if _CODE.search(name))
+    code = _code_at_start(root, (REPORTS, *written))
     kind = "git" if blobs else "files"
     blobs |= {
         name: _blob_id(root / name) for name in (*modified, *(name for name in code if name not in blobs))
     }
     return f"{kind}:{files.digest({name: blob for name, blob in blobs.items() if blob})}"
+
+
+@lru_cache
+def _code_at_start(root: Path, written: tuple[str, ...]) -> list[str]:
+    """List the code that is there at a command's first cell. What its tests write later is not a source."""
+    return [name for name in of_folder(root, "", written).names if _CODE.search(name)]
 
 
 def _blob_id(path: Path) -> str:

@@ -1,11 +1,14 @@
 """Notices when a suite or a step installs over what was proven."""
 
+import csv
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from citasks.config.model import Cell
 from citasks.environment.prove import Facts, probe, prove
+from citasks.environment.sources import TEST_FOLDERS
 from citasks.errors import CitasksError
 from citasks.requirements.torch_family import FAMILY
 
@@ -22,6 +25,24 @@ def listing(sites: Sequence[str]) -> Listing:
         for entry in os.scandir(site)
         if entry.name != "__pycache__"
     }
+
+
+def _overwritten(proven: Iterable[str], added: Iterable[str]) -> Iterator[str]:
+    """Name the added packages that bring other code to a proven one's files, as onnxruntime-gpu does."""
+    new = {path: _code_of(path) for path in added}
+    for old in proven if new else ():
+        code = _code_of(old)
+        for path, brought in new.items():
+            shared = sorted(brought.keys() & code.keys())
+            if lost := [name for name in shared if not code[name] or code[name] != brought[name]]:
+                yield f"{Path(path).stem} wrote over {lost[0]} of {Path(old).stem}"
+
+
+def _code_of(metadata: str) -> dict[str, str]:
+    """Read the hashes of a package's modules from its RECORD. A hash may be empty."""
+    rows = csv.reader((PathDistribution(Path(metadata)).read_text("RECORD") or "").splitlines())
+    code = (row for row in rows if row[1:] and row[0].endswith((".py", ".so")))
+    return {row[0]: row[1] for row in code if not row[0].startswith(TEST_FOLDERS)}
 
 
 class Watch:
@@ -50,7 +71,8 @@ class Watch:
             for path, time in self._proven.items()
             if path.endswith("-info") and current.get(path) != time
         ]
-        if changes := changes or [f"{name} was installed anew" for name in again]:
+        changes = changes or [f"{name} was installed anew" for name in again]
+        if changes := changes or list(_overwritten(self._proven, current.keys() - self._proven)):
             raise CitasksError(
                 f"The environment was changed after it was proven: {', '.join(changes[:20])}.",
                 "A suite, a test or a step installed over it. Give that suite `requirements` of its own, "

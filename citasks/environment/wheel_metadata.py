@@ -12,6 +12,8 @@ from citasks.environment.sources import TEST_FOLDERS
 from citasks.errors import CitasksError, UsageError, did_you_mean
 from citasks.requirements.lines import RequirementLine, parse
 
+_NAMED_AS_TESTS = re.compile(r"(^|_)(unit|conf)?test(s|ing)?(_|$)")
+
 
 @dataclass(frozen=True)
 class Wheel:
@@ -31,13 +33,16 @@ class Wheel:
 
     @property
     def provides(self) -> tuple[str, ...]:
-        """The import names of its outermost packages and modules. A namespace such as `acme` is none."""
+        """The import names of its outermost packages and modules. A namespace such as `acme` is none.
+
+        Tests that were packed along stay the checkout's, as their data files are seldom packed too.
+        """
         code = [name for name in self.members if name.endswith((".py", ".pyc", ".so"))]
         packages = {name.rpartition("/")[0] for name in code if name.partition(".")[0].endswith("/__init__")}
         found = set()
         for parts in (name.partition(".")[0].split("/") for name in code):
             depth = next((n for n in range(1, len(parts)) if "/".join(parts[:n]) in packages), len(parts))
-            if f"{parts[0]}/" not in TEST_FOLDERS and all(map(str.isidentifier, parts[:depth])):
+            if not _NAMED_AS_TESTS.search(parts[0]) and all(map(str.isidentifier, parts[:depth])):
                 found.add(".".join(parts[:depth]))
         return tuple(sorted(found))
 

@@ -61,12 +61,12 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> Cel
     """
     (name,), settings = selection.names, replace(project.settings, only_suites=None)
     cell = matrix.make_cell(project, Axes(matrix.driver_python()), settings)
-    blank = blank_result(cell, selection, suites := selection.suites(cell))
+    blank = blank_result(cell, selection, selection.suites(cell))
     blank = replace(blank, id=f"run-suite {name}", name=f"suite-{name}", required=(name,))
     rerun = (*LAUNCHER, "run-suite", name, "--python", str(python))
     with record(project, blank, rerun) as recording:
         with recording.step("environment"):
-            environment = existing_environment(cell, python, aim_uv=any(suite.command for suite in suites))
+            environment = existing_environment(cell, python)
             _note_environment(recording, environment)
         found = environment.record
         cell = matrix.make_cell(project, Axes.of_installed(found.python, found.torch, found.build), settings)

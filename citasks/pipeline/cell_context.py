@@ -43,7 +43,7 @@ class CellContext:
         self.cell = cell
         self.python = environment.python
         self.variables = guarded(
-            environment.variables, cell.root, cell.settings.package or "", environment.provides
+            environment.for_commands, cell.root, cell.settings.package or "", environment.provides
         )
         self.environment = environment.record
         self._project = project

@@ -15,6 +15,7 @@ from citasks.errors import CitasksError
 from citasks.pipeline.recording import Recording
 from citasks.pipeline.selection import Selection
 from citasks.pipeline.suite_data import SuiteData
+from citasks.reports import store
 from citasks.reports.durations import DURATIONS, read_durations
 from citasks.reports.history import history_folder
 from citasks.results import Case, Outcome, SuiteResult
@@ -68,7 +69,7 @@ class SuiteStep:
 
         result = run_suite(job, afterwards)
         if lacks_curve and not (job.is_split or result.narrowed):  # its arguments left out no test after all
-            self.recording.add_cases(f"{job.suite.name}.curve", list(self._check_curve(job, started)))
+            self.recording.add_cases(job.suite.name + store.CURVE, list(self._check_curve(job, started)))
         return replace(result, lacks_curve=lacks_curve, in_one_shard=job.suite.command is not None)
 
     def _reason_to_pass_over(self) -> str:
@@ -94,7 +95,7 @@ class SuiteStep:
             root=project.root,
             folder=self.recording.folder / name,
             python=environment.python,
-            variables=environment.variables,
+            variables=environment.for_commands if self.suite.command else environment.variables,
             rerun=self.rerun,
             arguments=self.selection.arguments,
             may_narrow=self.selection.may_narrow,

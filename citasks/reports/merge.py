@@ -177,12 +177,8 @@ class Merge:
             return MergedSuite(saved.suite, label, folder.name, cell, folder, saved)
         suite = store.read_suite(folder, cell, short_name(folder, self._reports))
         if rerun:
-            again = {case.key for case in store.read_suite(*rerun, "").cases}
-            suite.cases = [
-                replace(case, earlier=case.earlier or cell.run)
-                for case in suite.cases
-                if case.key not in again
-            ]
+            standing = store.still_standing(suite, store.read_suite(*rerun, ""))
+            suite.cases = [replace(case, earlier=case.earlier or cell.run) for case in standing]
         # Interned, so that all cells share one copy of an id.
         if measured := {sys.intern(case.test_id): case.seconds for case in suite.cases if case.test_id}:
             self.durations.setdefault(cell.name, {}).setdefault(folder.name, {}).update(measured)

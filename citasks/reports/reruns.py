@@ -33,25 +33,28 @@ def end_suite(folder: Path, result: SuiteResult) -> None:
     if not result.narrowed:
         for name in (store.EARLIER_TOTALS, store.EARLIER_CASES):
             (folder / result.name / name).unlink(missing_ok=True)
+        if not result.lacks_curve:
+            shutil.rmtree(folder / f"{result.name}{store.CURVE}", ignore_errors=True)
 
 
 def replace_other_splits(reports: Path, result: CellResult) -> None:
     """Remove the suites that this run is asked for from the cell's folders of any other split.
 
-    A folder whose run is still going is left alone. A narrowed run without a shard removes nothing,
-    since the merge lays its results over those of the shards.
+    A folder whose run is still going is left alone. A run with arguments that may narrow it removes
+    only the suites that it has run whole.
     """
     total = str(result.shard.total) if result.shard else None
-    narrowed = {suite.name for suite in result.suites if suite.narrowed}
-    if result.may_narrow and not result.shard and not result.finished:
-        return
+    replaced = {name for name in result.required if result.asks_for(name)}
+    if result.may_narrow:
+        replaced &= {suite.name for suite in result.suites if not suite.narrowed}
+        if not replaced:
+            return
     with store.lock(reports):
         for other in reports.iterdir():
             match = re.fullmatch(rf"{re.escape(result.name)}(?:-shard-\d+-of-(\d+))?", other.name)
             if not match or match[1] == total or not other.is_dir() or files.is_locked(store.run_lock(other)):
                 continue
-            stay = {name for name in result.required if not result.asks_for(name)}
-            _keep_only(other, stay if result.shard else stay | narrowed)
+            _keep_only(other, set(result.required) - replaced)
 
 
 def _worth_keeping(folder: Path, result: CellResult) -> CellResult | None:
@@ -67,14 +70,19 @@ def _clear(path: Path, previous: CellResult, result: CellResult) -> None:
     if not path.is_dir():
         if path.name == store.ENVIRONMENT:
             path.unlink()
+    elif (
+        path.name not in result.required and (suite := path.name.removesuffix(store.CURVE)) in result.required
+    ):
+        if result.asks_for(suite) and not result.may_narrow:
+            shutil.rmtree(path)
     elif path.name not in result.required:
         if path.name.partition(".")[0] != store.STEPS:  # a session of the user's own runs no steps
             shutil.rmtree(path)
     elif result.asks_for(path.name):
-        _set_aside(path, previous) if result.may_narrow else shutil.rmtree(path)
+        _set_aside(path, previous, result.sources) if result.may_narrow else shutil.rmtree(path)
 
 
-def _set_aside(folder: Path, previous: CellResult) -> None:
+def _set_aside(folder: Path, previous: CellResult, sources: str) -> None:
     """Mark a suite's results as earlier ones, which stand for whatever the new run leaves out."""
     suite, totals = store.read_suite(folder, previous, folder.name), store.load_totals(folder, previous)
     last = next((each for each in previous.suites if each.name == folder.name), None)
@@ -86,6 +94,8 @@ def _set_aside(folder: Path, previous: CellResult) -> None:
     (folder / store.EARLIER_TOTALS).unlink(missing_ok=True)
     if totals and not totals.narrowed:
         store.save_totals(folder / store.EARLIER_TOTALS, totals)
+    elif totals and totals.sources != sources:
+        store.save_totals(folder / store.EARLIER_TOTALS, replace(totals, sources=store.MIXED))
     for name in (store.JUNIT, store.CASES, store.TOTALS):
         (folder / name).unlink(missing_ok=True)
 

@@ -28,6 +28,8 @@ CASES, TOTALS = "cases.jsonl", "suite.json"
 EARLIER_CASES, EARLIER_TOTALS = "earlier-cases.jsonl", "earlier-suite.json"
 STEPS = "steps"  # the suite of a noxfile's own steps; those that they run are named steps.NAME
 CHECKS = "checks"  # the name under which the checks are stored, as if they were a cell
+CURVE = ".curve"  # NAME.curve is the suite that says that the suite NAME wrote no curve
+MIXED = "mixed"  # in place of a fingerprint, for results that come from different sources
 LONGEST_OUTPUT = 64_000  # characters of a traceback or of captured output; the log has it all
 MOST_FAILURES = 1_000  # in the record; the suite's folder has them all
 
@@ -70,11 +72,12 @@ def suite_names(folder: Path, cell: CellResult) -> list[str]:
 def load_totals(folder: Path, cell: CellResult) -> SuiteResult | None:
     """Return the run that a suite's results rest on.
 
-    That is the latest, unless it was narrowed and an earlier one on the same sources was not.
+    That is the latest, unless it was narrowed and an earlier one on the same sources was not. Narrowed runs
+    on different sources stay a mixture until the suite runs whole.
     """
     own = next((_with_origin(each, cell) for each in cell.suites if each.name == folder.name), None)
     latest, earlier = own or _load_totals(folder / TOTALS), _load_totals(folder / EARLIER_TOTALS)
-    if latest is None or (latest.narrowed and earlier and earlier.sources == latest.sources):
+    if latest is None or (latest.narrowed and earlier and earlier.sources in (latest.sources, MIXED)):
         return earlier
     return latest
 
@@ -139,10 +142,21 @@ def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
 
 
 def overlaid(older: JUnitSuite, newer: JUnitSuite) -> JUnitSuite:
-    """Join two runs of a suite. The newer one's result of a test replaces the older one's."""
-    ran = {case.key for case in newer.cases}
-    kept = [case for case in older.cases if case.key not in ran]
-    return replace(newer, cases=[*newer.cases, *kept], seconds=newer.seconds + sum(c.seconds for c in kept))
+    """Join two runs of a suite. Each test has one result."""
+    kept = still_standing(older, newer)
+    keys = {case.key for case in kept}
+    cases = [*(case for case in newer.cases if case.key not in keys), *kept]
+    return replace(newer, cases=cases, seconds=newer.seconds + sum(case.seconds for case in kept))
+
+
+def still_standing(older: JUnitSuite, newer: JUnitSuite) -> list[Case]:
+    """List the older run's results that the newer one does not replace. A skip replaces no failure."""
+    again = {case.key: case.outcome for case in newer.cases}
+    return [
+        case
+        for case in older.cases
+        if case.key not in again or (case.outcome.is_bad and again[case.key] is Outcome.SKIPPED)
+    ]
 
 
 def mark_advisory(suite: JUnitSuite, cell_name: str) -> None:

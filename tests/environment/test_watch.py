@@ -1,5 +1,7 @@
 """The proof holds for every suite, and not only when the environment is made."""
 
+import sys
+
 import pytest
 
 from tests.environment.conftest import OLD
@@ -24,6 +26,7 @@ def suites(first):
         ("install torch==1.12.0", "torch 1.11.0 is now 1.12.0"),
         ("install numpy==1.17.0", "numpy 1.22.0 is now 1.17.0"),
         ("install --reinstall pkg", "pkg-1.0 was installed anew"),
+        ("install pkg-nightly", "pkg_nightly-2.0 wrote over pkg/__init__.py of pkg-1.0"),
         ("uninstall numpy", "numpy 1.22.0 is now gone"),
         ("install horovod", "horovod 1.0 is installed, although it is dropped"),
     ],
@@ -31,6 +34,7 @@ def suites(first):
 def test_a_suite_that_installs_over_the_proof_fails_with_those_after_it(project, index, arguments, cause):
     for name in ("pkg", "horovod"):
         index.add(name, "1.0")
+    index.add("pkg-nightly", "2.0", files={"pkg/__init__.py": "VALUE = 2"})
     project.with_package("Requires-Dist: numpy\n")
     project.env["UV_DEFAULT_INDEX"] = index.url()
     project.cell('drop = ["horovod"]', rest=suites(f"{UV} pip {arguments}"), python=OLD, torch="1.11")
@@ -64,3 +68,15 @@ def test_uv_run_stays_in_the_cells_environment(project, index):
     project.cell(rest=own + suites(f"{UV} run show.py"), python=OLD, torch="1.11")
     assert "ran on 1.11.0" in project.nox().expect(0).stdout
     assert not (project.root / ".venv").exists()
+
+
+def test_uv_never_empties_the_users_own_environment_and_uv_run_stays_in_it(project, index, tmp_path):
+    project.env["UV_DEFAULT_INDEX"] = index.url()
+    python = tmp_path / "own/bin/python"
+    project.run(UV, "venv", "-p", sys.executable, tmp_path / "own").expect(0)
+    project.run(UV, "pip", "install", "-p", python, "wheel").expect(0)
+    project.write({"show.py": "import sys, wheel; print('ran in', sys.prefix)"})
+    own = '[project]\nname = "app"\nversion = "1"\n'
+    project.configure(own + suites(f'sh -c "{UV} sync && {UV} run show.py"'))
+    ran = project.invoke("run-suite", "first", "--python", python).expect(0)
+    assert f"ran in {tmp_path / 'own'}" in ran.stdout

@@ -125,6 +125,60 @@ def test_tests_that_x_kept_from_running_are_still_owed_after_the_failure_is_reru
     assert "a failure kept some of its tests from running" in expect_all(unit, 1)
 
 
+@pytest.mark.parametrize("first", [[], ["--shard", "1/1"]])
+def test_a_skip_in_a_rerun_keeps_the_failure(unit, first):
+    skipping = "import os, pytest\ndef test_gpu(): pytest.fail() if 'GPU' in os.environ else pytest.skip()"
+    unit.write({"tests/test_gpu.py": skipping})
+    (unit.root / "broken").unlink()
+    unit.nox("--", *first, env={"GPU": "1"}).expect(1)
+    unit.nox("--", "-k", "gpu or good").expect(0)
+    expect_all(unit, 1)
+    assert [each["name"] for each in summary(unit)["failures"]] == ["test_gpu"]
+
+
+def test_a_narrowed_run_removes_no_other_split(unit):
+    unit.nox().expect(1)
+    unit.nox("--", "--shard", "1/1", "-k", "good").expect(0)
+    assert {"test_one", "test_two"} <= {each["name"] for each in summary(unit)["failures"]}
+    unit.nox("--", "--shard", "1/1").expect(1)
+    unit.configure(f'[tool.citasks]\npost-install = "false"\n{UNIT}')
+    unit.nox("--", "-k", "good").expect(1)
+    assert {"test_one", "test_two"} <= {each["name"] for each in summary(unit)["failures"]}
+
+
+def test_a_pass_on_other_sources_does_not_complete_the_shards_once_the_edit_is_undone(unit):
+    unit.nox("--", "--shard", "1/1").expect(1)
+    unit.write({"tests/test_it.py": TESTS.replace("broken", "other")})
+    unit.nox("--", "-k", "one or two").expect(0)
+    unit.write({"tests/test_it.py": TESTS})
+    for _ in range(2):
+        unit.nox("--", "-k", "good").expect(0)
+        assert "different sources" in expect_all(unit, 1)
+
+
+def test_a_file_that_one_cell_writes_is_no_source_of_the_next(workspace):
+    matrix = 'matrix = [{ variant = ["x", "y"] }]'
+    workspace.configure(f'[tool.citasks]\n{matrix}\nsuites.a.command = "touch generated.py"')
+    workspace.nox().expect(0)
+    expect_all(workspace, 0)
+
+
+def test_a_missing_curve_stays_until_its_suite_writes_it(unit):
+    (unit.root / "broken").unlink()
+    curve = 'curve = { actual = "out/loss.csv", baseline = "loss.csv" }'
+    unit.configure(f'{UNIT}{curve}\n[tool.citasks.suites.other]\ncommand = "true"')
+    points = "step,loss\n0,1.0\n1,0.5\n"
+    unit.write({"loss.csv": points})
+    unit.nox("--", "-m", "not slow").expect(1)
+    for arguments in (["--suite", "other"], ["-k", "good"]):
+        unit.nox("--", *arguments).expect(0)
+        assert [each["suite"] for each in summary(unit)["failures"]] == ["unit.curve"]
+    writing = "import os, shutil\ndef test_train(): os.mkdir('out'); shutil.copy('loss.csv', 'out')"
+    unit.write({"tests/test_train.py": writing})
+    unit.nox("--", "-m", "not slow").expect(0)
+    expect_all(unit, 0)
+
+
 def test_running_one_check_keeps_the_failure_of_another(workspace):
     workspace.configure("[tool.citasks.checks]\ngood.command = 'true'\nbad.command = 'false'")
     workspace.nox("-s", "checks").expect(1)

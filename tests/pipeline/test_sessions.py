@@ -187,3 +187,12 @@ def test_a_noxfile_adds_its_own_steps_and_sessions(workspace):
     assert workspace.outcomes() == [("a", "passed"), ("prepare", "passed"), ("verify", "failure")]
     assert "in the cell" in workspace.nox("-s", "report").expect(0).stdout
     workspace.nox("-s", "citasks-report").expect(1)
+
+
+def test_a_test_may_sync_a_uv_project_of_its_own(workspace):
+    own = '[project]\nname = "app"\nversion = "1"\n'
+    test = f"import subprocess\ndef test_it(): subprocess.check_call(['{BIN}/uv', 'sync'], cwd='app')"
+    workspace.write({"app/pyproject.toml": own, "test_it.py": test})
+    workspace.configure('[tool.citasks.suites.unit]\npytest = "test_it.py"')
+    workspace.nox().expect(0)
+    assert (workspace.root / "app/.venv").is_dir()

@@ -125,3 +125,17 @@ def test_every_package_and_module_of_the_wheel_is_guarded_in_suites_steps_and_se
     names = ["flat_ops.where", "single.where", "step", "test_it"]
     assert workspace.outcomes() == [(name, "passed") for name in names]
     assert "all from the wheel" in workspace.nox("-s", "own").expect(0).stdout
+
+
+def test_tests_that_are_packed_along_keep_their_data_files(workspace):
+    project = PROJECT.replace('["flat"]', '["flat", "unit_tests"]')
+    workspace.configure(f"{project}suites.unit.pytest = 'unit_tests'")
+    packed = {
+        "unit_tests/__init__.py": "",
+        "unit_tests/golden.txt": "",
+        "unit_tests/helpers.py": "open(__file__.replace('helpers.py', 'golden.txt')).close()",
+        "unit_tests/test_it.py": "def test_it(): import unit_tests.helpers",
+    }
+    workspace.write({**FILES, **packed})
+    workspace.nox().expect(0)
+    assert workspace.outcomes() == [("test_it", "passed")]

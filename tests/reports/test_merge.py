@@ -238,8 +238,9 @@ def test_another_run_of_a_cell_is_not_taken_for_the_one_at_hand(reports, tmp_pat
     shutil.copy(tmp_path / "job/junit.xml", reports / "job.xml")
     store_cell(reports, "cell", {"unit": [passed("a")]})
     assert write_reports(reports, expected=dict.fromkeys(["cell", "elsewhere"], ("unit",))).counts == Counts(
-        passed=2, failed=1
+        passed=2, failed=1, errors=1
     )
+    assert errors(reports) == ["The suite unit of cell is doubled: several jobs reported the same tests."]
 
 
 def test_a_shards_junit_file_alone_does_not_pass_for_the_whole(reports, tmp_path):

@@ -1,5 +1,7 @@
 """A project's own pytest set-up keeps working."""
 
+import xml.etree.ElementTree as ET
+
 import pytest
 
 CRASH_AND_HANG = """
@@ -83,7 +85,9 @@ def test_the_printed_command_reruns_just_the_failure(suite, kind):
     ran = suite.define(tests, kind).run().expect(1)
     (command,) = (line.partition("rerun: ")[2] for line in ran.stdout.splitlines() if "rerun: " in line)
     suite.workspace.run("sh", "-c", command).expect(1)
-    assert suite.outcomes() == {"test_it[it's]": "failure"}
+    assert suite.outcomes() == {"test_it[a b]": "passed", "test_it[it's]": "failure"}
+    merged = ET.parse(suite.workspace.root / "test-reports/junit.xml")
+    assert merged.find(".//property[@name='citasks.earlier']").get("value") == "1"
 
 
 def test_the_projects_own_sitecustomize_still_runs(suite):
