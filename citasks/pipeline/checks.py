@@ -13,9 +13,9 @@ from citasks.pipeline.recording import Recording, record
 from citasks.pipeline.selection import LAUNCHER
 from citasks.reports.store import CHECKS
 from citasks.results import Case, CaseKind, CellResult, Outcome
-from citasks.suites import journal
 from citasks.suites.command import run_once
 from citasks.suites.job import SuiteJob
+from citasks.suites.scratch import open_scratch, remove_scratch
 
 RERUN = (*LAUNCHER, "nox", "-s", "checks")
 
@@ -46,7 +46,7 @@ def _run(recording: Recording, check: Check, refresh: bool) -> Case:
     suite = Suite(check.name, command=check.command, timeout=check.timeout)
     folder = recording.folder / ".check"
     try:
-        journal.open_scratch(folder)
+        open_scratch(folder)
         with check_environment(project.root, check, project.withheld, refresh=refresh) as environment:
             return run_once(
                 SuiteJob(suite, project.root, folder, environment.python, environment.variables, RERUN), case
@@ -55,7 +55,7 @@ def _run(recording: Recording, check: Check, refresh: bool) -> Case:
         console.error(str(error))
         return Case.of_error(case.classname, case.name, error)
     finally:
-        journal.remove_scratch(folder)
+        remove_scratch(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -13,9 +13,7 @@ from citasks.reports import store
 from citasks.results import Case, CaseKind, Outcome, SuiteResult
 from citasks.suites.events import DAMAGE, Events, junit_names, require
 from citasks.suites.masked_names import MaskedNames
-from citasks.suites.scratch import may_hold_secrets, process_folders
-from citasks.suites.scratch import open_scratch as open_scratch
-from citasks.suites.scratch import remove_scratch as remove_scratch
+from citasks.suites.scratch import may_hold_secrets, process_folders, remove_scratch
 
 FILE = "journal.jsonl"
 
