@@ -4,10 +4,12 @@ import json
 import os
 import sys
 import traceback
-from typing import Any, Dict, Generator, NoReturn
+from functools import partial
+from typing import Any, Callable, Dict, Generator, NoReturn
 
 import pytest
 from _pytest.fixtures import FixtureDef
+from _pytest.nodes import Node
 
 from . import evidence, parameters, selection, wheel_guard
 
@@ -44,27 +46,45 @@ class Recorder:
         self._watch_shared_teardowns()
 
     def _watch_shared_teardowns(self) -> None:
-        """Note when a fixture that tests share is torn down. No hook of pytest's tells how that ended."""
-        finish = FixtureDef.finish
+        """Note when something that tests share is torn down. No hook of pytest's tells how that ended.
 
-        def watched(fixture: Any, request: Any) -> None:
+        The nodes' finalizers do not cover the fixtures, as one that changes its parameter ends in a set-up.
+        """
+        finish, addfinalizer = FixtureDef.finish, Node.addfinalizer
+
+        def watched_finish(fixture: Any, request: Any) -> None:
             __tracebackhide__ = True
-            is_ours = self._running and request.config is self._config  # a test may run a pytest of its own
-            if not is_ours or fixture.scope == "function" or getattr(fixture, "cached_result", None) is None:
+            if fixture.scope == "function" or getattr(fixture, "cached_result", None) is None:
                 return finish(fixture, request)
-            emit("shared teardown", test=self._running, done=False)
-            try:
-                finish(fixture, request)
-            except BaseException:
-                self._shared_teardown_failed = True
-                raise
-            return emit("shared teardown", test=self._running, done=True)
+            return self._tear_down(request.config, partial(finish, fixture, request))
 
-        FixtureDef.finish = watched  # type: ignore[method-assign, assignment]
+        def watched_addfinalizer(node: Any, fin: Callable[[], object]) -> None:
+            is_shared = callable(fin) and not isinstance(node, pytest.Item)
+            addfinalizer(node, partial(self._tear_down, node.config, fin) if is_shared else fin)
+
+        FixtureDef.finish = watched_finish  # type: ignore[method-assign, assignment]
+        Node.addfinalizer = watched_addfinalizer  # type: ignore[method-assign, assignment]
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        if type(collector).teardown is not Node.teardown:  # a plugin's collector may have its own
+            collector.teardown = partial(self._tear_down, collector.config, collector.teardown)
+
+    def _tear_down(self, config: Any, teardown: Callable[[], object]) -> None:
+        __tracebackhide__ = True
+        if not self._running or config is not self._config:  # a test may run a pytest of its own
+            teardown()
+            return
+        emit("shared teardown", test=self._running, done=False)
+        try:
+            teardown()
+        except BaseException:
+            self._shared_teardown_failed = True
+            raise
+        emit("shared teardown", test=self._running, done=True)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Wrapper:
-        """Let no xfail mark excuse a shared fixture's teardown, where we have made its test the last one."""
+        """Let no xfail mark excuse a shared teardown, where we have made its test the last one."""
         report = (yield).get_result()
         if self._shared_teardown_failed and self._is_parted and hasattr(report, "wasxfail"):
             report.outcome = "failed"
