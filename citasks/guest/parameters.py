@@ -5,18 +5,21 @@ the rank of this test's value among them. Where two processes have the same dige
 values went to other ids. Values that are drawn anew in each process change the digest, and raise no alarm.
 """
 
+import contextlib
 import functools
 import hashlib
+import inspect
 import itertools
 import pathlib
 import re
 import types
-from typing import Any, Dict, Generator, Iterator, List, Tuple
+from typing import Any, Dict, Generator, Hashable, Iterator, List, Tuple
 
 import pytest
 
 MOST_PARTS = 200  # of one value
 DEEPEST = 5
+NUMBERING = re.compile(r"_\d+_|_?\d+$")  # as in test_op_07, test_op_07_relu and test_op7
 
 
 def of(item: Any) -> List[Tuple[str, int]]:
@@ -27,18 +30,48 @@ def of(item: Any) -> List[Tuple[str, int]]:
 def pytest_make_collect_report() -> Generator[None, Any, None]:
     """Take the fingerprints here, where all of a function's cases show even if only one is to run."""
     outcome = yield
-    columns: Dict[Tuple[str, str], List[Any]] = {}
+    columns: Dict[Hashable, List[Tuple[Any, Any]]] = {}
     for item in () if outcome.excinfo else outcome.get_result().result:
-        for name in sorted(getattr(getattr(item, "callspec", None), "params", ())):
-            columns.setdefault((item.name.partition("[")[0], name), []).append(item)
-    for (_, name), items in columns.items():
-        values = [item.callspec.params[name] for item in items]
-        distinct = {id(value): value for value in values}
-        texts = {key: _text(value) for key, value in distinct.items()}
+        for column, value in _values(item):
+            columns.setdefault(column, []).append((item, value))
+    for cells in columns.values():
+        distinct = {id(value): (item, value) for item, value in cells}
+        # A generated test's own name says where it stands, and would tie each value to its place.
+        texts = {key: _text(value).replace(item.name, "") for key, (item, value) in distinct.items()}
         ranks = {text: rank for rank, text in enumerate(sorted(set(texts.values())))}
         digest = hashlib.sha256(ascii(sorted(ranks)).encode()).hexdigest()[:8]
-        for item, value in zip(items, values):
+        for item, value in cells:
             item._citasks_parameters = [*of(item), (digest, ranks[texts[id(value)]])]
+
+
+def _values(item: Any) -> Iterator[Tuple[Hashable, Any]]:
+    """Yield each value that a test was given, under a key that the other cases of its function share."""
+    name = item.name.partition("[")[0]
+    given = getattr(getattr(item, "callspec", None), "params", {})
+    for parameter in sorted(given):
+        yield (name, parameter), given[parameter]
+    numbering = NUMBERING.search(name)
+    if numbering and isinstance(item, pytest.Function):
+        with contextlib.suppress(Exception):  # a test may be any callable
+            for slot, value in enumerate(_bound_values(item.function, name)):
+                yield (name[: numbering.start()], getattr(item.function, "__code__", None), slot), value
+
+
+def _bound_values(function: Any, name: str) -> List[Any]:
+    """List what a generator such as `parameterized.expand` has bound to a test. A written one has nothing."""
+    if isinstance(function, functools.partial):
+        return [*function.args, *function.keywords.values()]
+    if inspect.unwrap(function).__code__.co_name == name:
+        return []
+    return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values(), *_enclosed(function)]
+
+
+def _enclosed(function: Any) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # the variable was never set
+            yield None
 
 
 def _text(value: Any, depth: int = 0) -> str:
@@ -61,7 +94,7 @@ def _parts(value: Any, depth: int) -> Iterator[str]:
         yield value.__name__
         if kind is types.FunctionType:  # lambdas share a name
             yield str(value.__code__.co_firstlineno)
-            inner = (value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()])
+            inner = (value.__defaults__, *_enclosed(value))
     elif issubclass(kind, (set, frozenset)):
         yield from sorted(_text(each, depth + 1) for each in value) if len(value) <= MOST_PARTS else ()
     elif issubclass(kind, (tuple, list, dict)):
