@@ -56,6 +56,8 @@ class _Results:
         self.bad = 0
 
     def add(self, case: Case, tracker: ResultTracker, *, show: bool) -> None:
+        if case.outcome.is_bad and self._events.shared_teardowns[case.test_id]:
+            case = _blame_shared_teardown(case, tracker)
         if case.test_id:
             # pytest lets tests share an id. The second is no retry, and makes up for no failure of the first.
             earlier = self.tests.get(case.test_id)
@@ -64,13 +66,23 @@ class _Results:
             self.tests[case.test_id] = case.outcome
         # pytest does not know of those.
         self.bad += case.outcome.is_bad and case.kind not in (CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)
-        if case.outcome.is_bad and self._events.shared_teardowns[case.test_id]:
-            # pytest blames the test that happens to be last, which alone may not even use that fixture.
-            tracker.final.add(case.test_id)
-            note = "It is not retried, as the teardown of a fixture that tests share did not end well."
-            case = replace(case, detail=joined(case.detail, note if tracker.job.suite.retries else ""))
         checked = identity.check(case, tracker.collection, self._events)
         tracker.add(checked, show=show or checked is not case)
+
+
+def _blame_shared_teardown(case: Case, tracker: ResultTracker) -> Case:
+    """Make a failed shared teardown an error of the suite, which no retry or rerun of one test clears.
+
+    pytest blames the test that happens to be last, which alone may not even use what was torn down.
+    """
+    message = f"the teardown of something that tests share did not end well, at {case.test_id}"
+    advice = "The test may pass alone, so it is not retried. Only a run of the whole suite clears the error."
+    tracker.final.add(case.test_id)
+    error = tracker.job.problem("shared teardown", message, joined(case.message, advice))
+    # Not a PROBLEM: if a narrowed run met it again, the next narrowed run would drop it with that run's.
+    tracker.add(replace(error, kind=CaseKind.TEST), show=False)
+    note = f"The teardown of something that tests share did not end well. {advice}"
+    return replace(case, detail=joined(case.detail, note), target="")  # so its rerun command is the suite's
 
 
 def _follow(pytest: PytestProcess, tracker: ResultTracker) -> _Results:
