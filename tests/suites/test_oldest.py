@@ -4,6 +4,7 @@ import pytest
 
 from tests.suites.conftest import FORKED, FRESH, TOGETHER
 from tests.suites.test_isolation import SPOIL_FORKING
+from tests.suites.test_parting import FINALIZER, GENERATED
 from tests.workspace import REPOSITORY
 
 
@@ -61,5 +62,18 @@ def test_a_shared_teardown_stays_red_and_a_forked_child_reports_nothing(suite, o
     """
     suite.command[-1] = oldest_python
     suite.define(tests, "retries = 1").run().expect(1)
-    assert suite.outcomes() == {"test_uses": "passed", "test_forks": "failure", "test_last": "error"}
-    assert "the teardown of a fixture that tests share" in suite.text("test_last")
+    errors = dict.fromkeys(["test_last", "shared teardown"], "error")
+    assert suite.outcomes() == {"test_uses": "passed", "test_forks": "failure", **errors}
+    assert "teardown of something that tests share" in suite.text("test_last")
+
+
+def test_a_sessions_finalizer_stays_red(suite, oldest_python):
+    suite.command[-1] = oldest_python
+    suite.define(FINALIZER.format(node="request.session"), "retries = 1").run().expect(1)
+    assert "ZeroDivisionError" in suite.text("shared teardown")
+
+
+def test_generated_tests_whose_values_change_their_order_are_named(suite, oldest_python):
+    suite.command[-1] = oldest_python
+    ran = suite.define(GENERATED).run("--shard", "1/2", env={"GENERATOR": "enclosing", "ROTATE": "1"})
+    assert "different parameters under the same id: tests/test_it.py::Test::test_op_0" in ran.expect(1).text

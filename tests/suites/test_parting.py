@@ -22,6 +22,35 @@ ROTATING = f"""{NOTE}
     @pytest.mark.parametrize("op", (ops[turn:] + ops[:turn]))
     def test_op(op): assert op.name != os.environ.get("BAD")
 """
+GENERATED = f"""{NOTE}
+    import functools, unittest, unittest.mock
+    class Op:
+        def __init__(self, name): self.name = name
+    def enclosing(number, op):
+        case = ((op,), dict())
+        @functools.wraps(Test.check)
+        def generated(self, *mocks): self.check(number, *case[0])
+        return generated
+    def patched(number, op):
+        generated = enclosing(0, op)
+        generated.__name__ = "test_op_%d" % number
+        return unittest.mock.patch("os.getlogin")(generated)
+    def defaulted(number, op): return lambda self, op=op: self.check(number, op)
+    def partial(number, op): return functools.partialmethod(Test.check, number, op)
+    class Test(unittest.TestCase):
+        def check(self, number, op): pass
+    ops = [Op(name) for name in "abcdefg"]
+    turn = process_number() % 7 if "ROTATE" in os.environ else 0
+    for number, op in enumerate(ops[turn:] + ops[:turn]):
+        setattr(Test, "test_op_%d" % number, globals()[os.environ["GENERATOR"]](number, op))
+"""
+FINALIZER = """
+    import pytest
+    @pytest.fixture
+    def server(request): {node}.addfinalizer(lambda: 1 / 0)
+    def test_a(server): pass
+    def test_b(): pass
+"""
 
 
 def run_shards(suite, **options):
@@ -56,6 +85,34 @@ def test_a_shard_names_the_test_whose_parameters_change_their_order(suite):
     suite.define(ROTATING).run("--shard", "1/1").expect(0)
     ran = suite.run("--shard", "1/2").expect(1)
     assert "collected different parameters under the same id: tests/test_it.py::test_op[op0]" in ran.text
+
+
+@pytest.mark.parametrize("generator", ["enclosing", "patched", "defaulted", "partial"])
+def test_a_shard_names_the_generated_test_whose_values_change_their_order(suite, generator):
+    suite.workspace.env["GENERATOR"] = generator
+    suite.define(GENERATED).run("--shard", "1/2").expect(0)
+    ran = suite.run("--shard", "1/2", env={"ROTATE": "1"}).expect(1)
+    assert "collected different parameters under the same id: tests/test_it.py::Test::test_op_0" in ran.text
+
+
+def test_numbered_tests_that_are_written_out_or_drawn_at_random_raise_no_alarm(suite):
+    tests = f"""{NOTE}
+    import functools
+    turn = process_number()
+    def on_port(port):
+        def decorate(test): return functools.wraps(test)(lambda: test() and port)
+        return decorate
+    @on_port(turn % 2)
+    def test_x_1(): pass
+    @on_port(1 - turn % 2)
+    def test_x_2(): pass
+    def test_y_1(port=turn % 2): pass
+    def test_y_2(port=1 - turn % 2): pass
+    for number in range(3):
+        globals()["test_drawn_%d" % number] = lambda value=random.random(): None
+    """
+    assert [ran.code for ran in run_shards(suite.define(tests))] == [0, 0]
+    suite.workspace.invoke("merge-reports").expect(0)
 
 
 def test_shards_whose_machines_order_the_parameters_differently_do_not_merge(suite):
@@ -185,8 +242,50 @@ def test_a_retry_does_not_make_up_for_a_shared_fixtures_teardown(suite, scope, f
         def test_b(): pass
     """
     suite.define(tests, "retries = 1").run().expect(1)
-    assert suite.outcomes() == {"test_a": "passed", "test_b": "error"}
-    assert "the teardown of a fixture that tests share" in suite.text("test_b")
+    assert suite.outcomes() == {"test_a": "passed", "test_b": "error", "shared teardown": "error"}
+    assert "teardown of something that tests share" in suite.text("test_b")
+
+
+@pytest.mark.parametrize("node", ["request.session", "request.node.parent"])
+def test_a_retry_does_not_make_up_for_a_wider_nodes_finalizer(suite, node):
+    suite.define(FINALIZER.format(node=node), "retries = 1").run().expect(1)
+    assert suite.outcomes() == {"test_a": "passed", "test_b": "error", "shared teardown": "error"}
+    assert "ZeroDivisionError" in suite.text("shared teardown")
+
+
+def test_a_retry_does_not_make_up_for_a_collectors_own_teardown(suite):
+    conftest = """
+        import pytest
+        class Served(pytest.Module):
+            def teardown(self): assert not hasattr(self, "server"), "still serving"
+        def pytest_pycollect_makemodule(module_path, parent):
+            return Served.from_parent(parent, path=module_path)
+    """
+    tests = "def test_a(request): request.node.parent.server = 1\ndef test_b(): pass"
+    suite.define(tests, "retries = 1", {"tests/conftest.py": conftest}).run().expect(1)
+    assert "still serving" in suite.text("shared teardown")
+
+
+def test_only_a_whole_run_clears_a_failed_shared_teardown(suite):
+    tests = """
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def shared():
+            yield
+            assert "MENDED" in os.environ
+        def test_a(shared): pass
+        def test_b(): pass
+    """
+    ran = suite.define(tests).run().expect(1)
+    reruns = [line for line in ran.text.splitlines() if "rerun: " in line]
+    assert reruns
+    assert not any("test_it.py" in line for line in reruns)
+    for narrowing, code in [("::test_b", 0), ("", 1), ("::test_b", 0)]:
+        suite.run("--", f"tests/test_it.py{narrowing}").expect(code)
+        suite.workspace.invoke("merge-reports").expect(1)
+        assert "did not end well, at tests/test_it.py::test_b" in suite.text("shared teardown")
+    suite.run(env={"MENDED": "1"}).expect(0)
+    suite.workspace.invoke("merge-reports").expect(0)
 
 
 def test_a_tests_own_teardown_is_still_retried(suite):
@@ -195,7 +294,9 @@ def test_a_tests_own_teardown_is_still_retried(suite):
         @pytest.fixture(scope="session")
         def shared(): yield
         @pytest.fixture
-        def own(shared):
+        def own(shared, request):
+            request.session.addfinalizer(lambda: None)
+            request.node.addfinalizer(lambda: os.path.exists("again") or os.mkdir("again") or 1 / 0)
             yield
             assert os.path.exists("tried") or os.mkdir("tried")
         def test_it(own): pass
