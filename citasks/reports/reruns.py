@@ -87,7 +87,8 @@ def _set_aside(folder: Path, previous: CellResult, sources: str) -> None:
     suite, totals = store.read_suite(folder, previous, folder.name), store.load_totals(folder, previous)
     last = next((each for each in previous.suites if each.name == folder.name), None)
     if last and last.narrowed:  # such as "no test was selected", which was about that run's arguments
-        suite.cases = [case for case in suite.cases if case.earlier or case.kind is not CaseKind.PROBLEM]
+        known = {case.key for case in store.read_earlier(folder, folder.name).cases}
+        suite.cases = [case for case in suite.cases if case.key in known or case.kind is not CaseKind.PROBLEM]
     for case in suite.cases:
         case.earlier = case.earlier or previous.run
     store.write_earlier(folder, suite)

@@ -135,10 +135,13 @@ def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
     if folder.name not in (each.name for each in cell.suites) and (totals := _load_totals(folder / TOTALS)):
         for case in suite.cases:
             case.earlier = totals.run
-    if (folder / EARLIER_CASES).exists():
-        earlier = _read_cases(folder / EARLIER_CASES, label)
-        suite = overlaid(earlier, suite)
-    return suite
+    earlier = read_earlier(folder, label)
+    return overlaid(earlier, suite) if earlier.cases else suite
+
+
+def read_earlier(folder: Path, label: str) -> JUnitSuite:
+    file = folder / EARLIER_CASES
+    return _read_cases(file, label) if file.exists() else JUnitSuite(folder.name)
 
 
 def overlaid(older: JUnitSuite, newer: JUnitSuite) -> JUnitSuite:

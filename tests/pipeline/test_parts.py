@@ -136,6 +136,15 @@ def test_a_skip_in_a_rerun_keeps_the_failure(unit, first):
     assert [each["name"] for each in summary(unit)["failures"]] == ["test_gpu"]
 
 
+def test_a_whole_runs_problem_outlives_a_rerun_that_repeats_it(unit):
+    (unit.root / "broken").unlink()
+    unit.write({"tests/test_exit.py": "import atexit, os\ndef test_exit(): atexit.register(os._exit, 3)"})
+    unit.nox().expect(1)
+    unit.nox("--", "-k", "test_exit").expect(1)
+    unit.nox("--", "-k", "good").expect(0)
+    assert "although no test failed" in expect_all(unit, 1)
+
+
 def test_a_narrowed_run_removes_no_other_split(unit):
     unit.nox().expect(1)
     unit.nox("--", "--shard", "1/1", "-k", "good").expect(0)
