@@ -207,7 +207,9 @@ def builds_against_torch(cell: Cell) -> bool:
 
 
 def inherited_variables(cell: Cell) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in (*cell.withheld, "PYTHONHOME")}
+    # nox, tox and images set the last, with which a test's `uv sync` would empty the caller's environment.
+    hidden = (*cell.withheld, "PYTHONHOME", "UV_PROJECT_ENVIRONMENT")
+    return {name: value for name, value in os.environ.items() if name not in hidden}
 
 
 def activated(cell: Cell, python: Path, variables: Mapping[str, str]) -> dict[str, str]:

@@ -194,5 +194,7 @@ def test_a_test_may_sync_a_uv_project_of_its_own(workspace):
     test = f"import subprocess\ndef test_it(): subprocess.check_call(['{BIN}/uv', 'sync'], cwd='app')"
     workspace.write({"app/pyproject.toml": own, "test_it.py": test})
     workspace.configure('[tool.citasks.suites.unit]\npytest = "test_it.py"')
+    workspace.env["UV_PROJECT_ENVIRONMENT"] = str(workspace.root / "the-callers")
     workspace.nox().expect(0)
     assert (workspace.root / "app/.venv").is_dir()
+    assert not (workspace.root / "the-callers").exists()
