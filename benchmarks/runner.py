@@ -1,12 +1,17 @@
-"""A process per test: citasks beside a loop of new interpreters and pytest-forked.
+"""A process per test: citasks beside one plain pytest, a loop of new interpreters, and pytest-forked.
 
-python benchmarks/runner.py             30 trivial tests that import torch 1.11, on Python 3.8
-python benchmarks/runner.py --gpu       30 tests that each run a CUDA kernel, with this interpreter's torch
-python benchmarks/runner.py --scale     1,000 and 10,000 trivial tests: time, and citasks' own memory
+python benchmarks/runner.py           40 tests that each take a step of AdamW, alone and beside a spoiler
+python benchmarks/runner.py --gpu     30 tests that each train a small CNN, with and without `gpu-memory`
+python benchmarks/runner.py --scale   1,000 and 10,000 trivial tests: time, and citasks' own memory
+
+The tests run on --python, which needs torch, scipy, pandas, pytest and pytest-forked. Each run of citasks is
+a first run, with nothing remembered.
 """
 
 import argparse
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,100 +21,145 @@ from pathlib import Path
 import psutil
 
 CITASKS = Path(__file__).resolve().parent.parent / "citasks"
-TESTS = 30
 VARIABLES = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+ISOLATED = '[tool.citasks.suites.s]\npytest = "tests"\nisolate = true\n'
 
-TRIVIAL = "import torch\n", "assert torch.ones(2).sum() == 2"
-KERNEL = "assert torch.ones(2, device='cuda').sum().item() == 2"
-ON_GPU = {
-    "is_available() at import": ("import torch\nassert torch.cuda.is_available()\n", KERNEL),
-    "get_device_capability() at import": ("import torch\ntorch.cuda.get_device_capability()\n", KERNEL),
-}
+ADAMW = """
+import pytest, torch
+
+@pytest.mark.parametrize("seed", range(40))
+def test_step(seed):
+    torch.manual_seed(seed)
+    model, data = torch.nn.Linear(16, 1), torch.randn(8, 16)
+    optimizer, before = torch.optim.AdamW(model.parameters()), model.weight.clone()
+    model(data).square().mean().backward()
+    optimizer.step()
+    assert not torch.equal(model.weight, before)
+"""
+SPOILER = """
+import threading, time, torch
+
+heartbeat = threading.Thread(target=time.sleep, args=[999], daemon=True)
+heartbeat.start()
+
+def test_heartbeat():
+    assert heartbeat.is_alive()
+"""
+CNN = """
+import pytest, torch
+from torch import nn
+
+@pytest.mark.parametrize("seed", range(30))
+def test_training(seed):
+    torch.manual_seed(seed)
+    layers = nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.Flatten(), nn.Linear(32 * 28 * 28, 10)
+    model = nn.Sequential(*layers).cuda()
+    images, labels = torch.randn(64, 3, 32, 32, device="cuda"), torch.randint(10, [64], device="cuda")
+    optimizer, losses = torch.optim.AdamW(model.parameters()), []
+    for _ in range(30):
+        optimizer.zero_grad()
+        losses.append(nn.functional.cross_entropy(model(images), labels))
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0]
+"""
+TRIVIAL = "import pytest\n@pytest.mark.parametrize('case', range({}))\ndef test_it(case): pass\n"
 
 
-def make_project(folder: Path, header: str, body: str, count: int) -> None:
-    (folder / "pyproject.toml").write_text('[tool.citasks.suites.s]\npytest = "test_it.py"\nisolate = true\n')
-    (folder / "test_it.py").write_text(header + "".join(f"def test_{n}(): {body}\n" for n in range(count)))
+def write_tests(folder: Path, files: dict[str, str]) -> None:
+    (folder / "tests").mkdir()
+    for name, text in files.items():
+        (folder / "tests" / name).write_text(text)
 
 
-def citasks_command(python: str) -> list[str]:
+def citasks_command(folder: Path, python: str, keys: str = "") -> list[str]:
+    (folder / "pyproject.toml").write_text(ISOLATED + keys)
+    for remembered in ("test-reports", "cache/history"):
+        shutil.rmtree(folder / remembered, ignore_errors=True)
     return [sys.executable, str(CITASKS), "run-suite", "s", "--python", python]
 
 
-def timed(commands: list[list[str]], folder: Path) -> tuple[float, bool, str]:
+def variables(folder: Path) -> dict[str, str]:
+    return {**VARIABLES, "CITASKS_CACHE": str(folder / "cache")}
+
+
+def timed(commands: list[list[str]], folder: Path) -> float:
+    """Return the seconds that the commands take, or NaN if one fails."""
     started = time.perf_counter()
-    done = [
-        subprocess.run(each, cwd=folder, env=VARIABLES, capture_output=True, text=True) for each in commands
-    ]
-    return time.perf_counter() - started, not any(each.returncode for each in done), done[-1].stdout
+    for command in commands:
+        if subprocess.run(command, cwd=folder, env=variables(folder), capture_output=True).returncode:
+            return float("nan")
+    return time.perf_counter() - started
 
 
-def compare(title: str, python: str, header: str, body: str) -> None:
-    pytest = [python, "-m", "pytest", "-q"]
+def compare(title: str, options: argparse.Namespace, files: dict[str, str], suites: dict[str, str]) -> None:
+    pytest = [options.python, "-m", "pytest", "-q"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        make_project(folder, header, body, TESTS)
-        timed(
-            [[*pytest, "test_it.py"], [*citasks_command(python), "--", "-k", "test_0"]], folder
-        )  # warm caches
-        results = {
-            "a new interpreter each": timed(
-                [[*pytest, f"test_it.py::test_{n}"] for n in range(TESTS)], folder
-            ),
-            "pytest-forked": timed([[*pytest, "--forked", "test_it.py"]], folder),
-            "citasks run-suite": timed([citasks_command(python)], folder),
-        }
+        write_tests(folder, files)
+        listing = subprocess.check_output([*pytest, "--collect-only"], cwd=folder, env=VARIABLES, text=True)
+        tests = [line for line in listing.splitlines() if "::" in line]
+        timed([[*citasks_command(folder, options.python), "--", tests[0]]], folder)  # warms the disk's cache
+        times: dict[str, list[float]] = {"one plain pytest": [], **{label: [] for label in suites}}
+        for _ in range(options.runs):
+            times["one plain pytest"].append(timed([pytest], folder))
+            for label, keys in suites.items():
+                times[label].append(timed([citasks_command(folder, options.python, keys)], folder))
+        if not options.skip_slow:
+            times["pytest-forked"] = [timed([[*pytest, "--forked"]], folder)]
+            times["a new interpreter each"] = [timed([[*pytest, test] for test in tests], folder)]
     print(f"\n{title}")
-    loop = results["a new interpreter each"][0]
-    for tool, (seconds, passed, _) in results.items():
-        print(f"  {tool:24} " + (f"{seconds:6.1f} s  {loop / seconds:5.1f} x" if passed else "fails"))
-    print(
-        "  " + next(line for line in results["citasks run-suite"][2].splitlines() if line.startswith("Each"))
-    )
+    medians = {label: statistics.median(seconds) for label, seconds in times.items()}
+    for label, seconds in medians.items():
+        figures = f"{seconds:6.1f} s  {seconds / medians['one plain pytest']:5.2f} x plain"
+        print(f"  {label:28} {figures if seconds > 0 else 'fails'}", flush=True)
+    if len(suites) == 2:
+        without, shared = (medians[label] for label in suites)
+        print(f"  with gpu-memory / without: {shared / without:.2f}")
 
 
-def scale() -> None:
+def scale(python: str, title: str, header: str) -> None:
+    print(f"\n{title}")
     seconds = {}
     for count in (1_000, 10_000):
         with tempfile.TemporaryDirectory() as name:
-            make_project(Path(name), "", "pass", count)
+            folder = Path(name)
+            write_tests(folder, {"test_it.py": header + TRIVIAL.format(count)})
             started, samples = time.perf_counter(), []
-            child = psutil.Popen(
-                citasks_command(sys.executable), cwd=name, env=VARIABLES, stdout=subprocess.PIPE
-            )
+            command = citasks_command(folder, python)
+            child = psutil.Popen(command, cwd=folder, env=variables(folder), stdout=subprocess.PIPE)
             for line in child.stdout:
                 if line.startswith(b"PASS"):
                     samples.append(child.memory_info().rss / 1e6)
             assert (child.wait(), len(samples)) == (0, count)
             seconds[count] = time.perf_counter() - started
         memory = f"{samples[0]:.0f} MB at the first test, {samples[-2]:.0f} MB at the last"
-        print(f"{count:6} tests {seconds[count]:6.1f} s  {seconds[count] / seconds[1_000]:4.1f} x  {memory}")
-
-
-def old_torch(folder: str) -> str:
-    sys.path.insert(0, str(CITASKS.parent))
-    from citasks.environment.interpreters import find
-
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--python", find("3.8").path, folder], check=True)
-    packages = ["torch==1.11.0", "numpy", "pytest", "pytest-forked"]
-    subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)
-    return f"{folder}/bin/python"
+        print(f"{count:8} tests {seconds[count]:6.1f} s  {seconds[count] / seconds[1_000]:4.1f} x  {memory}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--python", default=sys.executable)
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--scale", action="store_true")
+    parser.add_argument("--runs", type=int, default=3, help="of plain pytest and of citasks, taken in turns")
+    parser.add_argument("--skip-slow", action="store_true", help="leave out the loop and pytest-forked")
     options = parser.parse_args()
     if options.scale:
-        scale()
+        scale(options.python, "forked after collection", "")
+        scale(options.python, "in a module that spoils forking", "import atexit\natexit.register(int)\n")
     elif options.gpu:
-        for title, (header, body) in ON_GPU.items():
-            compare(title, sys.executable, header, body)
+        leased = "devices = 1\nworkers = 8\n"
+        suites = {"citasks, devices = 1": leased, "citasks, gpu-memory = 2": leased + "gpu-memory = 2"}
+        compare("30 tests that train a small CNN", options, {"test_cnn.py": CNN}, suites)
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(f"{TESTS} trivial tests that import torch 1.11", old_torch(folder), *TRIVIAL)
+        compare("40 AdamW tests", options, {"test_step.py": ADAMW}, {"citasks": ""})
+        files = {
+            "conftest.py": "import pandas, scipy.stats\n",
+            "test_beat.py": SPOILER,
+            "test_step.py": ADAMW,
+        }
+        compare("the same, with a spoiler and a heavy conftest", options, files, {"citasks": ""})
 
 
 if __name__ == "__main__":

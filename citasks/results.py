@@ -61,6 +61,8 @@ class Case:
     kind: CaseKind = CaseKind.TEST
     earlier: str = ""  # the run that it comes from, if a later one of its cell has left it out
     target: str = ""  # the argument that names it to pytest, until `rerun` is made from that
+    gpu_mib: int = 0  # the most that torch had allocated on any one GPU during it
+    gpu_left_mib: int = 0  # what it left allocated, if that is much
     # Only other tools' files have these three.
     further: tuple["Case", ...] = ()  # lesser results, such as an error in the teardown after a failure
     error_type: str = ""

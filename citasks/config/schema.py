@@ -17,6 +17,7 @@ T = TypeVar("T")
 Version = NewType("Version", str)  # a string that people forget to quote
 Count = NewType("Count", int)  # 1 or more; a plain int is 0 or more
 Seconds = NewType("Seconds", float)  # above 0
+GpuMemory = NewType("GpuMemory", object)  # GiB above 0, or "auto"
 Command = NewType("Command", tuple[str, ...])  # arguments; one string is split as a shell would split it
 Arguments = NewType("Arguments", tuple[str, ...])  # the same, but there may be none
 Commands = NewType("Commands", tuple[Command, ...])
@@ -112,6 +113,7 @@ def _scalar(kind: Any, value: Any, path: str) -> Any:
         Count: ("a whole number, 1 or more", type(value) is int and value >= 1),
         float: ("a number, 0 or more", number and value >= 0),
         Seconds: ("a number of seconds above 0", number and value > 0),
+        GpuMemory: ('"auto" or a number of GiB above 0', value == "auto" or (number and value > 0)),
     }[kind]
     if not fits:
         raise _wrong_type(value, expected, path)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from citasks.config.schema import GIVEN, Arguments, Command, Count, Invalid, Seconds
+from citasks.config.schema import GIVEN, Arguments, Command, Count, GpuMemory, Invalid, Seconds
 
 ONE = Count(1)
+MOST_RANKS = 128
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Suite:
     isolate: bool = False
     start: Literal["auto", "fresh"] = "auto"
     workers: Count = ONE
+    ranks: Count | None = None
     devices: int = 0
+    gpu_memory: GpuMemory | None = None
     test_timeout: Seconds | None = None
     timeout: Seconds | None = None
     retries: int = 0
@@ -70,13 +73,26 @@ class Suite:
                 "", "a suite has either `pytest` or `command`.", 'Give one, such as pytest = ["tests"].'
             )
         if self.command is not None:
-            for key in ("select", "skip", "isolate"):
+            for key in ("select", "skip", "isolate", "ranks"):
                 if getattr(self, key):
                     raise Invalid(key, "a command is one test, so this has no meaning.", "Remove it.")
         if self.workers > 1 and not self.isolate:
             raise Invalid(
                 "workers", "only isolated tests have workers.", "Add isolate = true, or use xdist's -n."
             )
+        if self.gpu_memory and not (self.isolate and self.devices):
+            raise Invalid(
+                "gpu-memory",
+                "it lets the workers of an isolated suite share their leased GPUs.",
+                "Add isolate = true, `devices` and `workers`.",
+            )
+        if (self.ranks or 0) > MOST_RANKS:
+            raise Invalid("ranks", f"all ranks run on one host, so {MOST_RANKS} is the most.", "Lower it.")
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether citasks hands out its tests one at a time."""
+        return bool(self.isolate or self.ranks)
 
 
 @dataclass(frozen=True)

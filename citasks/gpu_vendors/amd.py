@@ -25,7 +25,7 @@ DEVICE_PATHS = (Path("/dev/kfd"), Path("/dev/dri"))
 class Amd(GpuVendor):
     tools = ("rocm-smi", "amd-smi")
     visibility = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-    driver_file = device_files = "/dev/kfd"
+    device_files = "/dev/kfd"
     cuda_form = r"rocm\d+(\.\d+){1,2}"
     cuda_example = '"rocm5.2"'
     build_form = r"rocm[\d.]*\d"
@@ -60,10 +60,9 @@ class Amd(GpuVendor):
         """Apply ROCR's list first. HIP's, or else CUDA's, then counts within what is left."""
         variables = tools.variables
         hip = variables.get("HIP_VISIBLE_DEVICES", variables.get("CUDA_VISIBLE_DEVICES"))
-        for chosen in (variables.get("ROCR_VISIBLE_DEVICES"), hip):
-            if chosen is not None:
-                devices = pick(devices, chosen.split(","))
-        return list(devices)
+        if "ROCR_VISIBLE_DEVICES" in variables:
+            devices = pick(devices, variables["ROCR_VISIBLE_DEVICES"].split(","), repeat_empties=False)
+        return list(devices) if hip is None else pick(devices, hip.split(","))
 
     def exposing(self, devices: Sequence[Device]) -> dict[str, str | None]:
         chosen = ",".join(device.id for device in devices)

@@ -72,7 +72,6 @@ class GpuVendor(ABC):
 
     tools: tuple[str, ...]  # the programs that list its GPUs
     visibility: tuple[str, ...]  # the variables that choose which GPUs a program sees
-    driver_file: str  # exists on a host that has the driver
     device_files: str  # a pattern for what a process has open while it uses a GPU
     cuda_form: str  # a pattern for a cell's `cuda`
     cuda_example: str  # for an error message
@@ -156,12 +155,12 @@ def garbled(completed: process.Completed, next_step: str) -> CitasksError:
     return CitasksError(f"`{process.show(completed.arguments)}` printed {said}.", next_step)
 
 
-def pick(devices: Sequence[Device], entries: Iterable[str]) -> list[Device]:
+def pick(devices: Sequence[Device], entries: Iterable[str], *, repeat_empties: bool = True) -> list[Device]:
     """Pick the devices that a visibility list names, by position or by the start of a UUID.
 
-    As in the drivers, the list ends at its first invalid entry, and a repeat makes it empty.
+    As in the drivers, the list ends at its first invalid entry. A repeat empties CUDA's, and ends ROCR's.
     """
-    picked = []
+    picked: list[Device] = []
     for entry in map(str.strip, entries):
         if entry.isdecimal():
             found = list(devices[int(entry) : int(entry) + 1])
@@ -170,6 +169,6 @@ def pick(devices: Sequence[Device], entries: Iterable[str]) -> list[Device]:
         if len(found) != 1:
             break
         if found[0] in picked:
-            return []
+            return [] if repeat_empties else picked
         picked.append(found[0])
     return picked

@@ -35,7 +35,6 @@ OLDEST_DRIVERS = {  # from this CUDA version on; by NVIDIA's release notes, for 
 class Nvidia(GpuVendor):
     tools = (TOOL,)
     visibility = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
-    driver_file = "/dev/nvidiactl"
     device_files = r"/dev/nvidia[^/]*"
     cuda_form = r"\d+\.\d"
     cuda_example = 'a CUDA version such as "11.3"'
@@ -124,7 +123,9 @@ class Nvidia(GpuVendor):
         return picked
 
     def exposing(self, devices: Sequence[Device]) -> dict[str, str | None]:
-        return {"CUDA_VISIBLE_DEVICES": ",".join(device.id for device in devices)}
+        """Name them by index, as some launchers take nothing else, and have CUDA count as nvidia-smi does."""
+        chosen = (each.id if each.id.startswith("MIG-") else str(each.index) for each in devices)
+        return {"CUDA_VISIBLE_DEVICES": ",".join(chosen), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def holders(self, device: Device, tools: Tools) -> list[Holder]:
         completed = tools.run(

@@ -1,55 +1,179 @@
-"""Decides whether tests can be forked from this process. torch's own flags cannot tell, so it tries."""
+"""Says what a process holds that a forked child cannot inherit, or would share with the other tests.
+
+The project's own code is held to more than a library is, whose files and native threads are taken on trust
+once a trial has passed. torch's flags cannot tell whether CUDA survives a fork, hence the trial.
+"""
 
 import contextlib
+import fcntl
+import functools
 import os
 import select
 import signal
+import site
+import stat
 import sys
 import threading
-from typing import Any, Callable
+import weakref
+from typing import Any, Callable, Collection, Dict, Iterator, List, Set, Tuple
+
+from . import gpu, supervisor, wheel_guard
 
 THREAD_POOL_SECONDS = 5.0  # an inherited OpenMP pool does not fail, it hangs
 CUDA_SECONDS = 120.0
-CUDA_ERROR_NOT_INITIALIZED = 3
-READ_AT_IMPORT = ("OMP_", "MKL_", "KMP_", "OPENBLAS_", "TORCH_", "PYTORCH_")
+NATIVE_THREAD = "a native thread is running, such as OpenMP's"
+HARMLESS_THREADS = ("cuda", "jemalloc")  # NVML's and pyarrow's, by the start of their names
+INSTALLED = tuple(
+    os.path.join(os.path.realpath(folder), "")
+    for folder in (
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        os.path.dirname(os.__file__),
+        os.path.dirname(__file__),
+    )
+)
+
+Resource = Tuple[str, object]  # what it is, in words, and which
+
+_is_own_code = [False]  # a stack
+_seen: Set[Resource] = set()
+_made_by_own_code: Set[Resource] = set()
+_findings: List[str] = []
 
 
-def obstacle() -> str:
-    """Say why a forked child would differ from a new interpreter, if there is a reason."""
-    threads = [thread.name for thread in threading.enumerate() if _matters(thread)]
-    if threads:
-        return "a thread is running ({}), which a forked child would lack".format(threads[0])
+@functools.lru_cache(maxsize=None)
+def is_own(file: str) -> bool:
+    """Say whether a file is the project's: a test, a helper, or a part of the package under test."""
+    path = os.path.realpath(file)
+    if not os.path.isfile(path):  # built in, or generated
+        return False
+    homes = [wheel_guard.installed_location(package) for package in wheel_guard.SOURCES]
+    is_under_test = any(path.startswith((home + os.sep, home + ".")) for home in homes)
+    return is_under_test or not (path.startswith(INSTALLED) or "site-packages" in path.split(os.sep))
+
+
+@contextlib.contextmanager
+def running(own_code: bool) -> Iterator[None]:
+    """Put down what is made in this block to the project's code, or to a library."""
+    matters = own_code or _is_own_code[-1]
+    if matters:
+        _account()
+    _is_own_code.append(own_code)
+    try:
+        yield
+    finally:
+        if matters:
+            _account()
+        _is_own_code.pop()
+
+
+def note(finding: str) -> None:
+    _findings.append(finding)
+
+
+def note_exit_handler(file: str) -> None:
+    if is_own(file):
+        note("{} has registered an exit handler".format(os.path.basename(file)))
+
+
+def tally() -> Tuple[int, ...]:
+    """Count the obstacles that cost nothing to see. An import that changes the result spoils forking."""
+    return len(_threads()), gpu.is_in_use(), len(_made_by_own_code), len(_findings)
+
+
+def obstacle(spared: Collection[int] = ()) -> str:
+    """Say why a forked child would differ from a new interpreter, as far as looking can tell.
+
+    `spared` are processes of our own.
+    """
+    _account()
+    distributed: Any = sys.modules.get("torch.distributed")
+    tracker = getattr(sys.modules.get("multiprocessing.resource_tracker"), "_resource_tracker", None)
+    if _threads():
+        return "a thread is running ({})".format(_threads()[0].name)
+    if gpu.is_in_use() or gpu.is_driver_started():
+        return "CUDA has been started"
+    if hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        return "a process group is initialized"
+    if supervisor.living_descendants([*spared, getattr(tracker, "_pid", 0)]):
+        return "a child process is running"
+    if signal.getitimer(signal.ITIMER_REAL)[0]:
+        return "an alarm is set"
+    if any(what == NATIVE_THREAD for what, _ in _made_by_own_code):
+        _try("", lambda: None, THREAD_POOL_SECONDS)  # OpenBLAS ends its threads at a fork, and does no harm
+        _account()
+    return min((*_findings, *(what for what, _ in _made_by_own_code)), default="")
+
+
+def trial() -> str:
+    """Say what a throwaway child cannot do with torch or CUDA, if there is anything."""
     torch: Any = sys.modules.get("torch")
     if not hasattr(torch, "ones"):
-        return _try("start CUDA", _start_driver, CUDA_SECONDS) if _has_loaded("libcuda.so") else ""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return "a process group is initialized"
+        return ""
     return _try("compute with torch", lambda: _compute(torch), THREAD_POOL_SECONDS) or _try(
         "use CUDA", lambda: _use_cuda(torch), CUDA_SECONDS
     )
 
 
-class TorchImport:
-    """Notes a variable that the tests set for torch's import, which an import in advance would never see.
-
-    It is an import finder that never finds anything.
-    """
-
-    def __init__(self) -> None:
-        self._before = dict(os.environ)
-        self.setting = ""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "torch":
-            changed = (key for key, value in os.environ.items() if self._before.get(key) != value)
-            self.setting = next((key for key in changed if key.startswith(READ_AT_IMPORT)), "")
+def native_state() -> Set[object]:
+    """List the descriptors and threads. An import that adds none has started no driver and no pool."""
+    return {*_descriptors(), *_native_threads()}
 
 
-def _matters(thread: threading.Thread) -> bool:
-    """Say whether a test could miss this thread. None needs tqdm's, or the one that rerunfailures starts."""
-    owner = getattr(getattr(thread, "_target", None) or thread, "__module__", None) or ""
-    return thread is not threading.main_thread() and not owner.startswith(("pytest_rerunfailures", "tqdm."))
+def reading_positions() -> Dict[int, int]:
+    """Find where each file that is open for reading stands. A child that reads on moves it for the next."""
+    found = (descriptor for descriptor, mode in _descriptors().items() if _is_only_read(descriptor, mode))
+    return {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in found}
+
+
+def _account() -> None:
+    held = set(_resources())
+    if _is_own_code[-1]:
+        _made_by_own_code.update(held - _seen)
+    _made_by_own_code.intersection_update(held)
+    _seen.clear()
+    _seen.update(held)
+
+
+def _resources() -> Iterator[Resource]:
+    for descriptor, mode in _descriptors().items():
+        if not (_is_only_read(descriptor, mode) or stat.S_ISCHR(mode) or stat.S_ISDIR(mode)):
+            yield "a socket, a pipe or a file to write to is open", descriptor
+    for finalizer, info in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
+        if info.atexit:
+            yield "something is to be cleaned up at the exit, such as a temporary folder", id(finalizer)
+    for key in list(getattr(sys.modules.get("multiprocessing.util"), "_afterfork_registry", ())):
+        yield "a lock, an event or a queue of multiprocessing exists", key[0]
+    known = {str(getattr(thread, "native_id", "")) for thread in threading.enumerate()}
+    for task in _native_threads() - known - {str(os.getpid())}:
+        if not supervisor.read_proc("self/task/" + task, "comm").startswith(HARMLESS_THREADS):
+            yield NATIVE_THREAD, task
+
+
+def _descriptors() -> Dict[int, int]:
+    modes = {}
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):
+            modes[descriptor] = os.fstat(descriptor).st_mode
+    return modes
+
+
+def _is_only_read(descriptor: int, mode: int) -> bool:
+    return stat.S_ISREG(mode) and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+
+
+def _native_threads() -> Set[str]:
+    return set(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else set()
+
+
+def _threads() -> List[threading.Thread]:
+    """List the threads that a test could miss. None needs tqdm's, or the one that rerunfailures starts."""
+
+    def owner(thread: threading.Thread) -> str:
+        return getattr(getattr(thread, "_target", None) or thread, "__module__", None) or ""
+
+    others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
+    return [thread for thread in others if not owner(thread).startswith(("pytest_rerunfailures", "tqdm."))]
 
 
 def _compute(torch: Any) -> None:
@@ -60,23 +184,8 @@ def _compute(torch: Any) -> None:
 def _use_cuda(torch: Any) -> None:
     if torch.cuda.is_available():
         torch.ones(1, device="cuda").item()
-    elif _has_loaded("libcuda.so"):
-        _start_driver()
     with torch.enable_grad():  # autograd's threads start with the devices, and do not survive a fork either
         torch.ones(1, device="cpu", requires_grad=True).sum().backward()
-
-
-def _start_driver() -> None:
-    import ctypes
-
-    if ctypes.CDLL("libcuda.so.1").cuInit(0) == CUDA_ERROR_NOT_INITIALIZED:
-        raise RuntimeError("the driver was started before the fork")
-
-
-def _has_loaded(library: str) -> bool:
-    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
-        return library.encode() in maps.read()
-    return False
 
 
 def _try(what: str, action: Callable[[], None], seconds: float) -> str:

@@ -1,31 +1,34 @@
-"""The fork server: takes one order a line from citasks, forks a child for it, and cleans up after that."""
+"""The fork server: takes one order a line from citasks, forks a child for it, and cleans up after that.
 
-import atexit
+The process that calls `serve` only stands by. Its child preloads and forks, and is replaced by a new one when
+something that it preloaded has turned out to be unfit.
+"""
+
 import contextlib
-import fcntl
-import gc
 import json
 import os
 import random
-import stat
+import signal
 import sys
-import threading
-import weakref
-from typing import Any, Dict, NoReturn, Optional
+from typing import Any, Dict, Iterator, NamedTuple, NoReturn, Optional
 
-from . import supervisor
+from . import fork_safety, gpu, imports, preloading, shutdown, supervisor
+from .recorder import FOLDER, emit
 
-# Exit handlers that are registered at import, and end what each process has started itself.
-OWN_EXIT_HANDLERS = (
-    ("logging", "shutdown"),
-    ("multiprocessing.util", "_exit_function"),
-    ("concurrent.futures.thread", "_python_exit"),
-    ("concurrent.futures.process", "_python_exit"),
-    ("torch.utils.data._utils", "_set_python_exit_flag"),
-)
+START_AGAIN = 75  # an exit code
+
+Order = Dict[str, Any]
 
 _seed = random.seed
 _seeded = False
+
+
+class Spare(NamedTuple):
+    """A child that was forked while the last test ran, and waits for its order."""
+
+    pid: int
+    pipe: int
+    has_context: bool
 
 
 def watch_seeding() -> None:
@@ -42,83 +45,150 @@ def _noting_seed(*arguments: Any, **keywords: Any) -> None:
     _seed(*arguments, **keywords)
 
 
-def serve(channel: int, folder: str, ready_message: Dict[str, Any]) -> Optional[str]:
-    """Fork a child for each order.
-
-    Returns the test's id in each child, and None in the server when orders end.
-    """
-    os.set_inheritable(channel, False)
-    supervisor.adopt_orphans()
-    spared = set(supervisor.descendants())  # what collection started is there for every test
-    random_state, positions = random.getstate(), _reading_positions()
-    if hasattr(gc, "freeze"):
-        gc.freeze()  # or a child's first collection would copy the whole heap
-    _send(channel, ready_message)
-    with open(channel, "rb") as orders:
-        for line in orders:
-            _flush()
-            for descriptor, position in positions.items():
-                os.lseek(descriptor, position, os.SEEK_SET)
-            child = os.fork()
-            if not child:
-                random.setstate(random_state) if _seeded else random.seed()
-                return _become_test(json.loads(line.decode()))
-            pid = status = 0
-            while pid != child:
-                pid, status = os.wait()
-            leaks = supervisor.end_leftovers(child, folder, spared)
-            _send(channel, {"code": supervisor.exit_code(status), "leaks": leaks})
-    return None
-
-
-def leave(code: int) -> NoReturn:
-    """End a child as an interpreter ends, less the slow freeing of every object."""
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    _flush()
-    os._exit(code)
-
-
-def _reading_positions() -> Dict[int, int]:
-    """Find where each file that is open for reading stands.
-
-    A child that reads on would move it for the next.
-    """
-    positions = {}
-    for descriptor in map(int, os.listdir("/dev/fd")):
-        with contextlib.suppress(OSError):
-            is_read_only = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
-            if is_read_only and stat.S_ISREG(os.fstat(descriptor).st_mode):
-                positions[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
-    return positions
-
-
-def _become_test(order: Dict[str, Any]) -> str:
-    os.setpgid(0, 0)
-    os.environ.update(order["variables"])
-    sys.argv[1:] = order["arguments"]
-    if hasattr(sys, "orig_argv"):
-        sys.orig_argv[3:] = order["arguments"]
-    # What the server set up, the server tears down. Later tests still need it.
-    atexit._clear()
-    for module, handler in OWN_EXIT_HANDLERS:
-        if hasattr(sys.modules.get(module), handler):
-            atexit.register(getattr(sys.modules[module], handler))
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        finalizer.atexit = False
-    weakref.finalize._registered_with_atexit = False  # type: ignore[attr-defined]
-    if "multiprocessing.process" in sys.modules:
-        sys.modules["multiprocessing.process"]._children.clear()
-    return str(order["test"])
-
-
-def _send(channel: int, message: Dict[str, Any]) -> None:
+def send(channel: int, message: Dict[str, Any]) -> None:
     data = json.dumps(message).encode() + b"\n"
     while data:
         data = data[os.write(channel, data) :]
 
 
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):  # a test may have closed or replaced it
-            stream.flush()
+def orders(channel: int) -> Iterator[Order]:
+    with open(channel, "rb", closefd=False) as lines:
+        for line in lines:
+            yield json.loads(line.decode())
+
+
+def serve(channel: int, ready_message: Dict[str, Any]) -> Optional[Order]:
+    """Fork a child for each order. Returns the order in each child, and None here when orders end."""
+    server = _Server(channel)
+    shutdown.freeze()
+    send(channel, ready_message)
+    while True:
+        pid = _fork()
+        if not pid:
+            return server.run()
+        code = _wait_for(pid)
+        if code not in (0, START_AGAIN):  # a test has killed it; the supervisor ends the rest
+            os._exit(code if code > 0 else 128 - code)
+        if not code:
+            return None
+
+
+class _Server:
+    def __init__(self, channel: int) -> None:
+        self._channel = channel
+        self._random_state = random.getstate()
+        self._positions = fork_safety.reading_positions()
+        self._spare: Optional[Spare] = None
+        self._is_frozen = True
+
+    def run(self) -> Order:
+        """Carry out orders. This returns only in a test's child, with that test's order."""
+        supervisor.adopt_orphans()
+        for order in orders(self._channel):
+            imports.barred.update(order["barred"])
+            if "test" not in order:
+                self._preload(order)
+                continue
+            try:
+                send(self._channel, self._run_test(order))
+            except _InChild as child:
+                own_order = child.args[0]
+                break
+        else:
+            self._end(0)
+        return self._become_test(own_order)
+
+    def _preload(self, order: Order) -> None:
+        self._dismiss_spare()
+        self._is_frozen = False
+        refusal = preloading.preload(order["name"], order["variables"]) if "name" in order else "asked for"
+        send(self._channel, {"refusal": refusal})
+        if refusal:
+            self._end(START_AGAIN)
+
+    def _run_test(self, order: Order) -> Dict[str, Any]:
+        if not self._is_frozen:
+            self._positions = {**fork_safety.reading_positions(), **self._positions}
+            shutdown.freeze()
+            self._is_frozen = True
+        if self._spare and self._spare.has_context and order["is_cold"]:
+            self._dismiss_spare()
+        child, self._spare = self._spare or self._fork_spare(with_context=False), None
+        with contextlib.suppress(BrokenPipeError):  # how it ended says more
+            send(child.pipe, order)
+        os.close(child.pipe)
+        self._spare = self._fork_spare(order["wants_context"])
+        code = _wait_for(child.pid)
+        leaks = supervisor.end_leftovers(child.pid, FOLDER, [self._spare.pid])
+        if _has_ended(self._spare.pid):  # the test has killed it
+            self._dismiss_spare()
+        return {"code": code, "leaks": leaks}
+
+    def _fork_spare(self, with_context: bool) -> Spare:
+        reader, writer = os.pipe()
+        pid = _fork()
+        if pid:
+            os.close(reader)
+            return Spare(pid, writer, with_context)
+        os.close(writer)
+        os.setpgid(0, 0)
+        if with_context:
+            why = "it starts CUDA in a way of its own, and a context had been started for it"
+            gpu.start_context(preloading.module("torch._C"), lambda: emit("unlike", module="", message=why))
+        order = next(orders(reader), None)
+        if order is None:
+            os.kill(os.getpid(), signal.SIGKILL)
+        os.close(reader)
+        raise _InChild(order)
+
+    def _dismiss_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare:
+            os.close(spare.pipe)
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(spare.pid, 0)
+
+    def _become_test(self, order: Order) -> Order:
+        os.close(self._channel)
+        for descriptor, position in self._positions.items():
+            os.lseek(descriptor, position, os.SEEK_SET)
+        random.setstate(self._random_state) if _seeded else random.seed()
+        os.environ.update(order["variables"])
+        sys.argv[1:] = order["arguments"]
+        if hasattr(sys, "orig_argv"):
+            sys.orig_argv[3:] = order["arguments"]
+        imports.barred.update(order["barred"])
+        imports.take()
+        del imports.own_modules[:]
+        return order
+
+    def _end(self, code: int) -> NoReturn:
+        self._dismiss_spare()
+        shutdown.abandon()
+        os._exit(code)
+
+
+class _InChild(BaseException):
+    """Carries a test's order out of the server's loop, in the child."""
+
+
+def _fork() -> int:
+    shutdown.flush()
+    pid = os.fork()
+    if not pid:
+        shutdown.disown()
+    return pid
+
+
+def _has_ended(child: int) -> bool:
+    try:
+        return bool(os.waitpid(child, os.WNOHANG)[0])
+    except ChildProcessError:
+        return True
+
+
+def _wait_for(child: int) -> int:
+    pid = status = 0
+    while pid != child:
+        pid, status = os.wait()
+    return supervisor.exit_code(status)

@@ -26,6 +26,11 @@ def of(item: Any) -> List[Tuple[str, int]]:
     return getattr(item, "_citasks_parameters", [])
 
 
+def digest(item: Any) -> str:
+    """Sum up the values of this test alone."""
+    return hashlib.sha256(ascii([_text(value) for _, value in _values(item)]).encode()).hexdigest()[:16]
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report() -> Generator[None, Any, None]:
     """Take the fingerprints here, where all of a function's cases show even if only one is to run."""
@@ -39,9 +44,9 @@ def pytest_make_collect_report() -> Generator[None, Any, None]:
         # A generated test's own name says where it stands, and would tie each value to its place.
         texts = {key: _text(value).replace(item.name, "") for key, (item, value) in distinct.items()}
         ranks = {text: rank for rank, text in enumerate(sorted(set(texts.values())))}
-        digest = hashlib.sha256(ascii(sorted(ranks)).encode()).hexdigest()[:8]
+        of_all = hashlib.sha256(ascii(sorted(ranks)).encode()).hexdigest()[:8]
         for item, value in cells:
-            item._citasks_parameters = [*of(item), (digest, ranks[texts[id(value)]])]
+            item._citasks_parameters = [*of(item), (of_all, ranks[texts[id(value)]])]
 
 
 def _values(item: Any) -> Iterator[Tuple[Hashable, Any]]:

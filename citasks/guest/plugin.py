@@ -1,8 +1,9 @@
 """The pytest plugin: selects a suite's tests, records them, and forks them on request.
 
 Its orders are in the folder that CITASKS_RUNNER names. Their `role` is one of:
-run (as pytest always does), collect (and stop), serve (collect, then fork a child per test), and
-preload (import torch, then fork a child that collects its own test). PYTEST_DONT_REWRITE
+run (as pytest always does), collect (and stop), follow (collect, then run each test when told to), serve
+(collect, then fork a child per test), and preload (fork a child that loads the conftests and collects its own
+test). PYTEST_DONT_REWRITE
 """
 
 import contextlib
@@ -11,14 +12,12 @@ import hashlib
 import importlib
 import json
 import os
-import sys
-import traceback
 from typing import Any, Dict, List, Optional
 
 import pytest
 
-from . import dependencies, exit_watch, fork_safety, forking, parameters, selection, shards, wheel_guard
-from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit
+from . import dependencies, exit_watch, parameters, selection, serving, shards, shortcuts, wheel_guard
+from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit, report_imports
 
 with open(os.path.join(FOLDER, "orders.json"), encoding="utf-8") as _file:
     ORDERS: Dict[str, Any] = json.load(_file)
@@ -27,23 +26,18 @@ ROLE = "run" if IS_DESCENDANT else ORDERS["role"]
 
 os.environ["CITASKS_RUNNER_TAKEN"] = "1"
 faulthandler.enable(os.dup(2))  # for a crash while the conftests are imported
-TORCH_IMPORT = fork_safety.TorchImport()
-if ROLE == "serve":
-    forking.watch_seeding()
-    sys.meta_path.insert(0, TORCH_IMPORT)
+if ROLE in ("follow", "serve", "preload"):
+    os.set_inheritable(ORDERS["channel"], False)
+if ROLE in ("serve", "preload"):
+    serving.prepare()
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any, args: List[str]) -> Wrapper:
     if ROLE == "preload":
-        for module in ["pdb", *ORDERS["preload"]]:  # pytest itself imports pdb later
-            importlib.import_module(module)
-        ours = len(sys.argv) - 1  # addopts stand before these
-        obstacle = fork_safety.obstacle()
-        if forking.serve(ORDERS["channel"], FOLDER, {"obstacle": obstacle}) is None:
-            os._exit(0)
-        args[-ours:] = sys.argv[1:]
-        early_config.known_args_namespace.file_or_dir = sys.argv[-1:]
+        serving.fork_before_conftests(ORDERS["channel"], early_config, args)
+    elif ROLE == "serve":
+        serving.watch_collection(early_config.pluginmanager, may_leave_out=not ORDERS["has_ranks"])
     if ORDERS["only"] is not None or "CITASKS_TEST" in os.environ:
         early_config.known_args_namespace.cov_append = True  # or pytest-cov would erase what ran before
     yield
@@ -52,7 +46,7 @@ def pytest_load_initial_conftests(early_config: Any, args: List[str]) -> Wrapper
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: Any) -> Wrapper:
     faulthandler.disable()  # or pytest 6 would not set up its own use of it
-    if ORDERS["isolated"]:  # each test has its own process already, and nobody reads its summary
+    if ORDERS["isolated"]:  # citasks hands out the tests, and nobody reads their summary
         vars(config.option).update(numprocesses=0, dist="no", tx=[], forked=False)
         vars(config.option).update(no_header=True, no_summary=True)
         config.option.basetemp = None  # each test would empty it, under the other workers' feet
@@ -60,7 +54,7 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
     if not IS_DESCENDANT:
         exit_watch.start()
     if ROLE == "preload" and outcome.excinfo is None:
-        forking.leave(int(outcome.get_result()))
+        serving.leave(int(outcome.get_result()))
 
 
 def pytest_configure(config: Any) -> None:
@@ -71,6 +65,7 @@ def pytest_configure(config: Any) -> None:
         config.pluginmanager.register(Recorder(config, is_parted), "citasks-recorder")
         config.pluginmanager.register(Plan(), "citasks-plan")
         config.pluginmanager.register(parameters, "citasks-parameters")
+    serving.take_shortcut(config)
     config.option.ignore = (config.option.ignore or []) + ORDERS["ignore"]
     # A path on citasks' command line narrows the suite; pytest would add it to the suite's own.
     config.args[:] = [path for path in config.args if path in ORDERS["narrowing"]] or config.args
@@ -108,11 +103,15 @@ class Plan:
 
     def __init__(self) -> None:
         self._suite: List[Any] = []
+        self._shortcuts: Dict[str, str] = {}
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: Any, items: List[Any]) -> Wrapper:
+        is_planning = "CITASKS_TEST" not in os.environ and not serving.is_copy()
+        if is_planning and ORDERS["isolated"]:
+            self._shortcuts = shortcuts.describe(items)
         yield
-        if "CITASKS_TEST" in os.environ:
+        if not is_planning:
             return
         select, extra = ORDERS["select"], set(ORDERS["extra_test_ids"])
         self._suite = [
@@ -131,6 +130,9 @@ class Plan:
             items[:] = [item for item in items if item.nodeid in wanted]
 
     def pytest_collection_finish(self, session: Any) -> None:
+        report_imports(by_test=False)
+        if serving.is_copy() and "CITASKS_TEST" not in os.environ:
+            return
         if "CITASKS_TEST" in os.environ:
             if not (session.items or session.testsfailed):
                 emit("missing", test=os.environ["CITASKS_TEST"])
@@ -148,45 +150,13 @@ class Plan:
             idle_rules=[rule for rule in ORDERS["skip"] if not any(selection.is_named(t, rule) for t in ids)],
             parameters={item.nodeid: parameters.of(item) for item in self._suite},
             dependencies=dependencies.marks(config, self._suite),
+            shortcuts=self._shortcuts,
         )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Optional[bool]:
         if ROLE == "serve" and not session.config.option.collectonly:
-            _serve(session)
-        return True if ROLE in ("serve", "collect") else None
-
-
-def _serve(session: Any) -> None:
-    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not TORCH_IMPORT]
-    ready_message = {
-        "obstacle": fork_safety.obstacle(),
-        "preload": ["torch"] if "torch" in sys.modules else [],
-        "setting": TORCH_IMPORT.setting,
-    }
-    collected = session.items  # kept alive: a child that freed this list would copy every item's page
-    by_id: Dict[str, List[Any]] = {}  # pytest lets tests share an id
-    for item in collected:
-        by_id.setdefault(item.nodeid, []).append(item)
-    plugins = session.config.pluginmanager
-    test = forking.serve(ORDERS["channel"], FOLDER, ready_message)
-    if test is None:
-        return
-    if test not in by_id:
-        emit("missing", test=test)
-        forking.leave(1)
-    try:
-        items = by_id[test]
-        session.items, session.testscollected, session.testsfailed = items, len(items), 0
-        for item in items:
-            session.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
-        code = 1 if session.testsfailed else 0
-    except BaseException:
-        traceback.print_exc()
-        code = 2
-    plugins.getplugin("citasks-recorder").close()
-    measure = sys.modules["coverage"].Coverage.current() if plugins.hasplugin("_cov") else None
-    if measure:  # pytest-cov would save at the session's end, which only the server reaches
-        measure.save()
-    exit_watch.start()
-    forking.leave(code)
+            serving.fork_after_collection(ORDERS["channel"], session)
+        elif ROLE == "follow" and not session.config.option.collectonly:
+            serving.follow(ORDERS["channel"], session)
+        return True if ROLE in ("serve", "follow", "collect") else None

@@ -11,12 +11,17 @@ import pytest
 from _pytest.fixtures import FixtureDef
 from _pytest.nodes import Node
 
-from . import evidence, parameters, selection, wheel_guard
+from . import evidence, gpu, imports, parameters, selection, wheel_guard
 
 Wrapper = Generator[None, Any, None]
 
 FOLDER = os.environ["CITASKS_RUNNER"]
 TEXT_LIMIT = 2 * evidence.OUTPUT_LIMIT
+SPOILED = "CUDA cannot be used in this process any more"
+LATE_FAULT = (
+    "The test had ended when a kernel that it launched failed. "
+    "Run it with CUDA_LAUNCH_BLOCKING=1 to see which line launched that."
+)
 
 # Taken now, because results are written while a test's mocks are in force.
 _events = os.open(os.path.join(FOLDER, "events"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
@@ -26,6 +31,12 @@ _write, _dumps, _getpid, _exit = os.write, json.dumps, os.getpid, os._exit
 def emit(event: str, **fields: Any) -> None:
     """Write an event in one appending write, so that the lines of xdist workers and ranks never mix."""
     _write(_events, _dumps(dict(fields, event=event)).encode() + b"\n")
+
+
+def report_imports(by_test: bool) -> None:
+    found = imports.take()
+    if found:
+        emit("imports", found=found, by_test=by_test)
 
 
 class Recorder:
@@ -40,8 +51,12 @@ class Recorder:
         self._running = ""
         self._passed = False
         self._seconds = 0.0
+        self._failures = ""
+        self._usage = gpu.Usage()
+        self._is_spoiled = False  # CUDA fails from now on
 
     def pytest_sessionstart(self) -> None:
+        gpu.watch_expected_errors()
         self._evidence.arm(self._capture)
         self._watch_shared_teardowns()
 
@@ -83,13 +98,31 @@ class Recorder:
         emit("shared teardown", test=self._running, done=True)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Wrapper:
-        """Let no xfail mark excuse a shared teardown, where we have made its test the last one."""
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Wrapper:
         report = (yield).get_result()
+        # No xfail mark may excuse a shared teardown, where we have made its test the last one.
         if self._shared_teardown_failed and self._is_parted and hasattr(report, "wasxfail"):
             report.outcome = "failed"
             del report.wasxfail
         self._shared_teardown_failed = False
+        if call.excinfo and gpu.is_in_use():
+            self._failures += "".join(each for each in call.excinfo.value.args if isinstance(each, str))
+        if call.when == "setup":
+            self._usage.allow_fixtures()
+        elif call.when == "teardown":  # not earlier, as the test's mocks are in force until now
+            self._check_gpu(item, report)
+
+    def _check_gpu(self, item: Any, report: Any) -> None:
+        """Fail the test whose kernels end with an error, and end the session if CUDA does not recover."""
+        error = gpu.fault()
+        if error and report.passed and not gpu.was_expected(error, self._failures):
+            report.outcome, report.is_gpu_fault = "failed", True
+            report.longrepr = "{}\n\n{}".format(error, LATE_FAULT)
+        if error and gpu.fault():
+            self._is_spoiled, item.session.shouldstop = True, SPOILED
+            emit("spoiled")
+        elif gpu.is_in_use():
+            emit("gpu", test=item.nodeid, **self._usage.memory(self._passed and report.passed))
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
@@ -106,8 +139,11 @@ class Recorder:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Wrapper:
+        if self._is_spoiled:  # an older xdist goes on with the tests that it has queued
+            raise item.session.Interrupted(SPOILED)
         self._evidence.arm(self._capture)
-        self._running, self._passed, self._seconds = item.nodeid, False, 0.0
+        self._running, self._passed, self._seconds, self._failures = item.nodeid, False, 0.0, ""
+        self._usage = gpu.Usage()
         file = str(getattr(item, "path", None) or item.fspath)
         uncaptured = item.config.getoption("capture", "no") != "fd"
         where = {"target": selection.target(item), "file": file, "line": (item.location[1] or 0) + 1}
@@ -148,6 +184,7 @@ class Recorder:
 
     def close(self) -> None:
         self._evidence.disarm()
+        report_imports(by_test=True)
         strays = wheel_guard.strays()
         if strays:
             message = "{} was imported from the checkout, not from the wheel".format(" and ".join(strays))
@@ -210,6 +247,8 @@ def _describe(report: Any) -> Dict[str, Any]:
         message = crash.message if crash else detail.strip().rpartition("\n")[2]
         described.update(message=message[:2000], detail=_shortened(detail))
         described["place"] = crash and [str(crash.path), crash.lineno]
+    if hasattr(report, "is_gpu_fault"):  # it was found after the teardown, but is the test's own failure
+        described.update(when="call", message=described["detail"])
     return described
 
 

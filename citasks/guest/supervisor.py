@@ -10,13 +10,16 @@ import select
 import signal
 import sys
 import time
-from typing import Callable, Collection, Dict, List
+from typing import Callable, Collection, Dict, List, Set, Tuple
 
 LINGER_SECONDS = 0.5  # for helpers that exit by themselves when their parent has
 RANK_SECONDS = 15.0  # for other ranks to finish their own pytest session
 TERMINATE_SECONDS = 0.5
 KILL_SECONDS = 30.0  # freeing a GPU's memory takes a while
 PR_SET_CHILD_SUBREAPER = 36
+START_TIME = 19  # its place in a process's status
+
+_elders: Set[Tuple[str, int]] = set()  # processes older than this one, of which a large host has thousands
 
 
 def adopt_orphans() -> None:
@@ -29,13 +32,26 @@ def adopt_orphans() -> None:
 
 def descendants(spared: Collection[int] = ()) -> List[int]:
     """List the processes below this one, apart from those in `spared` and below them."""
-    if not _reap() or not os.path.isdir("/proc/self"):
+    return _below(spared, with_dead=True) if _reap() else []
+
+
+def living_descendants(spared: Collection[int]) -> List[int]:
+    """List them too, but leave each exit code for the code that waits for it."""
+    return _below(spared, with_dead=False)
+
+
+def _below(spared: Collection[int], with_dead: bool) -> List[int]:
+    if not os.path.isdir("/proc/self"):
         return []
     children: Dict[int, List[int]] = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        status = _read_proc(pid, "stat").rpartition(")")[2].split()
-        if status:
-            children.setdefault(int(status[1]), []).append(int(pid))
+    born = int(_status("self")[START_TIME])
+    for entry in os.scandir("/proc"):
+        key = (entry.name, entry.inode())
+        status = _status(entry.name) if entry.name.isdigit() and key not in _elders else None
+        if status and int(status[START_TIME]) < born:
+            _elders.add(key)
+        elif status and (with_dead or status[0] != "Z"):
+            children.setdefault(int(status[1]), []).append(int(entry.name))
     found = [os.getpid()]
     for parent in found:
         found.extend(child for child in children.pop(parent, ()) if child not in spared)
@@ -50,17 +66,23 @@ def end_leftovers(
     def has_work_left(pid: int) -> bool:
         """Spare another rank, and torch's helper, which empties /dev/shm two seconds after its last user."""
         is_rank = os.path.exists(os.path.join(folder, "rank.{}".format(pid)))
-        return is_rank or _read_proc(str(pid), "cmdline").startswith("torch_shm_manager")
+        return is_rank or read_proc(str(pid), "cmdline").startswith("torch_shm_manager")
 
+    if os.path.isdir("/proc/self") and not descendants(spared):
+        return []
     _wait(lambda: hurried() or not any(map(has_work_left, descendants(spared))), RANK_SECONDS)
     _wait(lambda: hurried() or not descendants(spared), LINGER_SECONDS)
     leaked = descendants(spared)
-    leaks = ["{} {}".format(pid, _read_proc(str(pid), "cmdline").replace("\0", " ")[:200]) for pid in leaked]
-    _send(leaked, signal.SIGTERM)
-    _wait(lambda: not descendants(spared), TERMINATE_SECONDS)
-    _wait(lambda: not _send(descendants(spared), signal.SIGKILL), KILL_SECONDS)
+    leaks = ["{} {}".format(pid, read_proc(str(pid), "cmdline").replace("\0", " ")[:200]) for pid in leaked]
+    end_descendants(spared)
     _send([-group], signal.SIGKILL)  # all that can be done without /proc
     return [leak.strip() for leak in leaks]
+
+
+def end_descendants(spared: Collection[int] = ()) -> None:
+    _send(descendants(spared), signal.SIGTERM)
+    _wait(lambda: not descendants(spared), TERMINATE_SECONDS)
+    _wait(lambda: not _send(descendants(spared), signal.SIGKILL), KILL_SECONDS)
 
 
 def exit_code(status: int) -> int:
@@ -77,12 +99,16 @@ def _reap() -> bool:
     return True
 
 
-def _read_proc(pid: str, name: str) -> str:
+def read_proc(pid: str, name: str) -> str:
     try:
         with open("/proc/{}/{}".format(pid, name), "rb") as file:
             return file.read().decode(errors="replace")
     except OSError:
         return ""
+
+
+def _status(pid: str) -> List[str]:
+    return read_proc(pid, "stat").rpartition(")")[2].split()
 
 
 def _send(pids: List[int], number: int) -> int:

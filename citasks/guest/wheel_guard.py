@@ -51,7 +51,7 @@ def is_test_code(module: str) -> bool:
 
     Those stay the checkout's: wheels often leave them out, and pytest goes by path.
     """
-    return _is_named_as_test(module[len(_owner(module)) + 1 :])
+    return is_named_as_test(module[len(_owner(module)) + 1 :])
 
 
 def module_name(path: str) -> str:
@@ -82,7 +82,7 @@ def _owner(module: str) -> str:
     return module
 
 
-def _is_named_as_test(module: str) -> bool:
+def is_named_as_test(module: str) -> bool:
     parts = module.split(".")
     last = parts[-1]
     return (
@@ -113,5 +113,5 @@ def _moved(folder: str, old: str, new: str) -> str:
 SOURCES: Dict[str, str] = {
     package: source
     for package, _, source in (line.partition("=") for line in os.getenv("CITASKS_PACKAGES", "").splitlines())
-    if installed_location(package) and (package == PACKAGE or not _is_named_as_test(package))
+    if installed_location(package) and (package == PACKAGE or not is_named_as_test(package))
 }

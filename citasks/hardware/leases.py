@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from citasks import console, host_locks
 from citasks.errors import CitasksError
@@ -13,11 +13,19 @@ from citasks.gpu_vendors.base import Device
 from citasks.hardware import locks
 from citasks.hardware.devices import list_gpus
 
+RETRY_SECONDS = (0.1, 0.3)  # uneven, so that two runs do not collide for ever
+
 
 @dataclass(frozen=True)
 class Lease:
     devices: tuple[Device, ...]
     descriptors: tuple[int, ...]  # a process that inherits these keeps the lease if we are killed
+
+    @property
+    def free_mib(self) -> int | None:
+        """The memory that was free on the fullest of its GPUs, if that is known."""
+        free = [each.memory_mib - (each.used_mib or 0) for each in self.devices if each.memory_mib]
+        return min(free) if len(free) == len(self.devices) else None
 
     @property
     def variables(self) -> dict[str, str | None]:
@@ -32,8 +40,14 @@ def lease(
     per_worker: int, workers: int, variables: Mapping[str, str], *, timeout: float | None = None
 ) -> Iterator[list[Lease]]:
     """Yield between 1 and `workers` leases of `per_worker` visible GPUs each, as soon as there is one."""
-    leases = _wait_for(_candidates(per_worker, variables), per_worker, workers, timeout)
+    devices, started = _candidates(per_worker, variables), time.monotonic()
+    leases = _wait_for(devices, per_worker, workers, timeout)
     try:
+        if time.monotonic() - started > RETRY_SECONDS[0]:  # the run that we waited for has freed its memory
+            now = {each.id: each for each in list_gpus(variables)}
+            leases = [
+                replace(each, devices=tuple(now.get(gpu.id, gpu) for gpu in each.devices)) for each in leases
+            ]
         yield leases
     finally:
         for each in leases:
@@ -68,7 +82,7 @@ def _wait_for(devices: Sequence[Device], per_worker: int, workers: int, timeout:
         if busy and busy != told:
             console.warn(f"waiting for {per_worker} of {len(devices)} GPUs. Leased:{busy}")
             told = busy
-        time.sleep(random.uniform(0.1, 0.3))  # uneven, so that two runs do not collide for ever
+        time.sleep(random.uniform(*RETRY_SECONDS))
     return leases
 
 

@@ -87,7 +87,10 @@ class SuiteStep:
         project, cell_name, name = self.recording.project, self.recording.result.name, self.suite.name
         gpu = re.sub(r"[^a-z0-9]+", "-", next(iter(environment.record.devices), "cpu").lower()).strip("-")
         committed = order_by = read_durations(project.root / project.durations, cell_name, name)
+        history = None
         if self.suite.isolate:
+            with suppress(CitasksError):  # a cache that cannot be written only costs time
+                history = history_folder(project.root, cell_name) / f"{name}.needs"
             with suppress(CitasksError):  # the merge replaces a damaged file
                 order_by = {**committed, **read_durations(project.reports / DURATIONS, cell_name, name)}
         return SuiteJob(
@@ -104,6 +107,7 @@ class SuiteStep:
             shard=None if self.suite.command else self.selection.shard,
             split_by=committed,
             order_by=order_by,
+            history=history,
         )
 
     def _check_curve(self, job: SuiteJob, started: float) -> Iterable[Case]:

@@ -1,11 +1,11 @@
-"""Remembers between runs the packages of a cell's last green run, and its curves' final values."""
+"""Remembers between runs a cell's last green packages, its curves' final values, and its tests' needs."""
 
 import math
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from citasks import cache, console, files
 from citasks.errors import CitasksError
@@ -19,6 +19,13 @@ LAST_GREEN = "last-green.json"
 MOST_RUNS = 200
 
 CurveRun = dict[str, Any]  # run, time, and the values by series
+
+
+class Needs(NamedTuple):
+    """What an isolated suite's tests have needed. It only saves time, so a damaged file counts as none."""
+
+    imports: Mapping[str, Mapping[str, float]]  # seconds, by test file and module
+    gpu_mib: Mapping[str, int]  # peaks, by test
 
 
 def history_folder(root: Path, cell_name: str) -> Path:
@@ -68,6 +75,25 @@ def _versions(record: EnvironmentRecord) -> dict[str, str]:
         name: f"{record.packages.get(name, '')} at {commit[:12]}" for name, commit in record.commits.items()
     }
     return {**record.packages, **commits}
+
+
+def read_needs(file: Path | None) -> Needs:
+    with suppress(CitasksError, KeyError, AttributeError, TypeError):
+        stored = files.read_json(file, FORMAT) if file else {}
+        needs = Needs(stored["imports"], stored["gpu_mib"])
+        tables = (needs.gpu_mib, *needs.imports.values())
+        if all(0 <= figure < math.inf for table in tables for figure in table.values()):
+            return needs
+    return Needs({}, {})
+
+
+def remember_needs(file: Path | None, newer: Needs) -> None:
+    """Lay a run's figures over the earlier ones, which may be of tests that it left out."""
+    older = read_needs(file)
+    merged = Needs({**older.imports, **newer.imports}, {**older.gpu_mib, **newer.gpu_mib})
+    if file and merged != older:
+        with suppress(CitasksError, OSError):
+            files.write_json(file, FORMAT, merged._asdict())
 
 
 def record_curve_run(file: Path, run: str, values: Mapping[str, float]) -> list[CurveRun]:

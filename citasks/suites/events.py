@@ -11,6 +11,7 @@ from typing import Any
 
 from citasks.guest import evidence
 from citasks.results import Case, CaseKind, Outcome
+from citasks.suites.preloads import Preload
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 PROCESS_FAULTS = (CaseKind.PYTEST_ERROR, CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)  # they belong to no test
@@ -38,6 +39,7 @@ class Collection:
     idle_rules: Sequence[str]
     parameters: Mapping[str, Parameters] = field(default_factory=dict)  # of every test in the whole suite
     dependencies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # see guest/dependencies.py
+    shortcuts: Mapping[str, str] = field(default_factory=dict)  # see guest/shortcuts.py
 
     def missing_from(self, other: "Collection") -> list[str]:
         """List the suite's tests that `other` lacks. xdist's `@group` after an id does not count."""
@@ -66,6 +68,10 @@ class Events:
         self.missing: set[str] = set()  # tests that the process was told to run, and did not collect
         self.shared_teardowns: Counter[str] = Counter()  # by test, those that began and did not end well
         self.stuck = ""  # what kept the process alive after pytest's verdict
+        self.is_spoiled = False  # by an error from which CUDA does not recover
+        self.imports: list[Preload] = []  # by conftests and test modules
+        self.imports_by_test: list[Preload] = []
+        self.unlike: dict[str, str] = {}  # how a preload, or with no name a context, may have changed a test
         self._offset = 0
         self._ranks: list[str] = []
 
@@ -113,12 +119,12 @@ class Events:
         stacks = (evidence.take_stack(str(self.folder), pid) for pid in pids)
         return [*self._ranks, *(stack for stack in stacks if stack.startswith("Fatal"))]
 
-    def clear(self) -> None:
+    def start_again(self, *, keep_evidence: bool) -> "Events":
         """Forget a finished test, so that the folder does not grow with the suite."""
-        for file in self.folder.glob("*.[0-9]*"):
+        for file in () if keep_evidence else self.folder.glob("*.[0-9]*"):
             file.unlink()
         evidence.take(str(self.folder / "events"))
-        self._offset, self._ranks, self.stuck = 0, [], ""
+        return Events(self.folder)
 
     def _apply(self, event: dict[str, Any]) -> Iterator[Case]:
         kind, test = event.pop("event"), event.get("test", "")
@@ -154,6 +160,17 @@ class Events:
             self.shared_teardowns[test] += -1 if event["done"] else 1
         elif kind == "missing":
             self.missing.add(test)
+        elif kind == "gpu" and test in self.running:
+            memory: dict[str, Any] = {"gpu_mib": int(event["peak"]), "gpu_left_mib": int(event["left"])}
+            self.running[test].case = replace(self.running[test].case, **memory)
+        elif kind == "spoiled":
+            self.is_spoiled = True
+        elif kind == "imports":
+            (self.imports_by_test if event["by_test"] else self.imports).extend(
+                Preload(**each) for each in event["found"]
+            )
+        elif kind == "unlike":
+            self.unlike[event["module"]] = event["message"]
         elif kind == "stuck":
             self.stuck = event["message"]
         elif kind == "rank":

@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,9 +18,15 @@ INHERITED = (
     "CITASKS_TEST",
     "CITASKS_PACKAGE",
     "CITASKS_COVERAGE",
-    "PYTEST_XDIST",
+    "CITASKS_SHORTCUT",
+    "PYTEST_XDIST_WORKER",
+    "PYTEST_XDIST_TESTRUNUID",
     "PYTEST_CURRENT",
 )
+
+
+class Cancelled(Exception):
+    """The suite was interrupted; the test that was running is accounted for later."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class SuiteJob:
     shard: Shard | None = None
     split_by: Mapping[str, float] = field(default_factory=dict)  # the committed durations
     order_by: Mapping[str, float] = field(default_factory=dict)  # those, and the last run's
+    history: Path | None = None  # the file that remembers what its tests import, and their GPU memory
     locks: tuple[int, ...] = ()  # of leased devices; supervisors hold them too, until the last test is dead
     started: float = field(default_factory=time.monotonic)
 
@@ -102,23 +108,3 @@ def package_source(root: Path, package: str) -> Path | None:
         if found := min(root.glob(pattern), default=None):
             return (found.parent if found.name == "__init__.py" else found.with_suffix("")).resolve()
     return None
-
-
-@contextmanager
-def worker_variables(job: SuiteJob) -> Iterator[tuple[list[Mapping[str, str]], tuple[int, ...]]]:
-    """Yield each worker's variables, and the devices' locks.
-
-    With `devices`, only workers that got GPUs count.
-    """
-    if not job.suite.devices:
-        yield [job.variables] * job.suite.workers, ()
-        return
-    from citasks.hardware.leases import lease
-
-    with lease(job.suite.devices, job.suite.workers, job.variables, timeout=job.suite.timeout) as leases:
-        worker_envs = [_without_unset({**job.variables, **each.variables}) for each in leases]
-        yield worker_envs, tuple(descriptor for each in leases for descriptor in each.descriptors)
-
-
-def _without_unset(variables: Mapping[str, str | None]) -> Mapping[str, str]:
-    return {name: value for name, value in variables.items() if value is not None}

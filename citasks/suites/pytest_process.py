@@ -19,6 +19,8 @@ from citasks.suites.job import SuiteJob
 from citasks.suites.scratch import process_folder
 from citasks.suites.supervised import ProcessExit, SupervisedProcess, supervise
 
+NO_TESTS_COLLECTED = 5  # an exit code
+EXIT_SECONDS = 30  # on top of `test-timeout`, for a process to exit after its test
 STARTUP_SECONDS = 300  # for imports and collection, or for a whole session's reports at its end
 
 
@@ -32,6 +34,7 @@ class PytestProcess:
     process_killed: str = ""  # why the whole process was killed
     killed_pids: set[int] = field(default_factory=set)
     idle_since: float = field(default_factory=time.monotonic)
+    cases: list[Case] = field(default_factory=list)  # of a worker's process, since its last order
 
     def why_it_ended(self, ending: ProcessExit | None) -> str:
         return self.events.stuck or self.process_killed or str(ending)
@@ -43,27 +46,33 @@ class PytestProcess:
             why = case.test_id and self.killed.pop(case.test_id, "")
             yield dataclasses.replace(case, outcome=Outcome.ERROR, message=why) if why else case
 
-    def enforce_timeouts(self, patience: float = STARTUP_SECONDS) -> None:
-        """Kill what is overdue.
+    def why_overdue(self, test: str = "") -> str:
+        """Say which timeout a test, or else any or the whole process, has passed.
 
-        Outside a test, the process may take `patience` seconds on top of `test-timeout`.
+        Outside a test, the process may take some time on top of `test-timeout`.
         """
-        limit, now = self.job.suite.test_timeout or math.inf, time.monotonic()
+        limit, now, running = self.job.suite.test_timeout or math.inf, time.monotonic(), self.events.running
+        patience = EXIT_SECONDS if self.cases else STARTUP_SECONDS
         if self.job.is_overdue:
-            self._kill_all(f"timed out: {self.job.overdue_reason}")
-        elif not self.events.running and now - self.idle_since > limit + patience:
-            self._kill_all("timed out: the process hung outside the test, and was killed by SIGKILL")
+            return f"timed out: {self.job.overdue_reason}"
+        if not running and now - self.idle_since > limit + patience:
+            return "timed out: the process hung outside the test, and was killed by SIGKILL"
+        is_late = any(now - each.since > limit for name, each in running.items() if test in ("", name))
+        return f"timed out after {limit:g} s, and was killed by SIGKILL" if is_late else ""
+
+    def enforce_timeouts(self) -> None:
+        if self.job.is_overdue or not self.events.running:
+            if not self.process_killed and (why := self.why_overdue()):
+                self.process_killed = why
+                self.supervised.write_stacks()
+                self.supervised.kill()
+            return
         for test, running in self.events.running.items():
-            if now - running.since > limit and test not in self.killed:
-                why = f"timed out after {limit:g} s, and was killed by SIGKILL"
-                was_alive = self.supervised.kill(running.pid)  # an xdist worker may have crashed long ago
+            if test not in self.killed and (why := self.why_overdue(test)):
+                was_alive = self.supervised.write_stacks(running.pid)  # an xdist worker may be long dead
+                self.supervised.kill(running.pid)
                 self.killed[test] = why if was_alive else ""
                 self.killed_pids.add(running.pid)
-
-    def _kill_all(self, why: str) -> None:
-        if not self.process_killed:
-            self.process_killed = why
-            self.supervised.kill()
 
     def abandon(self, test: str, otherwise: str, output: str = "") -> Case:
         why = self.killed.pop(test, "") or self.process_killed or otherwise
@@ -82,7 +91,7 @@ def start_pytest(
     """Start `python -m pytest`, on the suite's own arguments unless others are given. See guest/plugin.py."""
     folder = process_folder(job.folder)
     ours, theirs = socket.socketpair()
-    forks = role in ("serve", "preload")
+    takes_orders = role in ("follow", "serve", "preload")
     orders = {**_standing_orders(job), "role": role, "channel": theirs.fileno(), **orders}
     (folder / "orders.json").write_text(json.dumps(orders))
     if arguments is None:
@@ -90,10 +99,10 @@ def start_pytest(
         arguments = ["-p", "citasks_guest.plugin", *colour, *(job.suite.pytest or ()), *job.arguments]
     variables = {**(variables or job.variables), "CITASKS_RUNNER": str(folder)}
     command = [str(job.python), "-m", "pytest", *arguments]
-    inherited = [*job.locks, *([theirs.fileno()] if forks else [])]
+    inherited = [*job.locks, *([theirs.fileno()] if takes_orders else [])]
     with ours, theirs, supervise(command, folder, job.cwd, variables, inherited) as supervised:
         theirs.close()
-        yield PytestProcess(job, supervised, Events(folder), ours if forks else None)
+        yield PytestProcess(job, supervised, Events(folder), ours if takes_orders else None)
 
 
 def find_hidden_tests(job: SuiteJob) -> list[str]:
@@ -127,7 +136,8 @@ def _standing_orders(job: SuiteJob) -> dict[str, object]:
     vendored = (job.root / "citasks").is_dir()
     ours = [REPORTS, *(("citasks", "noxfile.py", "tasks.py") if vendored else ())]
     return {
-        "isolated": job.suite.isolate,
+        "isolated": job.suite.has_workers,
+        "has_ranks": (job.suite.ranks or 0) > 1,
         "select": job.suite.select and dataclasses.asdict(job.suite.select),
         "extra_test_ids": [],
         "only": None,

@@ -10,10 +10,11 @@ from citasks.results import Case, SuiteResult
 from citasks.suites import coverage, dependencies, identity, narrowing, output_files
 from citasks.suites.command import run_command
 from citasks.suites.jit_locks import remove_dead_locks
-from citasks.suites.job import SuiteJob, suite_variables, worker_variables
+from citasks.suites.job import SuiteJob, suite_variables
 from citasks.suites.journal import FILE, Journal, salvage, write_report
 from citasks.suites.pytest_process import collect, find_hidden_tests
 from citasks.suites.scratch import open_scratch
+from citasks.suites.seats import take_seats
 from citasks.suites.shared_process import run_in_shared_process
 from citasks.suites.tracker import ResultTracker
 from citasks.temporary import sweep_temporary_folders
@@ -32,6 +33,7 @@ def run_suite(job: SuiteJob, afterwards: Callable[[], Iterable[Case]] = tuple) -
         open_scratch(job.folder)
         _clear_leftovers(job)
         _run_tests(tracker)
+        tracker.say_gpu_peak()
         dependencies.check(tracker)
         _require_tests(tracker)
         for case in [
@@ -68,25 +70,26 @@ def _run_tests(tracker: ResultTracker) -> None:
     job = tracker.job
     if not job.cwd.is_dir():
         raise CitasksError(f"The suite's `cwd`, {job.cwd}, is no folder.", "Give it relative to the project.")
-    with worker_variables(job) as (worker_envs, locks):
+    with take_seats(job) as (seats, locks):
         tracker.job = replace(job, locks=locks)
         if job.suite.command:
-            run_command(tracker, worker_envs[0])
+            run_command(tracker, seats[0].variables)
             return
         hidden = find_hidden_tests(job)
         # These come first, as a session may empty the folders and reports that the tests write.
-        first_worker = replace(tracker.job, variables=worker_envs[0])
+        first_worker = replace(tracker.job, variables=seats[0].variables)
         if narrowing.needs_comparison(job):
             plain = replace(first_worker, arguments=())
             tracker.plain_collection, _ = collect(plain, find_hidden_tests(plain))
         if job.is_split:
             tracker.trial_collection, _ = collect(first_worker, hidden)
-        if job.suite.isolate:
-            from citasks.suites.isolated import run_isolated
+        if job.suite.has_workers:
+            from citasks.suites.pool import Pool
 
-            run_isolated(tracker, hidden, worker_envs)
+            with Pool(tracker, seats) as pool:
+                pool.run(hidden)
         else:
-            run_in_shared_process(tracker, hidden, worker_envs[0])
+            run_in_shared_process(tracker, hidden, seats[0].variables)
     if tracker.collection and tracker.trial_collection:
         for problem in identity.compare(job, tracker.collection, tracker.trial_collection):
             tracker.add(problem, show=True)

@@ -7,10 +7,8 @@ from citasks import console, masking
 from citasks.results import Case, CaseKind, Outcome
 from citasks.suites import identity
 from citasks.suites.events import PROCESS_FAULTS, Events, joined
-from citasks.suites.pytest_process import PytestProcess, start_pytest
+from citasks.suites.pytest_process import NO_TESTS_COLLECTED, PytestProcess, start_pytest
 from citasks.suites.tracker import ResultTracker, leak_note
-
-NO_TESTS_COLLECTED = 5
 
 
 def run_in_shared_process(
@@ -57,7 +55,7 @@ class _Results:
 
     def add(self, case: Case, tracker: ResultTracker, *, show: bool) -> None:
         if case.outcome.is_bad and self._events.shared_teardowns[case.test_id]:
-            case = _blame_shared_teardown(case, tracker)
+            case = tracker.blame_shared_teardown(case)
         if case.test_id:
             # pytest lets tests share an id. The second is no retry, and makes up for no failure of the first.
             earlier = self.tests.get(case.test_id)
@@ -68,21 +66,6 @@ class _Results:
         self.bad += case.outcome.is_bad and case.kind not in (CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)
         checked = identity.check(case, tracker.collection, self._events)
         tracker.add(checked, show=show or checked is not case)
-
-
-def _blame_shared_teardown(case: Case, tracker: ResultTracker) -> Case:
-    """Make a failed shared teardown an error of the suite, which no retry or rerun of one test clears.
-
-    pytest blames the test that happens to be last, which alone may not even use what was torn down.
-    """
-    message = f"the teardown of something that tests share did not end well, at {case.test_id}"
-    advice = "The test may pass alone, so it is not retried. Only a run of the whole suite clears the error."
-    tracker.final.add(case.test_id)
-    error = tracker.job.problem("shared teardown", message, joined(case.message, advice))
-    # Not a PROBLEM: if a narrowed run met it again, the next narrowed run would drop it with that run's.
-    tracker.add(replace(error, kind=CaseKind.TEST), show=False)
-    note = f"The teardown of something that tests share did not end well. {advice}"
-    return replace(case, detail=joined(case.detail, note), target="")  # so its rerun command is the suite's
 
 
 def _follow(pytest: PytestProcess, tracker: ResultTracker) -> _Results:
@@ -102,7 +85,7 @@ def _follow(pytest: PytestProcess, tracker: ResultTracker) -> _Results:
 
 
 def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: _Results) -> bool:
-    """Hold the process's end against its results. Says whether it died in the middle of a test."""
+    """Hold the process's end against its results. Says whether a test has cut its life short."""
     ending, job = pytest.supervised.ending, pytest.job
     assert ending
     output = pytest.supervised.take_output()
@@ -115,6 +98,9 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
             if test in pytest.killed or running.pid not in pytest.killed_pids:  # else it got another's kill
                 case = pytest.abandon(test, how)
                 results.add(replace(case, output=case.output or output[-4000:]), tracker, show=True)
+        return True
+    if pytest.events.is_spoiled:  # whatever else fails in this process does so for that reason
+        console.say("CUDA does not recover from that error.")
         return True
     if leftovers := pytest.events.leftovers():
         console.say(leftovers)

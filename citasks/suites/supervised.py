@@ -10,10 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from citasks import console, masking, process
 from citasks.guest import evidence
 from citasks.suites.job import GUEST
+
+if TYPE_CHECKING:
+    import psutil
 
 TICK_SECONDS = 0.05
 STACK_SECONDS = 0.25  # for a process to write its stack
@@ -60,28 +64,33 @@ class SupervisedProcess:
         self.wait(seconds=3)
         self.ending = self.ending or ProcessExit(1, problem="it could not be ended")
 
-    def kill(self, pid: int | None = None) -> bool:
-        """Have `pid` (or the whole command) and its descendants write their stacks, then kill them.
-
-        Says whether `pid` was still alive.
-        """
+    def write_stacks(self, pid: int | None = None) -> bool:
+        """Have `pid` (or the whole command) and its descendants write their stacks. Says if any lived."""
         import psutil
 
-        was_alive = False
+        family = self._family(pid)
+        for each in family[:MOST_STACKS]:
+            with suppress(psutil.Error):
+                if (self._output.parent / f"stack.{each.pid}").exists() or each.ppid() == pid:
+                    each.send_signal(evidence.STACK_SIGNAL)
+                    time.sleep(STACK_SECONDS)  # one at a time: forked processes share a file
+        return bool(family)
+
+    def kill(self, pid: int | None = None) -> None:
+        import psutil
+
+        for each in self._family(pid):
+            with suppress(psutil.Error):
+                each.kill()
+
+    def _family(self, pid: int | None) -> list["psutil.Process"]:
+        import psutil
+
         with suppress(psutil.Error):
             ours = psutil.Process(self._supervisor.pid).children(recursive=True)
-            top = [each for each in ours if each.pid == pid]
-            doomed = ours if pid is None else [*top, *(top[0].children(recursive=True) if top else ())]
-            was_alive = any(each.status() != psutil.STATUS_ZOMBIE for each in top)
-            for each in doomed[:MOST_STACKS]:
-                with suppress(psutil.Error):
-                    if (self._output.parent / f"stack.{each.pid}").exists() or each.ppid() == pid:
-                        each.send_signal(evidence.STACK_SIGNAL)
-                        time.sleep(STACK_SECONDS)  # one at a time: forked processes share a file
-            for each in doomed:
-                with suppress(psutil.Error):
-                    each.kill()
-        return was_alive
+            top = [each for each in ours if each.pid == pid and each.status() != psutil.STATUS_ZOMBIE]
+            return ours if pid is None else [*top, *(top[0].children(recursive=True) if top else ())]
+        return []
 
     def show_output(self) -> None:
         """Print what is new. A line waits for its end where a secret or a CI command could be split."""

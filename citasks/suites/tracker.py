@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from citasks import console, files, masking, process
-from citasks.results import Case, Outcome
+from citasks.results import Case, CaseKind, Outcome
 from citasks.suites.events import Collection, joined, junit_names
 from citasks.suites.jit_locks import remove_dead_locks
 from citasks.suites.job import SuiteJob
@@ -27,6 +27,7 @@ class ResultTracker:
         self.final: set[str] = set()  # tests whose failure a retry could not repeat
         self.advance: Callable[[int], None] = lambda amount: None
         self._failures = 0
+        self._gpu_peak = (0, "")
         self._lock = threading.Lock()
 
     def plan(self, collection: Collection) -> None:
@@ -48,6 +49,11 @@ class ResultTracker:
                 (self.job.folder / self._log_name(case)).unlink(missing_ok=True)  # an earlier run's
                 if case.outcome is Outcome.SKIPPED:
                     self.skips[case.test_id] = case.message
+            self._gpu_peak = max(self._gpu_peak, (case.gpu_mib, case.test_id))
+            if case.gpu_left_mib:
+                note = f"{case.test_id} left {case.gpu_left_mib:,} MiB allocated on the GPU"
+                console.warn(note)
+                case = replace(case, output=f"{case.output}\n{note}\n")
             # With a secret among its parameters, the command runs all the cases of the function.
             target = (
                 case.target if masking.mask(case.target) == case.target else case.target.partition("[")[0]
@@ -61,6 +67,29 @@ class ResultTracker:
                 self._count_failure(case)
             if show:
                 self._show(case)
+
+    def blame_shared_teardown(self, case: Case) -> Case:
+        """Make a failed shared teardown an error of the suite, which no retry or rerun of one test clears.
+
+        pytest blames the test that happens to be last, which alone may not even use what was torn down.
+        """
+        message = f"the teardown of something that tests share did not end well, at {case.test_id}"
+        advice = (
+            "The test may pass alone, so it is not retried. Only a run of the whole suite clears the error."
+        )
+        self.final.add(case.test_id)
+        error = self.job.problem("shared teardown", message, joined(case.message, advice))
+        # Not a PROBLEM: if a narrowed run met it again, the next narrowed run would drop it with that run's.
+        self.add(replace(error, kind=CaseKind.TEST), show=False)
+        note = f"The teardown of something that tests share did not end well. {advice}"
+        return replace(
+            case, detail=joined(case.detail, note), target=""
+        )  # so its rerun command is the suite's
+
+    def say_gpu_peak(self) -> None:
+        mib, test = self._gpu_peak
+        if mib:
+            console.say(f"The most GPU memory that a test took was {mib:,} MiB, in {test}.")
 
     def wants_retry(self, test: str) -> bool:
         outcome = None if test in self.final else self.journal.outcome(test)
@@ -105,6 +134,7 @@ class ResultTracker:
         elif case.outcome is Outcome.PASSED and (case.attempts or self.journal.tries(case.test_id) > 1):
             label = "FLAKY"
         line = f"{label:<5} {case.seconds:6.2f} s  {case.test_id or f'{case.classname}: {case.name}'}"
+        line += f"  ({case.gpu_mib:,} MiB on the GPU)" if case.gpu_mib else ""
         if case.outcome.is_bad:
             shown_output = case.output if self.job.suite.pytest is not None else ""
             console.say(joined(f"{line}\n{case.message}", case.detail, shown_output) + "\n\n")

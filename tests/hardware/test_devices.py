@@ -77,6 +77,10 @@ def test_hip_counts_within_what_rocr_leaves(host):
     assert indices(host, ROCR_VISIBLE_DEVICES="GPU-00000000000000a2", CUDA_VISIBLE_DEVICES="0") == [2]
 
 
+def test_a_repeat_ends_rocrs_list(host):
+    assert indices(host.amd({}, {}, {}), ROCR_VISIBLE_DEVICES="0,1,1,2") == [0, 1]
+
+
 def test_amd_numbers_follow_the_kernels_nodes(host):
     assert indices(host.amd({"Node ID": "5"}, {"Node ID": "4"}), ROCR_VISIBLE_DEVICES="0") == [1]
 

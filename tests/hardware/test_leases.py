@@ -40,10 +40,11 @@ def exposed(leases):
 def test_workers_get_their_own_visible_gpus_and_the_rest_stay_free(host):
     host.nvidia(*[{}] * 6)
     with lease(2, 4, {**host.variables, "CUDA_VISIBLE_DEVICES": "5,4,3,2,1"}) as leases:
-        assert exposed(leases) == [f"{uuid(5)},{uuid(4)}", f"{uuid(3)},{uuid(2)}"]
+        assert exposed(leases) == ["5,4", "3,2"]
+        assert leases[0].variables["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
         assert [len(each.descriptors) for each in leases] == [2, 2]
         with lease(1, 6, host.variables) as others:
-            assert exposed(others) == [uuid(0), uuid(1)]
+            assert exposed(others) == ["0", "1"]
     with lease(1, 5, host.variables, timeout=0) as leases:
         assert len(leases) == 5
 
@@ -54,6 +55,12 @@ def test_an_amd_lease_sets_rocr_and_clears_what_would_filter_again(host, unique_
     with lease(1, 2, {**host.variables, "HIP_VISIBLE_DEVICES": "1"}) as [only]:
         names = [f"{runtime}_VISIBLE_DEVICES" for runtime in ("ROCR", "HIP", "CUDA")]
         assert [only.variables[name] for name in names] == [expected, None, None]
+
+
+def test_a_mig_instance_is_leased_by_its_uuid_as_it_has_no_index(host):
+    host.nvidia({"mig": ["MIG-aaaa", "MIG-bbbb"]})
+    with lease(1, 1, {**host.variables, "CUDA_VISIBLE_DEVICES": "MIG-bbbb"}) as leases:
+        assert (exposed(leases), leases[0].free_mib) == (["MIG-bbbb"], None)
 
 
 def test_too_few_gpus_is_an_error_that_names_the_limit(host):
@@ -69,7 +76,7 @@ def test_a_leased_gpu_is_waited_for_and_comes_free_when_its_run_is_killed(host, 
     assert capsys.readouterr().err.count(f"pid {other.pid}") == 1
     other.kill()
     with lease(1, 1, host.variables, timeout=20) as leases:
-        assert exposed(leases) == [uuid(0)]
+        assert exposed(leases) == ["0"]
 
 
 def test_runs_that_want_the_same_gpus_in_opposite_orders_take_turns(host):
@@ -93,7 +100,7 @@ def test_a_run_inside_a_worker_does_not_wait_for_its_own_lease(host, monkeypatch
         variables = outer.variables
         monkeypatch.setenv("CITASKS_LOCKS", variables["CITASKS_LOCKS"])
         with lease(1, 2, {**host.variables, **variables}, timeout=0) as inner:
-            assert exposed(inner) == [uuid(0)]
+            assert exposed(inner) == ["0"]
 
 
 def test_locks_hold_between_users_whatever_the_umask(host, monkeypatch):

@@ -10,7 +10,7 @@ from citasks.gpu_vendors.base import Device, GpuVendor
 
 class Acme(GpuVendor):
     tools, visibility = ("acme-smi",), ("ACME_DEVICES",)
-    driver_file = device_files = "/dev/acme"
+    device_files = "/dev/acme"
     cuda_form = build_form = r"acme\\d"
     cuda_example = '"acme1"'
 

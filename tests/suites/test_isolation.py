@@ -16,7 +16,7 @@ def isolated_suite(request, suite):
     """Defines the suite for one of the three ways to start a test, runs it, and checks that it was used."""
     keys, conftest, words = {
         "collected": (FORKED, "", "forked from a process that has collected"),
-        "imported": (FORKED, SPOIL_FORKING, "only imported pytest: after collection, a thread is running"),
+        "imported": (FORKED, SPOIL_FORKING, "only imported libraries: after collection, a thread is running"),
         "fresh": (FRESH, "", "starts a new interpreter"),
     }[request.param]
 
@@ -212,7 +212,7 @@ def test_workers_get_their_own_devices_from_the_visible_ones(suite):
     """
     suite.define(tests, f"{FORKED}\nworkers = 3\ndevices = 1\ntest-timeout = 30")
     suite.run(env={"CUDA_VISIBLE_DEVICES": "GPU-1111,GPU-3333"}).expect(0)
-    assert sorted(path.name for path in suite.root.glob("has-*")) == ["has-GPU-1111", "has-GPU-3333"]
+    assert sorted(path.name for path in suite.root.glob("has-*")) == ["has-1", "has-3"]
 
 
 def test_too_few_devices_is_an_error(suite):

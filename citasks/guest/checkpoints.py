@@ -1,0 +1,176 @@
+"""Keeps a test module that spoils forking out of the fork server, at no cost to the other modules.
+
+While it collects, the server keeps a forked copy of itself asleep. When a module has spoiled it, it finishes
+the collection for citasks' sake, and then wakes the copy, which goes on without that module.
+"""
+
+import functools
+import json
+import os
+import signal
+import sys
+import time
+from typing import Any, Dict, List, NamedTuple, NoReturn, Optional
+
+import pytest
+from _pytest import runner
+from _pytest.assertion import rewrite
+from _pytest.reports import CollectReport
+
+from . import fork_safety, forking, shutdown, supervisor
+from .recorder import Wrapper
+
+INTERVAL = 0.3  # seconds between copies, and so about the most that is done twice
+MOST_SPOILERS = 8  # each costs a copy; after so many, the server imports no further test module
+WAIT = "import os, sys; s = os.waitpid(int(sys.argv[1]), 0)[1]; os._exit(s >> 8 or s and 128 + (s & 127))"
+
+
+class Copy(NamedTuple):
+    pid: int
+    pipe: int
+    made: float
+    cleanups: List[Any]  # those that it has inherited
+
+
+class Checkpoints:
+    """A pytest plugin."""
+
+    def __init__(self, may_leave_out: bool) -> None:
+        self._may_leave_out = may_leave_out
+        self.spoilers: Dict[str, str] = {}  # why, by the file's id
+        self.left_out: Dict[str, List[Any]] = {}  # the collectors that a child must run itself, likewise
+        self.is_copy = False
+        self._copy: Optional[Copy] = None
+        self._last: Optional[str] = None  # the test module that was imported last, if nothing else was since
+        self._obstacle = ""
+        self._session: Any = None
+
+    def watch_conftests(self, plugins: Any) -> None:
+        """No hook tells when a conftest is imported, and what that does must not be put down to a module."""
+        load = plugins._importconftest
+
+        def watched(*arguments: Any, **keywords: Any) -> Any:
+            __tracebackhide__ = True
+            if self._last:
+                self._inspect()
+            with fork_safety.running(own_code=True):
+                return load(*arguments, **keywords)
+
+        plugins._importconftest = watched
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: Any) -> Any:
+        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
+            return None
+        self._inspect()
+        is_due = self._copy is None or time.monotonic() - self._copy.made > INTERVAL
+        if is_due and self._may_leave_out and not self._obstacle:
+            self._make_copy()
+        if self.is_copy and (collector.nodeid in self.spoilers or len(self.spoilers) >= MOST_SPOILERS):
+            return self._leave_out(collector)
+        self._last = collector.nodeid
+        with fork_safety.running(own_code=True):
+            report = runner.pytest_make_collect_report(collector)
+        return self._leave_out(collector) if self.is_copy and not report.passed else report
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self) -> Wrapper:
+        self._inspect()
+        yield
+
+    def pytest_plugin_registered(self, plugin: Any) -> None:
+        for hook in ("pytest_sessionfinish", "pytest_unconfigure"):
+            code = getattr(getattr(plugin, hook, None), "__code__", None)
+            if code and fork_safety.is_own(code.co_filename):
+                fork_safety.note("{} has a {}".format(os.path.basename(code.co_filename), hook))
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if self.left_out and not report.nodeid:  # the arguments may name tests in those modules
+            del self._session._notfound[:]
+
+    def pytest_sessionstart(self, session: Any) -> None:
+        self._session = session
+
+    def finish(self) -> str:
+        """Return why tests cannot be forked from here. If a copy can do better, this never returns."""
+        self._inspect()
+        if self._obstacle and self._copy:
+            self._hand_over()
+        self._drop_copy()
+        return self._obstacle or fork_safety.trial()
+
+    def _inspect(self) -> None:
+        last, self._last = self._last, None
+        if self._obstacle:
+            return
+        self._obstacle = fork_safety.obstacle([self._copy.pid] if self._copy else [])
+        if self._obstacle and last:
+            self.spoilers[last] = self._obstacle
+            if self.is_copy:  # citasks has the collection already
+                self._hand_over()
+        elif self._obstacle:
+            self._drop_copy()
+
+    def _leave_out(self, collector: Any) -> Any:
+        self.left_out.setdefault(collector.nodeid, []).append(collector)
+        if sys.dont_write_bytecode:  # or each child would rewrite the module's assertions anew
+            _rewrite_once(collector)
+        return CollectReport(collector.nodeid, "passed", None, [])
+
+    def _make_copy(self) -> None:
+        """Fork a copy. It returns from here only if it is woken, and has then made a copy of its own."""
+        self._drop_copy()
+        positions = fork_safety.reading_positions()
+        shutdown.flush()
+        reader, writer = os.pipe()
+        pid = os.fork()
+        if pid:
+            os.close(reader)
+            self._copy = Copy(pid, writer, time.monotonic(), shutdown.cleanups())
+            return
+        os.close(writer)
+        with open(reader, "rb") as pipe:
+            message = pipe.read()  # until the other has let go of all that it held
+        if not message:
+            os.kill(os.getpid(), signal.SIGKILL)
+        for descriptor, position in positions.items():
+            os.lseek(descriptor, position, os.SEEK_SET)
+        supervisor.adopt_orphans()
+        self.spoilers, self.is_copy = json.loads(message.decode()), True
+        self._make_copy()
+
+    def _drop_copy(self) -> None:
+        copy, self._copy = self._copy, None
+        if copy:
+            os.kill(copy.pid, signal.SIGKILL)
+            os.waitpid(copy.pid, 0)
+            os.close(copy.pipe)
+
+    def _hand_over(self) -> NoReturn:
+        """Wake the copy, and become a bare process that waits for it. That ends threads and contexts."""
+        assert self._copy
+        shutdown.abandon([self._copy.pid], kept=self._copy.cleanups)
+        forking.send(self._copy.pipe, self.spoilers)
+        os.execv(sys.executable, [sys.executable, "-I", "-S", "-c", WAIT, str(self._copy.pid)])
+
+
+class LateCollection:
+    """A pytest plugin, with which a child collects the module that its server has left out."""
+
+    def __init__(self, collectors: List[Any]) -> None:
+        self._collectors = collectors
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: Any) -> bool:
+        hook = session.config.hook
+        session.items = [item for collector in self._collectors for item in session.genitems(collector)]
+        hook.pytest_collection_modifyitems(session=session, config=session.config, items=session.items)
+        hook.pytest_collection_finish(session=session)
+        return True
+
+
+def _rewrite_once(collector: Any) -> None:
+    if not hasattr(rewrite._rewrite_test, "cache_info"):
+        rewrite._rewrite_test = functools.lru_cache(maxsize=None)(rewrite._rewrite_test)
+    if isinstance(collector, pytest.Module) and hasattr(collector, "path"):
+        rewrite._rewrite_test(collector.path, collector.config)

@@ -1,0 +1,140 @@
+"""Pins CUDA's faults and memory on the test that caused them, and starts a child's context in advance."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import sys
+import unittest.case
+from types import SimpleNamespace
+from typing import Any, Callable, Dict, List
+
+import pytest
+
+MIB = 1 << 20
+MUCH_MEMORY = 256 * MIB  # well above the workspaces that cuBLAS keeps
+COMPUTE_MODE = 20  # the driver's number for that attribute; its value is 0 if processes may share the GPU
+
+_cuda: Any = None
+_expected_errors: List[str] = []
+
+
+def is_in_use() -> bool:
+    """Say whether torch has started CUDA. Asking never starts it."""
+    global _cuda
+    module = sys.modules.get("torch.cuda")
+    if _cuda is None and _is_complete(module):
+        _cuda = SimpleNamespace(**vars(module))  # taken now, as tests mock these functions
+    return bool(_cuda and _cuda.is_initialized())
+
+
+def is_driver_started() -> bool:
+    """Say whether any library has started NVIDIA's driver, which answers nothing before that."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+
+
+def start_context(torch_core: Any, on_difference: Callable[[], None]) -> None:
+    """Start the context of the only GPU, without torch's knowing.
+
+    `on_difference` is called if the test then starts CUDA in a way that this rules out: under other
+    variables, or in a child of its own.
+    """
+    with contextlib.suppress(OSError, AttributeError):  # another vendor's GPU
+        driver, start = ctypes.CDLL("libcuda.so.1"), torch_core._cuda_init
+        number, mode, before = ctypes.c_int(), ctypes.c_int(), (os.getpid(), _driver_variables())
+
+        def checked_start() -> Any:
+            if (os.getpid(), _driver_variables()) != before:
+                on_difference()
+            return start()
+
+        torch_core._cuda_init = checked_start
+        os.putenv("CUDA_MODULE_LOADING", os.environ.get("CUDA_MODULE_LOADING", "LAZY"))  # as torch does
+        failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(number))
+        failed = failed or driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0)
+        if not failed and (number.value, mode.value) == (1, 0):
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
+
+
+def watch_expected_errors() -> None:
+    """Note the errors that `pytest.raises` and `assertRaises` catch, since a test may want a fault."""
+    for context in (type(pytest.raises(RuntimeError)), unittest.case._AssertRaisesContext):
+
+        def watched(self: Any, kind: Any, error: Any, stack: Any, leave: Any = context.__exit__) -> Any:
+            __tracebackhide__ = True
+            is_expected = leave(self, kind, error, stack)
+            if is_expected and isinstance(error, RuntimeError):
+                _expected_errors.extend(each for each in error.args if isinstance(each, str))
+            return is_expected
+
+        context.__exit__ = watched  # type: ignore[method-assign]
+
+
+class Usage:
+    """One test's use of the GPU, from before its set-up to after its teardown."""
+
+    def __init__(self) -> None:
+        del _expected_errors[:]
+        for device in _used_devices():
+            _ask("reset_peak_memory_stats", device)
+        self._allowed = _allocated()
+
+    def allow_fixtures(self) -> None:
+        self._allowed = max(self._allowed, _allocated())
+
+    def memory(self, has_passed: bool) -> Dict[str, int]:
+        """Return the peak and what was left behind, in MiB. A failure's traceback rightly holds memory."""
+        if has_passed and _allocated() - self._allowed >= MUCH_MEMORY:
+            gc.collect()
+        left = _allocated() - self._allowed if has_passed else 0
+        peak = max((_ask("max_memory_allocated", device) for device in _used_devices()), default=0)
+        return {"peak": max(1, -(-peak // MIB)), "left": left // MIB if left >= MUCH_MEMORY else 0}
+
+
+def fault() -> str:
+    """Wait for the kernels that are queued, and return the error that they end with, if any."""
+    try:
+        if is_in_use():
+            _cuda.synchronize()
+            for device in _used_devices()[_ask("device_count") < 2 :]:
+                _cuda.synchronize(device)
+    except RuntimeError as error:
+        return str(error).strip() or repr(error)
+    return ""
+
+
+def was_expected(error: str, failures: str) -> bool:
+    """Say whether the test has caught this error on purpose, or already failed with it."""
+    return any(error.splitlines()[0] in text for text in (failures, *_expected_errors))
+
+
+def _is_complete(module: Any) -> bool:
+    members = getattr(module, "__dict__", {})
+    return "is_initialized" in members and not getattr(members.get("__spec__"), "_initializing", False)
+
+
+def _driver_variables() -> Dict[str, str]:
+    found = {name: value for name, value in os.environ.items() if name.startswith("CUDA_")}
+    return {"CUDA_MODULE_LOADING": "LAZY", **found}
+
+
+def _used_devices() -> List[int]:
+    """List the devices on which torch holds memory. Waiting for another would start a context there."""
+    count = _ask("device_count") if is_in_use() else 0
+    return [device for device in range(count) if count == 1 or _ask("max_memory_reserved", device)]
+
+
+def _allocated() -> int:
+    return sum(_ask("memory_allocated", device) for device in _used_devices())
+
+
+def _ask(function: str, *arguments: int) -> int:
+    """Ask torch for a figure. An old torch, another allocator or a test's mock may have none to give."""
+    try:
+        return int(getattr(_cuda, function)(*arguments) or 0)
+    except Exception:
+        return 0

@@ -1,0 +1,122 @@
+"""Sees each import as it happens, and lists those that are worth doing once, in a fork server."""
+
+import contextlib
+import importlib
+import os
+import sys
+import threading
+import time
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Set
+
+from . import fork_safety, wheel_guard
+from .names import OWN_CODE, lineage
+
+SLOW_LIBRARY = 0.002  # seconds
+SLOW_OWN_CODE = 0.05  # more, as it is the project's own imports that tests examine
+
+# Warnings and tracebacks pass over a frame whose file has such a name, so they see the importer as before.
+FRAME = "<importlib._bootstrap, watched by citasks>"
+LOAD = """
+def load(spec):
+    with watched(spec) as module:
+        return real_load(spec) if module is None else module
+"""
+
+IN_TEST = b"PYTEST_CURRENT_TEST"
+
+
+class Import(NamedTuple):
+    name: str
+    seconds: float
+    is_own: bool
+    variables: Dict[bytes, bytes]  # as they were when it began
+    inner: List[Any]
+
+
+barred: Set[str] = set()  # modules that must not be preloaded
+own_modules: List[str] = []
+
+_now = time.monotonic  # taken now, as tests freeze the clock
+_found: List[List[Import]] = [[]]  # a list for each import that is under way, above the list of results
+_variables = os.environ._data  # type: ignore[attr-defined]
+_variables_at_start = dict(_variables)
+
+
+def watch(preloaded: Callable[[Any], Optional[Any]]) -> None:
+    """Begin to watch. `preloaded` may answer a module's spec with the module, which is then not loaded."""
+
+    @contextlib.contextmanager
+    def watched(spec: Any) -> Iterator[Any]:
+        module = preloaded(spec)
+        if threading.current_thread() is not threading.main_thread():
+            yield module
+        else:
+            with _measuring(spec, was_preloaded=module is not None):
+                yield module
+
+    machinery: Any = importlib.import_module("importlib._bootstrap")
+    names = {"watched": watched, "real_load": machinery._load_unlocked}
+    exec(compile(LOAD, FRAME, "exec"), names)
+    machinery._load_unlocked = names["load"]
+
+
+def take() -> List[Dict[str, Any]]:
+    """Return what has been found since the last call. What is barred gives way to its own imports."""
+    found, _found[0] = _found[0], []
+    return [_describe(each) for each in _without(barred, found)]
+
+
+def is_own(spec: Any) -> bool:
+    return bool(spec.origin) and fork_safety.is_own(spec.origin)
+
+
+def is_barred(spec: Any) -> bool:
+    """Say whether a module must be imported by each test itself, as test modules and conftests must."""
+    is_rewritten = type(spec.loader).__name__ == "AssertionRewritingHook"
+    if is_own(spec) and (OWN_CODE in barred or is_rewritten or wheel_guard.is_named_as_test(spec.name)):
+        return True
+    return not barred.isdisjoint(lineage(spec.name))
+
+
+@contextlib.contextmanager
+def _measuring(spec: Any, was_preloaded: bool) -> Iterator[None]:
+    """List the module if it is slow, and otherwise whatever is slow among its own imports."""
+    own, started, tally = is_own(spec), _now(), fork_safety.tally()
+    variables = _variables_at_start if IN_TEST in _variables else dict(_variables)  # a test's are its own
+    inner: List[Import] = []
+    _found.append(inner)
+    try:
+        with fork_safety.running(own):
+            yield
+    except BaseException:  # as is usual for an optional module
+        _found[-2].extend(_without({spec.name}, inner))
+        raise
+    finally:
+        _found.pop()
+    if own:
+        own_modules.append(spec.name)
+        _note_finalizers(sys.modules.get(spec.name))
+    if fork_safety.tally() != tally or is_barred(spec):
+        barred.add(spec.name)
+    seconds = _now() - started
+    own_seconds = seconds - sum(each.seconds for each in inner if not each.is_own)
+    is_slow = was_preloaded or (own_seconds > SLOW_OWN_CODE if own else seconds > SLOW_LIBRARY)
+    _found[-1].extend([Import(spec.name, seconds, own, variables, inner)] if is_slow else inner)
+
+
+def _without(names: Set[str], found: List[Import]) -> Iterator[Import]:
+    for each in found:
+        yield from [each] if names.isdisjoint(lineage(each.name)) else _without(names, each.inner)
+
+
+def _describe(found: Import) -> Dict[str, Any]:
+    changed = found.variables.items() - _variables_at_start.items()
+    variables = {os.fsdecode(name): os.fsdecode(value) for name, value in changed}
+    return {"name": found.name, "seconds": found.seconds, "variables": variables}
+
+
+def _note_finalizers(module: Any) -> None:
+    for name, value in list(getattr(module, "__dict__", {}).items()):
+        code = getattr(getattr(type(value), "__del__", None), "__code__", None)
+        if code and fork_safety.is_own(code.co_filename):
+            fork_safety.note("{}.{} has a __del__ to run at the exit".format(module.__name__, name))

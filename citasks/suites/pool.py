@@ -1,0 +1,164 @@
+"""Runs a suite that has `isolate` or `ranks`: workers take its tests from a queue."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+
+from citasks import console, masking
+from citasks.reports.history import Needs, read_needs, remember_needs
+from citasks.suites.events import PROCESS_FAULTS, Collection, joined
+from citasks.suites.seats import Seat
+from citasks.suites.tracker import ResultTracker, leak_note
+from citasks.suites.worker import Attempt, Request, Shared, Worker
+
+CONTEXT_MIB = 1024  # that a process takes on a GPU beside its tensors
+SLACK = 1.25  # for what torch reserves beyond them
+
+
+class Pool(ExitStack):
+    def __init__(self, tracker: ResultTracker, seats: Sequence[Seat]) -> None:
+        super().__init__()
+        self._tracker, self._job = tracker, tracker.job
+        self._shared = Shared(tracker.job)
+        self._workers = [self.enter_context(Worker(self._shared, seat)) for seat in seats]
+        self._remembered = read_needs(self._job.history)
+        self._peaks: dict[str, int] = {}
+        self._times: list[tuple[float, float]] = []  # each attempt's, and its overhead
+        self._queue: deque[str] = deque()
+
+    def run(self, extra_test_ids: Sequence[str]) -> None:
+        suite, first = self._job.suite, self._workers[0]
+        role = "follow" if not suite.isolate else "collect" if suite.start == "fresh" else "serve"
+        for worker in [first] if role == "collect" else self._workers:
+            worker.start_server(role, extra_test_ids=extra_test_ids)
+        collection = self._collect(first)
+        if collection is None or not collection.targets:
+            self._retire(first)
+            return
+        self._queue.extend(collection.targets)
+        if suite.isolate:
+            self._choose_start_method()
+            self._shared.preloads.recall(self._remembered.imports, self._queue)
+            self._queue = deque(sorted(self._queue, key=lambda test: -self._job.order_by.get(test, math.inf)))
+        with (
+            console.progress(suite.name, len(self._queue)) as self._tracker.advance,
+            ThreadPoolExecutor(len(self._workers)) as threads,
+        ):
+            try:
+                work = [threads.submit(self._work, worker, collection) for worker in self._workers]
+                for done in wait(work, return_when=FIRST_EXCEPTION).done:
+                    done.result()
+            finally:
+                self._shared.cancel.set()
+        if suite.isolate:
+            remember_needs(self._job.history, Needs(self._shared.preloads.to_remember(), self._peaks))
+            self._say_overhead()
+
+    def _collect(self, worker: Worker) -> Collection | None:
+        tracker, server = self._tracker, worker.server
+        assert server
+        worker.ready_message()
+        for case in (case for rank in server.ranks for case in rank.cases):
+            tracker.add(case, show=case.outcome.is_bad)
+        collection = server.ranks[0].events.collection
+        self._shared.preloads.add(server.ranks[0].events.imports)
+        if collection:
+            tracker.plan(collection)
+        silent = [rank for rank in server.ranks if not rank.events.collection]
+        if silent and not tracker.journal.is_red:
+            rank = min(silent, key=lambda rank: bool(rank.process_killed))
+            message = f"pytest reported nothing: {rank.why_it_ended(rank.supervised.ending)}"
+            detail = joined(rank.events.leftovers(), rank.supervised.take_output())
+            tracker.add(self._job.problem("pytest", message, detail), show=True)
+        if collection and (
+            silent or any(rank.events.collection.halted for rank in server.ranks if rank.events.collection)
+        ):
+            tracker.journal.halt("collection failed")
+            return None
+        return collection
+
+    def _choose_start_method(self) -> None:
+        """Keep the servers that it is safe to fork from, and say which those are."""
+        ready = self._workers[0].ready_message()
+        why = f"after collection, {ready['obstacle']}"
+        if not ready["obstacle"]:
+            console.say("Each test is forked from a process that has collected the suite.")
+            for file, obstacle in ready["spoilers"].items():
+                console.say(f"Each test of {file} imports that module itself: after its import, {obstacle}.")
+            return
+        if self._job.suite.start == "fresh":
+            why = 'the suite has start = "fresh"'
+        else:
+            for worker in self._workers:
+                worker.stop_server()
+                worker.start_server("preload")
+            obstacle = self._workers[0].ready_message()["obstacle"]
+            if not obstacle:
+                console.say(f"Each test is forked from a process that has only imported libraries: {why}.")
+                return
+            why += f"; and after importing pytest, {obstacle}"
+        for worker in self._workers:
+            worker.use_new_interpreters()
+        console.say(f"Each test starts a new interpreter: {why}.")
+
+    def _work(self, worker: Worker, collection: Collection) -> None:
+        tracker = self._tracker
+        while not tracker.should_stop() and (test := self._take()):
+            while not (tries := tracker.journal.tries(test)) or (
+                tracker.wants_retry(test) and not tracker.should_stop()
+            ):
+                # A retry gets a new interpreter: a fork would draw the same random numbers as the failed try.
+                request = Request(test, self._peek(), self._gpu_need(test), is_fresh=tries > 0)
+                self._record(worker.run(request, collection))
+        self._retire(worker)
+
+    def _record(self, attempt: Attempt) -> None:
+        case, tracker, preloads = attempt.case, self._tracker, self._shared.preloads
+        for events in attempt.events:
+            preloads.add([*events.imports, *events.imports_by_test])
+            preloads.note_use(case.test_id, events.imports_by_test)
+        if self._job.suite.devices and not case.outcome.is_bad:
+            self._peaks[masking.mask(case.test_id)] = case.gpu_mib
+        if case.outcome.is_bad and attempt.failed_shared_teardown and not self._job.suite.isolate:
+            case = tracker.blame_shared_teardown(case)
+        self._times.append((case.seconds, attempt.overhead))
+        tracker.executed += any(events.expected_failures for events in attempt.events)
+        for each in (case, *attempt.problems):
+            tracker.add(each, show=True)
+
+    def _take(self) -> str:
+        with suppress(IndexError):
+            return self._queue.popleft()
+        return ""
+
+    def _peek(self) -> str:
+        with suppress(IndexError):
+            return self._queue[0]
+        return ""
+
+    def _gpu_need(self, test: str) -> float:
+        """Return the MiB to reserve. Under "auto", a test that was never measured runs alone."""
+        declared, peak = self._job.suite.gpu_memory, self._remembered.gpu_mib.get(masking.mask(test))
+        if isinstance(declared, int | float):
+            return max(declared * 1024, peak or 0)
+        return math.inf if peak is None else peak * SLACK + CONTEXT_MIB
+
+    def _retire(self, worker: Worker) -> None:
+        tracker, server = self._tracker, worker.stop_server()
+        for rank in server.ranks if server else ():
+            leak_note(f"collecting suite {self._job.suite.name}", rank.exit.leaks)
+            for case in (case for case in rank.cases if case.kind in PROCESS_FAULTS):
+                tracker.add(case, show=True)
+            if rank.exit.code and tracker.executed and not tracker.journal.is_red:
+                message = rank.events.stuck or f"after the last test, {rank.exit}, although no test failed"
+                tracker.add(self._job.problem("exit code", message, rank.supervised.take_output()), show=True)
+
+    def _say_overhead(self) -> None:
+        total, overhead = (sum(column) for column in zip((0, 0), *self._times, strict=True))
+        if overhead > max(total / 2, 1):
+            console.say(
+                f"Starting and ending the tests' processes took {overhead:.1f} s of their {total:.1f} s, "
+                f"or {overhead / len(self._times):.2f} s for each."
+            )

@@ -1,0 +1,97 @@
+"""One pytest process of a worker: sends it orders, takes its replies, and judges the test that it ran."""
+
+import json
+import select
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from citasks.results import Case, Outcome
+from citasks.suites.events import joined, plain
+from citasks.suites.pytest_process import NO_TESTS_COLLECTED, PytestProcess
+from citasks.suites.supervised import ProcessExit
+
+
+@dataclass
+class Rank(PytestProcess):
+    reply: dict[str, Any] | None = None
+    _received: bytes = b""
+
+    @property
+    def has_answered(self) -> bool:
+        return self.reply is not None or self.supervised.ending is not None
+
+    @property
+    def exit(self) -> ProcessExit:
+        """How the test's process ended: a server tells that of its child."""
+        return ProcessExit(**self.reply) if self.reply else self.supervised.ending or ProcessExit(0)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it may have left out a collective, for which the other ranks would wait."""
+        cases = [*self.cases, *(running.case for running in self.events.running.values())]
+        code = (self.reply or {}).get("code") or (self.supervised.ending and self.supervised.ending.code)
+        is_bad = any(case.outcome.is_bad or case.attempts for case in cases)
+        return bool(is_bad or self.events.expected_failures or code not in (None, 0, NO_TESTS_COLLECTED))
+
+    @property
+    def test_pid(self) -> int | None:
+        return next((running.pid for running in self.events.running.values()), None)
+
+    def tell(self, order: Mapping[str, object] | None) -> None:
+        self.reply, self.cases, self.idle_since = None, [], time.monotonic()
+        if self.channel and order is None:
+            self.channel.close()
+            self.channel = None
+        elif self.channel:
+            with suppress(OSError):  # its ending says more
+                self.channel.sendall(json.dumps(order).encode() + b"\n")
+
+    def poll(self, seconds: float) -> None:
+        """Wait a moment for its reply or its end, and take in its results."""
+        self.supervised.wait(self.channel, seconds)
+        if self.channel and select.select([self.channel], [], [], 0)[0]:
+            received = b""
+            with suppress(ConnectionError):
+                received = self.channel.recv(1 << 16)
+            self._received, self.channel = self._received + received, self.channel if received else None
+        if self._received.endswith(b"\n"):
+            self.reply, self._received = json.loads(self._received), b""
+        self.cases += self.read()
+
+    def end(self, why: str) -> None:
+        """Kill its test's process, or all of it if no test is running."""
+        self.killed |= dict.fromkeys(self.events.running, why)
+        self.process_killed = "" if self.events.running else why
+        self.supervised.kill(self.test_pid)
+
+    def judge(self, blank: Case) -> Case:
+        """Decide a test's result. What pytest reported stands only if its processes agree."""
+        output, ending = plain(self.supervised.take_output()), self.exit
+        uncaptured = self.events.uncaptured  # otherwise the output is only pytest's own
+        why = self.why_it_ended(ending)
+        if blank.test_id in self.events.running:
+            return self.abandon(blank.test_id, f"{ending} during the test", output if uncaptured else "")
+        namesakes = (case for case in self.cases if case.test_id == blank.test_id)
+        reported = max(namesakes, key=lambda case: case.outcome.is_bad, default=None)
+        if reported is None:
+            detail = joined(*(case.detail for case in self.cases), self.events.leftovers())
+            return replace(blank, message=f"the test never started: {why}", detail=detail, output=output)
+        ranks = self.events.rank_failures()
+        case = replace(
+            reported, detail=joined(reported.detail, *(f"In another rank: {text}" for text in ranks))
+        )
+        case = replace(case, output=case.output + output if uncaptured else case.output)
+        if case.outcome.is_bad:
+            return case
+        if ranks:
+            return replace(
+                case, outcome=Outcome.FAILED, message=f"another rank failed: {ranks[0].splitlines()[0]}"
+            )
+        if ending.code:
+            message = self.events.stuck or f"{why}, although the test had {case.outcome.value}"
+            detail = joined(self.events.leftovers(), "" if uncaptured else output[-20_000:])
+            return replace(case, outcome=Outcome.ERROR, message=message, detail=detail)
+        return case

@@ -1,0 +1,229 @@
+"""Runs one test at a time: forked from a server, in new interpreters, or on ranks that live on."""
+
+import math
+import os
+import re
+import shutil
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from citasks import console
+from citasks.results import Case, Outcome
+from citasks.suites.events import PROCESS_FAULTS, Collection, Events
+from citasks.suites.group import Group
+from citasks.suites.job import SuiteJob
+from citasks.suites.ports import Port
+from citasks.suites.preloads import Preload, Preloads
+from citasks.suites.pytest_process import EXIT_SECONDS
+from citasks.suites.seats import Seat
+from citasks.temporary import temporary_folder
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|_ALLOC_FAILED|RESOURCE_EXHAUSTED", re.IGNORECASE)
+
+
+@dataclass
+class Request:
+    """A test, and how it is to start."""
+
+    test: str
+    following: str  # the test that is likely to come next, if any
+    gpu_mib: float  # to reserve on a shared GPU
+    is_fresh: bool = False  # in a new interpreter
+    is_alone: bool = False  # on its GPU
+
+
+@dataclass
+class Attempt:
+    case: Case
+    problems: list[Case]
+    events: list[Events]  # of each rank
+    overhead: float  # seconds in which its process started and ended
+    had_company: bool  # on its GPU
+    failed_shared_teardown: bool
+
+
+@dataclass
+class Shared:
+    """What the workers of a suite have in common."""
+
+    job: SuiteJob
+    cancel: threading.Event = field(default_factory=threading.Event)
+    preloads: Preloads = field(default_factory=Preloads)
+    without_shortcut: set[str] = field(default_factory=set)  # functions; see guest/shortcuts.py
+
+
+class Worker(ExitStack):
+    def __init__(self, shared: Shared, seat: Seat) -> None:
+        super().__init__()
+        self._shared, self._job, self._seat = shared, shared.job, seat
+        self._port = Port()
+        self.callback(self._port.release)
+        self._scratch = self.enter_context(temporary_folder())
+        self.callback(self._drop_server)
+        self._orders: dict[str, Any] = {}
+        self._ready_message: dict[str, Any] | None = None
+        self._preloaded: set[str] = set()
+        self._withdrawals = 0
+        self._may_start_context = not (seat.shares_gpu or self._job.suite.ranks)
+        self._used_gpu = False  # in the last test
+        self.server: Group | None = None
+
+    def start_server(self, role: str, **orders: object) -> None:
+        """Start, without waiting for it, the process that collects and may later run or fork the tests."""
+        self._drop_server()
+        self._orders, self._ready_message = {"role": role, **orders}, None
+        self._preloaded.clear()
+        self.server = self._start(self._port.free(), **self._orders)
+
+    def ready_message(self) -> dict[str, Any]:
+        """Wait for what the server says once it is ready. Its `obstacle` says why it cannot serve."""
+        if self._ready_message is None:
+            replies = self.server.wait() if self.server else []
+            self._ready_message = max(
+                replies, key=lambda reply: reply["obstacle"], default={"obstacle": "pytest ended"}
+            )
+        return self._ready_message
+
+    def stop_server(self, seconds: float = math.inf) -> Group | None:
+        """Let the server finish its session, for its hooks may tear things down. Returns it, if it lived."""
+        self.ready_message()
+        server = self.server if self.server and self.server.is_alive else None
+        if server:
+            server.tell(None)
+            server.wait(seconds)
+        self._drop_server()
+        return server
+
+    def use_new_interpreters(self) -> None:
+        self.stop_server()
+        self._orders = {}
+
+    def run(self, request: Request, collection: Collection) -> Attempt:
+        """Run a test. If a way of saving time may have changed its result, run it again without that."""
+        test, shared = request.test, self._shared
+        while True:
+            function = test.partition("[")[0]
+            shortcut = "" if function in shared.without_shortcut else collection.shortcuts.get(test, "")
+            attempt = self._attempt(request, collection, shortcut)
+            unlike = {name: why for events in attempt.events for name, why in events.unlike.items()}
+            if shortcut and any(test in events.missing for events in attempt.events):
+                shared.without_shortcut.add(function)
+            elif unlike:
+                console.say(f"{test} runs again in a new interpreter: {min(unlike.values())}.")
+                self._may_start_context &= "" not in unlike
+                for name in filter(None, unlike):
+                    shared.preloads.note_rerun(name)
+                request = replace(request, is_fresh=True)
+            elif attempt.had_company and _ran_out_of_memory(attempt.case):
+                console.say(f"{test} ran out of memory while it shared its GPU, and runs again alone.")
+                request = replace(request, is_alone=True)
+            else:
+                return attempt
+
+    def _attempt(self, request: Request, collection: Collection, shortcut: str) -> Attempt:
+        test, memory = request.test, self._seat.gpu_memory
+        server = None if request.is_fresh else self._prepared_server()
+        if request.is_alone and self._may_start_context and not server:
+            self.stop_server()  # its next child may hold a context
+        is_cold = request.is_alone or not self._may_start_context
+        order: dict[str, Any] = {
+            "test": test,
+            "next": request.following,
+            "arguments": [*collection.options, collection.targets[test]],
+            "variables": {"CITASKS_TEST": test, "CITASKS_SHORTCUT": shortcut},
+            "is_cold": is_cold,
+            "wants_context": bool(server and request.following) and self._used_gpu and not is_cold,
+        }
+        mib = math.inf if request.is_alone else request.gpu_mib
+        with ExitStack() as stack:
+            turn = memory and stack.enter_context(memory.reserve(mib, self._shared.cancel))
+            started, port = (
+                time.monotonic(),
+                self._port.free() if self._job.suite.isolate or not server else "",
+            )
+            if server:
+                order["variables"]["MASTER_PORT"] = port
+                self._tell(server, order)
+            group = server or stack.enter_context(
+                self._start(port, order["variables"], role="run", arguments=order["arguments"])
+            )
+            group.wait()
+            seconds = time.monotonic() - started
+        case = group.result(test, collection)
+        attempt = Attempt(
+            replace(case, seconds=seconds) if self._job.suite.isolate else case,
+            [each for rank in group.ranks for each in rank.cases if each.kind in PROCESS_FAULTS],
+            [rank.events for rank in group.ranks],
+            overhead=seconds - case.seconds,
+            had_company=bool(turn and turn.had_company) or order["wants_context"],
+            failed_shared_teardown=group.failed_shared_teardown(test),
+        )
+        self._used_gpu = bool(case.gpu_mib)
+        self._tidy_up(group, case)
+        return attempt
+
+    def _tidy_up(self, group: Group, case: Case) -> None:
+        if group is not self.server:
+            for rank in group.ranks:
+                shutil.rmtree(rank.events.folder)
+        elif not self._job.suite.isolate:
+            # After a failure, nobody knows which collectives each rank has been through.
+            if (
+                group.had_failure
+                or case.outcome.is_bad
+                or any(rank.events.is_spoiled for rank in group.ranks)
+            ):
+                self.stop_server(EXIT_SECONDS)
+            return
+        for entry in os.scandir(self._scratch):
+            shutil.rmtree(entry, ignore_errors=True)
+
+    def _prepared_server(self) -> Group | None:
+        """Return the server, once it has preloaded all that is wanted, or None if there can be none."""
+        preloads = self._shared.preloads
+        while self._orders:
+            if not (self.server and self.server.is_alive):
+                self.start_server(**self._orders)
+            if self.ready_message()["obstacle"]:
+                self.use_new_interpreters()
+            elif self._withdrawals != preloads.withdrawals:
+                self._withdrawals = preloads.withdrawals
+                self._preload(None)
+            elif wanted := preloads.next_after(self._preloaded):
+                if refusal := self._preload(wanted):
+                    preloads.refuse(wanted.name, refusal)
+            else:
+                return self.server
+        return None
+
+    def _preload(self, wanted: Preload | None) -> str:
+        """Have the server import a module, or with None, forget them all, as it does after a refusal."""
+        assert self.server
+        self._tell(self.server, asdict(wanted) if wanted else {})
+        replies = self.server.wait(60 + 10 * (wanted.seconds if wanted else 0))
+        refusal = max((reply["refusal"] for reply in replies), default="importing it hung or crashed")
+        self._preloaded = self._preloaded | {wanted.name} if wanted and not refusal else set()
+        return str(refusal)
+
+    def _tell(self, server: Group, order: dict[str, Any]) -> None:
+        for rank in server.ranks:
+            rank.events = rank.events.start_again(keep_evidence=not self._job.suite.isolate)
+            rank.supervised.take_output()
+        server.tell({**order, "barred": sorted(self._shared.preloads.barred)})
+
+    def _start(self, port: str, variables: dict[str, str] | None = None, **orders: Any) -> Group:
+        ours = {"MASTER_PORT": port, "PYTEST_DEBUG_TEMPROOT": str(self._scratch), **(variables or {})}
+        return Group(self._job, {**self._seat.variables, **ours}, self._shared.cancel, **orders)
+
+    def _drop_server(self) -> None:
+        server, self.server = self.server, None
+        if server:
+            server.close()
+
+
+def _ran_out_of_memory(case: Case) -> bool:
+    text = case.message + case.detail[-20_000:] + case.output[-20_000:]
+    return case.outcome is not Outcome.PASSED and bool(_OUT_OF_MEMORY.search(text))
