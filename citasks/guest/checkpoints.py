@@ -132,7 +132,7 @@ class Checkpoints:
         with open(reader, "rb") as pipe:
             message = pipe.read()  # until the other has let go of all that it held
         if not message:
-            os.kill(os.getpid(), signal.SIGKILL)
+            shutdown.vanish()
         for descriptor, position in positions.items():
             os.lseek(descriptor, position, os.SEEK_SET)
         supervisor.adopt_orphans()

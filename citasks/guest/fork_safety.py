@@ -17,7 +17,7 @@ import threading
 import weakref
 from typing import Any, Callable, Collection, Dict, Iterator, List, Set, Tuple
 
-from . import gpu, supervisor, wheel_guard
+from . import gpu, shutdown, supervisor, wheel_guard
 
 THREAD_POOL_SECONDS = 5.0  # an inherited OpenMP pool does not fail, it hangs
 CUDA_SECONDS = 120.0
@@ -198,7 +198,7 @@ def _try(what: str, action: Callable[[], None], seconds: float) -> str:
         except BaseException as error:
             answer = (str(error).strip() or repr(error)).splitlines()[0].partition(". ")[0][:200]
         os.write(writer, answer.encode(errors="replace"))
-        os.kill(os.getpid(), signal.SIGKILL)  # no exit handler of the parent may run here
+        shutdown.vanish()
     os.close(writer)
     answered = select.select([reader], [], [], seconds)[0]
     answer = (os.read(reader, 1024).decode(errors="replace") or "it crashed") if answered else "it hung"

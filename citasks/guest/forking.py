@@ -8,9 +8,10 @@ import contextlib
 import json
 import os
 import random
-import signal
+import select
+import socket
 import sys
-from typing import Any, Dict, Iterator, NamedTuple, NoReturn, Optional
+from typing import Any, Dict, Iterator, List, NamedTuple, NoReturn, Optional, Sequence
 
 from . import fork_safety, gpu, imports, preloading, shutdown, supervisor
 from .recorder import FOLDER, emit
@@ -27,7 +28,7 @@ class Spare(NamedTuple):
     """A child that was forked while the last test ran, and waits for its order."""
 
     pid: int
-    pipe: int
+    socket: socket.socket
     has_context: bool
 
 
@@ -80,76 +81,92 @@ class _Server:
         self._positions = fork_safety.reading_positions()
         self._spare: Optional[Spare] = None
         self._is_frozen = True
+        self._refused: List[str] = []  # a module that has spoiled this process, and how
 
     def run(self) -> Order:
         """Carry out orders. This returns only in a test's child, with that test's order."""
         supervisor.adopt_orphans()
-        for order in orders(self._channel):
-            imports.barred.update(order["barred"])
-            if "test" not in order:
-                self._preload(order)
-                continue
-            try:
-                send(self._channel, self._run_test(order))
-            except _InChild as child:
-                own_order = child.args[0]
-                break
-        else:
-            self._end(0)
-        return self._become_test(own_order)
+        try:
+            for order in orders(self._channel):
+                imports.barred.update(order["barred"])
+                reply = self._run_test(order) if "test" in order else {}
+                if "name" in order:
+                    self._preload(order["name"], order["variables"])
+                send(self._channel, dict(reply, refused=self._refused))
+                if self._refused or "forget" in order:
+                    self._end(START_AGAIN)
+        except _InChild as child:
+            return self._become_test(child.args[0])
+        return self._end(0)
 
-    def _preload(self, order: Order) -> None:
-        self._dismiss_spare()
-        self._is_frozen = False
-        refusal = preloading.preload(order["name"], order["variables"]) if "name" in order else "asked for"
-        send(self._channel, {"refusal": refusal})
-        if refusal:
-            self._end(START_AGAIN)
+    def _preload(self, name: str, variables: Dict[str, str], spared: Sequence[int] = ()) -> None:
+        if not (self._refused or preloading.module(name)):
+            self._dismiss_spare()
+            self._is_frozen = False
+            refusal = preloading.preload(name, variables, spared)
+            self._refused = [name, refusal] if refusal else []
 
     def _run_test(self, order: Order) -> Dict[str, Any]:
         if not self._is_frozen:
             self._positions = {**fork_safety.reading_positions(), **self._positions}
             shutdown.freeze()
             self._is_frozen = True
-        if self._spare and self._spare.has_context and order["is_cold"]:
+        imports.forget()
+        if self._spare and (_has_ended(self._spare.pid) or (self._spare.has_context and order["is_cold"])):
             self._dismiss_spare()
-        child, self._spare = self._spare or self._fork_spare(with_context=False), None
-        with contextlib.suppress(BrokenPipeError):  # how it ended says more
-            send(child.pipe, order)
-        os.close(child.pipe)
-        self._spare = self._fork_spare(order["wants_context"])
-        code = _wait_for(child.pid)
-        leaks = supervisor.end_leftovers(child.pid, FOLDER, [self._spare.pid])
-        if _has_ended(self._spare.pid):  # the test has killed it
-            self._dismiss_spare()
-        return {"code": code, "leaks": leaks}
+        child = self._spare or self._fork_spare(with_context=False)
+        with contextlib.suppress(OSError):  # how it ended says more
+            send(child.socket.fileno(), order)
+        self._spare = None
+        if order["next"]:
+            self._spare = self._fork_spare(order["wants_context"], closing=child.socket)
+        with child.socket:
+            code = self._await(child, is_last=not order["next"])
+        leaks = supervisor.end_leftovers(child.pid, FOLDER, [self._spare.pid] if self._spare else [])
+        return {"exit": {"code": code, "leaks": leaks}}
 
-    def _fork_spare(self, with_context: bool) -> Spare:
-        reader, writer = os.pipe()
+    def _await(self, child: Spare, is_last: bool) -> int:
+        """Wait for a test. When it tells of a slow import that it has begun, preload that meanwhile."""
+        while not is_last:
+            if select.select([child.socket], [], [], 0.1)[0]:
+                names = b""
+                with contextlib.suppress(ConnectionError):
+                    names = child.socket.recv(4096)
+                if not names:
+                    break
+                for name in names.decode().split():
+                    self._preload(name, {}, spared=[child.pid])
+            pid, status = os.waitpid(child.pid, os.WNOHANG)  # its own children may keep the socket open
+            if pid:
+                return supervisor.exit_code(status)
+        return _wait_for(child.pid)
+
+    def _fork_spare(self, with_context: bool, closing: Optional[socket.socket] = None) -> Spare:
+        ours, theirs = socket.socketpair()
         pid = _fork()
         if pid:
-            os.close(reader)
-            return Spare(pid, writer, with_context)
-        os.close(writer)
+            theirs.close()
+            return Spare(pid, ours, with_context)
+        for each in filter(None, (ours, closing)):
+            each.close()
+        os.close(self._channel)
         os.setpgid(0, 0)
         if with_context:
             why = "it starts CUDA in a way of its own, and a context had been started for it"
             gpu.start_context(preloading.module("torch._C"), lambda: emit("unlike", module="", message=why))
-        order = next(orders(reader), None)
-        if order is None:
-            os.kill(os.getpid(), signal.SIGKILL)
-        os.close(reader)
-        raise _InChild(order)
+        imports.announce_on(theirs.fileno())
+        for order in orders(theirs.detach()):
+            raise _InChild(order)
+        return shutdown.vanish()
 
     def _dismiss_spare(self) -> None:
         spare, self._spare = self._spare, None
         if spare:
-            os.close(spare.pipe)
+            spare.socket.close()
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(spare.pid, 0)
 
     def _become_test(self, order: Order) -> Order:
-        os.close(self._channel)
         for descriptor, position in self._positions.items():
             os.lseek(descriptor, position, os.SEEK_SET)
         random.setstate(self._random_state) if _seeded else random.seed()
@@ -158,8 +175,6 @@ class _Server:
         if hasattr(sys, "orig_argv"):
             sys.orig_argv[3:] = order["arguments"]
         imports.barred.update(order["barred"])
-        imports.take()
-        del imports.own_modules[:]
         return order
 
     def _end(self, code: int) -> NoReturn:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Set
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from . import fork_safety, wheel_guard
 from .names import OWN_CODE, lineage
@@ -38,6 +38,8 @@ own_modules: List[str] = []
 
 _now = time.monotonic  # taken now, as tests freeze the clock
 _found: List[List[Import]] = [[]]  # a list for each import that is under way, above the list of results
+_listener = 0
+_outermost: Optional[Tuple[str, float]] = None  # the import that is yet to be announced, and when it began
 _variables = os.environ._data  # type: ignore[attr-defined]
 _variables_at_start = dict(_variables)
 
@@ -66,6 +68,16 @@ def take() -> List[Dict[str, Any]]:
     return [_describe(each) for each in _without(barred, found)]
 
 
+def forget() -> None:
+    del _found[0][:], own_modules[:]
+
+
+def announce_on(descriptor: int) -> None:
+    """From now on, write there the name of each library that a test has been importing for a while."""
+    global _listener
+    _listener = descriptor
+
+
 def is_own(spec: Any) -> bool:
     return bool(spec.origin) and fork_safety.is_own(spec.origin)
 
@@ -83,6 +95,7 @@ def _measuring(spec: Any, was_preloaded: bool) -> Iterator[None]:
     """List the module if it is slow, and otherwise whatever is slow among its own imports."""
     own, started, tally = is_own(spec), _now(), fork_safety.tally()
     variables = _variables_at_start if IN_TEST in _variables else dict(_variables)  # a test's are its own
+    _announce(spec, is_library=not (own or was_preloaded))
     inner: List[Import] = []
     _found.append(inner)
     try:
@@ -102,6 +115,17 @@ def _measuring(spec: Any, was_preloaded: bool) -> Iterator[None]:
     own_seconds = seconds - sum(each.seconds for each in inner if not each.is_own)
     is_slow = was_preloaded or (own_seconds > SLOW_OWN_CODE if own else seconds > SLOW_LIBRARY)
     _found[-1].extend([Import(spec.name, seconds, own, variables, inner)] if is_slow else inner)
+
+
+def _announce(spec: Any, is_library: bool) -> None:
+    global _outermost
+    if len(_found) == 1:
+        is_wanted = _listener and is_library and IN_TEST in _variables and not is_barred(spec)
+        _outermost = (spec.name, _now()) if is_wanted else None
+    elif _outermost and _now() - _outermost[1] > SLOW_OWN_CODE:
+        with contextlib.suppress(OSError):
+            os.write(_listener, _outermost[0].encode() + b"\n")
+        _outermost = None
 
 
 def _without(names: Set[str], found: List[Import]) -> Iterator[Import]:

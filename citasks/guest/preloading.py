@@ -11,7 +11,7 @@ import os
 import sys
 import types
 import warnings
-from typing import Any, Dict, Iterator, List, Mapping, Optional
+from typing import Any, Dict, Iterator, List, Mapping, Optional, Sequence
 
 from . import fork_safety, imports
 from .names import OWN_CODE, lineage
@@ -41,7 +41,7 @@ class Preload:
         self._warnings: List[Any] = []
         self._filters: List[Any] = []
 
-    def load(self) -> None:
+    def load(self, spared: Sequence[int]) -> None:
         visible, self._variables, self._surroundings = dict(sys.modules), dict(os.environ), _surroundings()
         state = fork_safety.native_state()
         with _noting_reads(self._read), warnings.catch_warnings(record=True) as self._warnings:
@@ -51,7 +51,9 @@ class Preload:
             self._filters = [each for each in warnings.filters if each not in filters]
         self.is_own = fork_safety.is_own(getattr(module, "__file__", None) or "")
         self._visible = visible if self.is_own else {}
-        obstacle = fork_safety.obstacle() or (fork_safety.native_state() - state and fork_safety.trial())
+        obstacle = fork_safety.obstacle(spared) or (
+            fork_safety.native_state() - state and fork_safety.trial()
+        )
         if obstacle:
             raise Unfit(obstacle)
         for need in self.needs:
@@ -130,7 +132,7 @@ class Preload:
         warnings._filters_mutated()  # type: ignore[attr-defined]
 
 
-def preload(name: str, variables: Mapping[str, str]) -> str:
+def preload(name: str, variables: Mapping[str, str], spared: Sequence[int]) -> str:
     """Import a module under `variables`, and hide it. Returns why this process is now unfit, if it is."""
     kept = dict(os.environ)
     try:
@@ -138,7 +140,7 @@ def preload(name: str, variables: Mapping[str, str]) -> str:
             if step not in sys.modules and step not in _hidden:
                 os.environ.update(variables)
                 _under_way[:] = [Preload(step)]
-                _under_way[0].load()
+                _under_way[0].load(spared)
                 os.environ.clear()
                 os.environ.update(kept)
     except Unfit as error:

@@ -96,7 +96,7 @@ def follow(channel: int, session: Any) -> None:
             emit("missing", test=order["test"])
         _run(by_id.get(order["test"], []), by_id.get(order["next"], [None])[0])
         _save_coverage()  # now, as this rank is killed if another fails
-        forking.send(channel, {"code": 0, "leaks": []})
+        forking.send(channel, {"exit": {"code": 0}, "refused": []})
 
 
 def leave(code: int, test_modules: Optional[List[Any]] = None) -> NoReturn:

@@ -11,6 +11,7 @@ import gc
 import inspect
 import io
 import os
+import signal
 import sys
 import threading
 import types
@@ -105,6 +106,12 @@ def abandon(spared: Collection[int] = (), kept: Collection[object] = ()) -> None
     flush()
 
 
+def vanish() -> NoReturn:
+    """End a copy that was never used. Not even coverage, which wraps os._exit, has anything to save."""
+    while True:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 def leave(code: int, modules: Iterable[Any]) -> NoReturn:
     """Join threads, run exit handlers and finalizers, empty `modules`, and let C end the process."""
     threading._shutdown()  # type: ignore[attr-defined]
@@ -137,5 +144,5 @@ def _finalizable() -> List[Any]:
 
 def _closing_order(each: Any) -> int:
     """Put whatever may still write before what it writes to."""
-    layers = (io.FileIO, BUFFERS, io.TextIOWrapper, FILE)
+    layers: Sequence[Any] = (io.FileIO, BUFFERS, io.TextIOWrapper, FILE)
     return next((place for place, kind in zip((4, 3, 1, 2), layers) if issubclass(type(each), kind)), 0)

@@ -67,8 +67,9 @@ def module_name(path: str) -> str:
 def strays() -> Dict[str, List[str]]:
     """List, by package, the files that were imported from the checkout in spite of the guard."""
     found: Dict[str, List[str]] = {}
+    packages = tuple(SOURCES)
     for name, module in list(sys.modules.items()):
-        if _owner(name) and not is_test_code(name):
+        if name.startswith(packages) and _owner(name) and not is_test_code(name):
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and module_name(file) and not is_test_code(module_name(file)):
                 found.setdefault(_owner(name), []).append(file)

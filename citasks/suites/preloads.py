@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from citasks import console
 from citasks.guest.names import OWN_CODE, lineage
@@ -71,8 +72,7 @@ class Preloads:
             self.barred |= {name}
             self._refusals += 1
             if self._refusals == MOST_REFUSALS:
-                names = list(self._wanted)
-                self._wanted = {each: self._wanted[each] for each in names[: names.index(name)]}
+                self._wanted = dict(takewhile(lambda pair: pair[0] != name, self._wanted.items()))
 
     def note_rerun(self, name: str) -> None:
         """Give up a preload for whose sake tests must run twice. The project's own is not worth a second."""

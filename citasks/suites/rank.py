@@ -26,15 +26,15 @@ class Rank(PytestProcess):
     @property
     def exit(self) -> ProcessExit:
         """How the test's process ended: a server tells that of its child."""
-        return ProcessExit(**self.reply) if self.reply else self.supervised.ending or ProcessExit(0)
+        told = (self.reply or {}).get("exit")
+        return ProcessExit(**told) if told else self.supervised.ending or ProcessExit(0)
 
     @property
     def has_failed(self) -> bool:
         """Whether it may have left out a collective, for which the other ranks would wait."""
         cases = [*self.cases, *(running.case for running in self.events.running.values())]
-        code = (self.reply or {}).get("code") or (self.supervised.ending and self.supervised.ending.code)
         is_bad = any(case.outcome.is_bad or case.attempts for case in cases)
-        return bool(is_bad or self.events.expected_failures or code not in (None, 0, NO_TESTS_COLLECTED))
+        return bool(is_bad or self.events.expected_failures or self.exit.code not in (0, NO_TESTS_COLLECTED))
 
     @property
     def test_pid(self) -> int | None:

@@ -6,6 +6,7 @@ import re
 import shutil
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -16,7 +17,7 @@ from citasks.suites.events import PROCESS_FAULTS, Collection, Events
 from citasks.suites.group import Group
 from citasks.suites.job import SuiteJob
 from citasks.suites.ports import Port
-from citasks.suites.preloads import Preload, Preloads
+from citasks.suites.preloads import Preloads
 from citasks.suites.pytest_process import EXIT_SECONDS
 from citasks.suites.seats import Seat
 from citasks.temporary import temporary_folder
@@ -146,11 +147,11 @@ class Worker(ExitStack):
             )
             if server:
                 order["variables"]["MASTER_PORT"] = port
-                self._tell(server, order)
+                self._tell(order)
             group = server or stack.enter_context(
                 self._start(port, order["variables"], role="run", arguments=order["arguments"])
             )
-            group.wait()
+            self._note_refusals(group.wait())
             seconds = time.monotonic() - started
         case = group.result(test, collection)
         attempt = Attempt(
@@ -191,28 +192,31 @@ class Worker(ExitStack):
                 self.use_new_interpreters()
             elif self._withdrawals != preloads.withdrawals:
                 self._withdrawals = preloads.withdrawals
-                self._preload(None)
+                self._preloaded.clear()
+                self._tell({"forget": True}).wait()
             elif wanted := preloads.next_after(self._preloaded):
-                if refusal := self._preload(wanted):
-                    preloads.refuse(wanted.name, refusal)
+                self._preloaded.add(wanted.name)
+                replies = self._tell(asdict(wanted)).wait(60 + 10 * wanted.seconds)
+                self._note_refusals(replies or [{"refused": [wanted.name, "importing it hung or crashed"]}])
             else:
                 return self.server
         return None
 
-    def _preload(self, wanted: Preload | None) -> str:
-        """Have the server import a module, or with None, forget them all, as it does after a refusal."""
-        assert self.server
-        self._tell(self.server, asdict(wanted) if wanted else {})
-        replies = self.server.wait(60 + 10 * (wanted.seconds if wanted else 0))
-        refusal = max((reply["refusal"] for reply in replies), default="importing it hung or crashed")
-        self._preloaded = self._preloaded | {wanted.name} if wanted and not refusal else set()
-        return str(refusal)
+    def _note_refusals(self, replies: Sequence[Mapping[str, Any]]) -> None:
+        """A server that refuses a module has forgotten all that it had preloaded."""
+        for reply in replies:
+            if reply["refused"]:
+                self._shared.preloads.refuse(*reply["refused"])
+                self._preloaded.clear()
 
-    def _tell(self, server: Group, order: dict[str, Any]) -> None:
+    def _tell(self, order: dict[str, Any]) -> Group:
+        server = self.server
+        assert server
         for rank in server.ranks:
             rank.events = rank.events.start_again(keep_evidence=not self._job.suite.isolate)
             rank.supervised.take_output()
         server.tell({**order, "barred": sorted(self._shared.preloads.barred)})
+        return server
 
     def _start(self, port: str, variables: dict[str, str] | None = None, **orders: Any) -> Group:
         ours = {"MASTER_PORT": port, "PYTEST_DEBUG_TEMPROOT": str(self._scratch), **(variables or {})}
