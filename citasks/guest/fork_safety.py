@@ -22,7 +22,8 @@ from . import gpu, shutdown, supervisor, wheel_guard
 THREAD_POOL_SECONDS = 5.0  # an inherited OpenMP pool does not fail, it hangs
 CUDA_SECONDS = 120.0
 NATIVE_THREAD = "a native thread is running, such as OpenMP's"
-HARMLESS_THREADS = ("cuda", "jemalloc")  # NVML's and pyarrow's, by the start of their names
+OPEN = "a socket, a pipe or a file to write to is open"
+NVML = "NVML's thread"  # torch.cuda.is_available() starts it, and opens descriptors. No child misses them
 INSTALLED = tuple(
     os.path.join(os.path.realpath(folder), "")
     for folder in (
@@ -128,8 +129,10 @@ def reading_positions() -> Dict[int, int]:
 
 def _account() -> None:
     held = set(_resources())
+    new = held - _seen
     if _is_own_code[-1]:
-        _made_by_own_code.update(held - _seen)
+        harmless = (NVML, OPEN) if any(what == NVML for what, _ in new) else ()
+        _made_by_own_code.update(each for each in new if each[0] not in harmless)
     _made_by_own_code.intersection_update(held)
     _seen.clear()
     _seen.update(held)
@@ -138,7 +141,7 @@ def _account() -> None:
 def _resources() -> Iterator[Resource]:
     for descriptor, mode in _descriptors().items():
         if not (_is_only_read(descriptor, mode) or stat.S_ISCHR(mode) or stat.S_ISDIR(mode)):
-            yield "a socket, a pipe or a file to write to is open", descriptor
+            yield OPEN, descriptor
     for finalizer, info in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
         if info.atexit:
             yield "something is to be cleaned up at the exit, such as a temporary folder", id(finalizer)
@@ -146,8 +149,9 @@ def _resources() -> Iterator[Resource]:
         yield "a lock, an event or a queue of multiprocessing exists", key[0]
     known = {str(getattr(thread, "native_id", "")) for thread in threading.enumerate()}
     for task in _native_threads() - known - {str(os.getpid())}:
-        if not supervisor.read_proc("self/task/" + task, "comm").startswith(HARMLESS_THREADS):
-            yield NATIVE_THREAD, task
+        name = supervisor.read_proc("self/task/" + task, "comm")
+        if not name.startswith("jemalloc"):  # pyarrow's allocator, which does without it
+            yield NVML if name.startswith("cuda") else NATIVE_THREAD, task
 
 
 def _descriptors() -> Dict[int, int]:
@@ -182,7 +186,7 @@ def _compute(torch: Any) -> None:
 
 
 def _use_cuda(torch: Any) -> None:
-    if torch.cuda.is_available():
+    if not gpu.loaded_driver() and torch.cuda.is_available():  # NVIDIA's has told `obstacle` at no cost
         torch.ones(1, device="cuda").item()
     with torch.enable_grad():  # autograd's threads start with the devices, and do not survive a fork either
         torch.ones(1, device="cpu", requires_grad=True).sum().backward()

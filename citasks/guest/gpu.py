@@ -7,10 +7,11 @@ import os
 import sys
 import unittest.case
 from types import SimpleNamespace
-from typing import Any, Callable, Dict, List
+from typing import Any, Callable, Dict, List, Optional
 
 import pytest
 
+DRIVER = "libcuda.so.1"
 MIB = 1 << 20
 MUCH_MEMORY = 256 * MIB  # well above the workspaces that cuBLAS keeps
 COMPUTE_MODE = 20  # the driver's number for that attribute; its value is 0 if processes may share the GPU
@@ -28,13 +29,17 @@ def is_in_use() -> bool:
     return bool(_cuda and _cuda.is_initialized())
 
 
+def loaded_driver() -> Optional[ctypes.CDLL]:
+    """Return NVIDIA's driver, if some library has loaded it."""
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(DRIVER, os.RTLD_NOLOAD)
+    return None
+
+
 def is_driver_started() -> bool:
-    """Say whether any library has started NVIDIA's driver, which answers nothing before that."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    return not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
+    """Say whether any library has started the driver, which answers nothing before that."""
+    driver = loaded_driver()
+    return bool(driver and not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())))
 
 
 def start_context(torch_core: Any, on_difference: Callable[[], None]) -> None:
@@ -44,7 +49,7 @@ def start_context(torch_core: Any, on_difference: Callable[[], None]) -> None:
     variables, or in a child of its own.
     """
     with contextlib.suppress(OSError, AttributeError):  # another vendor's GPU
-        driver, start = ctypes.CDLL("libcuda.so.1"), torch_core._cuda_init
+        driver, start = ctypes.CDLL(DRIVER), torch_core._cuda_init
         number, mode, before = ctypes.c_int(), ctypes.c_int(), (os.getpid(), _driver_variables())
 
         def checked_start() -> Any:

@@ -2,9 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from itertools import zip_longest
 
 from citasks import console, masking
 from citasks.reports.history import Needs, read_needs, remember_needs
@@ -41,7 +42,8 @@ class Pool(ExitStack):
         if suite.isolate:
             self._choose_start_method()
             self._shared.preloads.recall(self._remembered.imports, self._queue)
-            self._queue = deque(sorted(self._queue, key=lambda test: -self._job.order_by.get(test, math.inf)))
+            tests = _interleaved(self._queue) if len(self._workers) > 1 else self._queue
+            self._queue = deque(sorted(tests, key=lambda test: -self._job.order_by.get(test, math.inf)))
         with (
             console.progress(suite.name, len(self._queue)) as self._tracker.advance,
             ThreadPoolExecutor(len(self._workers)) as threads,
@@ -162,3 +164,11 @@ class Pool(ExitStack):
                 f"Starting and ending the tests' processes took {overhead:.1f} s of their {total:.1f} s, "
                 f"or {overhead / len(self._times):.2f} s for each."
             )
+
+
+def _interleaved(tests: Iterable[str]) -> list[str]:
+    """Take a test from each file in turn. Those of one file tend to wait for one thing, such as the GPU."""
+    by_file: dict[str, list[str]] = {}
+    for test in tests:
+        by_file.setdefault(test.partition("::")[0], []).append(test)
+    return [test for turn in zip_longest(*by_file.values()) for test in turn if test]
