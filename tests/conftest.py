@@ -36,7 +36,8 @@ SLOW_PATHS = (
     *("remote/test_slurm", "suites/test_isolation", "suites/test_oldest", "suites/test_plugins"),
     *("suites/test_commands", "suites/test_differential", "suites/test_leftovers", "suites/test_narrowing"),
     *("suites/test_parting", "data/test_fetch", "pipeline/test_api", "pipeline/test_parts"),
-    *("environment/test_watch", "hardware/test_reset"),
+    *("environment/test_watch", "hardware/test_reset", "suites/test_gpu", "suites/test_preloading"),
+    *("suites/test_ranks", "suites/test_spoilers"),
     *("environment/test_installing", "environment/test_wheels", "pipeline/test_wheel_under_test"),
 )
 SLOW_MODES = ("forked", "fresh", "isolated")

@@ -134,7 +134,7 @@ class Plan:
         if serving.is_copy() and "CITASKS_TEST" not in os.environ:
             return
         if "CITASKS_TEST" in os.environ:
-            if not (session.items or session.testsfailed):
+            if not session.items and (os.environ.get("CITASKS_SHORTCUT") or not session.testsfailed):
                 emit("missing", test=os.environ["CITASKS_TEST"])
             return
         config, ids = session.config, [item.nodeid for item in self._suite]

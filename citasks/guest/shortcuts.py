@@ -67,14 +67,13 @@ class Shortcut:
         place, stride, _ = self._case
         parametrize = metafunc.parametrize
 
-        def narrowed(
-            argnames: Any, argvalues: Any, indirect: Any = False, ids: Any = None, *more: Any, **named: Any
-        ) -> None:
+        def narrowed(argnames: Any, argvalues: Any, *more: Any, ids: Any = None, **named: Any) -> None:
             nonlocal stride
             values = list(argvalues)
             stride = stride // (len(values) or 1) or 1
             index = place // stride % (len(values) or 1)
-            parametrize(argnames, values[index : index + 1], indirect, None, *more, **named)
+            more = tuple(None if number == 1 else each for number, each in enumerate(more))  # `ids` again
+            parametrize(argnames, values[index : index + 1], *more, **named)
 
         metafunc.parametrize = narrowed
         yield

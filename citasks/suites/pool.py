@@ -9,6 +9,7 @@ from itertools import zip_longest
 
 from citasks import console, masking
 from citasks.reports.history import Needs, read_needs, remember_needs
+from citasks.suites import identity
 from citasks.suites.events import PROCESS_FAULTS, Collection, joined
 from citasks.suites.seats import Seat
 from citasks.suites.tracker import ResultTracker, leak_note
@@ -68,6 +69,11 @@ class Pool(ExitStack):
         self._shared.preloads.add(server.ranks[0].events.imports)
         if collection:
             tracker.plan(collection)
+        theirs = (rank.events.collection for rank in server.ranks[1:])
+        if collection and (
+            lost := [test for each in theirs if each for test in each.missing_from(collection)]
+        ):
+            tracker.add(identity.random_ids(self._job, lost), show=True)
         silent = [rank for rank in server.ranks if not rank.events.collection]
         if silent and not tracker.journal.is_red:
             rank = min(silent, key=lambda rank: bool(rank.process_killed))

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 
 import psutil
 import pytest
@@ -8,6 +9,12 @@ import pytest
 from tests.workspace import BIN, need_python, wait_until
 
 TOGETHER, FORKED, FRESH = "", "isolate = true", 'isolate = true\nstart = "fresh"'
+
+
+def logging_module(name, body="", seconds=0):
+    """A module that notes each of its imports, for `Suite.take_imports`."""
+    log = f"import time\nwith open('imports', 'a') as log: log.write('{name} ')\ntime.sleep({seconds})\n"
+    return log + body
 
 
 class Suite:
@@ -38,6 +45,12 @@ class Suite:
         """All that the report says about a case."""
         (case,) = (case for case in self.workspace.cases() if case.get("name") == name)
         return "\n".join([*(part.get("message", "") for part in case), *case.itertext()])
+
+    def take_imports(self):
+        log = self.root / "imports"
+        counts = Counter(log.read_text().split() if log.exists() else ())
+        log.unlink(missing_ok=True)
+        return dict(counts)
 
     def processes(self):
         """Every process of this test's runs, however it was detached."""

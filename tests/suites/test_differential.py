@@ -24,6 +24,7 @@ WAYS = {
     "sharded": ({"retries": 1}, {}, [Shard(1, 2), Shard(2, 2)]),
     "forked after collection": ({"isolate": True, "retries": 1}, {}, [None]),
     "forked after import": ({"isolate": True}, {"SPOIL": "1"}, [None]),
+    "on ranks": ({"ranks": 2, "retries": 1}, {}, [None]),
     "fresh": ({"isolate": True, "start": "fresh"}, {}, [None]),
 }
 

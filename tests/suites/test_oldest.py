@@ -2,10 +2,12 @@
 
 import pytest
 
-from tests.suites.conftest import FORKED, FRESH, TOGETHER
+from tests.suites.conftest import FORKED, FRESH, TOGETHER, logging_module
 from tests.suites.test_isolation import SPOIL_FORKING
 from tests.suites.test_parting import FINALIZER, GENERATED
 from tests.workspace import REPOSITORY
+
+CASES = "import pytest\n@pytest.mark.parametrize('case', range({}))\ndef test_it(case): {}"
 
 
 def test_every_guest_module_and_the_launcher_compile(suite, oldest_python):
@@ -47,6 +49,17 @@ def test_results_crashes_and_awkward_ids(suite, oldest_python, mode, conftest):
     }
     assert "last words" in suite.text("test_crash")
     assert suite.text("test_skip").strip() == "not today"
+
+
+@pytest.mark.parametrize("keys", [FORKED, "ranks = 2"])
+def test_preloading_a_spoiler_a_large_module_and_ranks(suite, oldest_python, keys):
+    files = {
+        "tests/test_large.py": SPOIL_FORKING + CASES.format(51, "pass"),
+        "tests/slow.py": logging_module("slow", seconds=0.06),
+    }
+    suite.command[-1] = oldest_python
+    suite.define(CASES.format(4, "import slow"), keys, files).run().expect(0)
+    assert (len(suite.workspace.outcomes()), suite.take_imports()) == (55, {"slow": 2})
 
 
 def test_a_shared_teardown_stays_red_and_a_forked_child_reports_nothing(suite, oldest_python):
