@@ -39,6 +39,14 @@ def report_imports(by_test: bool) -> None:
         emit("imports", found=found, by_test=by_test)
 
 
+def report_strays() -> None:
+    strays = wheel_guard.strays()
+    if strays:
+        message = "{} was imported from the checkout, not from the wheel".format(" and ".join(strays))
+        detail = "\n".join(file for files in strays.values() for file in files)
+        emit("problem", kind="wrong import", name="wheel", message=message, detail=detail)
+
+
 class Recorder:
     """Records the tests that this process runs. Under xdist, that is the workers and not the controller."""
 
@@ -185,11 +193,7 @@ class Recorder:
     def close(self) -> None:
         self._evidence.disarm()
         report_imports(by_test=True)
-        strays = wheel_guard.strays()
-        if strays:
-            message = "{} was imported from the checkout, not from the wheel".format(" and ".join(strays))
-            detail = "\n".join(file for files in strays.values() for file in files)
-            emit("problem", kind="wrong import", name="wheel", message=message, detail=detail)
+        report_strays()
 
 
 class RankRecorder:

@@ -9,7 +9,7 @@ from typing import Any, Dict, List, NoReturn, Optional
 
 from . import exit_watch, fork_safety, forking, imports, preloading, shutdown, supervisor
 from .checkpoints import Checkpoints, LateCollection
-from .recorder import emit
+from .recorder import emit, report_strays
 from .shortcuts import Shortcut
 
 # With these, pytest 8.4 and later raise at a session's end what a finalizer or a thread has raised.
@@ -95,7 +95,8 @@ def follow(channel: int, session: Any) -> None:
         if order["test"] not in by_id:
             emit("missing", test=order["test"])
         _run(by_id.get(order["test"], []), by_id.get(order["next"], [None])[0])
-        _save_coverage()  # now, as this rank is killed if another fails
+        report_strays()  # these two cannot wait for the session's end, as this rank may be killed
+        _save_coverage()
         forking.send(channel, {"exit": {"code": 0}, "refused": []})
 
 

@@ -1,6 +1,7 @@
 """One pytest process of a worker: sends it orders, takes its replies, and judges the test that it ran."""
 
 import json
+import math
 import select
 import time
 from collections.abc import Mapping
@@ -13,10 +14,15 @@ from citasks.suites.events import joined, plain
 from citasks.suites.pytest_process import NO_TESTS_COLLECTED, PytestProcess
 from citasks.suites.supervised import ProcessExit
 
+ENDED = "it was ended, as another rank had failed"
+
 
 @dataclass
 class Rank(PytestProcess):
     reply: dict[str, Any] | None = None
+    failed_at: float = math.inf  # these three are of the last order
+    failure: Case | None = None  # its result, as it stood then
+    why_ended: str = ""  # by `end`
     _received: bytes = b""
 
     @property
@@ -32,9 +38,12 @@ class Rank(PytestProcess):
     @property
     def has_failed(self) -> bool:
         """Whether it may have left out a collective, for which the other ranks would wait."""
-        cases = [*self.cases, *(running.case for running in self.events.running.values())]
-        is_bad = any(case.outcome.is_bad or case.attempts for case in cases)
+        is_bad = any(case.outcome.is_bad or case.attempts for case in self._results)
         return bool(is_bad or self.events.expected_failures or self.exit.code not in (0, NO_TESTS_COLLECTED))
+
+    @property
+    def _results(self) -> list[Case]:
+        return [*(running.case for running in self.events.running.values()), *self.cases]
 
     @property
     def test_pid(self) -> int | None:
@@ -42,6 +51,7 @@ class Rank(PytestProcess):
 
     def tell(self, order: Mapping[str, object] | None) -> None:
         self.reply, self.cases, self.idle_since = None, [], time.monotonic()
+        self.failed_at, self.failure, self.why_ended = math.inf, None, ""
         if self.channel and order is None:
             self.channel.close()
             self.channel = None
@@ -61,8 +71,14 @@ class Rank(PytestProcess):
             self.reply, self._received = json.loads(self._received), b""
         self.cases += self.read()
 
+    def note_failure(self, now: float) -> None:
+        if self.failed_at > now and not self.why_ended and self.has_failed:
+            self.failed_at = now
+            self.failure = next(iter(self._results), None)
+
     def end(self, why: str) -> None:
         """Kill its test's process, or all of it if no test is running."""
+        self.why_ended = why
         self.killed |= dict.fromkeys(self.events.running, why)
         self.process_killed = "" if self.events.running else why
         self.supervised.kill(self.test_pid)
@@ -73,12 +89,17 @@ class Rank(PytestProcess):
         uncaptured = self.events.uncaptured  # otherwise the output is only pytest's own
         why = self.why_it_ended(ending)
         if blank.test_id in self.events.running:
-            return self.abandon(blank.test_id, f"{ending} during the test", output if uncaptured else "")
+            case = self.abandon(blank.test_id, f"{ending} during the test", output if uncaptured else "")
+            return self._as_it_failed(case)
         namesakes = (case for case in self.cases if case.test_id == blank.test_id)
         reported = max(namesakes, key=lambda case: case.outcome.is_bad, default=None)
         if reported is None:
+            if self.why_ended == ENDED:
+                return replace(blank, message=ENDED, detail=self.events.leftovers())
             detail = joined(*(case.detail for case in self.cases), self.events.leftovers())
             return replace(blank, message=f"the test never started: {why}", detail=detail, output=output)
+        if self.why_ended:
+            return self._as_it_failed(replace(reported, outcome=Outcome.ERROR, message=self.why_ended))
         ranks = self.events.rank_failures()
         case = replace(
             reported, detail=joined(reported.detail, *(f"In another rank: {text}" for text in ranks))
@@ -95,3 +116,10 @@ class Rank(PytestProcess):
             detail = joined(self.events.leftovers(), "" if uncaptured else output[-20_000:])
             return replace(case, outcome=Outcome.ERROR, message=message, detail=detail)
         return case
+
+    def _as_it_failed(self, case: Case) -> Case:
+        """Restore the failure of a rank that was then ended while it waited in its teardown."""
+        seen = self.failure
+        if self.why_ended != ENDED or seen is None or seen.outcome is Outcome.PASSED:
+            return case
+        return replace(case, outcome=seen.outcome, message=seen.message, line=seen.line)

@@ -91,9 +91,9 @@ def take_seats(job: SuiteJob) -> Iterator[tuple[list[Seat], tuple[int, ...]]]:
 def _with_defaults(job: SuiteJob, workers: int) -> dict[str, str]:
     defaults: dict[str, str] = {}
     cores = usable_cores()
-    share = max(1, cores // (workers * (job.suite.ranks or 1)))
+    share = cores // (workers * (job.suite.ranks or 1))
     if share < visible_cores() and not any(name in job.variables for name in THREAD_VARIABLES):
-        defaults |= dict.fromkeys(THREAD_VARIABLES, str(share))
+        defaults |= dict.fromkeys(THREAD_VARIABLES, str(share or 1))
     if job.suite.has_workers:
         defaults["MASTER_ADDR"] = "127.0.0.1"
         for vendor in VENDORS.values() if job.suite.isolate else ():

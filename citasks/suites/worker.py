@@ -77,7 +77,7 @@ class Worker(ExitStack):
         self._drop_server()
         self._orders, self._ready_message = {"role": role, **orders}, None
         self._preloaded.clear()
-        self.server = self._start(self._port.free(), **self._orders)
+        self.server = self._start(role, {"MASTER_PORT": self._port.free()}, **orders)
 
     def ready_message(self) -> dict[str, Any]:
         """Wait for what the server says once it is ready. Its `obstacle` says why it cannot serve."""
@@ -129,27 +129,27 @@ class Worker(ExitStack):
         server = None if request.is_fresh else self._prepared_server()
         if request.is_alone and self._may_start_context and not server:
             self.stop_server()  # its next child may hold a context
+        arguments = [*collection.options, collection.targets[test]]
+        variables = {"CITASKS_TEST": test, "CITASKS_SHORTCUT": shortcut}
+        if self._job.suite.isolate or not server:  # ranks that live on keep their port
+            variables["MASTER_PORT"] = self._port.free()
         is_cold = request.is_alone or not self._may_start_context
         order: dict[str, Any] = {
             "test": test,
             "next": request.following,
-            "arguments": [*collection.options, collection.targets[test]],
-            "variables": {"CITASKS_TEST": test, "CITASKS_SHORTCUT": shortcut},
+            "arguments": arguments,
+            "variables": variables,
             "is_cold": is_cold,
             "wants_context": bool(server and request.following) and self._used_gpu and not is_cold,
         }
         mib = math.inf if request.is_alone else request.gpu_mib
         with ExitStack() as stack:
             turn = memory and stack.enter_context(memory.reserve(mib, self._shared.cancel))
-            started, port = (
-                time.monotonic(),
-                self._port.free() if self._job.suite.isolate or not server else "",
-            )
-            if server:
-                order["variables"]["MASTER_PORT"] = port
+            started = time.monotonic()
+            group = (
                 self._tell(order)
-            group = server or stack.enter_context(
-                self._start(port, order["variables"], role="run", arguments=order["arguments"])
+                if server
+                else stack.enter_context(self._start("run", variables, arguments=arguments))
             )
             self._note_refusals(group.wait())
             seconds = time.monotonic() - started
@@ -171,12 +171,7 @@ class Worker(ExitStack):
             for rank in group.ranks:
                 shutil.rmtree(rank.events.folder)
         elif not self._job.suite.isolate:
-            # After a failure, nobody knows which collectives each rank has been through.
-            if (
-                group.had_failure
-                or case.outcome.is_bad
-                or any(rank.events.is_spoiled for rank in group.ranks)
-            ):
+            if case.outcome.is_bad or group.is_out_of_step:
                 self.stop_server(EXIT_SECONDS)
             return
         for entry in os.scandir(self._scratch):
@@ -218,9 +213,9 @@ class Worker(ExitStack):
         server.tell({**order, "barred": sorted(self._shared.preloads.barred)})
         return server
 
-    def _start(self, port: str, variables: dict[str, str] | None = None, **orders: Any) -> Group:
-        ours = {"MASTER_PORT": port, "PYTEST_DEBUG_TEMPROOT": str(self._scratch), **(variables or {})}
-        return Group(self._job, {**self._seat.variables, **ours}, self._shared.cancel, **orders)
+    def _start(self, role: str, variables: Mapping[str, str], **orders: Any) -> Group:
+        variables = {**self._seat.variables, "PYTEST_DEBUG_TEMPROOT": str(self._scratch), **variables}
+        return Group(self._job, variables, self._shared.cancel, role, **orders)
 
     def _drop_server(self) -> None:
         server, self.server = self.server, None

@@ -119,6 +119,12 @@ def test_it(case, seen): seen.append(case); assert seen == list(range(case + 1))
     suite.define(tests, "ranks = 2", {"tests/conftest.py": conftest}).run().expect(0)
 
 
+def test_a_rank_that_is_rerun_alone_leaves_no_pass(suite):
+    tests = PLAIN + "seen = []\ndef test_it():\n seen.append(1)\n RANK or time.sleep(100)\n assert seen[1:]"
+    suite.define(tests, "ranks = 2").run("--", "-p", "pytest_rerunfailures", "--reruns", "1").expect(1)
+    assert "rank 1: it left the others waiting" in suite.text("test_it")
+
+
 def test_skips_and_expected_failures_on_one_rank(suite, kind):
     tests = f"""{PLAIN}
 def test_one_skips(): RANK or pytest.skip("not here")
