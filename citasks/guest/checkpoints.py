@@ -7,13 +7,13 @@ the collection for citasks' sake, and then wakes the copy, which goes on without
 import functools
 import json
 import os
+import random
 import signal
 import sys
 import time
 from typing import Any, Dict, List, NamedTuple, NoReturn, Optional
 
 import pytest
-from _pytest import runner
 from _pytest.assertion import rewrite
 from _pytest.reports import CollectReport
 
@@ -22,7 +22,18 @@ from .recorder import Wrapper
 
 INTERVAL = 0.3  # seconds between copies, and so about the most that is done twice
 MOST_SPOILERS = 8  # each costs a copy; after so many, the server imports no further test module
-WAIT = "import os, sys; s = os.waitpid(int(sys.argv[1]), 0)[1]; os._exit(s >> 8 or s and 128 + (s & 127))"
+HOOKS_BEFORE_TESTS = (
+    "pytest_configure",
+    "pytest_sessionstart",
+    "pytest_collection_modifyitems",
+    "pytest_collection_finish",
+)
+HOOKS_AFTER_TESTS = ("pytest_sessionfinish", "pytest_unconfigure")
+WAIT = """
+import os, sys
+status = os.waitpid(int(sys.argv[1]), 0)[1]
+sys.exit(os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status))
+"""
 
 
 class Copy(NamedTuple):
@@ -58,31 +69,42 @@ class Checkpoints:
 
         plugins._importconftest = watched
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_make_collect_report(self, collector: Any) -> Any:
-        if not isinstance(collector, pytest.File) or isinstance(collector, pytest.Package):
-            return None
-        self._inspect()
-        is_due = self._copy is None or time.monotonic() - self._copy.made > INTERVAL
-        if is_due and self._may_leave_out and not self._obstacle:
-            self._make_copy()
-        if self.is_copy and (collector.nodeid in self.spoilers or len(self.spoilers) >= MOST_SPOILERS):
-            return self._leave_out(collector)
-        self._last = collector.nodeid
-        with fork_safety.running(own_code=True):
-            report = runner.pytest_make_collect_report(collector)
-        return self._leave_out(collector) if self.is_copy and not report.passed else report
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_make_collect_report(self, collector: Any) -> Wrapper:
+        is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        if is_file:
+            self._inspect()
+            is_due = self._copy is None or time.monotonic() - self._copy.made > INTERVAL
+            if is_due and self._may_leave_out and not self._obstacle:
+                self._make_copy()
+            self._last = collector.nodeid
+        is_left_out = (
+            is_file and self.is_copy and (self._last in self.spoilers or len(self.spoilers) >= MOST_SPOILERS)
+        )
+        if is_left_out:
+            collector.collect = list
+        with fork_safety.running(own_code=is_file or isinstance(collector, pytest.Class)):
+            outcome = yield
+        if is_left_out or (is_file and self.is_copy and not outcome.get_result().passed):
+            vars(collector).pop("collect", None)
+            outcome.force_result(self._leave_out(collector))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self) -> Wrapper:
         self._inspect()
         yield
 
-    def pytest_plugin_registered(self, plugin: Any) -> None:
-        for hook in ("pytest_sessionfinish", "pytest_unconfigure"):
-            code = getattr(getattr(plugin, hook, None), "__code__", None)
-            if code and fork_safety.is_own(code.co_filename):
-                fork_safety.note("{} has a {}".format(os.path.basename(code.co_filename), hook))
+    def pytest_plugin_registered(self, plugin: Any, manager: Any) -> None:
+        """Watch what the project's hooks make before the tests, and let each test run those after them."""
+        for hook in manager.get_hookcallers(plugin) or ():
+            for each in hook.get_hookimpls():
+                code = getattr(each.function, "__code__", None)
+                if each.plugin is not plugin or not (code and fork_safety.is_own(code.co_filename)):
+                    continue
+                if hook.name in HOOKS_AFTER_TESTS:
+                    fork_safety.note("{} has a {}".format(os.path.basename(code.co_filename), hook.name))
+                elif hook.name in HOOKS_BEFORE_TESTS:
+                    each.function = fork_safety.running(own_code=True)(each.function)
 
     def pytest_collectreport(self, report: Any) -> None:
         if self.left_out and not report.nodeid:  # the arguments may name tests in those modules
@@ -120,7 +142,7 @@ class Checkpoints:
     def _make_copy(self) -> None:
         """Fork a copy. It returns from here only if it is woken, and has then made a copy of its own."""
         self._drop_copy()
-        positions = fork_safety.reading_positions()
+        positions, random_state = fork_safety.reading_positions(), random.getstate()
         shutdown.flush()
         reader, writer = os.pipe()
         pid = os.fork()
@@ -135,6 +157,7 @@ class Checkpoints:
             shutdown.vanish()
         for descriptor, position in positions.items():
             os.lseek(descriptor, position, os.SEEK_SET)
+        random.setstate(random_state)  # Python has seeded it anew at the fork
         supervisor.adopt_orphans()
         self.spoilers, self.is_copy = json.loads(message.decode()), True
         self._make_copy()

@@ -12,20 +12,20 @@ OUTPUT_LIMIT = 1 << 20  # bytes of one stream in one phase of a test; the middle
 
 # Taken now, because a test's mocks, or pyfakefs, are still in force when its output is cut.
 if TYPE_CHECKING:
-    import os as _real
+    real_os = os
 else:
-    _real = SimpleNamespace(**vars(os))
+    real_os = SimpleNamespace(**vars(os))
 
 
 def excerpt(descriptor: int) -> bytes:
     """Read a file's content, or its start and end if it is past the limit."""
-    size = _real.fstat(descriptor).st_size
+    size = real_os.fstat(descriptor).st_size
     if size <= OUTPUT_LIMIT:
-        return _real.pread(descriptor, size, 0)
+        return real_os.pread(descriptor, size, 0)
     half = OUTPUT_LIMIT // 2 - 100
     # Cutting between lines where there are any keeps a secret whole, for the mask to find.
-    head = _real.pread(descriptor, half, 0).rsplit(b"\n", 1)[0]
-    tail = _real.pread(descriptor, half, size - half).split(b"\n", 1)
+    head = real_os.pread(descriptor, half, 0).rsplit(b"\n", 1)[0]
+    tail = real_os.pread(descriptor, half, size - half).split(b"\n", 1)
     end = tail[-1] or tail[0]
     return head + "\n[... {} bytes cut ...]\n".format(size - len(head) - len(end)).encode() + end
 
@@ -59,7 +59,7 @@ class Evidence:
 
     def arm(self, capture_manager: Any) -> None:
         """Open this process's files. Call it while pytest's capture is suspended."""
-        if self._pid == _real.getpid():
+        if self._pid == real_os.getpid():
             return
         self._pid = os.getpid()
         self._stack = self._open("stack")
@@ -83,10 +83,10 @@ class Evidence:
     def shorten_captures(self) -> None:
         """Cut what a test printed down to the limit, before pytest reads all of it into memory."""
         for descriptor in self._captures:
-            if _real.fstat(descriptor).st_size > OUTPUT_LIMIT:
+            if real_os.fstat(descriptor).st_size > OUTPUT_LIMIT:
                 kept = excerpt(descriptor)
-                _real.ftruncate(descriptor, 0)
-                _real.write(descriptor, kept)
+                real_os.ftruncate(descriptor, 0)
+                real_os.write(descriptor, kept)
 
     def _exit_with_stack(self, status: int) -> NoReturn:
         if os.getpid() == self._pid:

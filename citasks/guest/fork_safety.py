@@ -6,7 +6,6 @@ once a trial has passed. torch's flags cannot tell whether CUDA survives a fork,
 
 import contextlib
 import fcntl
-import functools
 import os
 import select
 import signal
@@ -24,14 +23,16 @@ CUDA_SECONDS = 120.0
 NATIVE_THREAD = "a native thread is running, such as OpenMP's"
 OPEN = "a socket, a pipe or a file to write to is open"
 NVML = "NVML's thread"  # torch.cuda.is_available() starts it, and opens descriptors. No child misses them
+_LIBRARIES = (
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    *map(os.path.dirname, (os.__file__, __file__)),
+)
 INSTALLED = tuple(
-    os.path.join(os.path.realpath(folder), "")
-    for folder in (
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        os.path.dirname(os.__file__),
-        os.path.dirname(__file__),
-    )
+    spelling + os.sep for folder in _LIBRARIES for spelling in (folder, os.path.realpath(folder))
+)
+UNDER_TEST = tuple(
+    wheel_guard.installed_location(name) + end for name in wheel_guard.SOURCES for end in (os.sep, ".")
 )
 
 Resource = Tuple[str, object]  # what it is, in words, and which
@@ -42,15 +43,13 @@ _made_by_own_code: Set[Resource] = set()
 _findings: List[str] = []
 
 
-@functools.lru_cache(maxsize=None)
 def is_own(file: str) -> bool:
-    """Say whether a file is the project's: a test, a helper, or a part of the package under test."""
-    path = os.path.realpath(file)
-    if not os.path.isfile(path):  # built in, or generated
-        return False
-    homes = [wheel_guard.installed_location(package) for package in wheel_guard.SOURCES]
-    is_under_test = any(path.startswith((home + os.sep, home + ".")) for home in homes)
-    return is_under_test or not (path.startswith(INSTALLED) or "site-packages" in path.split(os.sep))
+    """Say whether a file is the project's: a test, a helper, or a part of the package under test.
+
+    This goes by the path's text, as it is asked while a test's mocks of `os.path` are in force.
+    """
+    is_library = file.startswith(INSTALLED) or "/site-packages/" in file
+    return file.startswith(UNDER_TEST) or (file.startswith("/") and not is_library)
 
 
 @contextlib.contextmanager
@@ -74,7 +73,7 @@ def note(finding: str) -> None:
 
 def note_exit_handler(file: str) -> None:
     if is_own(file):
-        note("{} has registered an exit handler".format(os.path.basename(file)))
+        note("{} has registered an exit handler".format(file.rpartition("/")[2]))
 
 
 def tally() -> Tuple[int, ...]:

@@ -89,11 +89,11 @@ class _Server:
         try:
             for order in orders(self._channel):
                 imports.barred.update(order["barred"])
-                reply = self._run_test(order) if "test" in order else {}
-                if "name" in order:
+                reply = self._run_test(order) if order["kind"] == "run" else {}
+                if order["kind"] == "preload":
                     self._preload(order["name"], order["variables"])
                 send(self._channel, dict(reply, refused=self._refused))
-                if self._refused or "forget" in order:
+                if self._refused or order["kind"] == "forget":
                     self._end(START_AGAIN)
         except _InChild as child:
             return self._become_test(child.args[0])
@@ -135,7 +135,9 @@ class _Server:
                 if not names:
                     break
                 for name in names.decode().split():
+                    emit("preloading", name=name)  # if it ends this process, that is not the test's doing
                     self._preload(name, {}, spared=[child.pid])
+                    emit("preloading", name="")
             pid, status = os.waitpid(child.pid, os.WNOHANG)  # its own children may keep the socket open
             if pid:
                 return supervisor.exit_code(status)
@@ -152,8 +154,7 @@ class _Server:
         os.close(self._channel)
         os.setpgid(0, 0)
         if with_context:
-            why = "it starts CUDA in a way of its own, and a context had been started for it"
-            gpu.start_context(preloading.module("torch._C"), lambda: emit("unlike", module="", message=why))
+            gpu.start_context(preloading.module("torch._C"), lambda: emit("own context"))
         imports.announce_on(theirs.fileno())
         for order in orders(theirs.detach()):
             raise _InChild(order)

@@ -105,7 +105,7 @@ def fault() -> str:
     try:
         if is_in_use():
             _cuda.synchronize()
-            for device in _used_devices()[_ask("device_count") < 2 :]:
+            for device in _used_devices() if _ask("device_count") > 1 else ():
                 _cuda.synchronize(device)
     except RuntimeError as error:
         return str(error).strip() or repr(error)

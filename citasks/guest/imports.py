@@ -9,7 +9,8 @@ import time
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from . import fork_safety, wheel_guard
-from .names import OWN_CODE, lineage
+from .evidence import real_os
+from .names import OWN_CODE, PER_TEST, lineage
 
 SLOW_LIBRARY = 0.002  # seconds
 SLOW_OWN_CODE = 0.05  # more, as it is the project's own imports that tests examine
@@ -29,6 +30,7 @@ class Import(NamedTuple):
     name: str
     seconds: float
     is_own: bool
+    was_preloaded: bool
     variables: Dict[bytes, bytes]  # as they were when it began
     inner: List[Any]
 
@@ -41,7 +43,7 @@ _found: List[List[Import]] = [[]]  # a list for each import that is under way, a
 _listener = 0
 _outermost: Optional[Tuple[str, float]] = None  # the import that is yet to be announced, and when it began
 _variables = os.environ._data  # type: ignore[attr-defined]
-_variables_at_start = dict(_variables)
+_variables_at_start = _variables_at_fork = dict(_variables)
 
 
 def watch(preloaded: Callable[[Any], Optional[Any]]) -> None:
@@ -65,7 +67,7 @@ def watch(preloaded: Callable[[Any], Optional[Any]]) -> None:
 def take() -> List[Dict[str, Any]]:
     """Return what has been found since the last call. What is barred gives way to its own imports."""
     found, _found[0] = _found[0], []
-    return [_describe(each) for each in _without(barred, found)]
+    return [_describe(each) for each in _libraries_first(list(_without(barred, found)))]
 
 
 def forget() -> None:
@@ -73,9 +75,12 @@ def forget() -> None:
 
 
 def announce_on(descriptor: int) -> None:
-    """From now on, write there the name of each library that a test has been importing for a while."""
-    global _listener
-    _listener = descriptor
+    """From now on, write there the name of each library that a test has been importing for a while.
+
+    That stops if the test changes a variable, which the library may need.
+    """
+    global _listener, _variables_at_fork
+    _listener, _variables_at_fork = descriptor, dict(_variables)
 
 
 def is_own(spec: Any) -> bool:
@@ -99,7 +104,8 @@ def _measuring(spec: Any, was_preloaded: bool) -> Iterator[None]:
     inner: List[Import] = []
     _found.append(inner)
     try:
-        with fork_safety.running(own):
+        # In a test, looking at descriptors and threads would call whatever it has mocked.
+        with contextlib.ExitStack() if IN_TEST in _variables else fork_safety.running(own):
             yield
     except BaseException:  # as is usual for an optional module
         _found[-2].extend(_without({spec.name}, inner))
@@ -114,29 +120,46 @@ def _measuring(spec: Any, was_preloaded: bool) -> Iterator[None]:
     seconds = _now() - started
     own_seconds = seconds - sum(each.seconds for each in inner if not each.is_own)
     is_slow = was_preloaded or (own_seconds > SLOW_OWN_CODE if own else seconds > SLOW_LIBRARY)
-    _found[-1].extend([Import(spec.name, seconds, own, variables, inner)] if is_slow else inner)
+    _found[-1].extend(
+        [Import(spec.name, seconds, own, was_preloaded, variables, inner)] if is_slow else inner
+    )
 
 
 def _announce(spec: Any, is_library: bool) -> None:
     global _outermost
     if len(_found) == 1:
         is_wanted = _listener and is_library and IN_TEST in _variables and not is_barred(spec)
+        changed = {name for name, _ in _variables.items() ^ _variables_at_fork.items()} if is_wanted else ()
+        is_wanted = is_wanted and all(name.decode(errors="replace") in PER_TEST for name in changed)
         _outermost = (spec.name, _now()) if is_wanted else None
     elif _outermost and _now() - _outermost[1] > SLOW_OWN_CODE:
         with contextlib.suppress(OSError):
-            os.write(_listener, _outermost[0].encode() + b"\n")
+            real_os.write(_listener, _outermost[0].encode() + b"\n")
         _outermost = None
 
 
 def _without(names: Set[str], found: List[Import]) -> Iterator[Import]:
     for each in found:
-        yield from [each] if names.isdisjoint(lineage(each.name)) else _without(names, each.inner)
+        if not names.isdisjoint(lineage(each.name)):
+            yield from _without(names, each.inner)
+        else:
+            yield each
+
+
+def _libraries_first(found: List[Import]) -> Iterator[Import]:
+    """List the libraries of an own module apart, so that a test can have them without that module."""
+    for each in found:
+        if each.is_own:
+            yield from (inner for inner in _libraries_first(each.inner) if not inner.is_own)
+        yield each
 
 
 def _describe(found: Import) -> Dict[str, Any]:
     changed = found.variables.items() - _variables_at_start.items()
     variables = {os.fsdecode(name): os.fsdecode(value) for name, value in changed}
-    return {"name": found.name, "seconds": found.seconds, "variables": variables}
+    described = dict(found._asdict(), variables=variables)
+    del described["inner"]
+    return described
 
 
 def _note_finalizers(module: Any) -> None:

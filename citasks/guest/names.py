@@ -1,8 +1,9 @@
-"""How citasks and a fork server name the modules that are not to be preloaded."""
+"""Names on which citasks and its fork servers agree."""
 
 from typing import List
 
-OWN_CODE = "the project's own modules"  # stands for them all
+OWN_CODE = "the project's own modules"  # stands for them all, among the barred ones
+PER_TEST = ("PYTEST_CURRENT_TEST", "CITASKS_TEST", "CITASKS_SHORTCUT", "MASTER_PORT")  # variables
 
 
 def lineage(name: str) -> List[str]:

@@ -16,7 +16,17 @@ from typing import Any, Dict, List, Optional
 
 import pytest
 
-from . import dependencies, exit_watch, parameters, selection, serving, shards, shortcuts, wheel_guard
+from . import (
+    cov_plugin,
+    dependencies,
+    exit_watch,
+    parameters,
+    selection,
+    serving,
+    shards,
+    shortcuts,
+    wheel_guard,
+)
 from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit, report_imports
 
 with open(os.path.join(FOLDER, "orders.json"), encoding="utf-8") as _file:
@@ -37,8 +47,8 @@ def pytest_load_initial_conftests(early_config: Any, args: List[str]) -> Wrapper
     if ROLE == "preload":
         serving.fork_before_conftests(ORDERS["channel"], early_config, args)
     elif ROLE == "serve":
-        serving.watch_collection(early_config.pluginmanager, may_leave_out=not ORDERS["has_ranks"])
-    if ORDERS["only"] is not None or "CITASKS_TEST" in os.environ:
+        serving.watch_collection(early_config.pluginmanager, may_leave_out=ORDERS["ranks"] == 1)
+    if ORDERS["is_continued"] or ORDERS["only"] is not None or "CITASKS_TEST" in os.environ:
         early_config.known_args_namespace.cov_append = True  # or pytest-cov would erase what ran before
     yield
 
@@ -66,6 +76,8 @@ def pytest_configure(config: Any) -> None:
         config.pluginmanager.register(Plan(), "citasks-plan")
         config.pluginmanager.register(parameters, "citasks-parameters")
     serving.take_shortcut(config)
+    if ORDERS["has_workers"] and not (ORDERS["reports_coverage"] and os.environ.get("RANK", "0") == "0"):
+        cov_plugin.only_measure(config)
     config.option.ignore = (config.option.ignore or []) + ORDERS["ignore"]
     # A path on citasks' command line narrows the suite; pytest would add it to the suite's own.
     config.args[:] = [path for path in config.args if path in ORDERS["narrowing"]] or config.args
@@ -151,6 +163,7 @@ class Plan:
             parameters={item.nodeid: parameters.of(item) for item in self._suite},
             dependencies=dependencies.marks(config, self._suite),
             shortcuts=self._shortcuts,
+            has_pytest_cov=cov_plugin.is_active(config),
         )
 
     @pytest.hookimpl(tryfirst=True)

@@ -10,6 +10,7 @@ from typing import Any, Callable, Dict, Generator, NoReturn
 import pytest
 from _pytest.fixtures import FixtureDef
 from _pytest.nodes import Node
+from _pytest.skipping import evaluate_xfail_marks
 
 from . import evidence, gpu, imports, parameters, selection, wheel_guard
 
@@ -117,6 +118,8 @@ class Recorder:
             self._failures += "".join(each for each in call.excinfo.value.args if isinstance(each, str))
         if call.when == "setup":
             self._usage.allow_fixtures()
+            if report.passed and item.get_closest_marker("xfail") and evaluate_xfail_marks(item):
+                emit("may fail")
         elif call.when == "teardown":  # not earlier, as the test's mocks are in force until now
             self._check_gpu(item, report)
 

@@ -7,7 +7,7 @@ import sys
 import traceback
 from typing import Any, Dict, List, NoReturn, Optional
 
-from . import exit_watch, fork_safety, forking, imports, preloading, shutdown, supervisor
+from . import cov_plugin, exit_watch, fork_safety, forking, imports, preloading, shutdown, supervisor
 from .checkpoints import Checkpoints, LateCollection
 from .recorder import emit, report_strays
 from .shortcuts import Shortcut
@@ -63,7 +63,6 @@ def fork_after_collection(channel: int, session: Any) -> None:
     by_id = _by_id(collected)
     order = forking.serve(channel, ready_message)
     if order is None:
-        session.testscollected += len(_checkpoints.left_out)  # or pytest may end as if it had found no test
         return
     test, code = order["test"], 2
     try:
@@ -81,7 +80,9 @@ def fork_after_collection(channel: int, session: Any) -> None:
     except BaseException:
         traceback.print_exc()
     plugins.getplugin("citasks-recorder").close()
-    if plugins.hasplugin("_cov"):  # pytest-cov would save at the session's end, which only the server reaches
+    if cov_plugin.is_active(
+        config
+    ):  # pytest-cov would save at the session's end, which only the server reaches
         _save_coverage()
     exit_watch.start()
     leave(code, [getattr(item, "module", None) for item in session.items])
@@ -98,6 +99,7 @@ def follow(channel: int, session: Any) -> None:
         report_strays()  # these two cannot wait for the session's end, as this rank may be killed
         _save_coverage()
         forking.send(channel, {"exit": {"code": 0}, "refused": []})
+    session.testsfailed = 0  # citasks has those, so the exit code is for the session's end alone
 
 
 def leave(code: int, test_modules: Optional[List[Any]] = None) -> NoReturn:

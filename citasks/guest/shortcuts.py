@@ -4,6 +4,7 @@ The process that collects the whole suite notes where each test stands, and what
 then finds other values there reports the test as missing, and citasks asks again without the shortcut.
 """
 
+import itertools
 import json
 import os
 import unittest
@@ -30,8 +31,8 @@ def describe(items: Sequence[Any]) -> Dict[str, str]:
         digests = [parameters.digest(item) for item in cases]
         counts = Counter(digests)
         for place, (item, digest) in enumerate(zip(cases, digests)):
-            is_distinct = len(cases) > MANY and counts[digest] == 1 and hasattr(item, "callspec")
-            case = [place, len(cases), item.callspec.indices] if is_distinct else None
+            is_many = len(cases) > MANY and hasattr(item, "callspec")
+            case = [place, len(cases), item.callspec.indices, counts[digest] == 1] if is_many else None
             found[item.nodeid] = json.dumps([digest, case])
     return found
 
@@ -64,21 +65,31 @@ class Shortcut:
         if not self._case:
             yield
             return
-        place, stride, _ = self._case
+        place, stride, indices, is_distinct = self._case
         parametrize = metafunc.parametrize
 
-        def narrowed(argnames: Any, argvalues: Any, *more: Any, ids: Any = None, **named: Any) -> None:
+        def narrowed(
+            argnames: Any,
+            argvalues: Any,
+            indirect: Any = False,
+            ids: Any = None,
+            scope: Any = None,
+            **named: Any,
+        ) -> None:
             nonlocal stride
             values = list(argvalues)
             stride = stride // (len(values) or 1) or 1
             index = place // stride % (len(values) or 1)
-            more = tuple(None if number == 1 else each for number, each in enumerate(more))  # `ids` again
-            parametrize(argnames, values[index : index + 1], *more, **named)
+            ids = ids if ids is None or callable(ids) else list(itertools.islice(ids, index, index + 1))
+            parametrize(argnames, values[index : index + 1], indirect=indirect, ids=ids, scope=scope, **named)
 
         metafunc.parametrize = narrowed
         yield
+        # Where values look alike, as arrays do, the id must agree too, except where it only counts them.
+        known = {*self._id[:-1].split("-"), *(name + "0" for name in indices)}
         for call in metafunc._calls[:1]:
-            object.__setattr__(call, "_idlist", [self._id[:-1]])
+            if is_distinct or known.issuperset(call.id.split("-")):
+                object.__setattr__(call, "_idlist", [self._id[:-1]])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: List[Any]) -> None:

@@ -21,6 +21,7 @@ from typing import Any, Callable, Collection, Dict, Iterable, List, NoReturn, Se
 from . import supervisor
 
 FILE: Any = io.IOBase.__base__  # C's own class, which is quick to test for
+REMOVALS = {"rmtree", "rmdir", "remove", "unlink", "cleanup", "kill", "terminate"}
 BUFFERS = (io.BufferedWriter, io.BufferedRandom)
 
 
@@ -32,10 +33,11 @@ class Handler:
     def is_plain(self) -> bool:
         """Say whether it tidies up whichever process runs it.
 
-        One that is bound to something, such as a folder or a server, would take that away from later tests.
+        One that is bound to something, or removes something, would take a folder or server from later tests.
         """
-        is_bound = self.run.args or self.run.keywords or not inspect.isfunction(self.function)
-        return not (is_bound or self.function.__closure__ or self.function.__name__ == "<lambda>")
+        if self.run.args or self.run.keywords or not inspect.isfunction(self.function):
+            return False
+        return not self.function.__closure__ and REMOVALS.isdisjoint(self.function.__code__.co_names)
 
 
 _libc = ctypes.CDLL(None)
@@ -46,14 +48,18 @@ _written: List[Any] = []  # the files among those that have a buffer to flush
 
 def watch_exit_handlers(on_register: Callable[[str], None]) -> None:
     """Keep a list of the exit handlers, and tell `on_register` which file registers each."""
-    register = atexit.register
+    register, unregister = atexit.register, atexit.unregister
 
     def watched(func: Any, *arguments: Any, **keywords: Any) -> Any:
         on_register(sys._getframe(1).f_code.co_filename)
         _handlers.append(Handler(func, arguments, keywords))
         return register(func, *arguments, **keywords)
 
-    atexit.register = watched  # type: ignore[assignment]
+    def withdrawn(func: Any) -> None:
+        _handlers[:] = [each for each in _handlers if each.function != func]
+        unregister(func)
+
+    vars(atexit).update(register=watched, unregister=withdrawn)
 
 
 def freeze() -> None:
@@ -76,7 +82,7 @@ def flush() -> None:
 
 def disown() -> None:
     """In a new child, leave it to the parent to tear down what the parent has set up."""
-    for handler in _handlers:
+    for handler in list(_handlers):
         if not handler.is_plain():
             atexit.unregister(handler.function)
     del _handlers[:]

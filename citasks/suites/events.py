@@ -40,6 +40,7 @@ class Collection:
     parameters: Mapping[str, Parameters] = field(default_factory=dict)  # of every test in the whole suite
     dependencies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # see guest/dependencies.py
     shortcuts: Mapping[str, str] = field(default_factory=dict)  # see guest/shortcuts.py
+    has_pytest_cov: bool = False
 
     def missing_from(self, other: "Collection") -> list[str]:
         """List the suite's tests that `other` lacks. xdist's `@group` after an id does not count."""
@@ -71,7 +72,10 @@ class Events:
         self.is_spoiled = False  # by an error from which CUDA does not recover
         self.imports: list[Preload] = []  # by conftests and test modules
         self.imports_by_test: list[Preload] = []
-        self.unlike: dict[str, str] = {}  # how a preload, or with no name a context, may have changed a test
+        self.preloading = ""  # the module that the server is importing while a test runs
+        self.unlike: dict[str, str] = {}  # by module, how preloading it may have changed the test
+        self.needs_own_context = False  # the test started CUDA in a way that its waiting context rules out
+        self.may_fail = False  # the running test has an `xfail` mark that applies
         self._offset = 0
         self._ranks: list[str] = []
 
@@ -171,6 +175,12 @@ class Events:
             )
         elif kind == "unlike":
             self.unlike[event["module"]] = event["message"]
+        elif kind == "preloading":
+            self.preloading = event["name"]
+        elif kind == "own context":
+            self.needs_own_context = True
+        elif kind == "may fail":
+            self.may_fail = True
         elif kind == "stuck":
             self.stuck = event["message"]
         elif kind == "rank":

@@ -22,9 +22,10 @@ from citasks.suites.supervised import TICK_SECONDS
 from citasks.suites.tracker import leak_note
 
 GRACE_SECONDS = 2  # after a rank has failed, for the others to end by themselves
+XFAIL_SECONDS = 60  # the same after an expected failure
 
 # What gloo, NCCL and the store raise when another rank has gone.
-_PEER_ERROR = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|Broken pipe|Failed to recv")
+PEER_ERROR = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|Broken pipe|Failed to recv")
 
 
 def _torchrun_variables(rank: int, size: int, variables: Mapping[str, str]) -> dict[str, str]:
@@ -58,8 +59,9 @@ class Group(ExitStack):
     @property
     def is_out_of_step(self) -> bool:
         """Whether a rank may have left out a collective in the last test, or can no longer use CUDA."""
-        is_uneven = len(self.ranks) > 1 and any(each.has_failed or each.why_ended for each in self.ranks)
-        return is_uneven or any(each.events.is_spoiled for each in self.ranks)
+        ends = {each.events.expected_failures for each in self.ranks}
+        is_uneven = len(self.ranks) > 1 and (len(ends) > 1 or any(each.has_failed for each in self.ranks))
+        return is_uneven or not self.is_alive or any(each.events.is_spoiled for each in self.ranks)
 
     def tell(self, order: Mapping[str, object] | None) -> None:
         """Send each rank an order, or with None, tell it that there are no more."""
@@ -103,11 +105,19 @@ class Group(ExitStack):
         now = time.monotonic()
         for each in self.ranks:
             each.note_failure(now)
-        overdue = [each.why_overdue() for each in self.ranks if not each.has_answered]
-        if now > min(each.failed_at for each in self.ranks) + GRACE_SECONDS:
+        at_work = [each for each in self.ranks if not each.has_answered]
+        since_failure = now - min(each.failed_at for each in self.ranks)
+        # After an expected failure, a rank is cut short only if it may fail too, or its result would be lost.
+        undecided = [each for each in at_work if not each.events.expected_failures]
+        is_settled = any(each.has_failed for each in self.ranks) or (
+            undecided and all(each.events.may_fail for each in undecided)
+        )
+        if is_settled and since_failure > GRACE_SECONDS:
             self._end(ENDED)
-        elif any(overdue):
-            self._end(max(overdue))
+        elif since_failure > XFAIL_SECONDS:
+            self._end(f"it was still at work {XFAIL_SECONDS} s after an expected failure, and was ended")
+        elif why := max((each.why_overdue() for each in at_work), default=""):
+            self._end(why)
 
     def _end(self, why: str) -> None:
         """End the ranks that are at work. All show their stacks first, as one's death frees the others."""
@@ -118,24 +128,21 @@ class Group(ExitStack):
             each.end(why)
 
 
+def _standing(rank: Rank, case: Case) -> int:
+    """Order the ranks' results by how much they say of the test."""
+    is_consequence = PEER_ERROR.search(case.message + case.detail[-2000:])
+    if case.message == ENDED:
+        return 5
+    if case.outcome.is_bad:
+        return 2 if is_consequence else 0
+    if rank.events.expected_failures:
+        return 1
+    return 3 if case.outcome is Outcome.PASSED else 4
+
+
 def _merged(ranks: Sequence[Rank], cases: Sequence[Case]) -> Case:
     """Let the first failure stand for all ranks, or else a pass, with what each of them has to say."""
-
-    def precedence(number: int) -> tuple[bool, bool, bool, bool, float, bool]:
-        rank, case = ranks[number], cases[number]
-        is_bystander = case.message == ENDED
-        is_cause = case.outcome.is_bad and not _PEER_ERROR.search(case.message + case.detail[-2000:])
-        is_expected, is_skipped = bool(rank.events.expected_failures), case.outcome is Outcome.SKIPPED
-        return (
-            is_bystander,
-            not is_cause,
-            not is_expected,
-            not case.outcome.is_bad,
-            rank.failed_at,
-            is_skipped,
-        )
-
-    order = sorted(range(len(cases)), key=precedence)
+    order = sorted(range(len(cases)), key=lambda n: (_standing(ranks[n], cases[n]), ranks[n].failed_at))
     first, case = ranks[order[0]], cases[order[0]]
     if any(each.why_ended for each in ranks) and not (case.outcome.is_bad or first.events.expected_failures):
         case = replace(case, outcome=Outcome.ERROR, message="it left the others waiting, as after a rerun")

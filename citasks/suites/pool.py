@@ -11,6 +11,8 @@ from citasks import console, masking
 from citasks.reports.history import Needs, read_needs, remember_needs
 from citasks.suites import identity
 from citasks.suites.events import PROCESS_FAULTS, Collection, joined
+from citasks.suites.group import PEER_ERROR, Group
+from citasks.suites.pytest_process import NO_TESTS_COLLECTED
 from citasks.suites.seats import Seat
 from citasks.suites.tracker import ResultTracker, leak_note
 from citasks.suites.worker import Attempt, Request, Shared, Worker
@@ -37,12 +39,13 @@ class Pool(ExitStack):
             worker.start_server(role, extra_test_ids=extra_test_ids)
         collection = self._collect(first)
         if collection is None or not collection.targets:
-            self._retire(first)
+            self._check_end(first.stop_server())
             return
         self._queue.extend(collection.targets)
         if suite.isolate:
             self._choose_start_method()
-            self._shared.preloads.recall(self._remembered.imports, self._queue)
+            if not collection.has_pytest_cov:  # which must see some test do each import
+                self._shared.preloads.recall(self._remembered.imports, self._queue)
             tests = _interleaved(self._queue) if len(self._workers) > 1 else self._queue
             self._queue = deque(sorted(tests, key=lambda test: -self._job.order_by.get(test, math.inf)))
         with (
@@ -53,8 +56,11 @@ class Pool(ExitStack):
                 work = [threads.submit(self._work, worker, collection) for worker in self._workers]
                 for done in wait(work, return_when=FIRST_EXCEPTION).done:
                     done.result()
-            finally:
+            except BaseException:
                 self._shared.cancel.set()
+                raise
+        if collection.has_pytest_cov and not self._job.is_overdue:
+            self._report_coverage(first)
         if suite.isolate:
             remember_needs(self._job.history, Needs(self._shared.preloads.to_remember(), self._peaks))
             self._say_overhead()
@@ -120,7 +126,7 @@ class Pool(ExitStack):
                 # A retry gets a new interpreter: a fork would draw the same random numbers as the failed try.
                 request = Request(test, self._peek(), self._gpu_need(test), is_fresh=tries > 0)
                 self._record(worker.run(request, collection))
-        self._retire(worker)
+        self._check_end(worker.stop_server())
 
     def _record(self, attempt: Attempt) -> None:
         case, tracker, preloads = attempt.case, self._tracker, self._shared.preloads
@@ -135,6 +141,8 @@ class Pool(ExitStack):
         tracker.executed += any(events.expected_failures for events in attempt.events)
         for each in (case, *attempt.problems):
             tracker.add(each, show=True)
+        if not any(events.is_spoiled for events in attempt.events):  # or its teardowns fail for that reason
+            self._check_end(attempt.stopped, after=case.test_id)
 
     def _take(self) -> str:
         with suppress(IndexError):
@@ -153,15 +161,28 @@ class Pool(ExitStack):
             return max(declared * 1024, peak or 0)
         return math.inf if peak is None else peak * SLACK + CONTEXT_MIB
 
-    def _retire(self, worker: Worker) -> None:
-        tracker, server = self._tracker, worker.stop_server()
+    def _check_end(self, server: Group | None, after: str = "") -> None:
+        """Judge how a server's session has ended: after the last test, or `after` one that ends its group."""
+        tracker = self._tracker
         for rank in server.ranks if server else ():
             leak_note(f"collecting suite {self._job.suite.name}", rank.exit.leaks)
             for case in (case for case in rank.cases if case.kind in PROCESS_FAULTS):
                 tracker.add(case, show=True)
-            if rank.exit.code and tracker.executed and not tracker.journal.is_red:
-                message = rank.events.stuck or f"after the last test, {rank.exit}, although no test failed"
-                tracker.add(self._job.problem("exit code", message, rank.supervised.take_output()), show=True)
+            output = rank.supervised.take_output()
+            if after:  # that test may yet pass in a retry
+                is_excused = bool(rank.why_ended or PEER_ERROR.search(output))
+            else:
+                is_excused = tracker.journal.is_red or not tracker.executed
+            if rank.exit.code not in (0, NO_TESTS_COLLECTED) and not is_excused:
+                message = rank.events.stuck or f"after {after or 'the last test'}, {rank.exit}"
+                message += "" if after or rank.events.stuck else ", although no test failed"
+                tracker.add(self._job.problem("exit code", message, output), show=True)
+
+    def _report_coverage(self, worker: Worker) -> None:
+        """Start one more pytest, where pytest-cov combines the data, reports, and applies its threshold."""
+        worker.start_server("collect", is_continued=True, reports_coverage=True)
+        worker.ready_message()
+        self._check_end(worker.server)
 
     def _say_overhead(self) -> None:
         total, overhead = (sum(column) for column in zip((0, 0), *self._times, strict=True))

@@ -20,6 +20,8 @@ class Preload:
     name: str
     seconds: float
     variables: Mapping[str, str] = field(default_factory=dict)  # that a conftest or a test module set first
+    is_own: bool = False
+    was_preloaded: bool = False  # when the test asked for it
 
 
 class Preloads:
@@ -83,7 +85,8 @@ class Preloads:
                 self.withdrawals += 1
 
     def _is_barred(self, name: str) -> bool:
-        return not self.barred.isdisjoint(lineage(name))
+        is_own = name in self._wanted and self._wanted[name].is_own
+        return (is_own and OWN_CODE in self.barred) or not self.barred.isdisjoint(lineage(name))
 
 
 def _file(test: str) -> str:

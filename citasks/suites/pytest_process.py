@@ -57,6 +57,8 @@ class PytestProcess:
             return f"timed out: {self.job.overdue_reason}"
         if not running and now - self.idle_since > limit + patience:
             return "timed out: the process hung outside the test, and was killed by SIGKILL"
+        if self.events.preloading and not running and now - self.idle_since > EXIT_SECONDS:
+            return "the import of a preload hung"
         is_late = any(now - each.since > limit for name, each in running.items() if test in ("", name))
         return f"timed out after {limit:g} s, and was killed by SIGKILL" if is_late else ""
 
@@ -137,7 +139,10 @@ def _standing_orders(job: SuiteJob) -> dict[str, object]:
     ours = [REPORTS, *(("citasks", "noxfile.py", "tasks.py") if vendored else ())]
     return {
         "isolated": job.suite.has_workers,
-        "has_ranks": (job.suite.ranks or 0) > 1,
+        "has_workers": job.suite.has_workers,
+        "ranks": job.suite.ranks or 1,
+        "is_continued": False,  # other processes have run tests of this suite
+        "reports_coverage": False,
         "select": job.suite.select and dataclasses.asdict(job.suite.select),
         "extra_test_ids": [],
         "only": None,

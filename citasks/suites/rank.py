@@ -37,9 +37,9 @@ class Rank(PytestProcess):
 
     @property
     def has_failed(self) -> bool:
-        """Whether it may have left out a collective, for which the other ranks would wait."""
+        """Whether it has failed unexpectedly, or been rerun. The other ranks may then wait for it in vain."""
         is_bad = any(case.outcome.is_bad or case.attempts for case in self._results)
-        return bool(is_bad or self.events.expected_failures or self.exit.code not in (0, NO_TESTS_COLLECTED))
+        return is_bad or self.exit.code not in (0, NO_TESTS_COLLECTED)
 
     @property
     def _results(self) -> list[Case]:
@@ -72,7 +72,7 @@ class Rank(PytestProcess):
         self.cases += self.read()
 
     def note_failure(self, now: float) -> None:
-        if self.failed_at > now and not self.why_ended and self.has_failed:
+        if self.failed_at > now and not self.why_ended and (self.has_failed or self.events.expected_failures):
             self.failed_at = now
             self.failure = next(iter(self._results), None)
 

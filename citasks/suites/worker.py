@@ -22,6 +22,9 @@ from citasks.suites.pytest_process import EXIT_SECONDS
 from citasks.suites.seats import Seat
 from citasks.temporary import temporary_folder
 
+PRELOAD_SECONDS = 15  # on top of ten times what the import took in a test
+CRASHED = "importing it hung or crashed"
+
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|_ALLOC_FAILED|RESOURCE_EXHAUSTED", re.IGNORECASE)
 
 
@@ -42,8 +45,10 @@ class Attempt:
     problems: list[Case]
     events: list[Events]  # of each rank
     overhead: float  # seconds in which its process started and ended
+    had_preloads: bool
     had_company: bool  # on its GPU
     failed_shared_teardown: bool
+    stopped: Group | None = None  # the ranks that lived on until this test, and have now ended their session
 
 
 @dataclass
@@ -109,20 +114,33 @@ class Worker(ExitStack):
             function = test.partition("[")[0]
             shortcut = "" if function in shared.without_shortcut else collection.shortcuts.get(test, "")
             attempt = self._attempt(request, collection, shortcut)
-            unlike = {name: why for events in attempt.events for name, why in events.unlike.items()}
             if shortcut and any(test in events.missing for events in attempt.events):
                 shared.without_shortcut.add(function)
-            elif unlike:
-                console.say(f"{test} runs again in a new interpreter: {min(unlike.values())}.")
-                self._may_start_context &= "" not in unlike
-                for name in filter(None, unlike):
-                    shared.preloads.note_rerun(name)
+            elif why := self._doubt(attempt):
+                console.say(f"{test} runs again in a new interpreter: {why}.")
                 request = replace(request, is_fresh=True)
             elif attempt.had_company and _ran_out_of_memory(attempt.case):
                 console.say(f"{test} ran out of memory while it shared its GPU, and runs again alone.")
                 request = replace(request, is_alone=True)
             else:
                 return attempt
+
+    def _doubt(self, attempt: Attempt) -> str:
+        """Say how what was done in advance may have changed a result, and do less of that from now on."""
+        preloads = self._shared.preloads
+        for events in attempt.events:
+            if events.preloading:
+                preloads.refuse(events.preloading, CRASHED)
+                return "its parent process has ended"
+            for name, why in events.unlike.items():
+                preloads.note_rerun(name)
+                return why
+            if events.needs_own_context:
+                self._may_start_context = False
+                return "it starts CUDA in a way of its own, and a context had been started for it"
+        if attempt.had_preloads and attempt.case.outcome.is_bad and "sys.modules" in attempt.case.detail:
+            return "it looks at sys.modules, where one part of a preload brings the others along"
+        return ""
 
     def _attempt(self, request: Request, collection: Collection, shortcut: str) -> Attempt:
         test, memory = request.test, self._seat.gpu_memory
@@ -135,6 +153,7 @@ class Worker(ExitStack):
             variables["MASTER_PORT"] = self._port.free()
         is_cold = request.is_alone or not self._may_start_context
         order: dict[str, Any] = {
+            "kind": "run",
             "test": test,
             "next": request.following,
             "arguments": arguments,
@@ -159,21 +178,22 @@ class Worker(ExitStack):
             [each for rank in group.ranks for each in rank.cases if each.kind in PROCESS_FAULTS],
             [rank.events for rank in group.ranks],
             overhead=seconds - case.seconds,
+            had_preloads=bool(server)
+            and any(each.was_preloaded for each in group.ranks[0].events.imports_by_test),
             had_company=bool(turn and turn.had_company) or order["wants_context"],
             failed_shared_teardown=group.failed_shared_teardown(test),
         )
         self._used_gpu = bool(case.gpu_mib)
-        self._tidy_up(group, case)
+        if server and not self._job.suite.isolate:
+            if case.outcome.is_bad or group.is_out_of_step:
+                attempt.stopped = self.stop_server(EXIT_SECONDS)
+        else:
+            self._tidy_up(group)
         return attempt
 
-    def _tidy_up(self, group: Group, case: Case) -> None:
-        if group is not self.server:
-            for rank in group.ranks:
-                shutil.rmtree(rank.events.folder)
-        elif not self._job.suite.isolate:
-            if case.outcome.is_bad or group.is_out_of_step:
-                self.stop_server(EXIT_SECONDS)
-            return
+    def _tidy_up(self, group: Group) -> None:
+        for rank in () if group is self.server else group.ranks:
+            shutil.rmtree(rank.events.folder)
         for entry in os.scandir(self._scratch):
             shutil.rmtree(entry, ignore_errors=True)
 
@@ -182,17 +202,19 @@ class Worker(ExitStack):
         preloads = self._shared.preloads
         while self._orders:
             if not (self.server and self.server.is_alive):
-                self.start_server(**self._orders)
+                self.start_server(**{**self._orders, "is_continued": True})
             if self.ready_message()["obstacle"]:
                 self.use_new_interpreters()
             elif self._withdrawals != preloads.withdrawals:
                 self._withdrawals = preloads.withdrawals
                 self._preloaded.clear()
-                self._tell({"forget": True}).wait()
+                self._tell({"kind": "forget"}).wait()
             elif wanted := preloads.next_after(self._preloaded):
                 self._preloaded.add(wanted.name)
-                replies = self._tell(asdict(wanted)).wait(60 + 10 * wanted.seconds)
-                self._note_refusals(replies or [{"refused": [wanted.name, "importing it hung or crashed"]}])
+                replies = self._tell({"kind": "preload", **asdict(wanted)}).wait(
+                    PRELOAD_SECONDS + 10 * wanted.seconds
+                )
+                self._note_refusals(replies or [{"refused": [wanted.name, CRASHED]}])
             else:
                 return self.server
         return None
@@ -224,5 +246,6 @@ class Worker(ExitStack):
 
 
 def _ran_out_of_memory(case: Case) -> bool:
-    text = case.message + case.detail[-20_000:] + case.output[-20_000:]
+    errors = re.findall(r"^E  .*", case.detail, re.MULTILINE)  # the other lines are the test's source
+    text = "\n".join([case.message, *errors, case.output[-20_000:]])
     return case.outcome is not Outcome.PASSED and bool(_OUT_OF_MEMORY.search(text))

@@ -169,6 +169,12 @@ def test_running_out_of_memory_alone_is_a_failure(gpu):
     assert gpu.outcomes() == {"test_it": "failure", "test_other": "passed"}
 
 
+def test_a_failure_is_not_rerun_for_words_in_its_source(gpu):
+    tests = COMPANY.replace('raise RuntimeError("CUDA out of memory")', "assert False  # out of memory")
+    gpu.define(tests, SHARED + "gpu-memory = 2").run(env={"EXPECTED": "4", "GREEDY": "1"}).expect(1)
+    assert gpu.outcomes()["test_it[0]"] == "failure"
+
+
 @pytest.fixture
 def driver(gpu):
     need("gcc")

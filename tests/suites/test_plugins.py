@@ -99,3 +99,29 @@ def test_the_projects_own_sitecustomize_still_runs(suite):
 def test_doctest_modules_passes_over_the_vendored_files(suite):
     suite.define("def test_it(): pass", base='pytest = ["--doctest-modules"]').run().expect(0)
     assert suite.outcomes() == {"test_it": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "conftest"),
+    [
+        ("isolate = true\nworkers = 2", ""),
+        ("isolate = true", "def pytest_sessionfinish(): pass"),
+        ('isolate = true\nstart = "fresh"', ""),
+        ("ranks = 2", ""),
+    ],
+    ids=["forked", "imported", "fresh", "ranks"],
+)
+def test_pytest_covs_threshold_is_for_the_whole_suite(suite, keys, conftest):
+    tests = """
+        import os, pytest
+        def test_a(): import lib; lib.a()
+        @pytest.mark.xfail
+        def test_new_group(): assert os.getenv("RANK") == "0"
+        def test_b(): import lib; lib.b()
+    """
+    library = "import time\ntime.sleep(0.06)\ndef a():\n    pass\ndef b():\n    pass\n"
+    options = "-p pytest_cov.plugin --cov=lib --cov-fail-under=100"
+    files = {"lib.py": library, "tests/conftest.py": conftest}
+    suite.define(tests, keys, files, base=f'pytest = "tests {options}"').run().expect(0)
+    suite.run().expect(0)
+    assert "Required test coverage of 100% not reached" in suite.run("--", "-k", "test_a").expect(1).text

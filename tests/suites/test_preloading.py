@@ -138,3 +138,39 @@ def test_a_tests_time_includes_its_start_and_a_costly_start_is_told(suite):
     assert durations["cells"]["suite-s"]["s"]["tests/test_it.py::test_it"] > 1.1
     assert float(re.search(r"PASS +([\d.]+) s", ran.stdout)[1]) > 1.1
     assert "Starting and ending the tests' processes took" in ran.stdout
+
+
+def test_a_variable_is_seen_by_a_module_that_scans_them_all(suite, module):
+    scan = "import os\nSETTINGS = [name for name in os.environ if name.startswith('SLOW_')]"
+    tests = "import os\ndef test_a(): import slow\ndef test_b():\n os.environ['SLOW_X'] = ''; import slow\n"
+    suite.define(tests + " assert slow.SETTINGS", LIBRARIES + FORKED, module("slow", scan)).run().expect(0)
+
+
+def test_a_test_of_lazy_imports_does_not_see_what_came_with_a_preload(suite):
+    files = {**library("heavy", "import light"), "site-packages/light.py": ""}
+    tests = "import sys\ndef test_a(): import heavy\ndef test_b(): import light; assert 'heavy' not in sys.modules"
+    suite.define(tests, LIBRARIES + FORKED, files).run().expect(0)
+
+
+def test_a_module_that_seeds_is_imported_by_each_test(suite):
+    tests = USERS.format("seeding, random; assert random.random() == random.Random(1).random()")
+    ran = suite.define(tests, FORKED, own("seeding", "import random\nrandom.seed(1)")).run().expect(0)
+    assert "seeding is not preloaded: it sets a seed" in ran.stdout
+
+
+def test_an_import_under_mocks_calls_none_of_them(suite):
+    tests = """
+        from unittest import mock
+        def test_it():
+            with mock.patch("os.listdir") as listdir, mock.patch("os.path.isfile") as isfile:
+                import colorsys, helper
+            assert not (listdir.called or isfile.called)
+    """
+    suite.define(tests, FORKED, {"tests/helper.py": ""}).run().expect(0)
+
+
+def test_a_test_is_not_blamed_when_its_import_crashes_the_parent_meanwhile(suite):
+    body = "import os, time, part\nif 'CITASKS_TEST' not in os.environ: os.abort()\ntime.sleep(0.5)"
+    files = {**library("odd", body), "site-packages/part.py": ""}
+    ran = suite.define(USERS.format("odd"), LIBRARIES + FORKED, files).run().expect(0)
+    assert "test_use[0] runs again in a new interpreter: its parent process has ended" in ran.stdout

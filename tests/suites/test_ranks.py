@@ -175,3 +175,31 @@ def test_last(): pass
 def test_isolated_ranks_work_where_collection_spoils_forking(suite):
     tests = PLAIN + SPOIL_FORKING + "def test_it(): assert threading.active_count() == 2"
     suite.define(tests, FORKED + "\nranks = 2\nworkers = 2").run().expect(0)
+
+
+SESSION = """
+@pytest.fixture(scope="session")
+def shared():
+    yield
+    raise OSError("no teardown")
+def test_uses(shared): pass
+"""
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "@pytest.mark.xfail\ndef test_b(): assert not RANK",
+        "def test_b(): assert not RANK or os.path.exists('tried') or os.mkdir('tried')",
+    ],
+    ids=["expected", "flaky"],
+)
+def test_a_group_that_is_replaced_still_answers_for_its_teardowns(suite, test):
+    suite.define(f"{PLAIN}{SESSION}{test}\ndef test_last(): pass", "ranks = 2\nretries = 1").run().expect(1)
+    assert "no teardown" in suite.text("exit code")
+
+
+def test_an_expected_failure_on_one_rank_hides_no_later_failure_of_another(suite):
+    tests = PLAIN + "@pytest.mark.xfail(RANK == 1, reason='')\ndef test_it(): RANK or time.sleep(3); 1 / 0"
+    suite.define(tests, "ranks = 2").run().expect(1)
+    assert suite.text("test_it").startswith("rank 0: ZeroDivisionError")

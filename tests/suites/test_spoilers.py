@@ -118,6 +118,11 @@ def test_grid(letter, number, request):
     with open("ran", "a") as file: file.write("%s%d\\n" % (letter, number[0]))
 @pytest.mark.parametrize("value", [random.random() for _ in range(51)], ids=range(51))
 def test_random(value): pass
+class Array:
+    __array__ = __len__ = None
+    def __init__(self, content): self.content = content
+@pytest.mark.parametrize("array", [Array(n) for n in range(51)])
+def test_alike(array, request): assert request.node.name == "test_alike[array%d]" % array.content
 class TestOld(unittest.TestCase):
     def test_one(self): pass
     def test_two(self): pass
@@ -137,7 +142,7 @@ def test_a_test_of_a_large_module_is_collected_without_the_others(suite):
     suite.run("--", "-k", "not random").expect(0)
     ran = sorted((suite.root / "ran").read_text().split())
     assert ran == [f"{letter}{number}" for letter in "abcdefgh" for number in range(8)]
-    assert len((suite.root / "made").read_text()) <= 2 * 66  # each has a definition beside it
+    assert len((suite.root / "made").read_text()) <= 2 * (64 + 51 + 2)  # each has a definition beside it
     suite.run("--", "-k", "random and 1").expect(0)  # other values each time, so the shortcut is given up
 
 
@@ -181,7 +186,8 @@ def test_what_a_test_wrote_is_kept_and_what_a_library_holds_stays_for_the_next(s
         import atexit, shutil, tempfile
         log, folder, lines = open("log", "w"), tempfile.mkdtemp(), []
         log.write("head ")
-        atexit.register(shutil.rmtree, folder)
+        atexit.register(shutil.rmtree, folder, True)
+        atexit.register(lambda: shutil.rmtree(folder, True))
         @atexit.register
         def save(): log.write("".join(lines))
     """
@@ -209,3 +215,18 @@ def test_what_a_test_wrote_is_kept_and_what_a_library_holds_stays_for_the_next(s
     ]
     assert gzip.decompress((suite.root / "b.gz").read_bytes()) == b"last"
     assert "from C" in suite.text("test_it[b]")
+
+
+@pytest.mark.parametrize("hook", ["pytest_configure", "pytest_sessionstart", "pytest_collection_modifyitems"])
+def test_what_a_conftests_hook_opens_is_not_shared(suite, hook):
+    conftest = (
+        f"import socket\npair = []\ndef {hook}(): pair.extend(socket.socketpair()); pair[0].send(b'xy')"
+    )
+    tests = TWICE.format("it", "from conftest import pair; assert pair[1].recv(1) == b'x'")
+    suite.define(tests, FORKED, {"tests/conftest.py": conftest}).run().expect(0)
+
+
+def test_a_conftests_seed_holds_beside_a_spoiler(suite):
+    files = {"tests/conftest.py": "import random\nrandom.seed(1)", "tests/test_a.py": SPOIL_FORKING}
+    tests = "import random\ndef test_it(): assert random.random() == random.Random(1).random()"
+    suite.define(tests, FORKED, files).run().expect(0)
