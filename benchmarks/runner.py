@@ -105,17 +105,21 @@ def compare(title: str, options: argparse.Namespace, files: dict[str, str], suit
             times["one plain pytest"].append(timed([pytest], folder))
             for label, keys in suites.items():
                 times[label].append(timed([citasks_command(folder, options.python, keys)], folder))
+        medians = {label: statistics.median(seconds) for label, seconds in times.items()}
+        plain, *ours = medians.values()
+        print(f"\n{title}")
+        for label, seconds in medians.items():
+            show(label, seconds, plain)
+        if len(ours) == 2:
+            print(f"  with gpu-memory / without: {ours[1] / ours[0]:.2f}", flush=True)
         if not options.skip_slow:
-            times["pytest-forked"] = [timed([[*pytest, "--forked"]], folder)]
-            times["a new interpreter each"] = [timed([[*pytest, test] for test in tests], folder)]
-    print(f"\n{title}")
-    medians = {label: statistics.median(seconds) for label, seconds in times.items()}
-    for label, seconds in medians.items():
-        figures = f"{seconds:6.1f} s  {seconds / medians['one plain pytest']:5.2f} x plain"
-        print(f"  {label:28} {figures if seconds > 0 else 'fails'}", flush=True)
-    if len(suites) == 2:
-        without, shared = (medians[label] for label in suites)
-        print(f"  with gpu-memory / without: {shared / without:.2f}")
+            show("pytest-forked", timed([[*pytest, "--forked"]], folder), plain)
+            show("a new interpreter each", timed([[*pytest, test] for test in tests], folder), plain)
+
+
+def show(label: str, seconds: float, plain: float) -> None:
+    figures = f"{seconds:6.1f} s  {seconds / plain:5.2f} x plain" if seconds > 0 else "fails"
+    print(f"  {label:28} {figures}", flush=True)
 
 
 def scale(python: str, title: str, header: str) -> None:

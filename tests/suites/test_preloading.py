@@ -148,7 +148,8 @@ def test_a_variable_is_seen_by_a_module_that_scans_them_all(suite, module):
 
 def test_a_test_of_lazy_imports_does_not_see_what_came_with_a_preload(suite):
     files = {**library("heavy", "import light"), "site-packages/light.py": ""}
-    tests = "import sys\ndef test_a(): import heavy\ndef test_b(): import light; assert 'heavy' not in sys.modules"
+    tests = "import sys\ndef test_a(): import heavy\ndef test_b():\n"
+    tests += " import light; assert 'heavy' not in sys.modules"
     suite.define(tests, LIBRARIES + FORKED, files).run().expect(0)
 
 
