@@ -42,17 +42,18 @@ def test_the_main_job_passes_and_then_reports_a_broken_test(clone):
     assert "--suite standard tests/test_training.py::test_broken" in ran.stdout
 
 
-def test_forking_is_given_up_when_collection_has_started_torchs_thread_pool(clone):
+def test_tests_are_forked_before_a_conftest_that_has_started_torchs_thread_pool(clone):
     need_python("3.8")
     spoiler = "import torch\ntorch.set_num_threads(2)\ntorch.ones(1 << 20).exp()\n"
     clone.write({"example/tests/conftest.py": spoiler})
     ran = clone.nox("--", "--suite", "special", "-k", "interop", timeout=900).expect(0)
-    assert "only imported pytest and torch: after collection, a forked child cannot compute" in ran.stdout
+    assert "only imported libraries: after collection, a native thread is running" in ran.stdout
 
-    clone.write({"example/tests/conftest.py": "import os\nos.environ['OMP_PROC_BIND'] = 'false'\n" + spoiler})
+    # OpenMP reads the variable as torch loads, so the preload must have had it.
+    setting = "import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport torch\n"
+    clone.write({"example/tests/conftest.py": f"{setting}assert torch.get_num_threads() == 1\n{spoiler}"})
     ran = clone.nox("--", "--suite", "special", "-k", "interop and 1").expect(0)
-    assert "starts a new interpreter" in ran.stdout
-    assert "the tests set OMP_PROC_BIND before they import torch" in ran.stdout
+    assert "new interpreter" not in ran.stdout
 
 
 @pytest.mark.heavy
