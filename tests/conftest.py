@@ -37,7 +37,8 @@ SLOW_PATHS = (
     *("suites/test_commands", "suites/test_differential", "suites/test_leftovers", "suites/test_narrowing"),
     *("suites/test_parting", "data/test_fetch", "pipeline/test_api", "pipeline/test_parts"),
     *("environment/test_watch", "hardware/test_reset", "suites/test_gpu", "suites/test_preloading"),
-    *("suites/test_ranks", "suites/test_spoilers"),
+    *("suites/test_ranks", "suites/test_spoilers", "data/test_mount_lifetime", "environment/test_reuse"),
+    *("environment/test_torch", "test_limits", "reports/test_completeness"),
     *("environment/test_installing", "environment/test_wheels", "pipeline/test_wheel_under_test"),
 )
 SLOW_MODES = ("forked", "fresh", "isolated")
