@@ -90,6 +90,11 @@ class Suite:
             raise Invalid("ranks", f"all ranks run on one host, so {MOST_RANKS} is the most.", "Lower it.")
 
     @property
+    def gpus_per_worker(self) -> int:
+        """How many to lease, where it has `devices`: at least one for each rank."""
+        return max(self.devices, self.ranks or 1)
+
+    @property
     def has_workers(self) -> bool:
         """Whether citasks hands out its tests one at a time."""
         return bool(self.isolate or self.ranks)

@@ -10,7 +10,7 @@ from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Se
 
 from . import fork_safety, wheel_guard
 from .evidence import real_os
-from .names import OWN_CODE, PER_TEST, lineage
+from .names import OWN_CODE, PER_TEST, is_within
 
 SLOW_LIBRARY = 0.002  # seconds
 SLOW_OWN_CODE = 0.05  # more, as it is the project's own imports that tests examine
@@ -92,7 +92,7 @@ def is_barred(spec: Any) -> bool:
     is_rewritten = type(spec.loader).__name__ == "AssertionRewritingHook"
     if is_own(spec) and (OWN_CODE in barred or is_rewritten or wheel_guard.is_named_as_test(spec.name)):
         return True
-    return not barred.isdisjoint(lineage(spec.name))
+    return is_within(spec.name, barred)
 
 
 @contextlib.contextmanager
@@ -140,7 +140,7 @@ def _announce(spec: Any, is_library: bool) -> None:
 
 def _without(names: Set[str], found: List[Import]) -> Iterator[Import]:
     for each in found:
-        if not names.isdisjoint(lineage(each.name)):
+        if is_within(each.name, names):
             yield from _without(names, each.inner)
         else:
             yield each

@@ -80,9 +80,7 @@ def fork_after_collection(channel: int, session: Any) -> None:
     except BaseException:
         traceback.print_exc()
     plugins.getplugin("citasks-recorder").close()
-    if cov_plugin.is_active(
-        config
-    ):  # pytest-cov would save at the session's end, which only the server reaches
+    if cov_plugin.is_active(config):  # it would save at the session's end, which only the server reaches
         _save_coverage()
     exit_watch.start()
     leave(code, [getattr(item, "module", None) for item in session.items])

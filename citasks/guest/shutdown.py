@@ -131,9 +131,8 @@ def leave(code: int, modules: Iterable[Any]) -> NoReturn:
     gc.collect()
     flush()
     if not code:
-        ctypes.PyDLL(None).exit(
-            0
-        )  # keeps the GIL, which destructors may need and daemon threads must not get
+        # PyDLL keeps the GIL, which destructors may need and daemon threads must not get.
+        ctypes.PyDLL(None).exit(0)
     os._exit(code)
 
 

@@ -35,7 +35,7 @@ def _describe_suite(suite: Suite) -> str:
         "a process per test": suite.isolate,
         f"{suite.workers} workers": suite.workers > 1,
         f"on {suite.ranks} rank(s)": suite.ranks,
-        f"{max(suite.devices, suite.ranks or 1)} GPU(s) each": suite.devices,
+        f"{suite.gpus_per_worker} GPU(s) each": suite.devices,
         f"shared by gpu-memory = {suite.gpu_memory}": suite.gpu_memory,
         f"{suite.retries} retry(s)": suite.retries,
         "with coverage": suite.coverage,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from citasks import console
-from citasks.guest.names import OWN_CODE, lineage
+from citasks.guest.names import OWN_CODE, is_within
 
 MOST_REFUSALS = 8  # after each, a server preloads the rest again
 MOST_RERUNS = 3  # for the sake of one library
@@ -86,7 +86,7 @@ class Preloads:
 
     def _is_barred(self, name: str) -> bool:
         is_own = name in self._wanted and self._wanted[name].is_own
-        return (is_own and OWN_CODE in self.barred) or not self.barred.isdisjoint(lineage(name))
+        return (is_own and OWN_CODE in self.barred) or is_within(name, self.barred)
 
 
 def _file(test: str) -> str:

@@ -72,8 +72,7 @@ def take_seats(job: SuiteJob) -> Iterator[tuple[list[Seat], tuple[int, ...]]]:
         return
     from citasks.hardware.leases import lease
 
-    per_worker = max(suite.devices, suite.ranks or 1)
-    with lease(per_worker, suite.workers, job.variables, timeout=suite.timeout) as leases:
+    with lease(suite.gpus_per_worker, suite.workers, job.variables, timeout=suite.timeout) as leases:
         workers = suite.workers if suite.gpu_memory else len(leases)
         seats, shared = [], _with_defaults(job, workers)
         for each in leases:

@@ -82,9 +82,8 @@ class ResultTracker:
         # Not a PROBLEM: if a narrowed run met it again, the next narrowed run would drop it with that run's.
         self.add(replace(error, kind=CaseKind.TEST), show=False)
         note = f"The teardown of something that tests share did not end well. {advice}"
-        return replace(
-            case, detail=joined(case.detail, note), target=""
-        )  # so its rerun command is the suite's
+        # Without a target, its rerun command is the suite's.
+        return replace(case, detail=joined(case.detail, note), target="")
 
     def say_gpu_peak(self) -> None:
         mib, test = self._gpu_peak
