@@ -7,7 +7,9 @@ from dataclasses import replace
 from citasks import console, files
 from citasks.errors import CitasksError
 from citasks.results import Case, SuiteResult
-from citasks.suites import coverage, dependencies, identity, known_failures, narrowing, output_files
+from citasks.suites import coverage, dependencies, identity, known_failures, narrowing
+from citasks.suites.artifacts import keep_artifacts
+from citasks.suites.clean import clean
 from citasks.suites.command import run_command
 from citasks.suites.jit_locks import remove_dead_locks
 from citasks.suites.job import SuiteJob, suite_variables
@@ -55,7 +57,7 @@ def run_suite(
         tracker.add(job.problem("setup", message, detail), show=True)
     finally:
         remove_dead_locks(job)  # after an interrupt, or else even a build outside citasks would wait
-        output_files.keep_artifacts(job)
+        keep_artifacts(job)
         job.debugger_flag.unlink(missing_ok=True)
     narrowed = narrowing.is_narrowed(job, tracker.collection, tracker.plain_collection)
     known = known_failures.with_states(job, tracker.journal.cases(), tracker.collection, is_narrowed=narrowed)
@@ -75,7 +77,7 @@ def _clear_leftovers(job: SuiteJob) -> None:
     sweep_temporary_folders()
     for lock in remove_dead_locks(job):
         console.warn(f"torch will wait for {lock}. Delete it if nothing is building that extension.")
-    output_files.clean(job)
+    clean(job)
 
 
 def _run_tests(tracker: ResultTracker) -> None:
