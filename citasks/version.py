@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"
 TESTED_VERSIONS = Path(__file__).absolute().parent / "resources/tested-versions.txt"
 
 
