@@ -187,7 +187,10 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    readme, *others = PAGES
+    assert [
+        page.name for page in others if f"]({page.relative_to(REPOSITORY)}" not in readme.read_text()
+    ] == []
 
 
 def test_troubleshooting_quotes_messages_that_exist():
