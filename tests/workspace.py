@@ -16,9 +16,11 @@ import pytest
 
 from citasks.environment.interpreters import find
 from citasks.errors import CitasksError
+from tests.forkserver import ForkServer, interpreter_settings
 
 REPOSITORY = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
+OWN_VARIABLES = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # A traceback exits with 1, as an expected error does, so only its frames tell the two apart.
 OWN_FRAME = re.compile(r'File "(.*/)?citasks/[^"]+\.py", line \d+, in ')
@@ -93,8 +95,24 @@ class Workspace:
             **options,
         )
 
-    def run(self, *arguments, env=None, timeout=300, **options):
-        return finish(self.start(*arguments, env=env, **options), timeout)
+    def run(self, *arguments, env=None, timeout=300, cold=False, **options):
+        """Run a command to its end. With `cold`, even nox and invoke start in a new interpreter."""
+        variables = {**self.env, **(env or {})}
+        if cold or options or not self._can_fork(arguments[0], variables):
+            return finish(self.start(*arguments, env=env, **options), timeout)
+        try:
+            ran = fork_server().run(list(map(str, arguments)), self.root, variables, timeout)
+        except subprocess.TimeoutExpired as error:
+            pytest.fail(f"still running after {timeout} s:\n{error.stdout}{error.stderr}")
+        return _without_traceback(Ran(ran.returncode, ran.stdout, ran.stderr))
+
+    def _can_fork(self, program, variables):
+        return (
+            program in (BIN / "nox", BIN / "invoke")
+            and (self.root / "citasks").resolve() == REPOSITORY.resolve() / "citasks"
+            and interpreter_settings(variables) == fork_server().settings
+            and not fork_server().lock.locked()
+        )
 
     def invoke(self, *arguments, **options):
         return self.run(BIN / "invoke", *arguments, **options)
@@ -116,8 +134,17 @@ def finish(child, timeout=300):
     except subprocess.TimeoutExpired:
         child.kill()
         pytest.fail(f"still running after {timeout} s:\n{child.communicate()}")
-    assert not OWN_FRAME.search(stderr), f"citasks printed a traceback:\n{stderr}"
-    return Ran(child.returncode, stdout, stderr)
+    return _without_traceback(Ran(child.returncode, stdout, stderr))
+
+
+def _without_traceback(ran):
+    assert not OWN_FRAME.search(ran.stderr), f"citasks printed a traceback:\n{ran.stderr}"
+    return ran
+
+
+@functools.cache
+def fork_server():
+    return ForkServer(OWN_VARIABLES)
 
 
 def outcome(case):

@@ -1,0 +1,120 @@
+"""Starts nox and invoke as forks of a process that has imported them, which halves the time of a command.
+
+Each command is still a process of its own, with its own variables, folder, streams and exit code.
+"""
+
+import atexit
+import gc
+import importlib
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle, send_handle
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parent.parent
+LIBRARIES = ["coverage", "invoke.main", "nox.__main__", "psutil", "requests", "tomli", "uv"]
+
+
+def interpreter_settings(env):
+    """The variables that Python reads as it starts, and that a fork therefore cannot change."""
+    return {name: value for name, value in env.items() if name.startswith(("PYTHON", "LC_", "LANG", "TZ"))}
+
+
+class ForkServer:
+    """The tests' end of the server. It runs one command at a time."""
+
+    def __init__(self, env):
+        self.settings = interpreter_settings(env)
+        self.lock = threading.Lock()
+        self._connection, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "tests.forkserver", str(theirs.fileno())],
+                cwd=REPOSITORY,
+                env=self.settings,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,  # so that Python sets up its streams as it does for a command
+                pass_fds=[theirs.fileno()],
+            )
+        atexit.register(self._stop)
+
+    def run(self, arguments, cwd, env, timeout):
+        """Run a Python script as `subprocess.run` would, capturing its output."""
+        with self.lock, ThreadPoolExecutor() as threads:
+            self._connection.send((arguments, cwd, env))
+            streams = [threads.submit(_read_to_end, self._open_stream()) for _ in ("stdout", "stderr")]
+            pid = self._connection.recv()
+            has_ended = False
+            try:
+                has_ended = self._connection.poll(timeout)
+            finally:
+                if not has_ended:
+                    os.kill(pid, signal.SIGKILL)
+                code = self._connection.recv()
+            stdout, stderr = (stream.result() for stream in streams)
+        if not has_ended:
+            raise subprocess.TimeoutExpired(arguments, timeout, stdout, stderr)
+        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
+
+    def _open_stream(self):
+        reading, writing = os.pipe()
+        send_handle(self._connection, writing, self.process.pid)
+        os.close(writing)
+        return reading
+
+    def _stop(self):
+        self._connection.close()
+        self.process.communicate()
+
+
+def _read_to_end(descriptor):
+    with os.fdopen(descriptor, encoding="utf-8", errors="replace") as stream:
+        return stream.read()
+
+
+def _import_everything():
+    for name in LIBRARIES:
+        importlib.import_module(name)
+    for file in sorted(REPOSITORY.glob("citasks/**/*.py")):
+        parts = file.relative_to(REPOSITORY).with_suffix("").parts
+        if not {"guest", "stub", "conftest", "__init__", "__main__"}.intersection(parts):
+            importlib.import_module(".".join(parts))
+    gc.freeze()
+
+
+def _serve(connection):
+    """Fork for each request. This returns only in a fork, which has become that command's process."""
+    while True:
+        try:
+            arguments, cwd, env = connection.recv()
+        except (EOFError, KeyboardInterrupt):
+            sys.exit()
+        streams = [recv_handle(connection), recv_handle(connection)]
+        pid = os.fork()
+        for number, stream in enumerate(streams, start=1):
+            if pid == 0:
+                os.dup2(stream, number)
+            os.close(stream)
+        if pid == 0:
+            connection.close()
+            os.chdir(cwd)
+            os.environ.clear()
+            os.environ.update(env)
+            sys.argv = arguments
+            sys.path[0] = str(Path(arguments[0]).parent)
+            return
+        connection.send(pid)
+        connection.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+if __name__ == "__main__":
+    _import_everything()
+    _serve(Connection(int(sys.argv[1])))
+    runpy.run_path(sys.argv[0], run_name="__main__")
