@@ -1,9 +1,10 @@
-"""What was written against a release, or stored by it, keeps working. These tests stay for good.
+"""A program that follows the last release's manual keeps working, and what any release stored opens whole.
 
-They reach citasks only as users do: through its commands, its two fronts and its files. When one fails,
-mend the code and leave the test as it is.
+These tests reach citasks only as users do: through its commands, its two fronts and its files. When one
+fails, mend the code, unless the changelog has an upgrade step for that change.
 """
 
+import functools
 import os
 import re
 import subprocess
@@ -15,20 +16,42 @@ from tests.conftest import OUTER_VARIABLES
 from tests.workspace import REPOSITORY, Workspace, need, unavailable
 
 # Append the commit of each release, and never remove one.
-RELEASES = ["678c05b", "b3cca7c"]
+RELEASES = ["678c05b", "b3cca7c", "139fef2"]
 TODAY = REPOSITORY
 
 
-@pytest.fixture(scope="session", params=RELEASES)
-def release(request, tmp_path_factory):
-    """The folder with a release's files."""
-    need("git")
-    archive = subprocess.run(["git", "archive", request.param], cwd=REPOSITORY, capture_output=True)
-    if archive.returncode:
-        unavailable(f"the release {request.param} needs a full clone: {archive.stderr.decode()}")
-    folder = tmp_path_factory.mktemp(request.param)
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
+@pytest.fixture(scope="session")
+def unpack(tmp_path_factory):
+    """A function that gives the folder with a release's files."""
+
+    @functools.cache
+    def unpack(commit):
+        need("git")
+        archive = subprocess.run(["git", "archive", commit], cwd=REPOSITORY, capture_output=True)
+        if archive.returncode:
+            unavailable(f"the release {commit} needs a full clone: {archive.stderr.decode()}")
+        folder = tmp_path_factory.mktemp(commit, numbered=False)
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+        return folder
+
+    return unpack
+
+
+@pytest.fixture(scope="session")
+def last_release(unpack):
+    """For tests of programs."""
+    return unpack(RELEASES[-1])
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, unpack):
+    """Each release in turn, for tests of what users stored."""
+    return unpack(request.param)
+
+
+def releases_since(commit):
+    """Mark a test of a kind of file that the releases before `commit` did not store."""
+    return pytest.mark.parametrize("release", RELEASES[RELEASES.index(commit) :], indirect=True)
 
 
 class Project(Workspace):

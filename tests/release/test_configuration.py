@@ -22,12 +22,18 @@ for root in pathlib.Path("examples").iterdir():
     }
 print(json.dumps(loaded))
 """
+CELL = """
+[tool.citasks]
+matrix = { python = "3.11", torch = "2.9", cuda = "13.0" }
+checks.ruff.command = "ruff check"
+"""
 # Each documented key is tried in each of these tables, beside the keys that the table needs.
 # The release tells where it belongs, by accepting it.
 PLACES = [
     ("[tool.citasks]", {}),
     ("[tool.citasks]", {"backend": "'conda'", "package": "'thing'"}),
     ("[[tool.citasks.matrix]]", {"python": "'3.8'", "torch": "'1.11'"}),
+    ("[[tool.citasks.matrix]]", {}),
     ("[tool.citasks.suites.it]", {"pytest": "'tests'", "isolate": "true"}),
     ("[tool.citasks.suites.it]", {"pytest": "'tests'", "isolate": "true", "devices": "1"}),
     ("[tool.citasks.suites.it]", {"command": "'true'"}),
@@ -41,6 +47,9 @@ PLACES = [
     ("[tool.citasks.mounts.it]", {"source": "'//server/share'", "target": "'a'", "user": "'ci'"}),
     ("[tool.citasks.mounts.it]", {"source": "'s3://bucket'", "target": "'a'"}),
     ("[tool.citasks.mounts.it]", {"source": "'folder'", "target": "'a'"}),
+    ("[tool.citasks.sdk]", {"archive": "'sdk.tar.gz'"}),
+    (f"{CELL}[tool.citasks.profiles.it]", {}),
+    (f"{CELL}[[tool.citasks.known-failures]]", {"test": "'a.py'", "reason": "'slow'", "until": "2027-03-01"}),
     ("[tool.citasks.hardware]", {}),
     ("[tool.citasks.container]", {"image": "'ci'", "gpus": "'all'"}),
     ("[tool.citasks.container]", {"image": "'ci'", "dockerfile": "'Dockerfile'"}),

@@ -1,14 +1,12 @@
 """What a release learned of an isolated suite serves a history that is kept elsewhere."""
 
-import pytest
-
-from tests.release.conftest import RELEASES, TODAY
+from tests.release.conftest import TODAY, releases_since
 
 SLOW = "import time\ntime.sleep(0.06)\nopen('imports', 'a').write('.')"
 TESTS = "import pytest\n@pytest.mark.parametrize('case', range(4))\ndef test_use(case): import slow"
 
 
-@pytest.mark.parametrize("release", RELEASES[1:2], indirect=True)  # the only one with such a file
+@releases_since("b3cca7c")
 def test_its_learned_imports_are_preloaded(release, project, tmp_path):
     project.configure("""
         [tool.citasks.suites.s]

@@ -1,4 +1,4 @@
-"""A release's nox commands, noxfiles and pipeline files keep working."""
+"""The last release's nox commands, noxfiles and pipeline files keep working."""
 
 import json
 import re
@@ -54,13 +54,15 @@ register(root=Path(__file__).parent, before=[describe], after=[fails, hangs])
 """
 
 
-def test_each_way_to_select_cells_selects_the_same(release, project):
+def test_each_way_to_select_cells_selects_the_same(last_release, project):
     project.configure(MATRIX)
-    rows = re.findall(r"^\| (`nox.*?) \| .*(?:cell|Group)", (release / "docs/commands.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| (`nox.*?) \| .*(?:cell|Group)", (last_release / "docs/commands.md").read_text(), re.M
+    )
     forms = re.findall(r"`(.*?)`", "".join(rows))
     assert len(forms) >= 6
     for form in forms:
-        answers = project.answers(release, "-m", "citasks", *shlex.split(form), "-l", "--json")
+        answers = project.answers(last_release, "-m", "citasks", *shlex.split(form), "-l", "--json")
         then, now = ([each["session"] for each in json.loads(text)] for text in answers)
         assert now == then != [], form
 
@@ -108,19 +110,20 @@ def test_install_only_without_a_venv_installs_into_the_python_on_path(project):
     project.run(project.root / "image/bin/python", "-c", "import six").expect(0)
 
 
-def test_the_commands_of_the_pipeline_files_make_a_green_run(release, project):
+def test_the_commands_of_the_pipeline_files_make_a_green_run(last_release, project):
     project.configure("[tool.citasks]\nsuites.a.command = 'true'")
-    files = list(release.glob("citasks/resources/pipelines/*"))
-    found = [re.findall(r"python3 -m citasks [^)'>|\n]+", file.read_text()) for file in files]
+    files = list(last_release.glob("citasks/resources/pipelines/*"))
+    found = [re.findall(r"python3 -m citasks [^)'<>|\n]+", file.read_text()) for file in files]
     assert len(files) >= 6 and all(found)
-    job = {"MATRIX_CELL": f"py{PYTHON}", "MATRIX_SHARD": "1/1", "shard": "1/1", "CITASKS_RUN": "1"}
+    job = {"MATRIX_CELL": f"py{PYTHON}", "MATRIX_SHARD": "1/1", "MATRIX_BASE": "", "CITASKS_RUN": "1"}
+    job |= {"cell": job["MATRIX_CELL"], "shard": job["MATRIX_SHARD"]}
     for command in sorted(set().union(*found), key=lambda command: ("merge-reports" in command, command)):
         project.run("sh", "-c", command, env=job).expect(0)
     assert project.outcomes() == [("a", "passed")]
 
 
-def test_the_manuals_noxfile_and_tasks_run(release, project):
-    noxfile, *_, tasks = blocks(release / "docs/extending.md", "python")
+def test_the_manuals_noxfile_and_tasks_run(last_release, project):
+    noxfile, *_, tasks = blocks(last_release / "docs/extending.md", "python")
     project.configure("[tool.citasks]\nsuites.a.command = 'test -f stubs'")
     project.write(
         {
@@ -136,14 +139,14 @@ def test_the_manuals_noxfile_and_tasks_run(release, project):
     assert f"py{PYTHON}" in project.invoke("release", "plan").expect(0).stdout
 
 
-def test_a_stage_has_what_it_had(release, project):
-    row = re.search(r"\| `cell` \| (.*)", (release / "docs/extending.md").read_text())[1]
+def test_a_stage_has_what_it_had(last_release, project):
+    row = re.search(r"\| `cell` \| (.*)", (last_release / "docs/extending.md").read_text())[1]
     names = re.findall(r"`(\w+)`", row)
     project.configure(
         "[tool.citasks]\nenv.WHERE = 'here'\nsuites.a.command = 'true'\nmatrix = [{variant = 'x'}]"
     )
     project.write({"noxfile.py": NOXFILE.partition("from citasks")[0] + f"NAMES = {names}" + STEPS})
-    for version in (release, TODAY):
+    for version in (last_release, TODAY):
         project.use(version).nox().expect(1)
         expected = [("a", "passed"), ("describe", "passed"), ("fails", "failure"), ("hangs", "failure")]
         assert project.outcomes() == expected

@@ -134,9 +134,9 @@ def test_its_reports_merge_as_they_did(release, stored, project):
         each["name"] for each in summary["failures"]
     }
     assert summary["flaky"] and summary["advisory"] and summary["counts"]["skipped"]
-    # The release gave a test that was not run a cause of its own. Now it counts for what stopped it.
+    # The first two releases gave a test that was not run a cause of its own. It counts for what stopped it.
     old, new = ({c["message"]: c["count"] for c in each["summary"].pop("causes")} for each in (then, now))
-    old["citasks was killed during the test"] += old.pop("not run: citasks was killed")
+    old["citasks was killed during the test"] += old.pop("not run: citasks was killed", 0)
     assert new == old
     assert with_keys_of(then, now) == then
 

@@ -1,4 +1,4 @@
-"""A release's tasks keep their options, and its examples do what they did."""
+"""The last release's tasks keep their options, and its examples do what they did."""
 
 import json
 import re
@@ -41,6 +41,7 @@ CONFIGURATION = """
 FILES = {
     "tests/test_it.py": "def test_ddp(): pass\ndef test_other(): assert False",
     "requirements.txt": "horovod\nsix>=1.15\ntorch>=1.8\ntorchvision",
+    "train.py": "print('trained')",
     "weights.txt": "1",
     "share/digits.txt": "1",
     "docker/Dockerfile": "FROM scratch",
@@ -53,6 +54,7 @@ FILES = {
 EFFECTS = {
     "init": (".github/workflows/citasks.yml", "citasks"),
     "plan": ("-", "tests-3.8(torch='1.11')"),
+    "exec": ("-", "trained"),
     "run-suite": ("test-reports/junit.xml", "test_ddp"),
     "adjust-requirements": ("-", "torch==1.11"),
     "prune-cache": ("-", "GB"),
@@ -70,12 +72,13 @@ EFFECTS = {
     "run-container": ("-", "py3.8-torch1.11"),
     "submit-slurm": ("-", "4/4"),
 }
+NEED_A_RUN = ("bisect", "bundle")  # test_stored_runs.py has these
 NEED_A_SERVICE = ("build-image", "run-container", "submit-slurm")
 
 
 @pytest.fixture
-def examples(release):
-    manual = (release / "docs/commands.md").read_text().partition("## Tasks")[2]
+def examples(last_release):
+    manual = (last_release / "docs/commands.md").read_text().partition("## Tasks")[2]
     found = map(shlex.split, re.findall(r"^\| \[?`.*? \| `(.*?)` \|", manual, re.MULTILINE))
     return {words[0]: words for words in found}
 
@@ -95,35 +98,35 @@ def project(project):
         registry.shutdown()
 
 
-def test_every_task_keeps_its_options_and_their_kinds(release, project, examples):
-    then, now = map(json.loads, project.answers(release, "-c", OPTIONS))
-    assert set(then) == set(examples) <= set(EFFECTS)
+def test_every_task_keeps_its_options_and_their_kinds(last_release, project, examples):
+    then, now = map(json.loads, project.answers(last_release, "-c", OPTIONS))
+    assert set(then) == set(examples) == {*EFFECTS, *NEED_A_RUN}
     assert with_keys_of(then, now) == then
 
 
 @pytest.mark.parametrize("task", EFFECTS)
 def test_the_example_of_a_task_runs(project, examples, task):
-    if task not in examples:
-        pytest.skip("the task is newer than this release")
+    if task == "exec":  # it makes an environment, so it gets a cell without torch
+        project.configure("[tool.citasks]\nsuites.special.command = 'true'")
     ran = project.citasks(*examples[task], *["--dry-run"] * (task in NEED_A_SERVICE)).expect(0)
     file, text = EFFECTS[task]
     assert text in (ran.text if file == "-" else (project.root / file).read_text())
 
 
-def test_devices_are_listed_with_the_same_fields(release, project, examples):
-    then, now = map(json.loads, project.answers(release, "-m", "citasks", *examples["devices"]))
+def test_devices_are_listed_with_the_same_fields(last_release, project, examples):
+    then, now = map(json.loads, project.answers(last_release, "-m", "citasks", *examples["devices"]))
     assert len(then["devices"]) == 4
     assert with_keys_of(then, now) == then
 
 
-def test_requirements_are_adjusted_alike(release, project, examples):
-    then, now = project.answers(release, "-m", "citasks", *examples["adjust-requirements"], "--oldest")
+def test_requirements_are_adjusted_alike(last_release, project, examples):
+    then, now = project.answers(last_release, "-m", "citasks", *examples["adjust-requirements"], "--oldest")
     assert "six==1.15" in then
     assert now == then
 
 
-def test_an_image_keeps_the_tag_under_which_it_is_cached(release, project):
-    answers = project.answers(release, "-m", "citasks", "build-image", "--dry-run")
+def test_an_image_keeps_the_tag_under_which_it_is_cached(last_release, project):
+    answers = project.answers(last_release, "-m", "citasks", "build-image", "--dry-run")
     then, now = (text.splitlines()[-1] for text in answers)
     assert "/ci:citasks-" in then
     assert now == then
@@ -140,8 +143,8 @@ def test_an_image_keeps_the_tag_under_which_it_is_cached(release, project):
         "--cell tests-3.8 --cell py3.10-torch1.12-cpu",
     ],
 )
-def test_each_provider_gets_the_same_matrix(release, project, options):
-    then, now = project.answers(release, "-m", "citasks", "matrix", *shlex.split(options))
+def test_each_provider_gets_the_same_matrix(last_release, project, options):
+    then, now = project.answers(last_release, "-m", "citasks", "matrix", *shlex.split(options))
     assert "py3.10-torch1.12-cpu" in then
     assert now == then
 
