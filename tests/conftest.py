@@ -1,6 +1,5 @@
 import os
-import re
-import time
+import signal
 from pathlib import Path
 
 import pytest
@@ -35,55 +34,31 @@ OUTER_VARIABLES = [
 ]
 
 
-# The quick tier leaves out these folders and files, which mostly wait for servers and installations,
-# and the runner's tests in these modes.
-SLOW_PATHS = (
-    *("adopt/", "recipes/", "release/", "test_launcher", "data/test_mounts", "data/test_secrets"),
-    *("environment/test_hosts", "environment/test_real_torch", "pipeline/test_main_job", "reports/test_page"),
-    *("remote/test_containers", "remote/test_images", "remote/test_matrix", "remote/test_pruning"),
-    *("remote/test_slurm", "suites/test_isolation", "suites/test_oldest", "suites/test_plugins"),
-    *("suites/test_commands", "suites/test_differential", "suites/test_leftovers", "suites/test_narrowing"),
-    *("suites/test_debugging", "pipeline/test_inner_loop"),
-    *("suites/test_parting", "data/test_fetch", "pipeline/test_api", "pipeline/test_parts"),
-    *("environment/test_watch", "hardware/test_reset", "suites/test_gpu", "suites/test_preloading"),
-    *("suites/test_ranks", "suites/test_spoilers", "data/test_mount_lifetime", "environment/test_reuse"),
-    *("environment/test_torch", "test_limits", "reports/test_completeness"),
-    *(
-        "environment/test_lock",
-        "environment/test_local",
-        "environment/test_offline",
-        "environment/test_replay",
-    ),
-    *("environment/test_installing", "environment/test_wheels", "pipeline/test_wheel_under_test"),
-    "environment/test_rebuilding",
-    *("pipeline/test_known_failures", "pipeline/test_resuming", "remote/test_week", "bisection/test_causes"),
-    "bisection/test_command",
-)
-SLOW_MODES = ("forked", "fresh", "isolated")
+def pytest_configure():
+    """Let the tests' commands receive the signals that a start in the background, or under nohup, ignores.
+
+    A child inherits an ignored signal, but not a handler.
+    """
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda number, frame: None)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    seen = set()
-    for item in items:
-        path, modes = item.nodeid.removeprefix("tests/"), re.split(r"[][-]", item.name)[1:]
-        if not (
-            path.startswith(SLOW_PATHS)
-            or set(modes) & set(SLOW_MODES)
-            or item.get_closest_marker("heavy")
-            or item.get_closest_marker("thorough")
-        ):
-            item.add_marker("quick")
-        elif (function := item.nodeid.partition("[")[0]) in seen:
-            item.add_marker("thorough")
-        else:
-            seen.add(function)
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _without_skip_in_ci((yield))
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("thorough") and time.time() > float(os.environ.get("THOROUGH_UNTIL", "inf")):
-        pytest.skip("CI has no time left for this thorough test")
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skip_in_ci((yield))
+
+
+def _without_skip_in_ci(report):
+    """A test may skip on a user's machine that lacks something. CI installs everything."""
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI must run every test. {report.longrepr}"
+    return report
 
 
 @pytest.fixture(autouse=True)

@@ -16,8 +16,8 @@ def with_pip(index):
     index.add("pip", "24.0")
 
 
-def suites(first):
-    return f"[tool.citasks.suites]\nfirst.command = '{first}'\nsecond.command = 'true'"
+def suites(first, second="true"):
+    return f"[tool.citasks.suites]\nfirst.command = '{first}'\nsecond.command = '{second}'"
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,11 @@ def test_a_suite_that_installs_over_the_proof_fails_with_those_after_it(project,
 
 
 def test_a_suite_may_add_a_package(project, index):
-    project.cell(rest=suites(f"{UV} pip install -i {index.url()} wheel"), python=OLD, torch="1.11")
+    index.add("addon", "1.0")
+    commands = suites(f"{UV} pip install -i {index.url()} addon", 'python -c "import addon"')
+    project.cell(rest=commands, python=OLD, torch="1.11")
     project.nox().expect(0)
+    assert project.outcomes() == [("first", "passed"), ("second", "passed")]
 
 
 def test_a_step_that_swaps_torch_fails(project, index):

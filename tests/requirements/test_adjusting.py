@@ -186,7 +186,6 @@ for line in parse_requirements(sys.argv[1], session=None):
 
 
 def test_every_real_tree_adjusts_or_is_refused_by_pip_too(corpus, tmp_path):
-    pytest.importorskip("pip")
     rules = Rules(drop=["fairscale", "horovod"], torch="1.11")
     trees = sorted(path for path in (corpus / "requirements").rglob("*.txt*"))
     assert len(trees) > 80

@@ -3,7 +3,9 @@ import subprocess
 
 import pytest
 
+from citasks.suites.seats import THREAD_VARIABLES
 from tests.suites.conftest import FORKED, FRESH
+from tests.suites.direct import run_directly
 from tests.workspace import finish, wait_until
 
 SPOIL_FORKING = (
@@ -120,13 +122,12 @@ def test_ranks_that_rerun_argv_run_one_test_and_leave_one_case(suite, isolated_s
     assert "only in rank 1" in suite.text("test_unwatched_rank_fails")
 
 
-def test_live_workers_have_their_own_ports_and_share_the_cores(suite, isolated_suite):
+def test_live_workers_have_their_own_ports(suite, isolated_suite):
     isolated_suite(
         """
         import glob, os, socket, time, pytest
         @pytest.mark.parametrize("number", range(2))
         def test_it(number, tmp_path):
-            assert int(os.environ["OMP_NUM_THREADS"]) == max(1, len(os.sched_getaffinity(0)) // 2)
             with socket.socket() as server:
                 server.bind(("127.0.0.1", int(os.environ["MASTER_PORT"])))
                 open(f"bound-{number}", "w").close()
@@ -135,6 +136,23 @@ def test_live_workers_have_their_own_ports_and_share_the_cores(suite, isolated_s
         """,
         "workers = 2\ntest-timeout = 30\nenv.PYTEST_ADDOPTS = '--basetemp=shared'",
     )
+
+
+@pytest.mark.parametrize(("workers", "threads"), [(2, 6), (3, 4)])
+def test_workers_share_the_cores(suite, monkeypatch, workers, threads):
+    """The count of cores stands in for a larger host."""
+    monkeypatch.setattr("citasks.suites.seats.usable_cores", lambda: 12)
+    monkeypatch.setattr("citasks.suites.seats.visible_cores", lambda: 12)
+    for name in THREAD_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    tests = f"""
+        import os
+
+        def test_it():
+            assert os.environ["OMP_NUM_THREADS"] == os.environ["MKL_NUM_THREADS"] == "{threads}"
+    """
+    result = run_directly(suite.define(tests).root, {"isolate": True, "workers": workers})
+    assert (result.counts.passed, result.counts.ok) == (1, True)
 
 
 def test_a_test_that_kills_its_parent_does_not_stop_the_suite(suite):

@@ -140,15 +140,35 @@ def test_a_tests_time_includes_its_start_and_a_costly_start_is_told(suite):
 
 def test_a_variable_is_seen_by_a_module_that_scans_them_all(suite, module):
     scan = "import os\nSETTINGS = [name for name in os.environ if name.startswith('SLOW_')]"
-    tests = "import os\ndef test_a(): import slow\ndef test_b():\n os.environ['SLOW_X'] = ''; import slow\n"
-    suite.define(tests + " assert slow.SETTINGS", LIBRARIES + FORKED, module("slow", scan)).run().expect(0)
+    tests = """
+        import os
+
+        def test_first():
+            import slow
+
+        def test_with_a_variable():
+            os.environ["SLOW_MODE"] = "on"
+            import slow
+            assert slow.SETTINGS == ["SLOW_MODE"]
+    """
+    suite.define(tests, LIBRARIES + FORKED, module("slow", scan)).run().expect(0)
+    assert suite.take_imports() == {"slow": 3}  # by each test, and by the server
 
 
 def test_a_test_of_lazy_imports_does_not_see_what_came_with_a_preload(suite):
     files = {**library("heavy", "import light"), "site-packages/light.py": ""}
-    tests = "import sys\ndef test_a(): import heavy\ndef test_b():\n"
-    tests += " import light; assert 'heavy' not in sys.modules"
+    tests = """
+        import sys
+
+        def test_heavy():
+            import heavy
+
+        def test_lazy():
+            import light
+            assert "heavy" not in sys.modules
+    """
     suite.define(tests, LIBRARIES + FORKED, files).run().expect(0)
+    assert suite.take_imports() == {"heavy": 2}  # by the first test, and by the server
 
 
 def test_a_module_that_seeds_is_imported_by_each_test(suite):
