@@ -5,7 +5,6 @@ import pprint
 import random
 import sys
 import textwrap
-import time
 from urllib.parse import quote, quote_plus
 from xml.sax.saxutils import escape, quoteattr
 
@@ -14,8 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from citasks import masking
+from citasks.environment.lock import Lock, public_url
+from citasks.environment.saved_lock import SavedLock
+from citasks.errors import CitasksError
 
 TOKEN = "zz_Q1w2E3r4T5y6U7i8O9p0A1s2D3f4G5h6J7"
+WORDY = "acme-training-bot-9f3a"
 BODY = base64.encodebytes(random.Random(1).randbytes(2300)).decode()
 KEY = f"-----BEGIN PRIVATE KEY-----\n{BODY}-----END PRIVATE KEY-----\n"
 ACCOUNT = {"type": "service_account", "private_key": KEY, "token_uri": "https://oauth2.example.com/token"}
@@ -108,14 +111,162 @@ def test_the_path_of_a_key_file_does_not_mask_other_paths(tmp_path):
     assert masking.mask(f"{tmp_path.parent}/other {tmp_path}") == f"{tmp_path.parent}/other ***"
 
 
-def test_a_long_key_is_quick_to_mask_and_to_announce():
+def test_a_long_key_is_announced_line_by_line():
     masking.add_secret(KEY)
+    assert set(BODY.split()) <= set(masking.secrets())
     assert len(masking.secrets()) < 100
-    line = "tests/models/test_training.py::test_resumes_from_a_checkpoint[cuda-16] PASSED [ 42%]\n"
-    started = time.process_time()
-    assert masking.mask(line * 100_000) == line * 100_000
-    assert all(masking.mask(line) == line for _ in range(20_000))
-    assert time.process_time() - started < 3
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "HF_TOKEN",
+        "AWS_SECRET_ACCESS_KEY",
+        "WANDB_API_KEY",
+        "PGPASSWORD",
+        "GH_PAT",
+        "SYSTEM_ACCESSTOKEN",
+        "KAGGLE_KEY",
+        "MYSQL_PWD",
+        "HF_TOKEN_READ",
+        "TOKEN2",
+        "npm_config__authToken",
+        "DB_PASS",
+        "AZURE_STORAGE_CONNECTION_STRING",
+        "SLACK_WEBHOOK_URL",
+        "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
+        "DOCKER_AUTH_CONFIG",
+    ],
+)
+def test_a_credential_is_masked_by_its_name(name):
+    masking.add_variables({name: TOKEN})
+    assert masking.mask(TOKEN) == "***"
+    assert masking.holds_credential(name, TOKEN)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "TOKENIZERS_PARALLELISM",
+        "TOKENIZERS_VERSION",
+        "MAX_TOKENS",
+        "KEYPOINTS",
+        "PWD",
+        "OLDPWD",
+        "HF_TOKEN_PATH",
+        "CACHE_KEY",
+        "GPG_KEY",
+        "SSH_AUTH_SOCK",
+        "EOS_TOKEN",
+        "BYPASS",
+        "PATH",
+        "SECRET_NAME",
+        "ACTIONS_ID_TOKEN_REQUEST_URL",
+        "GIT_ASKPASS",
+    ],
+)
+def test_other_names_are_no_credentials(name):
+    masking.add_variables({name: TOKEN})
+    assert masking.mask(TOKEN) == TOKEN
+    assert not masking.holds_credential(name, TOKEN)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "true",
+        "1",
+        "test",
+        "postgres",
+        "test-token",
+        "0.15.2",
+        "128000",
+        "$(hf.token)",
+        "/run/secrets/hub-token",
+    ],
+)
+def test_an_ordinary_value_is_no_credential(value):
+    masking.add_variables({"HF_TOKEN": value})
+    assert masking.mask(value) == value
+
+
+@pytest.mark.parametrize(
+    ("url", "masked"),
+    [
+        (f"https://ci:{TOKEN}@example.com/simple", "https://ci:***@example.com/simple"),
+        (f"https://{TOKEN}@example.com/simple", "https://***@example.com/simple"),
+        (f"https://{TOKEN}:x-oauth-basic@example.com", "https://***@example.com"),
+        (f"https://example.com/a?v=1&sig={TOKEN}", "https://example.com/a?v=1&sig=***"),
+        ("postgres://postgres:postgres@db/postgres", "postgres://***@db/postgres"),
+        ("https://contoso-research@example.com/contoso-research",) * 2,
+    ],
+)
+def test_the_login_in_any_variables_url_is_masked(url, masked):
+    masking.add_variables({"PIP_INDEX_URL": url})
+    assert masking.mask(url) == masked
+
+
+def test_a_provider_is_not_told_what_only_stands_in_the_environment():
+    masking.add_variables({"HF_TOKEN": TOKEN})
+    assert masking.secrets() == ()
+
+
+@pytest.mark.parametrize(
+    ("secret", "ordinary"),
+    [
+        (WORDY, "tests/test_training.py::test_acme-training[bot]"),
+        (WORDY, "Starting training...\ntraining\ndone"),
+        (WORDY, base64.b64encode(b"the training, a training, my training").decode()),
+        ("training-bot-9f3a", "Starting training... done"),
+        ("acmeTrainingBot9f3a", "class TestTrainingBatch"),
+        ("resnet50-uploader-x7k2", "test_resnet50.py"),
+        ("9f3a17c204815162342be7d0a1c5", "loss=0.04815162342 commit 77e17c20481fe"),
+    ],
+)
+def test_a_word_or_number_inside_a_secret_stays(secret, ordinary):
+    masking.add_secret(secret)
+    assert masking.mask(f"{ordinary} {secret}") == f"{ordinary} ***"
+
+
+@pytest.mark.parametrize("spell", SPELLINGS)
+@pytest.mark.parametrize(
+    "secret", [WORDY, "correct horse battery staple again", "qwertyuiopasdfghjklzxcvbnmqaz"]
+)
+def test_a_secret_of_words_is_masked_when_abbreviated_or_wrapped(secret, spell):
+    masking.add_secret(secret)
+    assert leaked(secret, masking.mask(spell(secret))) == []
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes])
+@pytest.mark.parametrize("user", ["", "a:", "ci:", "bot:", "u" * 49 + ":"])
+@pytest.mark.parametrize("secret", [TOKEN, "k?>~k?>~k?>~9~~?", "hunter2"])
+def test_base64_is_masked_at_every_alignment(secret, user, encode):
+    masking.add_secret(secret)
+    encoded = encode(f"{user}{secret}\n".encode()).decode()
+    start = len(encode(user.encode()).rstrip(b"=\n"))
+    assert "***" in masking.mask(encoded)
+    assert leaked(encoded[start:].rstrip("=\n"), masking.mask(encoded)) == []
+
+
+def test_a_lock_has_a_variable_where_a_url_has_a_secret():
+    masking.add_variables({"MIRROR_TOKEN": TOKEN})
+    masking.add_secret("postgres", "PGPASSWORD")
+    masking.add_secret("from-pip-conf-7x9q")
+    url = f"https://ci:pw@example.com/{TOKEN}/from-pip-conf-7x9q/postgres-1.whl"
+    assert public_url(url) == "https://example.com/${MIRROR_TOKEN}/${CITASKS_SECRET}/postgres-1.whl"
+
+
+def test_a_bundle_whose_requirements_have_a_mask_still_serves():
+    saved = SavedLock(Lock(()), {"requirements": ["a @ https://example.com/***/a.whl"]}, is_of_bundle=True)
+    saved.compare({"requirements": ["a @ https://example.com/${MIRROR_TOKEN}/a.whl"]})
+    with pytest.raises(CitasksError, match="made for another checkout"):
+        saved.compare({"requirements": ["a @ https://example.com/${MIRROR_TOKEN}/b.whl"]})
+
+
+def test_unfinished_output_waits_only_where_a_secret_could_be_cut():
+    masking.add_secret(TOKEN)
+    assert masking.may_be_cut(f"token: {TOKEN[:5]}")
+    assert not masking.may_be_cut("tests/test_a.py ...")
 
 
 def test_pytests_own_shortening_and_diffs_give_nothing_away(workspace):

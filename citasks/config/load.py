@@ -38,6 +38,7 @@ PROJECT_KEYS = {
 
 def load(root: Path, *, required: bool = True) -> Project:
     """Load the project in `root`. Unless `required`, a folder with no configuration is an empty project."""
+    masking.add_variables(os.environ)
     root = root.resolve()
     file = root / "pyproject.toml"
     tools = files.read_toml(file).get("tool") if file.is_file() else None
@@ -172,4 +173,10 @@ def _mask_secrets(project: Project) -> None:
     for variable in (*project.withheld, *project.secrets, *passed_on, *of_suites):
         value = os.environ.get(variable, "")
         if not masking.is_unexpanded(value):
-            masking.add_secret(value)
+            masking.add_secret(value, variable)
+            masking.add_credentials(value)
+    for cell in project.cells:
+        for env in (cell.settings.env, *(suite.env for suite in cell.suites)):
+            masking.add_variables(env)
+    for env in (project.settings.env, project.container.env if project.container else {}):
+        masking.add_variables(env)

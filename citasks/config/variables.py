@@ -17,7 +17,6 @@ T = TypeVar("T", bound="WithVariables")
 
 # Names are in capitals, as pip and uv have them. A default may hold a placeholder such as {build}.
 _REFERENCE = re.compile(r"\$\{([A-Z0-9_]+)(?::-((?:[^{}]|\{[\w.-]+\})*))?\}")
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY")
 
 
 def names(text: str) -> list[str]:
@@ -60,9 +59,7 @@ def _value(reference: re.Match[str]) -> str:
     value = os.environ.get(name, "")
     if not value or masking.is_unexpanded(value):
         return reference[0] if default is None else default
-    if _SECRET_NAME.search(name):
-        masking.add_secret(value)
-    masking.add_credentials(value)
+    masking.add_variables({name: value}, is_in_use=True)
     return value
 
 

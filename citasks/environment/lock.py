@@ -123,9 +123,14 @@ class GitUrl(NamedTuple):
 
 
 def public_url(url: str) -> str:
-    """Take the login, the query and any known secret out of a URL."""
+    """Take the login and the query out of a URL. A variable stands for any other secret in it."""
     bare = re.split(r"[?#]", masking.without_credentials(url))[0]
-    return bare if bare.startswith("file:") else masking.mask(bare)
+    return bare if bare.startswith("file:") else masking.as_variables(bare)
+
+
+def comparable(text: str) -> str:
+    """Make alike what stands for a secret: any variable, and the mask that citasks 0.3 saved in its place."""
+    return re.sub(r"\$\{\w+\}", masking.MASK, text)
 
 
 def _locked_package(table: Mapping[str, Any], folder: Path) -> LockedPackage:

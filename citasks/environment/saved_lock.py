@@ -11,7 +11,7 @@ from typing import Any
 from citasks import console, files, network
 from citasks.config.model import Cell
 from citasks.environment.interpreters import machine
-from citasks.environment.lock import Lock, LockedPackage
+from citasks.environment.lock import Lock, LockedPackage, comparable
 from citasks.errors import UPGRADE, CitasksError, UsageError, did_you_mean
 from citasks.git import git
 from citasks.reports import store
@@ -48,10 +48,12 @@ class SavedLock:
     def _differences(self, ours: Mapping[str, Any], keys: Iterable[str]) -> Iterator[str]:
         for key in keys:
             theirs = self.origin.get(key, ours[key])
-            if isinstance(theirs, list) and theirs != ours[key]:
-                changes = [f"-{each}" for each in theirs if each not in ours[key]]
-                changes += [f"+{each}" for each in ours[key] if each not in theirs]
-                yield f"the {key} differ: {', '.join(changes)}"
+            if isinstance(theirs, list):
+                before, now = set(map(comparable, theirs)), set(map(comparable, ours[key]))
+                changes = [f"-{line}" for line in theirs if comparable(line) not in now]
+                changes += [f"+{line}" for line in ours[key] if comparable(line) not in before]
+                if changes:
+                    yield f"the {key} differ: {', '.join(changes)}"
             elif theirs != ours[key]:
                 yield f"the {key} was {theirs or 'unknown'}, and here it is {ours[key] or 'unknown'}"
 

@@ -23,6 +23,7 @@ from citasks.reports import reruns, store
 from citasks.reports.ci_summary import annotate_ci
 from citasks.reports.coverage.announce import announce
 from citasks.reports.history import History
+from citasks.reports.masked_folder import mask_reports
 from citasks.reports.publish import print_report, write_reports, write_unfinished
 from citasks.results import EDITABLE, SETUP, Case, CaseKind, CellResult, Outcome, Step, SuiteResult
 
@@ -84,6 +85,7 @@ class Recording:
                 yield
             ok = not self.has_failed(name)
         finally:
+            mask_reports(self.project.reports, [self.folder])  # now, as the run may yet be killed
             self.update(steps=(*self.result.steps, Step(name, time.monotonic() - started, ok)))
 
 
@@ -149,7 +151,11 @@ def record(
     An expected error becomes a case in the report, and is not raised. `yet_to_start` names the cells that
     the same command will run after this one.
     """
-    with begin(project, result, rerun, resume) as recording:
+    with ExitStack() as held:
+        # This comes once the cell's lock is free, or two runs that end together would leave it to each other.
+        folder = store.cell_folder(project.reports, result.name, result.shard)
+        held.callback(mask_reports, project.reports, [folder])
+        recording = held.enter_context(begin(project, result, rerun, resume))
         checkout, was_interrupted = Checkout.of(project.root), False
         try:
             yield recording
@@ -211,15 +217,18 @@ def publish_final(
     """Make the last merge of a run, in which nothing is pending any more. Returns whether it passed."""
     recover(project.reports)
     expected = project.expected(project.profile(profile)) if expect_all else {}
-    overview = write_reports(
-        project.reports,
-        sources=sources,
-        output=output,
-        expected=expected,
-        durations=project.root / project.durations,
-        history=History(project.root),
-        project=project,
-    )
+    try:
+        overview = write_reports(
+            project.reports,
+            sources=sources,
+            output=output,
+            expected=expected,
+            durations=project.root / project.durations,
+            history=History(project.root),
+            project=project,
+        )
+    finally:
+        mask_reports(project.reports)
     print_report(overview, project.reports, sources, output)
     return overview.ok
 

@@ -56,7 +56,7 @@ def _write(past: Past, folder: Path, result: CellResult, checkout: Checkout, was
     now = datetime.now(timezone.utc).isoformat(timespec="microseconds")
     origin = Origin(now, result.run, checkout.commit, checkout.dirty)
     locks = {
-        file.name: masking.mask(masking.without_credentials(file.read_text(encoding="utf-8")))
+        file.name: masking.as_variables(masking.without_credentials(file.read_text(encoding="utf-8")))
         for file in sorted(folder.glob("pylock*.toml"))
     }
     members, suites = dict(locks), {}

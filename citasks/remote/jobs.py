@@ -23,6 +23,7 @@ from citasks.pipeline.remember import share_durations
 from citasks.pipeline.selection import REPLAY, RESUME, Selection
 from citasks.providers import run_name
 from citasks.reports import store
+from citasks.reports.masked_folder import mask_reports
 from citasks.results import Case, CellResult, Shard
 
 MOST_JOBS = 10_000
@@ -144,6 +145,7 @@ def run_recorded(
                 run(records)
     finally:
         recover(project.reports)
+        mask_reports(project.reports, [record.folder for record in records])  # a job may have been killed
         results = [record.result() for record in records]
         passed &= not any(result.fails_the_run for result in results)
         if merges:

@@ -1,18 +1,18 @@
 """Copies what a suite's `artifacts` names into its report, after the suite has run."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from citasks import console, files, masking
 from citasks.config.model import REPORTS
+from citasks.reports.masked_copy import Unmaskable
+from citasks.reports.masked_folder import ARTIFACTS, copy_in
 from citasks.suites import artifact_names
 from citasks.suites.job import SuiteJob
 from citasks.suites.output_files import matches
 
-BLOCK = 4 << 20
 RENAMED = "renamed-artifacts.json"
 
 
@@ -30,9 +30,9 @@ def keep_artifacts(job: SuiteJob) -> None:
     renamed = {}
     for source, name in artifact_names.places(tops).items():
         with _or_warning(job, source):
-            target = job.folder / "artifacts" / name
+            target = job.folder / ARTIFACTS / name
             target.parent.mkdir(parents=True, exist_ok=True)
-            _copy(source, target)
+            copy_in(source, target)
             if name != str(source.relative_to(tops[source])):
                 renamed[name] = masking.mask(job.relative(str(source)) or str(source))
     if renamed:
@@ -56,16 +56,7 @@ def _files_in(job: SuiteJob, source: Path) -> Iterator[Path]:
 def _or_warning(job: SuiteJob, source: Path) -> Iterator[None]:
     try:
         yield
+    except Unmaskable as reason:
+        console.warn(f"suite {job.suite.name}: the artifact {source} is left out: {reason}")
     except OSError as error:
         console.warn(f"suite {job.suite.name}: the artifact {source} was not kept: {error.strerror}")
-
-
-def _copy(source: Path, target: Path) -> None:
-    """Copy a file with its secrets masked, since artifacts get uploaded."""
-    if not masking.secrets():
-        shutil.copyfile(source, target)
-        return
-    with source.open("rb") as original, target.open("wb") as copy:
-        # Each block goes on to its line's end, so that no secret is split.
-        while block := original.read(BLOCK) + original.readline(BLOCK):
-            copy.write(masking.mask(block.decode(errors="surrogateescape")).encode(errors="surrogateescape"))

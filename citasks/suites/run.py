@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from citasks import console, files
+from citasks import console, files, masking
 from citasks.errors import CitasksError
 from citasks.results import Case, SuiteResult
 from citasks.suites import coverage, dependencies, identity, known_failures, narrowing
@@ -35,6 +35,7 @@ def run_suite(
     if kept := resumption.keep_whole():
         return kept
     job = replace(job, variables=suite_variables(job), passed=resumption.passes())
+    masking.add_variables(job.variables)  # an SDK's script or a noxfile may have set more
     (job.folder / FILE).unlink(missing_ok=True)  # a killed run's, which this one must not continue
     tracker = ResultTracker(
         coverage.measured(job) if job.suite.coverage else job, Journal(job.folder), resumption

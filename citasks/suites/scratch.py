@@ -24,7 +24,7 @@ def open_scratch(suite_folder: Path) -> None:
     """
     remove_scratch(suite_folder)
     suite_folder.mkdir(parents=True, exist_ok=True)
-    if masking.secrets():
+    if masking.known():
         held = _held[suite_folder] = ExitStack()
         (suite_folder / POINTER).write_text(held.enter_context(temporary_folder()).name)
     else:

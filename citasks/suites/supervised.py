@@ -94,12 +94,13 @@ class SupervisedProcess:
 
     def show_output(self) -> None:
         """Print what is new. A line waits for its end where a secret or a CI command could be split."""
-        is_live = console.is_terminal() and not masking.secrets()  # for pytest's dots, and progress bars
+        is_terminal = console.is_terminal()  # there pytest's dots and progress bars show as they come
         with self._output.open("rb") as file:
             for _ in range(sys.maxsize if self.ending else 16):  # a flood must not hold up the timeouts
                 file.seek(self._shown)
                 chunk = file.read(evidence.OUTPUT_LIMIT)
                 lines = chunk[: chunk.rfind(b"\n") + 1]
+                is_live = is_terminal and not masking.may_be_cut(chunk[-4:].decode(errors="ignore"))
                 ready = lines or (
                     chunk if is_live or self.ending or len(chunk) == evidence.OUTPUT_LIMIT else b""
                 )

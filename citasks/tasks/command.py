@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -23,8 +24,9 @@ def command(**options: Any) -> Callable[[Body], "Task[Body]"]:
     def decorate(body: Body) -> "Task[Body]":
         @functools.wraps(body)
         def guarded(*arguments: Any, **keywords: Any) -> None:
-            from citasks import console, process
+            from citasks import console, masking, process
 
+            masking.add_variables(os.environ)
             try:
                 with process.interruptible():
                     body(*arguments, **keywords)

@@ -1,0 +1,243 @@
+import bz2
+import gzip
+import io
+import json
+import lzma
+import pickle
+import signal
+import sys
+import tarfile
+import xml.etree.ElementTree as ET
+import zipfile
+
+import pytest
+
+from citasks import files, masking
+from citasks.reports import masked_copy, store
+from citasks.reports.masked_folder import LEFT_OUT, mask_reports
+from tests.workspace import BIN, finish, wait_until
+
+TOKEN = "zz_Q1w2E3r4T5y6U7i8O9p0A1s2D3f4"
+TRACE = json.dumps({"token": TOKEN, "steps": 3}).encode()
+WEIGHTS = bytes(range(256)) * 4
+RUN = ("run-suite", "s", "--python", sys.executable)
+
+
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def in_zip(content):
+    return zipped({"weights": WEIGHTS, "trace": content})
+
+
+def from_zip(packed):
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        assert archive.read("weights") == WEIGHTS
+        return archive.read("trace")
+
+
+def in_tar(content):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        for name, member in {"trace": content, "weights": WEIGHTS}.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(member)
+            tar.addfile(entry, io.BytesIO(member))
+    return packed.getvalue()
+
+
+def from_tar(packed):
+    with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
+        assert tar.extractfile("weights").read() == WEIGHTS
+        return tar.extractfile("trace").read()
+
+
+FORMATS = {
+    "gz": (gzip.compress, gzip.decompress),
+    "bz2": (bz2.compress, bz2.decompress),
+    "xz": (lzma.compress, lzma.decompress),
+    "zip": (in_zip, from_zip),
+    "tar": (in_tar, from_tar),
+}
+
+
+@pytest.fixture
+def reports(tmp_path):
+    masking.add_secret(TOKEN)
+    (tmp_path / "test-reports").mkdir()
+    return tmp_path / "test-reports"
+
+
+def uploaded(workspace):
+    paths = sorted((workspace.root / "test-reports").rglob("*"))
+    contents = [path.read_bytes().decode(errors="replace") for path in paths if path.is_file()]
+    return "\n".join([*map(str, paths), *contents])
+
+
+@pytest.mark.parametrize("layers", [*FORMATS, "tar.gz", "tar.bz2", "tar.xz", "gz.zip", "zip.tar.gz"])
+def test_a_packed_file_is_masked_and_still_unpacks(reports, layers):
+    content = TRACE
+    for layer in layers.split("."):
+        content = FORMATS[layer][0](content)
+    (reports / "trace").write_bytes(content)
+    mask_reports(reports)
+    content = (reports / "trace").read_bytes()
+    for layer in reversed(layers.split(".")):
+        content = FORMATS[layer][1](content)
+    assert json.loads(content) == {"token": "***", "steps": 3}
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (pickle.dumps({"token": TOKEN}), "binary data"),
+        (zipped({"model/data.pkl": pickle.dumps(TOKEN, 2)}, zipfile.ZIP_STORED), "binary data"),
+        (TOKEN.encode("utf-16"), "binary data"),
+        (zipped({f"{TOKEN}.txt": ""}), "a name in the archive"),
+        (b'{"pin": 4815162342}', "its JSON"),
+        (f"<{TOKEN}/>".encode(), "its XML"),
+        (gzip.compress(TRACE)[:-9], "cannot be unpacked"),
+        (bz2.compress(TRACE)[:20] + WEIGHTS, "cannot be unpacked"),
+        (b"\x28\xb5\x2f\xfd" + WEIGHTS, "zstd"),
+    ],
+    ids=["pickle", "torch", "utf-16", "name", "json", "xml", "cut", "damaged", "zstd"],
+)
+def test_what_cannot_be_masked_is_moved_out_with_a_line(reports, capsys, content, reason):
+    masking.add_secret("4815162342")
+    (reports / "file").write_bytes(content)
+    mask_reports(reports)
+    assert [path.name for path in reports.iterdir()] == [".lock"]
+    assert (reports.parent / LEFT_OUT / "file").read_bytes() == content
+    said = capsys.readouterr().err
+    assert "file is left out" in said
+    assert reason in said
+
+
+@pytest.mark.parametrize(
+    "content", [WEIGHTS, gzip.compress(WEIGHTS), in_zip(b""), in_tar(b"\xe9"), b""], ids=len
+)
+def test_a_file_without_a_secret_stays_as_it_is(reports, content):
+    (reports / "file").write_bytes(content)
+    mask_reports(reports)
+    assert (reports / "file").read_bytes() == content
+
+
+def test_a_secret_across_two_blocks_is_masked(reports):
+    start = "x" * (masked_copy.BLOCK - 5)
+    (reports / "log").write_text(start + TOKEN)
+    mask_reports(reports)
+    assert (reports / "log").read_text().removeprefix(start) == "***"
+
+
+def test_a_secret_that_is_a_tags_name_leaves_junit_readable(reports):
+    masking.add_secret("test")
+    (reports / "own.xml").write_text(
+        '<testsuite><testcase name="test"><failure>a test</failure></testcase></testsuite>'
+    )
+    mask_reports(reports)
+    (case,) = ET.parse(reports / "own.xml").iter("testcase")
+    assert (case.get("name"), case.findtext("failure")) == ("***", "a ***")
+
+
+def test_what_a_link_leads_to_is_not_changed(reports, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "log").write_text(TOKEN)
+    (reports / "log").symlink_to(outside / "log")
+    (reports / "folder").symlink_to(outside)
+    mask_reports(reports)
+    assert (reports / "log").read_text() == "***"
+    assert not (reports / "folder").exists()
+    assert (outside / "log").read_text() == TOKEN
+
+
+def test_a_file_that_a_live_run_may_be_writing_waits_for_its_end(reports):
+    (reports / "log").write_text(TOKEN)
+    with files.locked(store.run_lock(reports / "other")):
+        mask_reports(reports)
+        assert (reports / "log").read_text() == TOKEN
+    mask_reports(reports)
+    assert (reports / "log").read_text() == "***"
+
+
+def test_a_failed_run_gives_no_credential_away_without_configuration(workspace):
+    workspace.configure("""
+        [tool.citasks.suites.s]
+        pytest = ["test_a.py", "--junitxml=test-reports/pytest.xml"]
+        env = { SERVICE_PASSWORD = "k9X2mQ7vL4pZ" }
+        artifacts = "out"
+    """)
+    test = """
+        import base64, gzip, os, pathlib, pickle
+
+        def test_login():
+            token = os.environ["HF_TOKEN"]
+            os.mkdir("out")
+            pathlib.Path("out/trace.gz").write_bytes(gzip.compress(token.encode()))
+            pathlib.Path("out/model.pkl").write_bytes(pickle.dumps(token))
+            pathlib.Path("test-reports", token + ".txt").write_text(token)
+            basic = base64.b64encode(f"ci:{token}".encode()).decode()
+            raise RuntimeError(f"401 for {token} {os.environ['SERVICE_PASSWORD']} Basic {basic}")
+    """
+    workspace.write({"test_a.py": test})
+    ran = workspace.invoke(*RUN, env={"HF_TOKEN": TOKEN}).expect(1)
+    reports = workspace.root / "test-reports"
+    assert "401 for *** *** Basic Y2k6***" in (reports / "pytest.xml").read_text()
+    assert [secret for secret in (TOKEN, "k9X2mQ7vL4pZ") if secret in ran.text + uploaded(workspace)] == []
+    assert gzip.decompress(next(reports.rglob("trace.gz")).read_bytes()) == b"***"
+    assert (reports / "masked.txt").read_text() == "***"
+    assert "model.pkl is left out: it has a secret" in ran.stderr
+    assert (workspace.root / "out/model.pkl").exists()
+
+
+def test_an_interrupted_run_masks_what_its_suite_wrote(workspace):
+    workspace.configure("""
+        [tool.citasks.suites.s]
+        command = ["sh", "-c", "printenv HF_TOKEN > test-reports/own.log; touch started; sleep 100"]
+    """)
+    child = workspace.start(BIN / "invoke", *RUN, env={"HF_TOKEN": TOKEN})
+    wait_until((workspace.root / "started").exists)
+    child.send_signal(signal.SIGTERM)
+    assert "interrupted" in finish(child).stderr
+    assert (workspace.root / "test-reports/own.log").read_text() == "***\n"
+
+
+def test_the_merge_masks_other_tools_files_without_a_configuration(workspace):
+    report = f'<testsuite><testcase name="a"><failure message="{TOKEN}"/></testcase></testsuite>'
+    workspace.write({"test-reports/job/other.xml": report})
+    ran = workspace.invoke("merge-reports", env={"HF_TOKEN": TOKEN}).expect(1)
+    assert workspace.outcomes() == [("a", "failure")]
+    assert TOKEN not in ran.text + uploaded(workspace)
+
+
+def test_a_password_that_is_an_ordinary_word_changes_nothing(workspace):
+    workspace.configure("""
+        [tool.citasks.suites.s]
+        pytest = "test_postgres.py"
+        artifacts = "model.pkl"
+    """)
+    model = pickle.dumps("postgres test")
+    workspace.write({"test_postgres.py": "def test_postgres(): pass", "model.pkl": model})
+    ran = workspace.invoke(
+        *RUN, env={"PGPASSWORD": "postgres", "API_TOKEN": "test", "HF_TOKEN": TOKEN}
+    ).expect(0)
+    assert workspace.outcomes() == [("test_postgres", "passed")]
+    assert next(workspace.root.glob("test-reports/**/model.pkl")).read_bytes() == model
+    assert "***" not in ran.text
+
+
+def test_a_listed_word_leaves_the_stored_results_readable(workspace):
+    workspace.configure("""
+        [tool.citasks]
+        secrets = ["WORD"]
+        suites.s.pytest = "test_a.py"
+    """)
+    workspace.write({"test_a.py": "def test_a(): pass"})
+    workspace.invoke(*RUN, env={"WORD": "suite"}).expect(0)
+    workspace.invoke("merge-reports", env={"WORD": "suite"}).expect(0)
+    assert workspace.outcomes() == [("test_a", "passed")]
