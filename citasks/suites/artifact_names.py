@@ -21,12 +21,17 @@ def places(tops: Mapping[Path, Path]) -> dict[Path, str]:
         file: [each for each in (*reversed(file.parents), file) if top in each.parents]
         for file, top in tops.items()
     }
+    # A secret with a slash spreads over several names, and a part of it may look like a word.
+    secret: set[Path] = set()
+    for file, chain in chains.items():
+        unmasked = masking.mask(str(file.relative_to(tops[file]))).split("/")
+        secret.update(path for path in chain if path.name not in unmasked)
     placed: dict[tuple[str, Path], str] = {}
     taken: set[str] = set()
     reached = dict.fromkeys(tops, "")
     for depth in range(max(map(len, chains.values()), default=0)):
         level = {file: chain[depth] for file, chain in chains.items() if depth < len(chain)}
-        names = {path: _uploadable(path.name) for path in level.values()}
+        names = {path: _uploadable(path.name, is_secret=path in secret) for path in level.values()}
         for file, path in sorted(level.items(), key=lambda pair: names[pair[1]] != pair[1].name):
             folder = reached[file]
             if (folder, path) not in placed:
@@ -35,8 +40,9 @@ def places(tops: Mapping[Path, Path]) -> dict[Path, str]:
     return {file: path.lstrip("/") for file, path in reached.items()}
 
 
-def _uploadable(name: str) -> str:
-    if (masked := masking.mask(name)) != name:
+def _uploadable(name: str, *, is_secret: bool) -> str:
+    if is_secret:
+        masked = masking.mask(name) if masking.MASK in masking.mask(name) else masking.MASK
         name = _numbered(_REFUSED.sub("_", masked.replace(masking.MASK, "masked")), "")
     return _REFUSED.sub("_", name)
 
