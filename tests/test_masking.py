@@ -206,6 +206,12 @@ def test_the_login_in_any_variables_url_is_masked(url, masked):
     assert masking.mask(url) == masked
 
 
+def test_a_short_token_in_place_of_a_user_is_masked_in_a_url_that_is_used():
+    masking.add_variables({"BUILD_REPOSITORY_URI": "https://team2024@example.com/team2024"})
+    masking.add_credentials("https://token123@example.com/simple")
+    assert masking.mask("team2024 token123") == "team2024 ***"
+
+
 def test_a_provider_is_not_told_what_only_stands_in_the_environment():
     masking.add_variables({"HF_TOKEN": TOKEN})
     assert masking.secrets() == ()

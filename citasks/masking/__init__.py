@@ -42,7 +42,7 @@ def add_secret(value: str, variable: str = "", *, is_in_use: bool = True) -> Non
 
 def add_credentials(url: str, *, is_in_use: bool = True) -> None:
     """Mask the password in `url` from now on, or the token that stands in place of a user."""
-    for secret in _secrets_of_urls(url):
+    for secret in _secrets_of_urls(url, is_in_use=is_in_use):
         add_secret(secret, is_in_use=is_in_use)
 
 
@@ -56,7 +56,7 @@ def add_variables(variables: Mapping[str, str], *, is_in_use: bool = False) -> N
 
 def holds_credential(name: str, value: str) -> bool:
     """Say whether `add_variables` finds something to mask in this variable."""
-    return _is_credential(name, value) or bool(_secrets_of_urls(value))
+    return _is_credential(name, value) or bool(_secrets_of_urls(value, is_in_use=False))
 
 
 def without_credentials(text: str) -> str:
@@ -141,14 +141,15 @@ def _is_plain(value: str) -> bool:
     return len(value) < SHORTEST_CREDENTIAL or (is_words(value) and not re.search(r"[A-Za-z]\d", value))
 
 
-def _secrets_of_urls(text: str) -> list[str]:
+def _secrets_of_urls(text: str, *, is_in_use: bool) -> list[str]:
     """List the passwords and tokens in URLs. An ordinary word is a secret only together with its user."""
     found = []
     for login in CREDENTIALS.findall(text):
         user, _, password = login.partition(":")
         if password:
             found.append(login if _is_ordinary(password) else password)
-        if not (is_words(user) or _is_ordinary(user)) and (not password or _is_ordinary(password)):
+        is_name = _is_plain(user) or (is_words(user) and len(user) < SHORTEST_PASSPHRASE and not is_in_use)
+        if not is_name and _is_ordinary(password):
             found.append(user)
     for name, value in re.findall(r"[?&]([\w-]+)=([^&#\s]+)", text) if "://" in text else ():
         is_signature = name.lower().endswith(("sig", "signature"))
