@@ -6,6 +6,7 @@ An entry is a folder. What it holds counts only once a small JSON record, usuall
 import errno
 import glob
 import os
+import re
 import shutil
 import stat
 import sys
@@ -16,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
-from citasks import console, files
+from citasks import console, files, mount_table
 from citasks.errors import CitasksError
 
 # Only these subfolders are pruned: history must stay, and CITASKS_CACHE may hold other things too.
@@ -35,6 +36,7 @@ EntryKind = Literal[
 HISTORY = ("history", "curves")
 FORMAT = 1
 STAMP = "citasks-stamp.json"
+TRASH = ".citasks-trash-"
 HELD = "CITASKS_EXEC"  # names the entry that an enclosing `exec` holds
 DAY = 24 * 3600
 KEPT_DAYS = 30
@@ -42,6 +44,7 @@ KEPT_GB = 50
 NEXT_STEP = "Set CITASKS_CACHE to a folder that you can write to."
 
 Stamp = TypeVar("Stamp")
+Inode = tuple[int, int]  # a device, and a number on it
 
 
 def root() -> Path:
@@ -174,6 +177,9 @@ class Entry:
         self.claim()
         _remove(self.path)
 
+    def remove_folder(self, name: str) -> None:
+        _remove(self.path / name)
+
 
 @contextmanager
 def open_entry(
@@ -202,26 +208,46 @@ def open_entry(
 class Usage(NamedTuple):
     path: Path
     last_used: float
-    size: int  # in bytes
+    size: int  # in bytes, without the files that are counted for another entry
+
+
+class _Inventory(NamedTuple):
+    path: Path
+    last_used: float
+    sizes: dict[Inode, int]
+
+    def usage(self, counted: set[Inode]) -> Usage:
+        size = sum(length for inode, length in self.sizes.items() if inode not in counted)
+        return Usage(self.path, self.last_used, size)
 
 
 def prune(
     days: float, size: float, *, dry_run: bool
 ) -> Iterator[tuple[Usage, Literal["removed", "in use", "kept"]]]:
-    """Remove entries older than `days`, then the least recently used down to `size` bytes.
+    """Keep the entries that were used within `days` and fit into `size` bytes, the last used first.
 
-    Yields each entry with what became of it.
+    Yields each entry with what became of it. Environments share files by hard links, and such a file counts
+    once: for an entry that stays, if there is one.
     """
-    found = sorted(_usages(), key=lambda usage: usage.last_used)
-    total = sum(usage.size for usage in found)
-    for usage in found:
-        if time.time() - usage.last_used < days * DAY and total <= size:
-            yield usage, "kept"
-        elif _remove_if_unused(usage.path, dry_run):
-            total -= usage.size
-            yield usage, "removed"
+    found = sorted(_inventories(), key=lambda entry: entry.last_used, reverse=True)
+    in_use = set()
+    if sum({inode: length for entry in found for inode, length in entry.sizes.items()}.values()) >= size:
+        in_use = {entry.path for entry in found if not _remove_if_unused(entry.path, dry_run=True)}
+    counted: set[Inode] = set()
+    total, unwanted = 0, []
+    for entry in sorted(found, key=lambda entry: entry.path not in in_use):  # those take room in any case
+        usage = entry.usage(counted)
+        is_wanted = time.time() - entry.last_used < days * DAY and total + usage.size < size
+        if is_wanted or entry.path in in_use:
+            counted.update(entry.sizes)
+            total += usage.size
+            yield usage, "kept" if is_wanted else "in use"
         else:
-            yield usage, "in use"
+            unwanted.append(entry)
+    for entry in unwanted:
+        usage = entry.usage(counted)
+        counted.update(entry.sizes)
+        yield usage, "removed" if _remove_if_unused(entry.path, dry_run) else "in use"
     for kind in () if dry_run else get_args(EntryKind):
         for gate in (folder() / kind).glob("*.gate.lock"):
             if not os.path.lexists(path := gate.with_name(gate.name.removesuffix(".gate.lock"))):
@@ -281,28 +307,33 @@ def _use_lock(path: Path) -> Path:
 
 
 def _entry_paths(kind: EntryKind) -> Iterator[Path]:
-    return (path for path in (folder() / kind).glob("*") if path.suffix != ".lock")
+    return filter(_is_entry, (folder() / kind).glob("*"))
 
 
-def _usages() -> Iterator[Usage]:
+def _is_entry(path: Path) -> bool:
+    """Say whether citasks made this. CITASKS_CACHE may be a folder in which the user has `downloads/` too.
+
+    An entry without a stamp is known by the digest in its name, and the lock that `open_entry` made for it.
+    """
+    if path.name.startswith(TRASH):
+        return True
+    if path.is_symlink() or not path.is_dir():
+        return False
+    has_digest = re.search(r"[0-9a-f]{8}", path.name) is not None
+    return os.path.lexists(path / STAMP) or (has_digest and _gate_lock(path).exists())
+
+
+def _inventories() -> Iterator[_Inventory]:
     for path in (path for kind in get_args(EntryKind) for path in _entry_paths(kind)):
-        try:
-            usage = Usage(path, path.lstat().st_mtime, _size(path))
-        except FileNotFoundError:  # another run is replacing it
-            continue
-        is_draft = path.name.startswith(".") and not path.name.startswith(".trash-")
-        if not is_draft or time.time() - usage.last_used > DAY:  # some run may be writing a recent draft
-            yield usage
-
-
-def _size(path: Path) -> int:
-    members = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
-    return sum(member.lstat().st_size for member in members) if path.is_dir() else path.lstat().st_size
+        with suppress(FileNotFoundError):  # another run is replacing it
+            members = (Path(parent, name).lstat() for parent, _, names in os.walk(path) for name in names)
+            sizes = {(member.st_dev, member.st_ino): member.st_size for member in members}
+            yield _Inventory(path, path.lstat().st_mtime, sizes)
 
 
 def _remove_if_unused(path: Path, dry_run: bool) -> bool:
     """Say whether the entry was free. Its lock files go once it is gone."""
-    if Path(sys.prefix).resolve().is_relative_to(path.resolve()):
+    if Path(sys.prefix).resolve().is_relative_to(path.resolve()) or mount_table.has_mount_in(path):
         return False
     gate, use = _gate_lock(path), _use_lock(path)
     with suppress(BlockingIOError), _writing(), files.locked(gate, wait=False), files.locked(use, wait=False):
@@ -319,7 +350,11 @@ def _remove(path: Path) -> None:
     """Remove an entry. It is renamed first, so that an interruption leaves nothing that looks complete."""
     if not os.path.lexists(path):
         return
-    trash = path.rename(path.with_name(f".trash-{os.urandom(4).hex()}"))
+    if mount_table.has_mount_in(path):
+        raise CitasksError(
+            f"{path} must be removed, and holds a mount.", "Unmount it: `findmnt` shows where."
+        )
+    trash = path.rename(path.with_name(f"{TRASH}{os.urandom(4).hex()}"))
     if trash.is_symlink() or not trash.is_dir():
         trash.unlink()
         return

@@ -31,5 +31,5 @@ def sweep_temporary_folders() -> None:
     """Remove the temporary folders of killed runs. Recover their journals first, as that reads them."""
     for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
         with suppress(OSError):  # it is another user's
-            if not files.is_locked(folder / LOCK):
+            if (folder / LOCK).exists() and not files.is_locked(folder / LOCK):
                 shutil.rmtree(folder, ignore_errors=True)

@@ -39,6 +39,52 @@ def test_the_cache_is_pruned_once_a_day_with_its_lock_files(monkeypatch):
     assert (recent.exists(), newest.exists()) == (False, True)
 
 
+def prune(*, days=30, size=1e9):
+    return {usage.path.name: fate for usage, fate in cache.prune(days, size, dry_run=False)}
+
+
+def test_pruning_leaves_what_citasks_did_not_make():
+    names = ["downloads/model.pt", "downloads/0123456789abcdef/data", "conda/envs/a/b", "wheels/.trash-me/c"]
+    names += ["conda/envs.gate.lock"]  # as a dry run of release 0.3.0 made it
+    for name in names:
+        (cache.folder() / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache.folder() / name).write_text("mine")
+    add("ours")
+    assert prune(days=0, size=0) == {"ours": "removed"}
+    assert all((cache.folder() / name).read_text() == "mine" for name in names)
+
+
+def test_an_unfinished_entry_is_pruned():
+    name = f"url-{files.digest('a')}"
+    with cache.open_entry("downloads", name) as entry:
+        files.write_text(entry.path / "half", "x")
+    assert prune(days=0) == {name: "removed"}
+    assert list(entry.path.parent.iterdir()) == []
+
+
+def add_linked(name, file, days):
+    path = add(name)
+    os.link(file, path / "linked")
+    os.utime(path, (time.time() - days * cache.DAY,) * 2)
+
+
+def test_a_hard_link_counts_once(tmp_path):
+    (tmp_path / "torch").write_bytes(b"x" * 100_000)
+    for number in range(8):
+        add_linked(f"cell-{number}", tmp_path / "torch", days=number)
+    assert set(prune(size=500_000).values()) == {"kept"}
+    assert set(prune(size=50_000).values()) == {"removed"}
+
+
+def test_an_entry_whose_removal_frees_nothing_stays(tmp_path):
+    for name in ("shared", "own"):
+        (tmp_path / name).write_bytes(b"x" * 100_000)
+    add_linked("oldest", tmp_path / "shared", days=3)
+    add_linked("middle", tmp_path / "own", days=2)
+    add_linked("newest", tmp_path / "shared", days=1)
+    assert prune(size=150_000) == {"oldest": "kept", "middle": "removed", "newest": "kept"}
+
+
 def test_pruning_never_fails_a_run(monkeypatch, capsys):
     kept = add("kept")
     monkeypatch.setenv("CITASKS_CACHE_SIZE", "-1")

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import signal
 import threading
 import time
@@ -143,8 +142,8 @@ def _trials(failure: Failure, orders: Orders, log: Path) -> Iterator[Trials]:
     with cache.open_entry("bisections", name, doing="bisecting this failure") as entry, ExitStack() as held:
         held.callback(lambda: None if (entry.path / MEMORY).exists() else entry.clear())
         clones = entry.path / "clone"
-        shutil.rmtree(clones, ignore_errors=True)  # a killed run's
-        held.callback(shutil.rmtree, clones, ignore_errors=True)
+        entry.remove_folder(clones.name)  # a killed run's
+        held.callback(entry.remove_folder, clones.name)
         for kind in ("environments", "wheels"):
             held.callback(
                 cache.remove, kind, f"*-{files.digest(clones / top.name / root.relative_to(top))[:8]}*"

@@ -1,21 +1,21 @@
 """Unpacks an archive into a folder that may hold other files, after checking that all of it is safe."""
 
 import dataclasses
+import filecmp
 import os
 import re
 import stat
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import IO
 
-from citasks import cache, console, files
+from citasks import cache, console, files, ownership
 from citasks.data import archive_formats
 from citasks.data.archive_formats import Member
 from citasks.data.cancellation import Cancellation
 from citasks.errors import CitasksError
-from citasks.git import git
 
 DRAFT = ".citasks-draft-"
 
@@ -43,11 +43,8 @@ def unpack(
     archive, into = archive.resolve(), into.resolve()
     origin, cancellation = origin or str(archive), cancellation or Cancellation()
     try:
-        with cache.open_entry(
-            "downloads", f"unpacked-{files.digest(into)}", doing=f"unpacking into {into}"
-        ) as entry:
-            record_name = f"{files.digest(origin)}.json"
-            record = entry.read(record_name)
+        with open_records(into) as entry:
+            record = entry.read(_record_name(origin))
             identity = [str(archive), files.signature(archive), sha256, plain_name]
             recorded = record.get("files", {})
             intact = {path for path, stamp in recorded.items() if _stamp(f"{into}/{path}") == stamp}
@@ -63,9 +60,11 @@ def unpack(
             )
             with reader as listing:
                 wanted = _by_path(listing, origin, cancellation)
-                ours = _update(into, wanted, intact, same_archive, origin, cancellation)
+                ours = _update(
+                    into, wanted, intact, _ever_unpacked(entry), same_archive, origin, cancellation
+                )
             stamps = {path: _stamp(f"{into}/{path}") for path in ours}
-            entry.write({"archive": identity, "files": stamps}, record_name)
+            entry.write({"archive": identity, "files": stamps}, _record_name(origin))
     except OSError as error:
         raise CitasksError(
             f"Cannot unpack {origin} into {into}: {error}.",
@@ -73,10 +72,28 @@ def unpack(
         ) from None
 
 
+def open_records(into: Path) -> AbstractContextManager[cache.Entry]:
+    """Open the records of what was unpacked into a folder. No other run unpacks there meanwhile."""
+    return cache.open_entry("downloads", f"unpacked-{files.digest(into)}", doing=f"unpacking into {into}")
+
+
+def unpacked_from(origin: str, records: cache.Entry) -> list[str]:
+    return list(records.read(_record_name(origin)).get("files", {}))
+
+
+def _ever_unpacked(records: cache.Entry) -> set[str]:
+    return {path for file in records.path.glob("*.json") for path in records.read(file.name).get("files", {})}
+
+
+def _record_name(origin: str) -> str:
+    return f"{files.digest(origin)}.json"
+
+
 def _update(
     into: Path,
     wanted: Mapping[str, Member],
     intact: set[str],
+    replaceable: set[str],
     same_archive: bool,
     title: str,
     cancellation: Cancellation,
@@ -99,7 +116,7 @@ def _update(
             draft.unlink()
     for path, member in sorted(due.items(), key=lambda item: item[1].kind != "file"):
         if path not in tracked:
-            _write(member, into / path, into, cancellation)
+            _write(member, into / path, into, cancellation, is_ours=path in replaceable)
     if kept := sorted(tracked.intersection(due)):
         names = textwrap.shorten(", ".join(kept), 500)
         console.warn(f"these files in {into} are tracked by git, and stay although {title} has them: {names}")
@@ -108,15 +125,8 @@ def _update(
 
 def _tracked(into: Path, paths: Collection[str]) -> set[str]:
     """Pick those of `paths` that exist and belong to a git checkout."""
-    present = {path for path in paths if os.path.lexists(f"{into}/{path}")}
-    if not present or not any((folder / ".git").exists() for folder in (into, *into.parents)):
-        return set()
-    try:
-        listed = git(into, "ls-files", "-z", check=True)
-    except CitasksError as error:
-        console.warn(f"cannot tell which files in {into} are tracked, so all may be replaced: {error.cause}")
-        return set()
-    return present.intersection(listed.split("\0"))
+    present = {into / path: path for path in paths if os.path.lexists(f"{into}/{path}")}
+    return {present[place] for place in ownership.held_by_git(present) if place in present}
 
 
 def _growth(into: Path, due: Mapping[str, Member]) -> int:
@@ -137,7 +147,7 @@ def _remove(into: Path, paths: Collection[str]) -> None:
                 place.rmdir()
 
 
-def _write(member: Member, place: Path, into: Path, cancellation: Cancellation) -> None:
+def _write(member: Member, place: Path, into: Path, cancellation: Cancellation, *, is_ours: bool) -> None:
     """Write a member under another name and rename it, so that a test never reads half of the file."""
     draft = place.with_name(DRAFT + os.urandom(4).hex())
     try:
@@ -152,10 +162,18 @@ def _write(member: Member, place: Path, into: Path, cancellation: Cancellation) 
                 while chunk := source.read(archive_formats.CHUNK):
                     cancellation.check()
                     file.write(chunk)
+        if not is_ours and os.path.lexists(place) and not _is_same(draft, place):
+            ownership.set_aside(place)
         draft.replace(place)
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    if one.is_symlink() or other.is_symlink():
+        return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
+    return filecmp.cmp(one, other, shallow=False)
 
 
 def _content(member: Member, into: Path) -> IO[bytes]:

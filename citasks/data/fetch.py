@@ -1,7 +1,8 @@
 """Puts one `[tool.citasks.data.NAME]` in its folder."""
 
 import os
-from contextlib import nullcontext
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
@@ -29,7 +30,7 @@ def fetch(
     data = data.required(f"data.{data.name}")
     into = path_in(root, data.into)
     local = None if data.is_remote else _local_file(data, root)
-    origin = str(local) if local else tokens.bare_url(data.url)
+    origin = _origin(data, local)
     filename = data.filename or (local.name if local else _name_in(data.url)) or data.name
     if dry_run:
         console.say(f"Would fetch {data.name} from {origin} into {into}.")
@@ -57,6 +58,34 @@ def fetch(
             f"Cannot fetch {origin}: {error}.", "Check that path, and the free space in the cache folder."
         ) from None
     return into
+
+
+def fetched_paths(
+    all_data: Iterable[Data], root: Path, near: Collection[Path], locks: ExitStack
+) -> set[Path]:
+    """List the local files that data comes from, and what was fetched into folders that overlap `near`.
+
+    Nothing more is unpacked into those folders until `locks` is closed.
+    """
+    paths = set()
+    origins: dict[Path, list[str]] = {}
+    for configured in all_data:
+        with suppress(CitasksError):  # it lacks a variable or its file, so this run has not fetched it
+            data = configured.required(f"data.{configured.name}", "url", "into")
+            local = None if data.is_remote else _local_file(data, root)
+            if local:
+                paths.add(local.resolve())
+            origins.setdefault(path_in(root, data.into).resolve(), []).append(_origin(data, local))
+    for into in sorted(origins):  # all runs lock them in one order
+        if any(path.is_relative_to(into) or into.is_relative_to(path) for path in near):
+            records = locks.enter_context(archives.open_records(into))
+            for origin in origins[into]:
+                paths.update(into / name for name in archives.unpacked_from(origin, records))
+    return paths
+
+
+def _origin(data: Data, local: Path | None) -> str:
+    return str(local) if local else tokens.bare_url(data.url)
 
 
 def _local_file(data: Data, root: Path) -> Path:

@@ -13,6 +13,7 @@ import hashlib
 import importlib
 import json
 import os
+import sys
 from typing import Any, Dict, List, Optional
 
 import pytest
@@ -26,9 +27,11 @@ from . import (
     parameters,
     selection,
     serving,
+    session_end,
     shards,
     shortcuts,
     shutdown,
+    snapshots,
     wheel_guard,
 )
 from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit, report_imports
@@ -93,7 +96,19 @@ def pytest_configure(config: Any) -> None:
         cov_plugin.only_measure(config)
     config.option.ignore = (config.option.ignore or []) + ORDERS["ignore"]
     # A path on citasks' command line narrows the suite; pytest would add it to the suite's own.
-    config.args[:] = [path for path in config.args if path in ORDERS["narrowing"]] or config.args
+    narrowing = [path for path in config.args if path in ORDERS["narrowing"]]
+    config.args[:] = narrowing or config.args
+    if (
+        hasattr(config.option, "update_snapshots")
+        and "syrupy" in sys.modules
+        and (narrowing or _runs_a_part())
+    ):
+        config.pluginmanager.register(snapshots.PartialSession(config), "citasks-snapshots")
+
+
+def _runs_a_part() -> bool:
+    """Say whether citasks may leave out some of the tests that pytest's arguments ask for."""
+    return any(ORDERS[key] for key in ("isolated", "shard", "select", "only", "exactly", "passed"))
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -141,6 +156,7 @@ class Plan:
         self._suite: List[Any] = []
         self._shortcuts: Dict[str, str] = {}
         self._kept: List[str] = []
+        self._has_deselected = False
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: Any, items: List[Any]) -> Wrapper:
@@ -170,8 +186,16 @@ class Plan:
             items.sort(key=lambda item: places.get(item.nodeid, 0))
         deselected = [item for item in items if item.nodeid not in wanted]
         if deselected:
+            self._has_deselected = True
             config.hook.pytest_deselected(items=deselected)
             items[:] = [item for item in items if item.nodeid in wanted]
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self, session: Any) -> Wrapper:
+        yield
+        is_left_empty = self._has_deselected and not session.items and not IS_DESCENDANT
+        if ROLE in ("collect", "serve") or is_left_empty:
+            session_end.hide_from_plugins(session)
 
     def pytest_collection_finish(self, session: Any) -> None:
         report_imports(by_test=False)

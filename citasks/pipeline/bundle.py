@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from citasks import console, files, network
+from citasks import console, files, network, ownership
 from citasks.config.model import Cell, Project
 from citasks.data import download
 from citasks.data.fetch import fetch
@@ -29,9 +29,9 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
     """Add the cells and the checks to the bundle in `folder`. Nothing that is there is removed."""
     if network.is_off():
         raise UsageError("A bundle is made with a network.", "Unset CITASKS_OFFLINE and CITASKS_BUNDLE.")
-    if folder.exists() and (folder.is_file() or {path.name for path in folder.iterdir()} - PARTS):
+    if folder.exists() and not _is_empty_or_bundle(folder):
         raise UsageError(f"{folder} holds something other than a bundle.", "Name a new or empty folder.")
-    files.write_text(folder / ".gitignore", "*\n")
+    ownership.hide_from_git(folder)
     (folder / "wheels").mkdir(exist_ok=True)
     recipe = None
     for cell in cells:
@@ -58,6 +58,20 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
     console.say(f"Wrote {size / 1e9:.2f} GB to {folder}. On the other host, name it in CITASKS_BUNDLE.")
     left_out = dict.fromkeys(each for cell in cells for each in _left_out(cell))
     console.say(f"That host must itself have: {', '.join(left_out)}.")
+
+
+def _is_empty_or_bundle(folder: Path) -> bool:
+    """Know a bundle by its manifest, and an interrupted one by the .gitignore that it began with."""
+    if not folder.is_dir():
+        return False
+    names = {path.name for path in folder.iterdir()}
+    if not names <= PARTS:
+        return False
+    if network.MANIFEST in names:
+        return ownership.has_mark(folder / network.MANIFEST, ownership.JSON_MARK)
+    if ".gitignore" in names:
+        return (folder / ".gitignore").read_bytes() == ownership.IGNORE_ALL.encode()
+    return not names
 
 
 def _add_environment(made: Made | None, folder: Path) -> Recipe:

@@ -56,6 +56,8 @@ def job_for(
         may_be_empty=selection.is_shared,
         follows_another=selection.follows_another,
         provides=environment.provides,
+        data=tuple(cell.data.values()),
+        mounts=tuple(cell.mounts.values()),
         package=cell.settings.package or "",
         shard=None if suite.command else selection.shard,
         terminal=terminal,

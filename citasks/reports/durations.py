@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from citasks import files, providers
+from citasks import files, ownership, providers
 from citasks.errors import CitasksError
 
 FORMAT = 1
@@ -25,7 +25,8 @@ def read_durations(file: Path, cell_name: str, suite: str) -> dict[str, float]:
 
 def pin_durations(reports: Path, durations: Durations) -> None:
     """Write the figures that all shards of this run split by. Their own histories may differ."""
-    files.write_text(reports / ".gitignore", "*\n")
+    ownership.hide_from_git(reports)
+    ownership.make_way(reports / SPLIT, is_ours=ownership.has_mark(reports / SPLIT, ownership.JSON_MARK))
     files.write_json(reports / SPLIT, FORMAT, {"run": providers.run_name(), "cells": durations})
 
 

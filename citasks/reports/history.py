@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from citasks import cache, console, files, masking
+from citasks import cache, console, files, masking, ownership
 from citasks.errors import CitasksError
 from citasks.reports import old_stores, run_file
 from citasks.reports.completeness import Part, gaps
@@ -96,7 +96,7 @@ class History:
             for name, path in new.items():
                 with files.replacing(folder / name) as file:
                     file.write(path.read_bytes())
-            files.write_text(folder / ".gitignore", "*\n")
+            ownership.hide_from_git(folder)
             self._evict(folder)
         except (CitasksError, OSError) as error:
             _warn_once(error.cause if isinstance(error, CitasksError) else f"{folder}: {error.strerror}.")
@@ -144,7 +144,7 @@ class History:
             if is_over and name not in needed(match["cell"]):
                 (folder / name).unlink(missing_ok=True)
                 count, size = count - 1, size - sizes[name]
-        for draft in folder.glob(".*.tmp"):  # of a job that was killed
+        for draft in folder.glob(".run-*.tmp"):  # of a job that was killed
             with suppress(FileNotFoundError):
                 if time.time() - draft.stat().st_mtime > cache.DAY:
                     draft.unlink()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from citasks import console
+from citasks import console, ownership
 from citasks.config.model import Project
 from citasks.errors import UsageError
 from citasks.reports import bisections, ci_summary, store
@@ -14,7 +14,7 @@ from citasks.reports.junit import MERGED
 from citasks.reports.junit.write import writing
 from citasks.reports.merge import Merge, MergedSuite
 from citasks.reports.overview import Overview
-from citasks.reports.page.write import Page
+from citasks.reports.page.write import PROBE, Page
 from citasks.reports.past import Past
 from citasks.reports.report_files import ReportFiles, find_report_files
 from citasks.reports.store import PAGE, SUMMARY
@@ -22,6 +22,13 @@ from citasks.reports.summary import write_summary
 from citasks.results import CellResult
 
 MOST_PRINTED = 10  # causes, and rows that passed
+# What tells each of the merge's files from a file of that name that the user keeps in the folder.
+MARKS = {
+    PAGE: "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    PROBE: 'width="1" height="1"/>',
+    SUMMARY: ownership.JSON_MARK,
+    DURATIONS: ownership.JSON_MARK,
+}
 
 
 def write_reports(
@@ -120,6 +127,10 @@ def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) 
         aside = output.replace(output.with_name(f"other-{output.name}"))  # a cell must end with its report
         console.warn(f"{_shown(output)} was another tool's report, and is now merged as {_shown(aside)}")
         found.loose = sorted({*found.loose, aside} - {output})
+    if not ownership.has_mark(output, f'<testsuites name="{MERGED}"'):
+        ownership.refuse_tracked(output, "Choose another --output.")
+    for name, mark in MARKS.items():
+        ownership.make_way(reports / name, is_ours=ownership.has_mark(reports / name, mark))
 
 
 def _print_sources(overview: Overview) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from citasks import files
+from citasks import files, ownership
 from citasks.errors import CitasksError
 from citasks.reports import store
 from citasks.results import EDITABLE, CaseKind, CellResult, SuiteResult
@@ -16,11 +16,12 @@ def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> P
     """Clear the cell's folder of what this run replaces, and save its unfinished record there."""
     folder = store.cell_folder(reports, result.name, result.shard)
     with store.lock(reports):
-        (reports / ".gitignore").write_text("*\n")
+        ownership.hide_from_git(reports)
+        _make_way(folder)
         if previous := _worth_keeping(folder, result):
             store.save_cell(folder, previous)  # gives each suite its own record, which citasks 0.1 did not
         for path in list(folder.iterdir()) if folder.is_dir() else ():
-            if resumes and path.name == store.RESUMED:
+            if path.name == store.RECORD or (resumes and path.name == store.RESUMED):
                 continue
             if previous:
                 _clear(path, previous, result)
@@ -29,6 +30,18 @@ def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> P
         store.save_cell(folder, result)
     replace_other_splits(reports, result)
     return folder
+
+
+def _make_way(folder: Path) -> None:
+    """Set aside a folder that has the cell's name and no record. Results to resume may have just arrived."""
+    names = {path.name for path in folder.glob("*")}
+    if store.RECORD in names or names <= {store.RESUMED}:
+        return
+    ownership.refuse_tracked(folder, "Give it another name.")
+    backup = ownership.set_aside(folder)
+    folder.mkdir()
+    if store.RESUMED in names:
+        (backup / store.RESUMED).rename(folder / store.RESUMED)
 
 
 def end_suite(folder: Path, result: SuiteResult) -> None:
@@ -57,7 +70,8 @@ def replace_other_splits(reports: Path, result: CellResult) -> None:
     with store.lock(reports):
         for other in reports.iterdir():
             match = re.fullmatch(rf"{re.escape(result.name)}(?:-shard-\d+-of-(\d+))?", other.name)
-            if not match or match[1] == total or not other.is_dir() or files.is_locked(store.run_lock(other)):
+            is_other_split = match and match[1] != total and (other / store.RECORD).is_file()
+            if not is_other_split or files.is_locked(store.run_lock(other)):
                 continue
             _keep_only(other, set(result.required) - replaced)
 

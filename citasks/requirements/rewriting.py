@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from citasks import console, files
+from citasks import console, files, ownership
 from citasks.errors import UsageError
 from citasks.requirements import adjust, torch_family
 from citasks.requirements.lines import RequirementLine, parse
@@ -33,6 +33,8 @@ def rewrite(file: Path, rules: Rules, output: Path | None) -> None:
             raise UsageError(
                 f"--output would overwrite {written}, which is being read.", "Name another file."
             )
+    if output:
+        ownership.refuse_tracked(output, "Name another file, or redirect standard output to that one.")
     for warning in _warnings(before, rules):
         console.warn(warning)
     after = adjusted(before, rules)
@@ -98,8 +100,10 @@ def _with_own_constraints(lines: list[RequirementLine], output: Path | None) -> 
         return lines
     sibling = _constraints_file(output)
     kept = [line for line in lines if not line.values("--constraint")]
+    include = f'-c "{sibling.name}"'
+    ownership.make_way(sibling, is_ours=ownership.has_mark(output, include))
     files.write_text(sibling, "".join(f"{line}\n" for line in kept if line.constraint))
-    return [RequirementLine(f'-c "{sibling.name}"'), *kept]
+    return [RequirementLine(include), *kept]
 
 
 def _constraints_file(output: Path) -> Path:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from citasks import process
+from citasks.config.hosts import Data, Mount
 from citasks.config.suites import Suite
 from citasks.reports.figures import Needs
 from citasks.results import Case, CaseKind, KnownEntry, Outcome, Shard
@@ -43,6 +44,8 @@ class SuiteJob:
     may_narrow: bool = False  # whether those might leave out tests
     package: str = ""
     provides: Mapping[str, Path] = field(default_factory=dict)  # import names, with their wheels' sources
+    data: tuple[Data, ...] = ()  # the cell's, like `mounts`; `clean` must leave them
+    mounts: tuple[Mount, ...] = ()
     shard: Shard | None = None
     split_by: Mapping[str, float] = field(default_factory=dict)  # the durations that all shards have
     order_by: Mapping[str, float] = field(default_factory=dict)  # those, and the last runs'

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from citasks import mount_table
 from citasks.data import download
-from citasks.data.mounts import table
 from tests.data import servers
 from tests.workspace import need, need_root, unavailable
 
@@ -48,7 +48,7 @@ def may_mount(tmp_path):
     """Unmounts whatever the test leaves under its folder."""
     need_root("mounting")
     yield
-    mounted = [table._parse(line).target for line in table.MOUNTINFO.read_text().splitlines()]
+    mounted = [mount_table._parse(line).target for line in mount_table.MOUNTINFO.read_text().splitlines()]
     for target in reversed([target for target in mounted if target.startswith(f"{tmp_path}/")]):
         subprocess.run(["umount", "--lazy", target], check=True)
 

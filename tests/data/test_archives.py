@@ -103,11 +103,36 @@ def test_tracked_files_stay_even_where_the_archive_has_one_of_that_name(unpacked
     (into / "make.py").write_bytes(b"tracked")
     subprocess.run("git init -q && git add .", shell=True, cwd=into.parent, check=True)
     monkeypatch.setenv("GIT_DIR", str(into.parent / ".git"))  # as in a hook
-    (into / "data").write_bytes(b"stale")
     expected = {"README.md": b"tracked", "make.py": b"tracked", "data": b"new"}
     assert unpacked(zipped({"README.md": b"theirs", "data": b"new"})) == expected
     assert "README.md" in capsys.readouterr().err
     assert unpacked(zipped({"data": b"new"})) == expected
+
+
+def test_a_users_own_file_is_kept_beside_the_archives(unpacked, into):
+    into.mkdir(parents=True)
+    (into / "labels.csv").write_bytes(b"mine")
+    (into / "same").write_bytes(b"same")
+    unpacked(zipped({"labels.csv": b"first", "same": b"same"}))
+    found = unpacked(zipped({"labels.csv": b"second", "same": b"same"}))
+    assert found == {"labels.csv": b"second", "labels.csv.~1~": b"mine", "same": b"same"}
+
+
+def test_a_nested_repositorys_files_stay(unpacked, into):
+    (into / "inner").mkdir(parents=True)
+    (into / "inner/file").write_bytes(b"tracked")
+    subprocess.run("git init -q && git add .", shell=True, cwd=into / "inner", check=True)
+    unpacked(zipped({"inner/file": b"theirs"}))
+    assert (into / "inner/file").read_bytes() == b"tracked"
+
+
+def test_nothing_is_replaced_where_git_cannot_answer(unpacked, into):
+    into.mkdir(parents=True)
+    (into / "file").write_bytes(b"mine")
+    (into.parent / ".git").write_text("gitdir: /not/mounted\n")
+    with pytest.raises(CitasksError, match="git cannot tell what it tracks"):
+        unpacked(zipped({"file": b"theirs"}))
+    assert tree(into) == {"file": b"mine"}
 
 
 @pytest.mark.parametrize(

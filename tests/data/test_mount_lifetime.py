@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from citasks.data.mounts import table
+from citasks import mount_table
 from tests.data.conftest import PASSWORD
 from tests.workspace import BIN, finish, wait_until
 
@@ -36,7 +36,7 @@ class Host:
 
     @property
     def is_mounted(self):
-        return bool(table.at(self.target)) or self.target.is_symlink()
+        return bool(mount_table.at(self.target)) or self.target.is_symlink()
 
     def start(self, suite="a", wait=True):
         go = self.workspace.tools / suite

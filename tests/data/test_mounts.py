@@ -6,9 +6,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from citasks import mount_table
 from citasks.config.hosts import Mount
 from citasks.data import mounts
-from citasks.data.mounts import table
 from citasks.errors import CitasksError
 from tests.data.conftest import PASSWORD
 from tests.data.servers import Handler, tree
@@ -67,9 +67,9 @@ def daemons(target):
 
 
 def test_the_table_gives_the_topmost_mount_with_its_escapes_decoded_once():
-    mounted = table.visible_at(Path("/my data"), MOUNTINFO)
+    mounted = mount_table.visible_at(Path("/my data"), MOUNTINFO)
     assert (mounted.source, mounted.type, mounted.writable) == ("//server/a\\040", "cifs", False)
-    assert table.visible_at(Path("/my"), MOUNTINFO) is None
+    assert mount_table.visible_at(Path("/my"), MOUNTINFO) is None
 
 
 def test_a_link_is_made_once_and_removed_without_its_data(root):
@@ -109,7 +109,7 @@ def test_a_bind_mount_is_read_only_unless_asked_and_is_not_stacked(root, may_mou
         mounts.mount(writable, root)
     assert tree(mounts.mount(bind, root)) == {"train.csv": b"1,2\n"}
     mounts.unmount(bind, root)
-    assert table.at(target) is None
+    assert mount_table.at(target) is None
     (mounts.mount(writable, root) / "new").touch()
     assert (root / "store/new").exists()
 
@@ -121,7 +121,7 @@ def test_another_mount_is_an_error_and_is_never_removed(root, may_mount, action,
     subprocess.run(["mount", "-t", "tmpfs", "theirs", root / "data"], check=True)
     with pytest.raises(CitasksError, match="another mount: theirs"):
         action(Mount("data", source, "data"), root)
-    assert table.at(root / "data").source == "theirs"
+    assert mount_table.at(root / "data").source == "theirs"
 
 
 def test_in_a_container_the_hosts_mounts_are_only_read(root, monkeypatch):
@@ -167,7 +167,7 @@ def test_azure_files_gets_its_key_on_standard_input(workspace, root, helpers, mo
     monkeypatch.delenv("KEY")
     assert mounts.mount(azure, root) == root / "mnist"
     mounts.unmount(azure, root)
-    assert table.at(root / "mnist") is None
+    assert mount_table.at(root / "mnist") is None
 
 
 def test_a_share_without_a_secret_is_mounted_as_a_guest(root, helpers):
@@ -208,7 +208,7 @@ def test_a_samba_share_is_mounted_through_rclone(root, share, monkeypatch):
     mounts.mount(share(), root)
     assert len(daemons(target)) == 1
     mounts.unmount(share(), root)
-    assert table.at(target) is None
+    assert mount_table.at(target) is None
     wait_until(lambda: not daemons(target))
 
 
@@ -221,7 +221,7 @@ def test_a_writable_share_has_stored_its_files_when_they_are_closed(root, share,
 def test_without_the_kernels_driver_rclone_is_chosen(root, share):
     if "cifs" in Path("/proc/filesystems").read_text() or any(Path("/lib/modules").rglob("cifs.ko*")):
         pytest.skip("this kernel has cifs")
-    assert table.at(mounts.mount(share(via="auto"), root)).type == "fuse.rclone"
+    assert mount_table.at(mounts.mount(share(via="auto"), root)).type == "fuse.rclone"
 
 
 def test_a_mount_whose_daemon_was_killed_is_mounted_again(root, share):

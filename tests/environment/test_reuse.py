@@ -199,7 +199,7 @@ def test_prune_cache_goes_by_age_then_by_size_and_leaves_history(workspace, tmp_
         "launcher/d": 1,
         "history/e": 99,
     }.items():
-        workspace.write({f"../cache/{name}/file": b"x" * 1000})
+        workspace.write({f"../cache/{name}/file": b"x" * 1000, f"../cache/{name}/citasks-stamp.json": ""})
         os.utime(cache / name, (time.time() - days * 86400,) * 2)
 
     def left(*options):

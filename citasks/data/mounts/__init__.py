@@ -8,9 +8,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
 
-from citasks import console, process
+from citasks import console, mount_table, process
 from citasks.config.hosts import Mount, path_in
-from citasks.data.mounts import kernel, link, locks, rclone, table
+from citasks.data.mounts import kernel, link, locks, rclone
 from citasks.data.mounts.locks import Note
 from citasks.errors import CitasksError
 
@@ -118,7 +118,7 @@ def target_of(mount: Mount, root: Path) -> Path:
     """Spell the target as the mount table does. A mount point is not looked at, as its server may be dead."""
     written = path_in(root, mount.target)
     target = Path(os.path.normpath(Path(os.path.realpath(written.parent), written.name)))
-    is_as_written = is_mounted_outside(mount) or mount.protocol == "link" or table.at(target)
+    is_as_written = is_mounted_outside(mount) or mount.protocol == "link" or mount_table.at(target)
     return target if is_as_written else Path(os.path.realpath(target))
 
 
@@ -153,7 +153,7 @@ def _attached_by(mount: Mount, source: str, target: Path) -> Method | None:
 
     Anything else that is attached there is an error.
     """
-    if mounted := table.at(target):
+    if mounted := mount_table.at(target):
         if not _is_same_source(mount, source, mounted):
             raise CitasksError(
                 f"{target} already has another mount: {mounted}.", "Unmount that, or choose another `target`."
@@ -169,7 +169,7 @@ def _attached_by(mount: Mount, source: str, target: Path) -> Method | None:
     return None
 
 
-def _is_same_source(mount: Mount, source: str, mounted: table.Mounted) -> bool:
+def _is_same_source(mount: Mount, source: str, mounted: mount_table.Mounted) -> bool:
     if mount.protocol in LOCAL:
         return Path(source).exists() and Path(source).samefile(mounted.target)
     if mount.protocol == "smb":
@@ -233,7 +233,11 @@ def _method_for(mount: Mount) -> Method:
 
 def _verify(mount: Mount, target: Path) -> None:
     _check_readable(mount, target)
-    if (mounted := table.at(target)) and mounted.writable != mount.writable and mount.protocol != "link":
+    if (
+        (mounted := mount_table.at(target))
+        and mounted.writable != mount.writable
+        and mount.protocol != "link"
+    ):
         raise CitasksError(
             f"{target} has {mounted}, and {mount.name} has writable = {str(mount.writable).lower()}.",
             "Run `python3 -m citasks unmount-data` and mount it again, or change `writable`.",

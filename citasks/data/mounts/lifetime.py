@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from citasks import console, host_locks, process
+from citasks import console, host_locks, mount_table, process
 from citasks.config.hosts import Mount
 from citasks.data import mounts
-from citasks.data.mounts import locks, table
+from citasks.data.mounts import locks
 from citasks.data.mounts.locks import Note
 from citasks.errors import CitasksError
 
@@ -62,7 +62,7 @@ def watch(fields: str, root: str, users: str) -> None:
     sys.stdin.read()
     deadline = time.monotonic() + mount.timeout
     while locks.read_note(target) is Note.RUN_IS_MOUNTING and time.monotonic() < deadline:
-        if table.at(target) or target.is_symlink():  # the command that mounts has outlived the run
+        if mount_table.at(target) or target.is_symlink():  # the command that mounts has outlived the run
             break
         time.sleep(0.05)
     if not mounts.checkout_around(target, Path(root)):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from citasks import console, files, process
+from citasks import console, files, ownership, process
 from citasks.config.model import Project
 from citasks.errors import CitasksError
 from citasks.reports.completeness import Part
@@ -153,6 +153,7 @@ def _refresh(project: Project, total: Measurement | None, key: str) -> bool:
     if xml.exists():
         aside = xml.replace(xml.with_name(f"other-{XML}"))
         console.warn(f"{os.path.relpath(xml)} was another tool's report, and is now {aside.name}")
+    ownership.make_way(project.reports / HTML, is_ours=False)
     with _coverage_py():
         from citasks.reports.coverage.write import write
 

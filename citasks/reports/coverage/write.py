@@ -1,6 +1,5 @@
 """Has coverage.py write the combined coverage.xml and HTML report."""
 
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -61,6 +60,5 @@ def write(total: Measurement, root: Path, xml: Path, html: Path) -> None:
     else:
         data.add_lines(executed)
     data.touch_files(executed)
-    shutil.rmtree(html, ignore_errors=True)
     combined.xml_report(outfile=str(xml))
     combined.html_report(directory=str(html))

@@ -25,6 +25,15 @@ def at(target: Path) -> Mounted | None:
     return visible_at(target, os.fsdecode(MOUNTINFO.read_bytes())) if MOUNTINFO.exists() else None
 
 
+def has_mount_in(folder: Path) -> bool:
+    """Say whether something is mounted at or below `folder`, so that deleting it would empty the source."""
+    if not MOUNTINFO.exists():  # this way misses a bind mount, which only Linux has
+        return any(os.path.ismount(parent) for parent, _, _ in os.walk(folder))
+    real_folder = folder.parent.resolve() / folder.name
+    lines = os.fsdecode(MOUNTINFO.read_bytes()).split("\n")
+    return any(Path(_parse(line).target).is_relative_to(real_folder) for line in lines if line)
+
+
 def visible_at(target: Path, mountinfo: str) -> Mounted | None:
     """Find the topmost of the mounts that are stacked on `target`, which is the parent of no other."""
     stack = [each for each in map(_parse, filter(None, mountinfo.split("\n"))) if each.target == str(target)]

@@ -1,0 +1,28 @@
+"""Lets syrupy work in a process that runs only a part of its suite."""
+
+import fcntl
+import importlib
+import os
+from typing import Any
+
+from .recorder import FOLDER
+
+
+class PartialSession:
+    """A pytest plugin. syrupy takes a snapshot for unused if no test of this process has asked for it."""
+
+    def __init__(self, config: Any) -> None:
+        self._config = config
+        report: Any = importlib.import_module("syrupy.report")
+        report.SnapshotReport.unused = property(lambda _: report.SnapshotCollections())
+
+    def pytest_runtest_logfinish(self) -> None:
+        """Write new snapshots now, as a forked test never reaches the session's end.
+
+        Workers take turns, since each rewrites the file that a module's tests share.
+        """
+        if self._config.option.update_snapshots:
+            with open(os.path.join(os.path.dirname(FOLDER), "snapshots.lock"), "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                # Before version 3, syrupy has no queue and writes at once.
+                getattr(self._config._syrupy, "flush_snapshot_write_queue", lambda: None)()
