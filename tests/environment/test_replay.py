@@ -136,3 +136,18 @@ def test_a_token_in_the_path_of_an_index_stays_out_of_the_report_and_the_cache(p
     assert not [file for file in kept if "0123456789abcdef" in text_of(file)]
     index.unlisted.add("inner-1-py3-none-any.whl")
     project.nox("--", "--replay-report", "test-reports", env=elsewhere(tmp_path)).expect(0)
+
+
+def test_a_lock_has_no_mask_and_no_secret_of_pips_index(project, index, tmp_path):
+    token = "0123456789abcdef"
+    index.add("postgres", "0.15.2", at=f"t/{token}")
+    project.env |= {"PIP_EXTRA_INDEX_URL": index.url(f"t/{token}"), "MIRROR_TOKEN": token}
+    project.env |= {"TOKENIZERS_VERSION": "0.15.2", "PGPASSWORD": "postgres"}
+    project.cell('install = ["postgres==${TOKENIZERS_VERSION}"]\nsuites.a.command = "true"')
+    project.nox().expect(0)
+    lock = next(project.root.glob("test-reports/*/pylock.toml")).read_text()
+    assert "/t/${MIRROR_TOKEN}/postgres/postgres-0.15.2-py3-none-any.whl" in lock
+    assert "***" not in lock
+    assert token not in lock
+    index.unlisted.add("postgres-0.15.2-py3-none-any.whl")
+    project.nox("--", "--replay-report", "test-reports", env=elsewhere(tmp_path)).expect(0)
