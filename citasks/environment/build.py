@@ -132,6 +132,7 @@ def _key(recipe: Recipe, line: RequirementLine, found: Sources, others: Sequence
         variables_read_by(found.build_script, recipe.variables),
         (recipe.base.path, recipe.base.version, line.values("--config-settings")),
         (settings.as_of, settings.env, settings.sdk, settings.build_isolation),
+        recipe.requested.uv.config.identity,
         _built_against(recipe, found, others) if found.root in recipe.torch_builds else None,
         without_credentials(str([uv_input(each) for each in build_limits(recipe, found.root).lines])),
         fingerprints(recipe, build_limits(recipe, found.root).lines),

@@ -8,15 +8,18 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from citasks import console, files, http_client, masking
 from citasks.config.hosts import path_in
 from citasks.config.variables import names, require
 from citasks.errors import UsageError
-from citasks.masking import without_credentials
+from citasks.masking import CREDENTIALS, without_credentials
+from citasks.requirements import uv_config
 from citasks.requirements.lines import RequirementLine
+from citasks.requirements.uv_config import Table, UvConfig
 
 PYTORCH_HOST = "download.pytorch.org"
 DEFAULT_FILE_HOST = "files.pythonhosted.org"
@@ -38,6 +41,7 @@ class Indexes:
     trusted: tuple[str, ...] = ()
     no_index: bool = False
     connection: tuple[tuple[str, str], ...] = ()
+    described: Mapping[str, Table] = field(default_factory=dict)  # what uv's settings say of an index, by URL
 
     def without_pytorch(self) -> "Indexes":
         """Leave out PyTorch's indexes, for a cell that must not be offered a requirement file's build."""
@@ -54,11 +58,12 @@ class Indexes:
         return [*map(without_credentials, (self.default, *self.extra, *self.links)), str(self.no_index)]
 
     def local_files(self) -> list[tuple[str, int, int]]:
-        """List what the `--find-links` folders hold.
+        """List what the `--find-links` folders and the local flat indexes hold.
 
         A wheel there is often built again under the same name.
         """
-        folders = filter(None, map(files.path_of, self.links))
+        flat = [url for url, index in self.described.items() if index.get("format") == "flat"]
+        folders = filter(None, map(files.path_of, (*self.links, *flat)))
         found = ((file.name, file.stat()) for each in folders for file in each.glob("*") if file.is_file())
         return sorted((name, status.st_size, status.st_mtime_ns) for name, status in found)
 
@@ -72,35 +77,77 @@ class Indexes:
             trusted=self.trusted,
         )
 
+    def tables(self) -> list[Table]:
+        """Spell the indexes for a uv.toml. Their logins are in `variables`."""
+        return [{**index, "url": without_credentials(index["url"])} for index in self._named()]
+
     def variables(self) -> dict[str, str]:
-        """Spell the indexes as uv's variables.
+        """Spell the logins and the links as uv's variables.
 
         Any user of the host could read them if they were arguments.
         """
         for url in (self.default, *self.extra, *self.links):
             require(url)
         found = {
-            "UV_DEFAULT_INDEX": self.default,
-            "UV_INDEX": " ".join(self.extra),
             "UV_FIND_LINKS": ",".join(self.links),
             "UV_INSECURE_HOST": " ".join(self.trusted),
             **dict(self.connection),
         }
+        for index in self._named():
+            found |= login_variables(index["name"], index["url"])
         return {name: value for name, value in found.items() if value}
 
+    def _named(self) -> list[Table]:
+        def table(url: str) -> Table:
+            return {**self.described.get(url, {}), "url": url, "default": False}
 
-def configured(root: Path, lines: Iterable[RequirementLine], variables: Mapping[str, str]) -> Indexes:
+        found = [{**table(url), "explicit": False} for url in self.extra]
+        if self.default:
+            described = self.described.get(self.default, {})
+            is_explicit = bool(described.get("default") and described.get("explicit"))
+            found.append({**table(self.default), "default": True, "explicit": is_explicit})
+        found += [dict(table(url)) for url, index in self.described.items() if index.get("explicit")]
+        return [{**index, "name": f"citasks{number}"} for number, index in enumerate(found)]
+
+
+def login_variables(name: str, url: str) -> dict[str, str]:
+    """Return the variables in which uv looks for the login of the index with this name."""
+    login = CREDENTIALS.search(url)
+    user, _, password = (login[0] if login else "").partition(":")
+    parts = {"USERNAME": user, "PASSWORD": password}
+    return {f"UV_INDEX_{name.upper()}_{part}": unquote(value) for part, value in parts.items() if value}
+
+
+def configured(
+    root: Path, lines: Iterable[RequirementLine], variables: Mapping[str, str], config: UvConfig | None = None
+) -> Indexes:
     """Gather the indexes.
 
-    Requirement files come before uv's variables, and those before pip's configuration.
+    Requirement files come first, then uv's variables, then uv's files, and then pip's configuration.
     """
+    config = config or UvConfig()
     pip = _pip_settings(variables)
     options = [option for line in lines for option in line.options]
+    defaults, extras = [], []
+    described: dict[str, Table] = {}
+    for index in config.indexes:
+        url = uv_config.address(index)
+        described.setdefault(url, index)
+        if index.get("default"):
+            defaults.append(url)
+        elif not index.get("explicit"):
+            extras.append(url)
+    in_files = {
+        "index-url": defaults,
+        "extra-index-url": extras,
+        "find-links": config.table.get("find-links", []),
+    }
 
     def listed(name: str, *from_uv: str) -> tuple[str, ...]:
         values = [value for option, value in options if option == f"--{name}"][::-1]
-        values += [each for key in from_uv for each in re.split(r"[\s,]+", variables.get(key, "")) if each]
-        return tuple(dict.fromkeys([*values, *pip.get(name, "").split()]))
+        for key in from_uv:
+            values += [_without_name(entry) for entry in re.split(r"[\s,]+", variables.get(key, "")) if entry]
+        return tuple(dict.fromkeys([*values, *in_files.get(name, ()), *pip.get(name, "").split()]))
 
     def located(name: str, *from_uv: str) -> tuple[str, ...]:
         urls = [as_url(root, place) for place in listed(name, *from_uv)]
@@ -108,7 +155,8 @@ def configured(root: Path, lines: Iterable[RequirementLine], variables: Mapping[
             console.warn(f"--{name} {url} is passed over, as {names(url)[0]} is unset or empty")
             urls.remove(url)
         # pip passes over a missing folder, and uv would stop.
-        return tuple(url for url in urls if not (path := files.path_of(url)) or path.exists())
+        missing = [url for url in urls if (path := files.path_of(url)) and not path.exists()]
+        return tuple(url for url in urls if url not in missing or url in in_files[name])
 
     return Indexes(
         default=next(
@@ -118,8 +166,10 @@ def configured(root: Path, lines: Iterable[RequirementLine], variables: Mapping[
         links=located("find-links", "UV_FIND_LINKS"),
         trusted=listed("trusted-host", "UV_INSECURE_HOST"),
         no_index=("--no-index", "") in options
+        or config.table.get("no-index", False)
         or pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
         connection=tuple(_connection(pip, variables).items()),
+        described=described,
     )
 
 
@@ -131,6 +181,12 @@ def as_url(root: Path, place: str) -> str:
     """Turn a path into a URL. A URL stays, as does an unset variable. Credentials are masked from now on."""
     masking.add_credentials(place)
     return place if "://" in place or names(place) else path_in(root, place).as_uri()
+
+
+def _without_name(entry: str) -> str:
+    """Read an entry of uv's variables. In the form NAME=URL, the name leads to the login."""
+    named = re.fullmatch(r"([\w.-]+)=(.+)", entry)
+    return uv_config.address({"name": named[1], "url": named[2]}) if named else entry
 
 
 def _connection(pip: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:

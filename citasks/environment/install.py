@@ -86,7 +86,7 @@ def installation_key(recipe: Recipe, lock: Lock) -> str:
     editable = fingerprints(recipe, (each.line for each in lock.packages if each.editable))
     return files.digest(
         (VERSION, recipe.base.path, recipe.base.version, editable),
-        (without_credentials(str(options)), search_path),
+        (without_credentials(str(options)), search_path, recipe.requested.uv.config.identity),
         (settings.env, settings.unset, settings.sdk, settings.build_isolation, settings.as_of),
     )
 

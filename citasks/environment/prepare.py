@@ -138,7 +138,7 @@ def _names_a_file(root: Path, text: str) -> bool:
 def _provided(cell: Cell, label: str, options: Options, torch: str = "") -> Iterator[Environment]:
     with ExitStack() as held:
         recipe = make_recipe(cell, held, label, options, torch)
-        for note in () if label else recipe.requested.notes:
+        for note in () if label and not cell.is_for_tools else recipe.requested.notes:
             console.note(note)
         made = _made_even_offline(recipe, options.report, held)
         python, facts = made.python, made.facts

@@ -33,6 +33,8 @@ class ProjectLock:
     indexes: Mapping[str, str] = field(default_factory=dict)  # of the packages whose files have no URL
     # What each local project asked for when it was locked: by its folder, then by group. Only uv keeps this.
     declared: Mapping[str, Mapping[str, list[Table]]] = field(default_factory=dict)
+    # Each package's index, and when its first file was put there. Only uv keeps this.
+    uploads: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def renewal(self) -> str:
@@ -113,10 +115,18 @@ def _by_name(packages: Collection[LockedPackage]) -> dict[str, LockedPackage]:
     return {(name := str(canonicalize_name(each.name))): each._replace(name=name) for each in packages}
 
 
+def _check_platform(markers: Sequence[str], chosen: _Choice) -> None:
+    if markers and not any(map(chosen.applies, markers)):
+        raise UsageError(
+            f"The lock is for other Pythons or platforms: {' or '.join(markers)}.",
+            f"Lock for this one too, {NO_LOCK}.",
+        )
+
+
 def _pylock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[str, Any]:
-    if table.get("environments") and not any(map(chosen.applies, table["environments"])):
-        raise UsageError("The lock is for other Pythons or platforms.", f"Lock for this one too, {NO_LOCK}.")
-    active = (*chosen.extras, *(chosen.groups or map(canonicalize_name, table.get("default-groups", ()))))
+    _check_platform(table.get("environments", ()), chosen)
+    # The default groups stand for the project's own dependencies.
+    active = (*chosen.extras, *chosen.groups, *map(canonicalize_name, table.get("default-groups", ())))
     entries = [each for each in table["packages"] if chosen.applies(each.get("marker", ""), active)]
     revisions = {
         each["name"]: asked for each in entries if (asked := each.get("vcs", {}).get("requested-revision"))
@@ -157,11 +167,12 @@ def _poetry_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dic
 
 
 def _uv_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[str, Any]:
+    _check_platform(table.get("supported-markers", ()), chosen)
     entries = table.get("package", [])
     local = {place: entry for entry in entries if (place := _folder_of(entry["source"], folder))}
     fitting = [each for each in entries if any(map(chosen.applies, each.get("resolution-markers", [""])))]
     own = local.get(root) or table.get("manifest", {})
-    packages, revisions = [], {}
+    packages, revisions, uploads = [], {}, {}
     for entry in (*fitting, *_needed_by(own, entries, chosen)):  # the last of a name wins
         name, source = entry["name"], entry["source"]
         url = source.get("url", "")
@@ -176,8 +187,12 @@ def _uv_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[st
         elif "path" in source:
             url = (folder / source["path"]).resolve().as_uri()
         url += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-        found = []
-        for each in filter(None, (*entry.get("wheels", ()), entry.get("sdist"))):
+        found, listed = [], [*filter(None, (*entry.get("wheels", ()), entry.get("sdist")))]
+        uploads[name] = [
+            source.get("registry", ""),
+            min((file.get("upload-time", "") for file in listed), default=""),
+        ]
+        for each in listed:
             path = "path" in each and (folder / source.get("registry", "") / each["path"]).resolve().as_uri()
             found.append(File(public_url(each.get("url") or path or ""), each.get("hash", "")))
         packages.append(LockedPackage(name, entry.get("version", ""), url, files=tuple(found)))
@@ -189,7 +204,7 @@ def _uv_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[st
         for place, entry in local.items()
         if "metadata" in entry
     }
-    return {"packages": _by_name(packages), "revisions": revisions, "declared": declared}
+    return {"packages": _by_name(packages), "revisions": revisions, "declared": declared, "uploads": uploads}
 
 
 def _folder_of(source: Table, folder: Path) -> Path | None:

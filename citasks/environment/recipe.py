@@ -107,7 +107,7 @@ class Recipe:
     def uv(self, python: Path | None = None) -> Uv:
         """Aim uv at an environment. Without one, it resolves and builds for the base interpreter."""
         uv = Uv(self.base.path, self.variables, self.indexes, self.cell.settings.cutoff)
-        uv = replace(uv, strategy=self.requested.uv.index_strategy, offline=self.offline)
+        uv = replace(uv, config=self.requested.uv.config, offline=self.offline)
         uv = replace(uv, torch_index_variables=tuple(self.cell.settings.variables("torch-index")))
         if python is None:
             return uv
@@ -206,7 +206,7 @@ def make_recipe(cell: Cell, held: ExitStack, label: str, options: Options, torch
     if bundle := network.bundle():
         places = indexes.of_bundle(bundle)
     else:
-        places = indexes.configured(cell.root, asked.lines, variables)
+        places = indexes.configured(cell.root, asked.lines, variables, asked.uv.config)
         places = locked_versions.with_its_places(places, asked.lock, cell, held)
     return Recipe(
         cell=cell,

@@ -1,9 +1,12 @@
-"""Reads all that a cell's configuration asks for, with the project's own lock and `[tool.uv]`."""
+"""Reads all that a cell's configuration asks for, with the project's own lock and uv's settings."""
 
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from citasks import files
 from citasks.config import variables
@@ -14,14 +17,16 @@ from citasks.environment.clean_copy import out_of_the_copy
 from citasks.environment.indexes import PYTORCH_HOST
 from citasks.environment.lock import File, GitUrl, LockedPackage, public_url
 from citasks.environment.project_lock import ProjectLock
+from citasks.environment.uv import accepted
 from citasks.environment.uv_request import uv_input
 from citasks.environment.wheel_metadata import Wheel
 from citasks.errors import UsageError
-from citasks.requirements import pyproject, uv_settings
+from citasks.requirements import pyproject, uv_config, uv_settings
 from citasks.requirements.lines import RequirementLine, Role, Source, parse
 from citasks.requirements.reading import LOCK_NAMES, follow, read_file
 from citasks.requirements.torch_family import FAMILY
 from citasks.requirements.uv_settings import UvSettings
+from citasks.torch_releases import TorchKind
 
 UV_LIMITS = {"UV_CONSTRAINT": Role.CONSTRAINT, "UV_OVERRIDE": Role.OVERRIDE}
 
@@ -44,7 +49,7 @@ class Requested:
         """Send the lines of the package in `folder` to their sources, and to the lock's commits."""
         uv, groups = self.uv, self.cell.settings.groups
         if folder != self.cell.root:
-            own, groups = _for_cell(self.cell, uv_settings.read(folder)), ()
+            own, groups = _for_cell(self.cell, replace(uv_settings.read(folder), config=uv.config)), ()
             lines = own.follow(lines, self.python, extras)
         return list(map(self._as_locked, uv.follow(lines, self.python, extras, groups)))
 
@@ -64,6 +69,14 @@ class Requested:
     def build_requirements(self, folder: Path) -> list[RequirementLine]:
         lines = pyproject.build_requirements(folder / "pyproject.toml")
         return self.located((line for line in lines if line.applies(self.python)), folder)
+
+    def extra_build_requirements(self, name: str) -> list[RequirementLine]:
+        """List what uv's settings add to the build of this package."""
+        texts = []
+        for package, entries in self.uv.config.table.get("extra-build-dependencies", {}).items():
+            if canonicalize_name(package) == name:
+                texts += [entry["requirement"] if isinstance(entry, dict) else entry for entry in entries]
+        return pyproject.read_lines(texts, "extra-build-dependencies")
 
     def describe(self, lines: Iterable[RequirementLine]) -> Iterator[str]:
         """Spell what a lock is asked for, in words that are the same on any host."""
@@ -107,13 +120,15 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> Requested:
     if len(titles) > 1:
         raise UsageError(f"{cell.id} has several locks: {', '.join(titles)}.", "Keep one.")
     lock = project_lock.read(cell, next(iter(titles)), python, extras) if titles else ProjectLock()
-    stale_lock.check_declarations(lock)
+    whole = _uv_settings(cell, lock)
+    stale_lock.check_declarations(lock, whole.config)
+    stale_lock.check_dates(lock, whole.config)
+    _check_groups(cell, python)
     asks_nothing = not settings.has_wheel and not any(
         line.is_requirement and not line.constraint for line in lines
     )
     if locks or (asks_nothing and Path(lock.title).match("pylock*.toml")):
         lines += [replace(each.line, compiled=True, indirect=True) for each in lock.packages.values()]
-    whole = uv_settings.read(root) if not cell.is_for_tools else UvSettings(root)
     uv = _for_cell(cell, whole)
     lines = [
         *uv.limits(),
@@ -146,12 +161,44 @@ def _written(cell: Cell, locks: list[str], offline: bool) -> Iterator[Requiremen
     yield from (parse(text, "pin", constraint=True, source=Source.PIN) for text in settings.pin)
 
 
+def _variables(cell: Cell) -> dict[str, str]:
+    merged = {**os.environ, **cell.settings.env}
+    return {name: value for name, value in merged.items() if name not in cell.settings.unset}
+
+
+def _uv_settings(cell: Cell, lock: ProjectLock) -> UvSettings:
+    uv = uv_settings.read(cell.root)
+    config = accepted(uv_config.read(uv.top, _variables(cell)))
+    if lock.declared:  # `uv lock` takes these from pyproject.toml alone
+        config = config.without(uv_config.LIMITS)
+    if cell.torch_kind is TorchKind.NIGHTLY and config.table.get("prerelease") == "disallow":
+        config = config.without(["prerelease"])
+    uv = replace(uv, config=config)
+    return uv.without_limits() if cell.is_for_tools else uv
+
+
+def _check_groups(cell: Cell, python: str) -> None:
+    """Raise if [tool.uv] keeps one of the cell's groups from this Python."""
+    file = cell.root / "pyproject.toml"
+    for group, pythons in pyproject.pythons_of_groups(file, cell.settings.groups).items():
+        try:
+            fits = SpecifierSet(pythons).contains(python, prereleases=True)
+        except InvalidSpecifier:
+            raise UsageError(
+                f"{file}: the requires-python of the group {group} is {pythons!r}.",
+                'Write it as in ">=3.12".',
+            ) from None
+        if not fits:
+            raise UsageError(
+                f"The group {group} is for Python {pythons}, and {cell.id} has {python}.",
+                "Leave it out of `groups` in this cell's matrix block.",
+            )
+
+
 def _limits_in_variables(cell: Cell) -> Iterator[RequirementLine]:
     """Read the files that uv's variables name. uv would drop them when it is given a file of ours."""
     for variable, role in UV_LIMITS.items():
-        value = (
-            "" if variable in cell.settings.unset else {**os.environ, **cell.settings.env}.get(variable, "")
-        )
+        value = _variables(cell).get(variable, "")
         for name in [value] if os.path.isfile(value) else value.split():  # noqa: PTH113 (it may be too long)
             named = RequirementLine("", variable, options=(("--constraint", name),))
             yield from (replace(line, role=role) for line in follow([named], Path.cwd()) if line.name)
@@ -220,6 +267,23 @@ def _under_the_cell(lines: list[RequirementLine], cell: Cell) -> Iterator[Requir
             yield line.with_specifier(pins[line.name]) if line.name in pins else line
 
 
+def _passed_over(cell: Cell, uv: UvSettings) -> Iterator[str]:
+    pairs = uv.passed_over
+    if cell.root != uv.top:  # uv reads only the settings of a workspace's root
+        for file in filter(Path.is_file, (cell.root / "uv.toml", cell.root / "pyproject.toml")):
+            settings = uv_config.settings_in(file)
+            if file.name == "pyproject.toml" and all(
+                index.get("explicit") for index in settings.get("index", ())
+            ):
+                settings.pop("index", None)  # which serve the member's sources
+            pairs += [(str(file), key) for key in settings]
+    by_file: dict[str, list[str]] = {}
+    for origin, key in dict.fromkeys(pairs):
+        by_file.setdefault(origin.removeprefix(f"{cell.root}/"), []).append(key)
+    for origin, names in by_file.items():
+        yield f"These settings of uv in {origin} are not followed: {', '.join(names)}."
+
+
 def _notes(cell: Cell, uv: UvSettings, lock: ProjectLock) -> Iterator[str]:
     if cell.settings.lock is None and not lock.title and not cell.is_for_tools:
         found = (
@@ -230,7 +294,6 @@ def _notes(cell: Cell, uv: UvSettings, lock: ProjectLock) -> Iterator[str]:
         )
         if name := next((os.path.relpath(path, cell.root) for path in found), ""):
             yield f'{name} is not used: set lock = "{name}" to install its versions, or lock = false.'
-    if passed_over := [key for key in uv.passed_over if not (lock.title and key.startswith("exclude-newer"))]:
-        yield f"These keys of [tool.uv] are not followed: {', '.join(passed_over)}."
+    yield from _passed_over(cell, uv)
     if cell.torch and (tied := [name for name in FAMILY if name in uv.sources]):
         yield f"The cell chooses where {', '.join(tied)} comes from, in place of [tool.uv.sources]."

@@ -18,7 +18,7 @@ from citasks.requirements.lines import RequirementLine, parse
 from citasks.torch_releases import TorchKind
 from citasks.version import VERSION
 
-UV_CHOICES = ("UV_EXCLUDE_NEWER", "UV_PRERELEASE", "UV_INDEX_STRATEGY")
+UV_CHOICES = ("UV_PRERELEASE", "UV_INDEX_STRATEGY")
 
 
 def resolve(recipe: Recipe, request: Request) -> Lock:
@@ -85,7 +85,7 @@ def resolution_key(recipe: Recipe, request: Request) -> str:
         (
             recipe.indexes.identity,
             recipe.indexes.local_files(),
-            recipe.requested.uv.index_strategy,
+            recipe.requested.uv.config.identity,
             without_credentials(torch_index.url_for(cell)),
         ),
         {name: recipe.variables.get(name) for name in UV_CHOICES},

@@ -86,11 +86,25 @@ class Resolver:
 
     def limited(self, request: Request, specifiers: Mapping[str, str], options: list[str]) -> Request:
         """Apply all that the cell says of versions: its torch, `as-of` and `resolve`."""
-        return self._lowered(self._dated(self.constrain(request, specifiers), options), options)
+        request = self._with_undated_runtime(self.constrain(request, specifiers), specifiers, options)
+        return self._lowered(self._dated(request, options), options)
+
+    def _with_undated_runtime(
+        self, request: Request, specifiers: Mapping[str, str], options: list[str]
+    ) -> Request:
+        """Exempt what the cell's torch pins from `exclude-newer`, as all of a torch index is exempt."""
+        if self.index or not self.uv.has_own_dates or "torch" not in specifiers:
+            return request
+        alone = Request((parse(f"torch{specifiers['torch']}", "cell"),), request.excluded, FAMILY)
+        try:
+            needed = self.uv.for_newest().compile(alone, *options).versions
+        except Unsatisfiable:  # as with an image's own torch, which no index has
+            return request
+        return replace(request, undated=(*request.undated, *filter(torch_family.is_runtime, needed)))
 
     def _dated(self, request: Request, options: list[str]) -> Request:
-        """Apply `as-of` to xformers and the like by the other indexes' dates. The torch index's are wrong."""
-        if not (self.cell.settings.as_of and self.index and self.others):
+        """Limit xformers and the like by the other indexes' dates. The torch index's are wrong."""
+        if not ((self.cell.settings.as_of or self.uv.has_own_dates) and self.index and self.others):
             return request
         names = {
             name for name in self.index.versions if not torch_index.is_part_of_torch(name, self.cell.build)
@@ -141,7 +155,7 @@ class Resolver:
         return self._torch_of(alone, [*options, "--no-deps"])
 
     def _torch_of(self, request: Request, options: list[str]) -> str:
-        if version := self.uv.compile(request, *options).torch:
+        if version := self.uv.for_newest().compile(request, *options).torch:
             return version
         raise CitasksError("No wheel of `sdk.wheels` asks for a torch on this Python.", "Name a version.")
 

@@ -1,6 +1,7 @@
 """Refuses a project's lock that no longer says what the project asks for."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,12 +11,14 @@ from packaging.utils import canonicalize_name
 
 from citasks import files
 from citasks.config.model import Cell
+from citasks.environment import cutoffs
 from citasks.environment.lock import GitUrl, public_url
 from citasks.environment.project_lock import ProjectLock
 from citasks.errors import CitasksError
 from citasks.requirements import pyproject, uv_settings
 from citasks.requirements.lines import RequirementLine, Role, Source
 from citasks.requirements.torch_family import FAMILY
+from citasks.requirements.uv_config import UvConfig
 from citasks.requirements.uv_settings import UvSettings
 
 LOCATED_BY = {"git", "url", "path", "directory", "editable", "virtual"}
@@ -66,7 +69,17 @@ def _place(url: str) -> str:
     return path.resolve().name if path else unquote(public_url(url)).rpartition("/")[2]
 
 
-def check_declarations(lock: ProjectLock) -> None:
+def check_dates(lock: ProjectLock, config: UvConfig) -> None:
+    """Raise if the project's `exclude-newer` now rules out a locked release."""
+    for name, (index_url, time) in lock.uploads.items():
+        cutoff = cutoffs.for_package(config.own, name, index_url)
+        uploaded = cutoff and cutoffs.instant(time)
+        if cutoff and uploaded and uploaded > cutoff:
+            version = lock.packages[name].version
+            raise error(lock, f"it has {name} {version} of {uploaded:%F}, which exclude-newer rules out")
+
+
+def check_declarations(lock: ProjectLock, config: UvConfig) -> None:
     """Raise if a pyproject.toml now lists other requirements than uv saw there."""
     for folder, recorded in lock.declared.items():
         file = Path(folder, "pyproject.toml")
@@ -85,7 +98,7 @@ def check_declarations(lock: ProjectLock) -> None:
             optional = pyproject.read_table(file, "project", "optional-dependencies")
             lists = (project.get("dependencies", []), *optional.values())
             now[""] = [line for entries in lists for line in pyproject.read_lines(entries, str(file))]
-        uv = uv_settings.read(Path(folder))
+        uv = replace(uv_settings.read(Path(folder)), config=config)
         for group, lines in now.items():
             changed = _changed(lines, recorded[group]) | _without_source(lines, recorded[group], uv)
             if changed := changed - {pyproject.name_of(Path(folder))}:
@@ -96,10 +109,11 @@ def _without_source(
     lines: list[RequirementLine], recorded: Sequence[Mapping[str, Any]], uv: UvSettings
 ) -> set[str]:
     """Name the packages that uv took from a source which they no longer have."""
-    located = {*uv.members, *(line.name for line in lines if line.url)}
-    located.update(
+    with_source = {*uv.members}
+    with_source.update(
         name for name, sources in uv.sources.items() if any("index" not in each for each in sources)
     )
+    located = {*filter(uv.config.uses_sources_of, with_source), *(line.name for line in lines if line.url)}
     return {each["name"] for each in recorded if LOCATED_BY & each.keys()} - located
 
 

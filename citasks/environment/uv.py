@@ -1,4 +1,4 @@
-"""Calls uv. Credentials reach it in variables, never in arguments or files."""
+"""Calls uv. The logins of indexes and URLs reach it in variables, never in arguments or files."""
 
 import datetime
 import os
@@ -6,26 +6,29 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from citasks import cache, files, masking, network, process
+from citasks.environment import cutoffs
 from citasks.environment.indexes import Indexes
 from citasks.environment.lock import Lock
 from citasks.environment.uv_request import Request
-from citasks.errors import CitasksError
+from citasks.errors import CitasksError, UsageError
+from citasks.requirements.uv_config import Table, UvConfig, combined
 from citasks.temporary import temporary_folder
 
-# What would send uv to another environment or index than the one that it is told, or is among the lines.
+# What would send uv to another environment or index than it is told, or reaches it in another way.
 OVERRULED = (
     *("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_TORCH_BACKEND", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"),
-    *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_NO_SOURCES"),
+    *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_CONFIG_FILE", "UV_NO_CONFIG"),
+    *("UV_NO_SOURCES", "UV_NO_SOURCES_PACKAGE", "UV_EXCLUDE_NEWER"),
 )
 # uv runs in another folder, where a relative path would mean something else.
-FILES = ("UV_CONFIG_FILE", "UV_BUILD_CONSTRAINT", "SSL_CERT_FILE", "SSL_CLIENT_CERT")
+FILES = ("UV_BUILD_CONSTRAINT", "SSL_CERT_FILE", "SSL_CLIENT_CERT")
 UNREACHABLE = re.compile(
     r"error sending request|client error \(Connect\)|HTTP status server error|operation timed out"
     r"|Could not resolve host|Failed to connect to|Network is unreachable|Couldn't connect to server"
@@ -52,9 +55,18 @@ class Uv:
     cutoff: datetime.datetime | None = None  # of `as-of`
     isolated: bool = True  # whether source packages are built apart from the environment
     in_order: bool = False  # whether an earlier index wins over a newer version; pip's way is the reverse
-    strategy: str = ""  # the project's own choice among several indexes
+    config: UvConfig = field(default_factory=UvConfig)
     offline: bool = False
     torch_index_variables: tuple[str, ...] = ()  # their values may be tokens, and stay out of locks
+
+    @property
+    def has_own_dates(self) -> bool:
+        """Whether uv's settings leave out recent releases, apart from any `as-of`."""
+        return cutoffs.has_any(self.config.table)
+
+    def for_newest(self) -> "Uv":
+        """Leave out the settings that would choose another release than the newest. `as-of` stays."""
+        return replace(self, config=self.config.without({cutoffs.KEY, cutoffs.BY_PACKAGE, "prerelease"}))
 
     def make_venv(self, folder: Path) -> None:
         self._run(["venv", "--no-project", folder], "make the environment")
@@ -77,9 +89,9 @@ class Uv:
     def install(self, request: Request, torch: str, *options: str) -> None:
         """Add `request` to what is installed."""
         arguments, written = request.as_arguments("--requirements=")
-        written |= self._built_against(torch, (line.name for line in request.lines))
+        settings = self._built_against(torch, (line.name for line in request.lines))
         command = ["pip", "install", ANY_PYTHON, *arguments, *self._options(request), *options]
-        self._run(command, "install the requirements", request, written)
+        self._run(command, "install the requirements", request, written, settings)
 
     def sync(self, lock: Lock, request: Request, *, keep_others: bool = False) -> None:
         """Install exactly `lock`, with the options and logins that `request` gives.
@@ -93,10 +105,10 @@ class Uv:
         for by_url, options in ((False, ["--offline"]), (False, []), (True, [])):
             pins = request.pinned_to(lock, by_url=by_url)
             arguments, written = pins.as_arguments("--requirements=" * keep_others, hashes=True)
-            written |= self._built_against(lock.torch, (each.name for each in lock.packages))
+            settings = self._built_against(lock.torch, (each.name for each in lock.packages))
             command = ["pip", *verb, *arguments, *self._options(pins), *anew, *options]
             try:
-                self._run(command, "install the requirements", request, written)
+                self._run(command, "install the requirements", request, written, settings)
                 return
             except BuildFailed:
                 raise  # it would only fail again, perhaps after an hour
@@ -145,13 +157,12 @@ class Uv:
         ]
 
     def _options(self, request: Request) -> list[str]:
-        strategy = self.variables.get("UV_INDEX_STRATEGY") or self.strategy
+        strategy = self.variables.get("UV_INDEX_STRATEGY") or self.config.index_strategy
         if self.in_order and strategy != "first-index":
             strategy = "unsafe-first-match"
         options = [f"--index-strategy={strategy or 'unsafe-best-match'}"]
         options += ["--no-index"] if self.indexes.no_index else []
         options += [] if self.isolated else ["--no-build-isolation"]
-        options += [f"--exclude-newer={self.cutoff:%Y-%m-%dT%H:%M:%SZ}"] if self.cutoff else []
         undated = {*request.undated, *(each.name for each in request.preferred)}  # uv's own settings date too
         options += [f"--exclude-newer-package={name}=false" for name in sorted(undated)]
         for line in request.lines:
@@ -161,12 +172,17 @@ class Uv:
             options += [f"--config-settings-package={line.name}:{setting}" for setting in settings]
         return options
 
-    def _built_against(self, torch: str, names: Iterable[str]) -> dict[str, str]:
+    def _built_against(self, torch: str, names: Iterable[str]) -> Table:
         """Tie builds to `torch` by a variable, or uv would reuse an extension that it built for another."""
         if self.isolated:
             return {}
-        rows = (f'"{name}" = {{ CITASKS_TORCH = "{torch}" }}\n' for name in sorted(set(names) - {""}))
-        return {"uv.toml": "[extra-build-variables]\n" + "".join(rows)}
+        variables = {name: {"CITASKS_TORCH": torch} for name in sorted(set(names) - {""})}
+        return {"extra-build-variables": variables}
+
+    def _settings(self, added: Table) -> str:
+        """Write the one uv.toml that uv reads: the project's settings, with the cell's indexes and date."""
+        settings = combined({**added, "index": self.indexes.tables()}, self.config.for_uv)
+        return files.toml_pairs(cutoffs.no_later_than(settings, self.cutoff) if self.cutoff else settings)
 
     def _run(
         self,
@@ -174,18 +190,20 @@ class Uv:
         purpose: str,
         request: Request | None = None,
         written: Mapping[str, str] | None = None,
+        settings: Table | None = None,
     ) -> str:
         """Run uv in a folder of its own, as the project's [tool.uv] may name another torch."""
         request = request or Request()
         variables = {name: value for name, value in self.variables.items() if name not in OVERRULED}
         variables = _with_absolute_paths(variables | self.indexes.variables() | request.variables())
-        plain = ["--color=never", "--no-progress", "--no-python-downloads"]
+        plain = ["--color=never", "--no-progress", "--no-python-downloads", "--config-file=uv.toml"]
         plain += ["--offline"] if self.offline and "--offline" not in arguments else []
         plain += [f"--python={self.python}"] if arguments[0] != "cache" else []
         run = partial(process.run, [program(), *arguments, *plain], timeout=None, check=False)
         with temporary_folder() as folder:
             for name, text in (written or {}).items():
                 (folder / name).write_text(request.hiding_secrets(text), encoding="utf-8")
+            (folder / "uv.toml").write_text(self._settings(settings or {}), encoding="utf-8")
             completed = run(cwd=folder, env=variables, doing=f"waiting for uv to {purpose}")
             if "Failed to initialize cache" in completed.stderr and "UV_CACHE_DIR" not in variables:
                 variables["UV_CACHE_DIR"] = str(cache.folder("uv"))  # HOME is missing or read-only
@@ -199,10 +217,15 @@ class Uv:
         lines = [f"  {line}" for line in output.splitlines() if line and "missing an upload date" not in line]
         cause = "\n".join([f"uv could not {purpose}:", *lines[-process.SHOWN_LINES :]])
         if too_new := ", ".join(re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", output)):
-            date = f"as-of = {self.cutoff:%Y-%m-%d}" if self.cutoff else "uv's own exclude-newer demands"
+            dates = [f"as-of = {self.cutoff:%Y-%m-%d}"] if self.cutoff else []
+            steps = ["move `as-of` later"] if self.cutoff else []
+            if self.has_own_dates or not self.cutoff:
+                dates.append("uv's own exclude-newer demands")
+                steps.append("give it a date in `exclude-newer-package`")
             return Unsatisfiable(
-                f"{too_new} has no release that fits and is as old as {date}.\n{cause}",
-                "Add it to `drop`, or move `as-of` later. A mirror must give upload dates for this to work.",
+                f"{too_new} has no release that fits and is as old as {' and '.join(dates)}.\n{cause}",
+                f"Add it to `drop`, or {' and '.join(steps)}. "
+                "A mirror must give upload dates for this to work.",
             )
         if self.offline and re.search(
             "network was disabled|connectivity is disabled|provided package loc", output
@@ -238,6 +261,25 @@ class Uv:
         return CitasksError(
             cause, "Check the network, the indexes that `python3 -m citasks plan` lists, and the disk."
         )
+
+
+def accepted(config: UvConfig) -> UvConfig:
+    """Have uv check the settings that it is to read. Those that it does not take are passed over."""
+    if not config.for_uv:
+        return config
+    with temporary_folder() as folder:
+        (folder / "uv.toml").write_text(files.toml_pairs(config.for_uv), encoding="utf-8")
+        command = [program(), "cache", "dir", "--color=never", "--config-file=uv.toml"]
+        completed = process.run(command, cwd=folder, env={}, timeout=60, check=False)
+    if completed.ok:
+        return config.without(re.findall(r"Ignoring unknown setting `(.+?)`", completed.stderr))
+    misplaced = re.search(r"The `(\S+)` field is not allowed", completed.stderr)
+    if misplaced and config.origins[misplaced[1]].endswith("pyproject.toml"):
+        return accepted(config.without([misplaced[1]]))
+    origins = dict.fromkeys(config.origins[key] for key in config.for_uv)
+    complaint = masking.mask(completed.stderr.strip())
+    complaint = re.sub(r" at line \d+, column \d+", "", complaint)  # those of the merged file
+    raise UsageError(f"uv refuses a setting in {' or '.join(origins)}:\n{complaint}", "Correct that key.")
 
 
 def _with_absolute_paths(variables: Mapping[str, str]) -> dict[str, str]:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from urllib.parse import unquote
 
 from citasks import files, masking
 from citasks.config import variables
+from citasks.environment.indexes import login_variables
 from citasks.environment.lock import File, GitUrl, Lock, LockedPackage, public_url
 from citasks.masking import CREDENTIALS, without_credentials
 from citasks.requirements.lines import FLAT_INDEX, INDEX, RequirementLine, Role
@@ -21,7 +21,7 @@ class Request:
 
     lines: tuple[RequirementLine, ...] = ()  # requirements, constraints and options
     excluded: tuple[str, ...] = ()
-    undated: tuple[str, ...] = ()  # packages to which `as-of` does not apply
+    undated: tuple[str, ...] = ()  # packages to which neither `as-of` nor `exclude-newer` applies
     preferred: tuple[LockedPackage, ...] = ()
 
     def plus(self, lines: Iterable[RequirementLine]) -> "Request":
@@ -76,10 +76,7 @@ class Request:
         """Return the variables that hold the secrets, and the logins of tied indexes."""
         found = dict(self._secrets)
         for _, url in self._ties.values():
-            if login := CREDENTIALS.search(url):
-                user, _, password = map(unquote, login[0].partition(":"))
-                prefix = f"UV_INDEX_{_index_name(url).upper()}"
-                found |= {f"{prefix}_USERNAME": user, f"{prefix}_PASSWORD": password}
+            found |= login_variables(_index_name(url), url)
         return found
 
     def hiding_secrets(self, text: str) -> str:

@@ -59,6 +59,7 @@ def collect_build_requirements(made: Made, folder: Path) -> None:
         if not is_built or not recipe.is_isolated or source in recipe.torch_builds:
             continue
         lines = pyproject.build_requirements(source / "pyproject.toml")
+        lines += recipe.requested.extra_build_requirements(wheel.name if wheel else pyproject.name_of(source))
         if remote := [line.name or line.origin for line in lines if line.url and not line.local_path]:
             raise CitasksError(
                 f"The build of {source} requires {remote[0]} by its URL, which no bundle can stand in for.",
@@ -131,6 +132,7 @@ def _content(recipe: Recipe, url: str) -> Iterator[bytes]:
     indexes, lines = recipe.indexes, recipe.requested.lines
     known = [indexes.default, *indexes.extra, *indexes.links, torch_index.url_for(recipe.cell)]
     known += [
+        *indexes.described,
         *(line.url for line in lines),
         *(each for line in lines for kind in (INDEX, FLAT_INDEX) for each in line.values(kind)),
     ]

@@ -88,7 +88,7 @@ def _describe_python(cell: Cell) -> str:
 
 
 def _describe_indexes(cell: Cell, asked: Requested) -> Iterator[str]:
-    found = indexes.configured(cell.root, asked.lines, {**os.environ, **cell.settings.env})
+    found = indexes.configured(cell.root, asked.lines, {**os.environ, **cell.settings.env}, asked.uv.config)
     for_torch = torch_index.url_for(cell)
     found = found.without_pytorch() if for_torch or cell.cuda else found
     searched = [] if found.no_index else [found.default or "the default", *found.extra]

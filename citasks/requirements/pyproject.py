@@ -61,6 +61,24 @@ def groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
     ]
 
 
+def pythons_of_groups(file: Path, names: Sequence[str]) -> dict[str, str]:
+    """Return the `requires-python` that [tool.uv] gives these groups, and those that they include."""
+    if not names:
+        return {}
+    groups: dict[str, Any] = {
+        canonicalize_name(name): entries for name, entries in read_table(file, "dependency-groups").items()
+    }
+    wanted = [canonicalize_name(name) for name in names]
+    for name in wanted:  # it grows meanwhile
+        includes = [entry["include-group"] for entry in groups.get(name, ()) if isinstance(entry, dict)]
+        wanted += {*map(canonicalize_name, includes)} - {*wanted}
+    return {
+        name: str(read_table(file, "tool", "uv", "dependency-groups", name).get("requires-python", ""))
+        for name in read_table(file, "tool", "uv", "dependency-groups")
+        if canonicalize_name(name) in wanted
+    }
+
+
 def _standard_groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
     """Read `[dependency-groups]`.
 

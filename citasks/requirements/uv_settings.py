@@ -1,38 +1,34 @@
 """Reads `[tool.uv]`: where a project's dependencies come from, its workspace, and its limits on versions."""
 
 import os
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-from citasks import masking
 from citasks.errors import UsageError, did_you_mean
-from citasks.requirements import pyproject
+from citasks.requirements import pyproject, uv_config
 from citasks.requirements.lines import FLAT_INDEX, INDEX, RequirementLine, Role, parse
+from citasks.requirements.uv_config import Table, UvConfig
 
 LIMITS = {
     "constraint-dependencies": Role.CONSTRAINT,
     "override-dependencies": Role.OVERRIDE,
     "build-constraint-dependencies": Role.BUILD_CONSTRAINT,
 }
-# These would change what uv installs, and citasks does not pass them on.
-PASSED_OVER = re.compile(
-    r"dependency-metadata|extra-build-.*|no-(build|binary).*|config-settings.*|exclude-newer.*|prerelease.*"
-    r"|resolution|(extra-)?index-url|find-links"
-)
-
+# Each option of a requirement file, with uv's keys that say it for all packages and for some.
+FORMATS = {
+    "--no-binary": ("no-binary", "no-binary-package"),
+    "--only-binary": ("no-build", "no-build-package"),
+}
 TEXT_KEYS = {
     *("git", "rev", "tag", "branch", "subdirectory", "path", "url"),
     *("index", "name", "marker", "extra", "group"),
 }
-
-Table = Mapping[str, Any]
+SOURCE_KEYS = {*TEXT_KEYS, "workspace", "package", "editable"}
 
 
 @dataclass(frozen=True)
@@ -42,39 +38,45 @@ class UvSettings:
     top: Path  # the workspace's root, or the folder itself
     members: Mapping[str, Path] = field(default_factory=dict)
     sources: Mapping[str, list[Table]] = field(default_factory=dict)  # their paths are absolute
-    indexes: tuple[Table, ...] = ()
+    indexes: tuple[Table, ...] = ()  # that a source may name. uv takes these from no uv.toml
     table: Table = field(default_factory=dict)  # the root's whole [tool.uv]
+    config: UvConfig = field(default_factory=UvConfig)
 
     @property
-    def passed_over(self) -> list[str]:
-        scoped = (key for key in LIMITS if self._for_all_packages(key) != self.table.get(key, []))
-        return [*filter(PASSED_OVER.fullmatch, self.table), *(f"the tables in {key}" for key in scoped)]
-
-    @property
-    def index_strategy(self) -> str:
-        """uv's own rule keeps a public namesake from standing in for a package of the project's index."""
-        has_own = any(not index.get("explicit") for index in self.indexes)
-        return str(self.table.get("index-strategy", "first-index" if has_own else ""))
+    def passed_over(self) -> list[tuple[str, str]]:
+        """List what is set and not followed, as a file and a key."""
+        found = list(self.config.passed_over)
+        for key in uv_config.LIMITS:
+            for file, entries in self._limits(key):
+                if any(isinstance(entry, dict) for entry in entries):
+                    found.append((file, f"the tables in {key}"))
+        for name, sources in self.sources.items():
+            keys = [key for source in sources for key in source if key not in SOURCE_KEYS]
+            found += [(str(self.top / "pyproject.toml"), f"sources.{name}.{key}") for key in keys]
+        return found
 
     @property
     def excluded(self) -> list[str]:
-        names = self.table.get("exclude-dependencies", ())
+        names = [name for _, entries in self._limits("exclude-dependencies") for name in entries]
         return [canonicalize_name(name) for name in names if isinstance(name, str)]
 
     def limits(self) -> list[RequirementLine]:
-        """List the constraints and overrides, and the indexes that may serve any package."""
-        file = self.top / "pyproject.toml"
-        found = [
-            replace(line, constraint=True, role=role)
-            for key, role in LIMITS.items()
-            for line in pyproject.read_lines(self._for_all_packages(key), f"{file}: tool.uv.{key}")
-        ]
-        for index in reversed(self.indexes):  # as in a requirement file, the last line comes first
-            if not index.get("explicit"):
-                option = "--index-url" if index.get("default") else "--extra-index-url"
-                options = (("--find-links" if index.get("format") == "flat" else option, _address(index)),)
-                found.append(RequirementLine(options[0][0], f"{file}: tool.uv.index", options=options))
+        """List the constraints and overrides, and which packages must come as wheels or as source."""
+        found = []
+        for key, role in LIMITS.items():
+            for file, entries in self._limits(key):
+                for_all_packages = [entry for entry in entries if not isinstance(entry, dict)]
+                lines = pyproject.read_lines(for_all_packages, f"{file}: {key}")
+                found += [replace(line, constraint=True, role=role) for line in lines]
+        for option, (for_all, for_some) in FORMATS.items():
+            names = [":all:"] if self.config.table.get(for_all) else self.config.table.get(for_some, ())
+            found += [RequirementLine(option, "uv's settings", options=((option, name),)) for name in names]
         return found
+
+    def without_limits(self) -> "UvSettings":
+        """Leave out the limits on versions, which are those of the project's own environment."""
+        config = replace(self.config.without(uv_config.LIMITS), passed_over=self.config.passed_over)
+        return replace(self, table={}, config=config)
 
     def without(self, names: Collection[str], host: str) -> "UvSettings":
         """Leave out the sources of these packages, and the indexes on this host."""
@@ -84,7 +86,8 @@ class UvSettings:
             for name, each in self.sources.items()
             if name not in names
         }
-        return replace(self, sources=sources, indexes=tuple(i for i in self.indexes if host not in i["url"]))
+        indexes = tuple(index for index in self.indexes if host not in index["url"])
+        return replace(self, sources=sources, indexes=indexes, config=self.config.without_host(host))
 
     def follow(
         self, lines: Iterable[RequirementLine], python: str, extras: Iterable[str], groups: Iterable[str] = ()
@@ -101,13 +104,17 @@ class UvSettings:
             source = next(filter(applies, self.sources.get(line.name, ())), None)
             source = source or ({"workspace": True} if line.name in self.members else None)
             is_plain_limit = line.constraint and line.role is not Role.OVERRIDE
-            yield line if line.url or is_plain_limit or not source else self._from(line, source)
+            if source and self.config.uses_sources_of(line.name) and not line.url and not is_plain_limit:
+                yield self._from(line, source)
+            else:
+                yield line
 
-    def _for_all_packages(self, key: str) -> object:
-        entries = self.table.get(key, [])
-        return (
-            [each for each in entries if not isinstance(each, dict)] if isinstance(entries, list) else entries
-        )
+    def _limits(self, key: str) -> list[tuple[str, list[object]]]:
+        """Return the entries under this key, by their file."""
+        return [
+            (str(self.top / "pyproject.toml"), self.table.get(key, [])),
+            (self.config.origins.get(key, ""), self.config.table.get(key, [])),
+        ]
 
     @property
     def _where(self) -> str:
@@ -115,9 +122,10 @@ class UvSettings:
 
     def _from(self, line: RequirementLine, source: Table) -> RequirementLine:
         if "index" in source:
-            index = self._named(line, "index", source["index"], {i.get("name", ""): i for i in self.indexes})
+            by_name = {index.get("name", ""): index for index in reversed(self.indexes)}
+            index = self._named(line, "index", source["index"], by_name)
             option = FLAT_INDEX if index.get("format") == "flat" else INDEX
-            return replace(line, options=(*line.options, (option, _address(index))))
+            return replace(line, options=(*line.options, (option, uv_config.address(index))))
         if source.get("workspace"):
             url = self._named(line, "member of the workspace", line.name, self.members).as_uri()
         elif "git" in source:
@@ -141,6 +149,7 @@ class UvSettings:
 
 
 def read(folder: Path) -> UvSettings:
+    """Read what a folder and its workspace say of the project. The caller adds `config`."""
     own = _table(folder)
     top, table, members = folder, own, {}
     for parent in (folder, *folder.parents):
@@ -152,12 +161,14 @@ def read(folder: Path) -> UvSettings:
             break
     places = {top: table, folder: own}
     sources = {
-        str(canonicalize_name(name)): [_anchored(source, "path", place) for source in _listed(each)]
+        str(canonicalize_name(name)): [_anchored(source, place) for source in _listed(each)]
         for place, settings in places.items()
         for name, each in settings.get("sources", {}).items()
     }
     indexes = [
-        _anchored(each, "url", place) for place in reversed(places) for each in places[place].get("index", ())
+        {**index, "url": uv_config.as_url(index["url"], place)}
+        for place in reversed(places)
+        for index in places[place].get("index", ())
     ]
     return UvSettings(top, members, sources, tuple(indexes), table)
 
@@ -170,9 +181,7 @@ def is_virtual(folder: Path) -> bool:
 def _table(folder: Path) -> Table:
     """Read a folder's [tool.uv], and check the shape of what citasks follows."""
     file = folder / "pyproject.toml"
-    if not os.access(file, os.R_OK) or b"uv" not in file.read_bytes():
-        return {}
-    table = pyproject.read_table(file, "tool", "uv")
+    table = uv_config.tool_table(file)
     with suppress(AttributeError, TypeError, KeyError):
         workspace, indexes = table.get("workspace", {}), table.get("index", [])
         sources = [each for value in table.get("sources", {}).values() for each in _listed(value)]
@@ -182,10 +191,12 @@ def _table(folder: Path) -> Table:
             *(each["url"] for each in indexes),
         ]
         texts += [each[key] for each in (*sources, *indexes) for key in each.keys() & TEXT_KEYS]
-        if all(isinstance(text, str) for text in texts):
+        has_lists = all(isinstance(table.get(key, []), list) for key in uv_config.LIMITS)
+        if has_lists and all(isinstance(text, str) for text in texts):
             return table
     raise UsageError(
-        f"{file}: tool.uv has a source, index or workspace of the wrong form.", "`uv lock` names the key."
+        f"{file}: tool.uv has a source, index, limit or workspace of the wrong form.",
+        "`uv lock` names the key.",
     )
 
 
@@ -204,20 +215,7 @@ def _listed(value: Any) -> list[Table]:
     return value if isinstance(value, list) else [value]
 
 
-def _anchored(table: Table, key: str, folder: Path) -> Table:
-    if key not in table or "://" in table[key]:
-        return table
-    path = (folder / table[key]).resolve()
-    return {**table, key: path.as_uri() if key == "url" else str(path)}
-
-
-def _address(index: Table) -> str:
-    """Return an index's URL with the login that uv's variables hold for its name."""
-    prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.get("name", "")).upper()
-    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), "") for part in ("USERNAME", "PASSWORD"))
-    url: str = index["url"]
-    if user or password:
-        masking.add_secret(os.environ.get(f"{prefix}_PASSWORD", ""))
-        url = masking.without_credentials(url).replace("://", f"://{user}:{password}@", 1)
-    masking.add_credentials(url)
-    return url
+def _anchored(source: Table, folder: Path) -> Table:
+    if "path" not in source or "://" in source["path"]:
+        return source
+    return {**source, "path": str((folder / source["path"]).resolve())}

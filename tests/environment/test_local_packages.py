@@ -176,7 +176,7 @@ def test_constraints_and_overrides_hold_unless_the_cell_decides(project, index, 
         [tool.uv]
         constraint-dependencies = ["numpy<2", "torch>=2"]
         override-dependencies = ["setuptools>=80", "unwanted; sys_platform == 'never'", "torch==2.4.0"]
-        no-binary-package = ["strict"]
+        no-build-isolation-package = ["strict"]
     """
     declare(project, "strict", "numpy", rest=limits)
     assert project.prepare().record.packages == {
@@ -185,7 +185,7 @@ def test_constraints_and_overrides_hold_unless_the_cell_decides(project, index, 
         "numpy": "1.22.0",
         "setuptools": "80.0",
     }
-    assert "not followed: no-binary-package." in capsys.readouterr().err
+    assert "not followed: no-build-isolation-package." in capsys.readouterr().err
     packages = project.prepare('pin = ["setuptools<75"]', python=OLD, torch="1.11").record.packages
     assert (packages["setuptools"], packages["torch"]) == ("69.0", "1.11.0")
 
