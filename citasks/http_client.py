@@ -66,10 +66,10 @@ class Session:
             return self._session.get_redirect_target(response)
 
 
-def read_body(response: "Response", chunk_size: int) -> Iterator[bytes]:
-    """Yield a streamed answer's bytes as the server stores them, without undoing a Content-Encoding."""
+def read_body(response: "Response", chunk_size: int, *, decode: bool = False) -> Iterator[bytes]:
+    """Yield a streamed answer's bytes. Only with `decode` is a Content-Encoding undone."""
     with _plain_errors():
-        yield from response.raw.stream(chunk_size, decode_content=False)
+        yield from response.raw.stream(chunk_size, decode_content=decode)
 
 
 def _trusting(hosts: Sequence[str]) -> "HTTPAdapter":

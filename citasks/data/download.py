@@ -8,7 +8,7 @@ import random
 import re
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from urllib.parse import urljoin, urlsplit
 
 from citasks import cache, console, files, http_client, masking, network
 from citasks.config.hosts import Data
-from citasks.data import substitutes, tokens
+from citasks.data import encodings, substitutes, tokens
 from citasks.data.archive_formats import Damaged
 from citasks.data.archives import check_sha256
 from citasks.data.cancellation import Cancellation
@@ -35,7 +35,8 @@ EXPECTED_STATUSES = (200, 206, 304, 416)
 CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 LATER = "Check the address, the network and HTTPS_PROXY, or try again later."
 
-Validators = dict[str, str]  # the headers by which a server tells one version of a file from another
+# The headers by which a server tells one version of a file from another, and its Content-Encoding.
+Validators = dict[str, str]
 
 
 class TransientError(CitasksError):
@@ -116,8 +117,15 @@ def _verified_record(entry: cache.Entry) -> dict[str, Any]:
 
 def _refresh(transfer: "_Transfer", filename: str, record: dict[str, Any]) -> dict[str, Any]:
     entry = transfer.entry
+    cached, names = record.get("validators"), (filename, urlsplit(transfer.data.url).path)
+    if (
+        cached
+        and encodings.HEADER not in cached
+        and encodings.may_be_encoded(entry.path / record["sha256"], names)
+    ):
+        cached = {}  # an earlier release kept it as it was sent
     try:
-        validators = transfer.receive(record.get("validators"))
+        validators = transfer.receive(cached)
     except ServerDown as error:
         if not record:
             raise
@@ -127,6 +135,7 @@ def _refresh(transfer: "_Transfer", filename: str, record: dict[str, Any]) -> di
     if validators is None:
         return _remember(entry, record["sha256"], record["validators"], time.time())
     try:
+        transfer.decode(validators[encodings.HEADER], names)
         sha256 = _checked_hash(transfer.draft, transfer.data, filename)
         if sha256 != record.get("sha256"):  # else keep the file, so that it is not unpacked again
             transfer.draft.replace(entry.path / sha256)
@@ -201,6 +210,12 @@ class _Transfer:
                 console.warn(f"{error.cause} Trying again in {pause:.1f} s.")
                 self._cancellation.check(pause)
 
+    def decode(self, encoding: str, names: Sequence[str]) -> None:
+        """Undo the encoding of the whole draft, unless `sha256` is that of the bytes as they came."""
+        self.draft.with_name(self._draft_record).unlink(missing_ok=True)  # a decoded draft is never resumed
+        if encoding and not (self.data.sha256 and files.sha256_of(self.draft) == self.data.sha256.lower()):
+            encodings.undo(self.draft, encoding, names, self._title, self._cancellation)
+
     def discard(self) -> None:
         self.draft.unlink(missing_ok=True)
         self.draft.with_name(self._draft_record).unlink(missing_ok=True)
@@ -215,9 +230,10 @@ class _Transfer:
         with http_client.Session() as session, self._get(session, headers) as response:
             if response.status_code not in EXPECTED_STATUSES:
                 raise _refusal(response, self.data, self._token or urlsplit(self.data.url).query)
-            if response.status_code == 304 and cached:
+            if response.status_code == 304 and cached.keys() & CONDITIONS.keys():
                 return None
             validators = {name: response.headers[name] for name in CONDITIONS if name in response.headers}
+            validators[encodings.HEADER] = response.headers.get(encodings.HEADER, "")
             if response.status_code == 200:
                 self.discard()
                 self.entry.write(validators, self._draft_record)
@@ -228,7 +244,10 @@ class _Transfer:
                 raise CitasksError(
                     f"{self._title} answered {response.status_code}, which was not asked for.", LATER
                 )
-            if total := _total_if_it_continues(response.headers, start, etag):
+            total = _total_if_it_continues(response.headers, start, etag)
+            # A server may give one ETag to the plain file and to the compressed one.
+            draft_encoding = self.entry.read(self._draft_record).get(encodings.HEADER, "")
+            if total and validators[encodings.HEADER] == draft_encoding:
                 self._append(response, start, total)
                 return validators
         self.discard()

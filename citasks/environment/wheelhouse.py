@@ -144,7 +144,7 @@ def _content(recipe: Recipe, url: str) -> Iterator[bytes]:
         response = session.request("GET", url, stream=True, timeout=120, headers=headers)
         if not response.ok:
             raise http_client.RequestFailed(f"HTTP {response.status_code}")
-        yield from http_client.read_body(response, 1 << 16)
+        yield from http_client.read_body(response, 1 << 16, decode=True)
 
 
 def _pack(name: str, sites: Sequence[str], folder: Path) -> Path:

@@ -59,6 +59,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.server.body
         etag = self.server.etag_form and self.server.etag_form.format(hashlib.sha256(body).hexdigest())
         headers = {"ETag": etag} if etag else {}
+        headers |= {"Content-Encoding": self.server.encoding} if self.server.encoding else {}
         if etag and self.headers["If-None-Match"] == etag:
             return self.answer(304, headers)
         start = 0
@@ -90,7 +91,7 @@ class Web(ThreadingHTTPServer):
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.body, self.etag_form, self.pause = b"", '"{}"', 0
-        self.script, self.requests = [], []
+        self.script, self.requests, self.encoding = [], [], ""
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
