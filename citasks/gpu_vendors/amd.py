@@ -65,8 +65,7 @@ class Amd(GpuVendor):
         return list(devices) if hip is None else pick(devices, hip.split(","))
 
     def exposing(self, devices: Sequence[Device]) -> dict[str, str | None]:
-        chosen = ",".join(device.id for device in devices)
-        return {"ROCR_VISIBLE_DEVICES": chosen, "HIP_VISIBLE_DEVICES": None, "CUDA_VISIBLE_DEVICES": None}
+        return {**_showing([device.id for device in devices]), "CUDA_VISIBLE_DEVICES": None}
 
     def holders(self, device: Device, tools: Tools) -> list[Holder]:
         if not tools.find("rocm-smi"):
@@ -96,11 +95,17 @@ class Amd(GpuVendor):
         return [
             *(f"--device={device}" for device in DEVICE_PATHS),
             *(f"--group-add={group}" for group in groups),
-            *([] if "all" in gpus else [f"--env=ROCR_VISIBLE_DEVICES={','.join(gpus)}"]),
+            *(f"--env={name}={value}" for name, value in _showing(gpus).items() if "all" not in gpus),
         ]
 
 
 VENDOR = Amd()
+
+
+def _showing(ids: Sequence[str]) -> dict[str, str]:
+    """Choose GPUs by ROCR's list. Ray and vLLM refuse that one without HIP's, which counts within it."""
+    positions = ",".join(map(str, range(len(ids))))
+    return {"ROCR_VISIBLE_DEVICES": ",".join(ids), "HIP_VISIBLE_DEVICES": positions}
 
 
 def _device_groups() -> list[str]:

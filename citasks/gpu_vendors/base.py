@@ -155,6 +155,12 @@ def garbled(completed: process.Completed, next_step: str) -> CitasksError:
     return CitasksError(f"`{process.show(completed.arguments)}` printed {said}.", next_step)
 
 
+def _is_named_by(device: Device, entry: str) -> bool:
+    """A Jetson's UUID is listed without the prefix that CUDA gives it."""
+    spellings = (device.id.lower(), f"gpu-{device.id.lower()}") if "-" in device.id else ()
+    return "-" in entry and any(spelling.startswith(entry.lower()) for spelling in spellings)
+
+
 def pick(devices: Sequence[Device], entries: Iterable[str], *, repeat_empties: bool = True) -> list[Device]:
     """Pick the devices that a visibility list names, by position or by the start of a UUID.
 
@@ -165,7 +171,7 @@ def pick(devices: Sequence[Device], entries: Iterable[str], *, repeat_empties: b
         if entry.isdecimal():
             found = list(devices[int(entry) : int(entry) + 1])
         else:
-            found = [each for each in devices if "-" in entry and each.id.lower().startswith(entry.lower())]
+            found = [device for device in devices if _is_named_by(device, entry)]
         if len(found) != 1:
             break
         if found[0] in picked:

@@ -1,9 +1,11 @@
 """NVIDIA GPUs: CUDA builds of torch, drivers, nvidia-smi and containers."""
 
 import dataclasses
+import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
@@ -17,6 +19,7 @@ CSV = "--format=csv,noheader,nounits"
 FIELDS = ("index", "uuid", "name", "driver_version", "memory.total", "memory.used", "compute_cap")
 BAD_ARGUMENT, NOT_FOUND = 2, 6
 AMPERE = 8
+JETSON_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}")  # that of any other GPU starts with "GPU-"
 CHECK_DRIVER = "Run nvidia-smi by hand, and check that the driver is loaded and matches its libraries."
 
 
@@ -128,6 +131,8 @@ class Nvidia(GpuVendor):
         return {"CUDA_VISIBLE_DEVICES": ",".join(chosen), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def holders(self, device: Device, tools: Tools) -> list[Holder]:
+        if "(nvgpu)" in device.name:
+            raise CitasksError("this Jetson's driver does not list its processes")
         completed = tools.run(
             TOOL,
             "--query-compute-apps=pid,process_name",
@@ -153,6 +158,8 @@ class Nvidia(GpuVendor):
         ]
 
     def why_not_resettable(self, device: Device) -> str:
+        if _is_jetson(device.id):
+            return "a Jetson's GPU is a part of its processor, and is reset only by a reboot"
         is_mig = device.id.startswith("MIG-")
         return "a MIG instance shares its GPU with others that are not visible here" if is_mig else ""
 
@@ -160,14 +167,22 @@ class Nvidia(GpuVendor):
         if is_podman:  # before 5.0 it accepts --gpus and ignores it
             return [*(f"--device=nvidia.com/gpu={gpu}" for gpu in gpus), "--security-opt=label=disable"]
         # docker reads the value as a line of CSV, so the quotes are part of it.
-        return ["--gpus=all" if "all" in gpus else f'--gpus="device={",".join(gpus)}"']
+        options = ["--gpus=all" if "all" in gpus else f'--gpus="device={",".join(gpus)}"']
+        with suppress(CitasksError):  # the engine says what is wrong with the driver
+            if any(_is_jetson(device.id) for device in self.list_all(Tools(os.environ))):
+                options.append("--runtime=nvidia")  # there, NVIDIA's toolkit refuses --gpus alone
+        return options
 
 
 VENDOR = Nvidia()
 
 
 def _is_device(index: str, uuid: str) -> bool:
-    return index.isdecimal() and uuid.startswith("GPU-")
+    return index.isdecimal() and (uuid.startswith("GPU-") or _is_jetson(uuid))
+
+
+def _is_jetson(uuid: str) -> bool:
+    return bool(JETSON_UUID.fullmatch(uuid))
 
 
 def _device(index: str, uuid: str, name: str, driver: str, total: str, used: str, cap: str = "") -> Device:

@@ -50,11 +50,18 @@ def test_workers_get_their_own_visible_gpus_and_the_rest_stay_free(host):
 
 
 @pytest.mark.parametrize(("unique_id", "expected"), [("0xb7", "GPU-00000000000000b7"), ("N/A", "1")])
-def test_an_amd_lease_sets_rocr_and_clears_what_would_filter_again(host, unique_id, expected):
+def test_an_amd_lease_sets_rocr_and_has_hip_count_within_it(host, unique_id, expected):
     host.amd({}, {"Unique ID": unique_id})
     with lease(1, 2, {**host.variables, "HIP_VISIBLE_DEVICES": "1"}) as [only]:
         names = [f"{runtime}_VISIBLE_DEVICES" for runtime in ("ROCR", "HIP", "CUDA")]
-        assert [only.variables[name] for name in names] == [expected, None, None]
+        assert [only.variables[name] for name in names] == [expected, "0", None]
+
+
+def test_a_run_inside_an_amd_lease_sees_all_of_its_gpus(host):
+    with lease(2, 1, {**host.amd({}, {}, {}).variables, "HIP_VISIBLE_DEVICES": "2,1"}) as [outer]:
+        inside = {name: value for name, value in outer.variables.items() if value}
+        assert inside["HIP_VISIBLE_DEVICES"] == "0,1"
+        assert [device.index for device in list_gpus(host.variables | inside)] == [2, 1]
 
 
 def test_a_mig_instance_is_leased_by_its_uuid_as_it_has_no_index(host):
