@@ -1,6 +1,7 @@
 """Spells the engine's command lines for a job's container."""
 
 import os
+import re
 import shlex
 
 from citasks import gpu_vendors, host_locks, network
@@ -17,6 +18,8 @@ LIFELINE = (
     "( { read -r _ <&3; kill $$; sleep 5; kill -9 $$; } >/dev/null 2>&1 & ); "
     'exec "$@" 3<&-'
 )
+# The user's options that size /dev/shm, take it from elsewhere, or mount something over it.
+OWN_SHARED_MEMORY = re.compile(r"--shm-size[= ]|--ipc[= ](?!private|shareable)|--pod[= ]|[=: ]/dev/shm\b")
 
 
 def run_command(launch: Launch, job: RemoteJob) -> list[str]:
@@ -26,7 +29,7 @@ def run_command(launch: Launch, job: RemoteJob) -> list[str]:
         *("--init", "--interactive", "--stop-timeout=0"),
         f"--name={launch.name}",
         f"--user={os.getuid()}:{os.getgid()}" if launch.as_caller else "--user=0:0",
-        *([f"--shm-size={container.shm_size}"] if container.shm_size else []),
+        *_shared_memory(launch),
         *(f"--volume={volume}" for volume in _volumes(launch)),
         f"--workdir={launch.front}",
         *(f"--env={name}={value}" for name, value in _variables(launch).items()),
@@ -49,6 +52,18 @@ def gpu_options(engine: Engine, container: Container, cell: Cell) -> list[str]:
     if container.gpus == ("all",):  # a runner that is pinned to some GPUs stays so
         options += [f"--env={name}" for name in gpu_vendors.VISIBILITY_VARIABLES if name in os.environ]
     return options
+
+
+def _shared_memory(launch: Launch) -> list[str]:
+    """Allow half of the host's memory, as Linux does. The engines' 64 MB would kill a DataLoader."""
+    if launch.container.shm_size:
+        return [f"--shm-size={launch.container.shm_size}"]
+    options = [*launch.container.options, *(f"--volume={volume}" for volume in launch.volumes)]
+    if OWN_SHARED_MEMORY.search(" ".join(options)):
+        return []
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    # podman refuses a size if its own configuration shares the host's IPC namespace.
+    return [f"--shm-size={half >> 20}m", *(["--ipc=private"] if launch.engine.is_podman else [])]
 
 
 def give_back_command(launch: Launch) -> list[str]:

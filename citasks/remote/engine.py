@@ -27,8 +27,10 @@ def find_engine(wanted: str | None, *, dry_run: bool = False) -> Engine:
         raise CitasksError(
             f"Found no {wanted or ' or '.join(ENGINES)} on PATH.", "Install it, or put its folder on PATH."
         )
-    # Fedora and its relatives install podman under the name of docker.
-    if program == "podman" or "podman" in process.run([program, "--version"], timeout=TIMEOUT).stdout:
+    # podman may be installed under the name of docker. It then prints "podman version" through a script, and
+    # the name that it was called by through a link or as a copy. Docker itself prints "Docker version".
+    version = "podman" if program == "podman" else process.run([program, "--version"], timeout=TIMEOUT).stdout
+    if "podman" in version or version.startswith("docker version"):
         return Engine(program, is_podman=True, rootless=os.getuid() != 0)
     security = process.run(
         [program, "info", "--format={{.SecurityOptions}}"],

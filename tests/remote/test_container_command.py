@@ -3,19 +3,22 @@
 import grp
 import os
 import shlex
+import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from citasks.config.load import parse
 from citasks.errors import UsageError
 from citasks.remote.container_command import gpu_options, run_command
-from citasks.remote.engine import Engine
+from citasks.remote.engine import Engine, find_engine
 from citasks.remote.image import for_cell, images_of
 from citasks.remote.jobs import RemoteJob
 from citasks.remote.launch import prepared
 from citasks.results import Shard
 from tests.hardware.conftest import Host
+from tests.workspace import need
 
 DOCKER = Engine("docker")
 PODMAN = Engine("podman", is_podman=True)
@@ -62,13 +65,42 @@ def device_groups(monkeypatch):
         (
             ROOTLESS,
             {"gpus": ["1", "2"], "gpu-vendor": "amd"},
-            [*ROCM, "--group-add=keep-groups", "--env=ROCR_VISIBLE_DEVICES=1,2"],
+            [
+                *ROCM,
+                "--group-add=keep-groups",
+                "--env=ROCR_VISIBLE_DEVICES=1,2",
+                "--env=HIP_VISIBLE_DEVICES=0,1",
+            ],
         ),
     ],
 )
 def test_gpu_options(tmp_path, device_groups, engine, keys, options):
     _, container, cell = configured(tmp_path, **keys)
     assert gpu_options(engine, container, cell) == options
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_sized"),
+    [
+        ({}, True),
+        ({"options": ["--ipc=private"]}, True),
+        ({"options": ["--ipc=host"]}, False),
+        ({"options": ["--ipc", "container:other"]}, False),
+        ({"options": ["--shm-size", "3g"]}, False),
+        ({"options": ["--tmpfs", "/dev/shm:size=3g"]}, False),
+        ({"volumes": ["/dev/shm"]}, False),
+    ],
+)
+def test_shared_memory_is_sized_unless_the_user_provides_it(line, keys, is_sized):
+    sizes = [word for word in line(DOCKER, **keys) if word.startswith("--shm-size=")]
+    assert sizes == [f"--shm-size={psutil.virtual_memory().total >> 21}m"] * is_sized
+
+
+def test_podman_is_recognised_under_the_name_of_docker(tmp_path, monkeypatch):
+    need("podman")
+    (tmp_path / "docker").symlink_to(shutil.which("podman"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert find_engine(None) == Engine("docker", is_podman=True, rootless=os.getuid() != 0)
 
 
 def test_a_volume_in_the_home_of_an_unknown_user_is_a_missing_folder(line):

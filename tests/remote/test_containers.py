@@ -5,6 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from citasks.config.load import load
@@ -43,6 +44,22 @@ def project(workspace, podman):
         """)
 
     return configure
+
+
+@pytest.mark.parametrize("ipc", ["private", "host"])
+def test_a_container_has_room_in_its_shared_memory(workspace, project, podman, tmp_path, ipc):
+    """Where podman itself runs in a container, its configuration usually shares the host's."""
+    usual = Path(podman.env["CONTAINERS_CONF"]).read_text()
+    (tmp_path / "containers.conf").write_text(usual.replace("[containers]", f'[containers]\nipcns = "{ipc}"'))
+    project("""
+        import shutil
+
+        def test_size():
+            print(shutil.disk_usage("/dev/shm").total, file=open("shm", "w"))
+    """)
+    workspace.invoke("run-container", env={"CONTAINERS_CONF": str(tmp_path / "containers.conf")}).expect(0)
+    size = int((workspace.root / "shm").read_text())
+    assert size == (psutil.virtual_memory().total >> 21) << 20
 
 
 def test_a_cell_runs_in_the_image_with_its_variables_mounts_and_shared_memory(workspace, project, podman):
