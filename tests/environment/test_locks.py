@@ -293,6 +293,32 @@ def test_a_runtime_package_that_the_user_asked_for_stays_in_a_compiled_file(proj
     ]
 
 
+def test_the_default_groups_of_pdms_lock_hold_beside_the_cells(project, index):
+    def entry(name, version, group):
+        file = index.add(name, version)
+        index.add(name, "9")
+        return f"""
+            [[packages]]
+            name = "{name}"
+            version = "{version}"
+            marker = '"{group}" in dependency_groups'
+            [[packages.wheels]]
+            url = "{index.url()}/{name}/{file.name}"
+            hashes.sha256 = "{hashlib.sha256(file.read_bytes()).hexdigest()}"
+        """
+
+    head = """
+            lock-version = "1.0"
+            dependency-groups = ["default", "test"]
+            default-groups = ["default"]
+            created-by = "pdm"
+    """
+    project.write({"pylock.toml": head + entry("helper", "1", "default") + entry("tester", "2", "test")})
+    declare(project, "helper", rest='[dependency-groups]\ntest = ["tester"]')
+    packages = project.prepare('lock = "pylock.toml"\ngroups = ["test"]').record.packages
+    assert packages == {"pkg": "1.0", "helper": "1", "tester": "2"}
+
+
 def test_a_poetry_project_that_is_no_package_gets_its_dependencies_and_groups(project, index, family):
     declare(project, "helper", "jinja2", "sympy")
     key = lock_as("poetry.lock", project, index)
