@@ -128,6 +128,10 @@ def public_url(url: str) -> str:
     return bare if bare.startswith("file:") else masking.as_variables(bare)
 
 
+def is_same_url(one: str, other: str) -> bool:
+    return comparable(public_url(one)) == comparable(public_url(other))
+
+
 def comparable(text: str) -> str:
     """Make alike what stands for a secret: any variable, and the mask that citasks 0.3 saved in its place."""
     return re.sub(r"\$\{\w+\}", masking.MASK, text)

@@ -80,7 +80,7 @@ class Uv:
         command = ["pip", "compile", "--output-file=pylock.toml", *arguments]
         command += [*self._options(request), *options]
         answer = files.parse_toml(self._run(command, "resolve the requirements", request, written))
-        for package in answer["packages"]:  # first, as a lock would mask a token past recognition
+        for package in answer["packages"]:  # first, as a lock may not know a token's variable
             for file in (*package.get("wheels", ()), package.get("sdist", {})):
                 if "url" in file:
                     file["url"] = request.without_tokens(file["url"], self.torch_index_variables)

@@ -9,7 +9,7 @@ from functools import cached_property
 from citasks import files, masking
 from citasks.config import variables
 from citasks.environment.indexes import login_variables
-from citasks.environment.lock import File, GitUrl, Lock, LockedPackage, public_url
+from citasks.environment.lock import File, GitUrl, Lock, LockedPackage, is_same_url
 from citasks.masking import CREDENTIALS, without_credentials
 from citasks.requirements.lines import FLAT_INDEX, INDEX, RequirementLine, Role
 from citasks.requirements.torch_family import FAMILY
@@ -94,9 +94,9 @@ class Request:
             for line in (line for line in self.lines if line.url and package.url):
                 if package.url.startswith("git+"):
                     locked, asked = GitUrl.parse(package.url), GitUrl.parse(line.url)
-                    if public_url(asked.repository) == public_url(locked.repository):
+                    if is_same_url(asked.repository, locked.repository):
                         return str(locked._replace(repository=asked.repository))
-                elif public_url(line.url) == public_url(package.url):
+                elif is_same_url(line.url, package.url):
                     return line.url
             return package.url
 

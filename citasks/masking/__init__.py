@@ -151,7 +151,7 @@ def _secrets_of_urls(text: str, *, is_in_use: bool) -> list[str]:
         is_name = _is_plain(user) or (is_words(user) and len(user) < SHORTEST_PASSPHRASE and not is_in_use)
         if not is_name and _is_ordinary(password):
             found.append(user)
-    for name, value in re.findall(r"[?&]([\w-]+)=([^&#\s]+)", text) if "://" in text else ():
+    for name, value in re.findall(r'[?&]([\w-]+)=([^&#"\s]+)', text) if "://" in text else ():
         is_signature = name.lower().endswith(("sig", "signature"))
         if (is_signature or is_credential_name(name)) and not _is_ordinary(value):
             found.append(value)
