@@ -14,9 +14,10 @@ from citasks.environment import indexes, saved_lock, wheelhouse
 from citasks.environment.make import Made, origin
 from citasks.environment.prepare import check_environment, each_environment, one_per_environment
 from citasks.environment.recipe import Options, Recipe
+from citasks.environment.uv import accepted
 from citasks.environment.uv_request import Request
 from citasks.errors import CitasksError, UsageError
-from citasks.requirements import reading
+from citasks.requirements import reading, uv_config
 from citasks.requirements.lines import parse
 from citasks.requirements.reading import read_file
 from citasks.torch_releases import TorchKind
@@ -100,8 +101,9 @@ def _add_launcher(recipe: Recipe, folder: Path) -> None:
     pip comes along, as a host may have none.
     """
     request = Request((*read_file(TESTED_VERSIONS), parse("pip", "citasks")))
-    recipe = replace(recipe, indexes=indexes.configured(recipe.cell.root, (), recipe.variables))
-    uv = replace(recipe.uv(), python=Path(sys.executable), cutoff=None)
+    of_host = accepted(uv_config.read(Path("/"), recipe.variables))  # the project's are for its own packages
+    recipe = replace(recipe, indexes=indexes.configured(recipe.cell.root, (), recipe.variables, of_host))
+    uv = replace(recipe.uv(), python=Path(sys.executable), cutoff=None, config=of_host).for_newest()
     for minor in sorted({10, 11, sys.version_info.minor}):
         for package in uv.compile(request, f"--python-version=3.{minor}").packages:
             for file in (file for file in package.files if file.url.endswith(".whl")):

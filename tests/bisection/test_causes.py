@@ -251,3 +251,13 @@ def test_one_trial_that_gives_the_wrong_result_never_gives_a_wrong_answer(plante
         planted.index.add("a", f"1.{minor}", date=LATER)
     answer = planted.fail().bisect(code=1 if wrong_run == 3 else 0)
     assert culprits(answer) in (["flaky"], ["unknown"])
+
+
+def test_the_good_day_holds_for_a_package_that_uv_exempts_from_its_cutoff(planted):
+    settings = """
+        exclude-newer = "7 days"
+        exclude-newer-package.a = false
+    """
+    planted.begin({**check("__import__('a').__version__ != '1.0'"), "uv.toml": settings}, requires="a")
+    planted.release("a", [1])
+    assert culprits(planted.fail().bisect()) == [[("a", "1.0", "1.1")]]

@@ -132,6 +132,7 @@ def test_a_bundle_runs_an_edited_checkout_on_a_bare_host(packaged, index, tmp_pa
         {
             "backend.py": BACKEND.replace("    name =", "    import late\n    name =") + asks,
             "../index/weights.bin": "1234",
+            "uv.toml": 'exclude-newer = "2025-06-01"',  # older than citasks' own dependencies
             "r.txt": f"--index-url {index.url()}\nraw @ {index.url('raw-1.0.tar.gz')}\n",
         }
     )
