@@ -165,7 +165,6 @@ def address(index: Table) -> str:
     user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), "") for part in ("USERNAME", "PASSWORD"))
     url: str = index["url"]
     if user or password:
-        masking.add_secret(os.environ.get(f"{prefix}_PASSWORD", ""))
         url = masking.without_credentials(url).replace("://", f"://{user}:{password}@", 1)
     masking.add_credentials(url)
     return url
