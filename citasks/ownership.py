@@ -85,5 +85,5 @@ def set_aside(path: Path) -> Path:
 
 def hide_from_git(folder: Path) -> None:
     """Have git ignore a folder, unless it has a .gitignore already."""
-    if not os.path.lexists(folder / ".gitignore"):
+    if not (folder / ".gitignore").is_file():
         files.write_text(folder / ".gitignore", IGNORE_ALL)
