@@ -72,8 +72,16 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setattr(masking, "_values", frozenset())
 
 
+@pytest.fixture(scope="session")
+def bytecode(tmp_path_factory):
+    return tmp_path_factory.mktemp("bytecode")
+
+
 @pytest.fixture
-def workspace(isolated, tmp_path):
+def workspace(isolated, tmp_path, bytecode):
+    """Its cache is empty, but for the bytecode that spares each new environment the compiling of pytest."""
+    (tmp_path / "cache").mkdir(exist_ok=True)
+    (tmp_path / "cache/bytecode").symlink_to(bytecode)
     return Workspace(tmp_path / "project", tmp_path / "tools").vendor()
 
 

@@ -1,4 +1,4 @@
-"""Starts nox and invoke as forks of a process that has imported them, which halves the time of a command.
+"""Starts nox, invoke and `init` as forks of a process that has imported them, which halves their time.
 
 Each command is still a process of its own, with its own variables, folder, streams and exit code.
 """
@@ -8,9 +8,11 @@ import gc
 import importlib
 import os
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import Pipe
@@ -22,7 +24,7 @@ REPOSITORY = Path(__file__).parent.parent
 LIBRARIES = ["coverage", "invoke.main", "nox.__main__", "psutil", "requests", "tomli", "uv"]
 
 
-def interpreter_settings(env):
+def _interpreter_settings(env):
     """The variables that Python reads as it starts, and that a fork therefore cannot change."""
     return {name: value for name, value in env.items() if name.startswith(("PYTHON", "LC_", "LANG", "TZ"))}
 
@@ -31,23 +33,28 @@ class ForkServer:
     """The tests' end of the server. It runs one command at a time."""
 
     def __init__(self, env):
-        self.settings = interpreter_settings(env)
-        self.lock = threading.Lock()
+        self._settings = _interpreter_settings(env)
+        self._lock = threading.Lock()
         self._connection, theirs = Pipe()
+        # citasks looks for a noxfile beside itself, and must find the project's, not this repository's.
+        self._home = Path(tempfile.mkdtemp(prefix="forkserver"))
+        (self._home / "citasks").symlink_to(REPOSITORY / "citasks")
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "tests.forkserver", str(theirs.fileno())],
-                cwd=REPOSITORY,
-                env=self.settings,
+                [sys.executable, __file__, self._home, str(theirs.fileno())],
+                env=self._settings,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,  # so that Python sets up its streams as it does for a command
                 pass_fds=[theirs.fileno()],
             )
         atexit.register(self._stop)
 
+    def can_run(self, env):
+        return _interpreter_settings(env) == self._settings and not self._lock.locked()
+
     def run(self, arguments, cwd, env, timeout):
         """Run a Python script as `subprocess.run` would, capturing its output."""
-        with self.lock, ThreadPoolExecutor() as threads:
+        with self._lock, ThreadPoolExecutor() as threads:
             self._connection.send((arguments, cwd, env))
             streams = [threads.submit(_read_to_end, self._open_stream()) for _ in ("stdout", "stderr")]
             pid = self._connection.recv()
@@ -72,6 +79,7 @@ class ForkServer:
     def _stop(self):
         self._connection.close()
         self.process.communicate()
+        shutil.rmtree(self._home)
 
 
 def _read_to_end(descriptor):
@@ -115,6 +123,7 @@ def _serve(connection):
 
 
 if __name__ == "__main__":
+    sys.path[0] = sys.argv[1]
     _import_everything()
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[2])))
     runpy.run_path(sys.argv[0], run_name="__main__")

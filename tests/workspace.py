@@ -16,7 +16,7 @@ import pytest
 
 from citasks.environment.interpreters import find
 from citasks.errors import CitasksError
-from tests.forkserver import ForkServer, interpreter_settings
+from tests.forkserver import ForkServer
 
 REPOSITORY = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -98,21 +98,21 @@ class Workspace:
     def run(self, *arguments, env=None, timeout=300, **options):
         """Run a command to its end. Where it makes no difference, nox and invoke start as forks."""
         variables = {**self.env, **(env or {})}
-        if options or not self._can_fork(arguments[0], variables):
+        script = None if options else self._forkable_script(arguments)
+        if not (script and fork_server().can_run(variables)):
             return finish(self.start(*arguments, env=env, **options), timeout)
         try:
-            ran = fork_server().run(list(map(str, arguments)), self.root, variables, timeout)
+            ran = fork_server().run(list(map(str, script)), self.root, variables, timeout)
         except subprocess.TimeoutExpired as error:
             pytest.fail(f"still running after {timeout} s:\n{error.stdout}{error.stderr}")
         return _without_traceback(Ran(ran.returncode, ran.stdout, ran.stderr))
 
-    def _can_fork(self, program, variables):
-        return (
-            program in (BIN / "nox", BIN / "invoke")
-            and (self.root / "citasks").resolve() == REPOSITORY.resolve() / "citasks"
-            and interpreter_settings(variables) == fork_server().settings
-            and not fork_server().lock.locked()
-        )
+    def _forkable_script(self, arguments):
+        """The script that a command runs, with its arguments, if it uses this repository's citasks."""
+        if arguments[:3] == (sys.executable, REPOSITORY / "citasks", "init"):
+            return arguments[1:]
+        uses_ours = (self.root / "citasks").resolve() == (REPOSITORY / "citasks").resolve()
+        return arguments if uses_ours and arguments[0] in (BIN / "nox", BIN / "invoke") else None
 
     def invoke(self, *arguments, **options):
         return self.run(BIN / "invoke", *arguments, **options)

@@ -2,9 +2,14 @@
 
 import base64
 import datetime
+import functools
 import hashlib
+import importlib.util
+import io
 import json
+import py_compile
 import re
+import tempfile
 import textwrap
 import threading
 import zipfile
@@ -123,13 +128,28 @@ def publish_installed(index, name):
     """Put an installed package on the index, with what it needs, so that a test needs no other index."""
     installed = metadata.distribution(name)
     path = index.add(name, installed.version)
-    with zipfile.ZipFile(path, "w") as wheel:
-        for file in installed.files:
-            if not UNUSED.search(str(file)):
-                wheel.writestr(str(file), "" if file.name == "RECORD" else file.read_binary())
+    path.write_bytes(_repacked(name))
     for needed in map(Requirement, installed.requires or ()):
         if not needed.marker or needed.marker.evaluate({"extra": ""}):
             publish_installed(index, needed.name)
+
+
+@functools.cache
+def _repacked(name):
+    """A wheel of an installed package. It has bytecode, or each new environment would compile it again."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as wheel, tempfile.TemporaryDirectory() as scratch:
+        for file in metadata.distribution(name).files:
+            if UNUSED.search(str(file)):
+                continue
+            wheel.writestr(str(file), "" if file.name == "RECORD" else file.read_binary())
+            if file.suffix == ".py":
+                by_hash = py_compile.PycInvalidationMode.CHECKED_HASH
+                compiled = py_compile.compile(
+                    file.locate(), f"{scratch}/module.pyc", invalidation_mode=by_hash
+                )
+                wheel.write(compiled, importlib.util.cache_from_source(file))
+    return content.getvalue()
 
 
 class _Handler(BaseHTTPRequestHandler):
