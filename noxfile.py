@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -14,7 +15,10 @@ register(ROOT / "example")
 def selftest(session: nox.Session) -> None:
     """Run citasks' own tests. Arguments after -- go to pytest."""
     session.install("-r", "requirements/dev.txt")
-    session.run("pytest", "-n", "2", "--dist", "worksteal", *session.posargs)
+    # Many tests wait for a timeout or a server, so there are more workers than cores.
+    # A file stays on one worker, which makes its fixtures once.
+    workers = 2 * min(os.cpu_count() or 1, 8)
+    session.run("pytest", f"-n={workers}", "--dist=loadfile", "-ra", "--durations=10", *session.posargs)
 
 
 @nox.session(default=False, venv_backend="uv|venv", reuse_venv=True)

@@ -65,6 +65,9 @@ def _without_skip_in_ci(report):
 def isolated(monkeypatch, tmp_path):
     for name in OUTER_VARIABLES:
         monkeypatch.delenv(name, raising=False)
+    for name, value in os.environ.copy().items():
+        if masking.holds_credential(name, value) and "INDEX" not in name:  # the tests install from the index
+            monkeypatch.delenv(name)
     monkeypatch.setenv("CITASKS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CITASKS_LOCKS", str(tmp_path / "locks"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)

@@ -23,7 +23,6 @@ def bare_python(workspace, tmp_path):
     return home / "bin/python"
 
 
-@pytest.mark.thorough
 def test_two_first_uses_at_once_install_once_and_both_work(workspace, bare_python):
     workspace.configure('[tool.citasks.suites.unit]\npytest = "tests"')
     first = workspace.start(bare_python, "-m", "citasks", "nox", "-l")
@@ -35,7 +34,6 @@ def test_two_first_uses_at_once_install_once_and_both_work(workspace, bare_pytho
     assert workspace.run(bare_python, "-c", "import nox").code == 1
 
 
-@pytest.mark.thorough
 def test_a_failed_install_is_a_few_lines_and_is_not_kept(workspace, bare_python, tmp_path):
     ran = workspace.run(bare_python, "-m", "citasks", "--list", env={"PIP_NO_INDEX": "1"}).expect(1)
     assert "Check pip's index" in ran.stderr
@@ -95,7 +93,6 @@ def newer_nox(workspace, tmp_path):
     return tmp_path / "own/bin/python"
 
 
-@pytest.mark.thorough
 def test_an_untested_nox_is_passed_over_and_the_users_own_packages_stay_importable(
     workspace, newer_nox, tmp_path
 ):
@@ -114,7 +111,6 @@ def test_without_an_index_an_untested_nox_serves_with_a_warning(workspace, newer
     assert "going on with nox 9999.1" in again.stderr and "First use" not in again.stderr
 
 
-@pytest.mark.thorough
 def test_a_read_only_cache_lists_and_whatever_must_write_says_what_to_set(workspace, bare_python, tmp_path):
     need_root("a read-only mount")
     workspace.write({"a.pt": "weights"})

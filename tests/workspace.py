@@ -158,10 +158,6 @@ def wait_until(condition, timeout=60):
         time.sleep(0.02)
 
 
-def unavailable(reason):
-    pytest.skip(reason)
-
-
 def need(*programs):
     for program in programs:
         if not shutil.which(program):

@@ -190,7 +190,6 @@ def test_a_dry_run_and_a_wrong_provider_write_nothing(stranger):
     assert list(stranger.root.iterdir()) == []
 
 
-@pytest.mark.thorough
 def test_upgrade_replaces_the_folder_but_refuses_to_lose_edits(stranger):
     stranger.init().expect(0)
     record, errors = stranger.root / "citasks/vendored.json", stranger.root / "citasks/errors.py"

@@ -66,7 +66,6 @@ def stage(project):
     project.run("sh", "-c", "git init -q && git add -A").expect(0)
 
 
-@pytest.mark.thorough
 def test_strict_linters_and_coverage_say_what_they_said_before(stranger, tmp_path):
     def verdicts():
         stage(stranger)
@@ -117,7 +116,6 @@ def built_by(backend, *packages):
     ],
     ids=["setuptools-scm", "MANIFEST.in", "hatchling"],
 )
-@pytest.mark.thorough
 def test_the_sdist_holds_what_it_held_before(stranger, tmp_path, files):
     def members():
         stage(stranger)

@@ -55,7 +55,6 @@ def texts(project):
     return {str(path.relative_to(project.root)): path.read_text() for path in files}
 
 
-@pytest.mark.thorough
 def test_a_pin_is_small_and_every_front_works(pinned):
     assert "".join(texts(pinned).values()).count("\n") - "".join(FILES.values()).count("\n") < 150
     assert (
@@ -81,7 +80,6 @@ def test_a_pin_is_small_and_every_front_works(pinned):
     assert ["citasks.py", "0", "0", "100%"] in [line.split() for line in measured.splitlines()]
 
 
-@pytest.mark.thorough
 def test_a_changed_wheel_is_refused(pinned, wheel):
     pinned.write({f"wheels/{wheel.name}": wheel.read_bytes() + b" "})
     assert "checksum is not the pinned one" in pinned.run(*CITASKS, "--version").expect(1).stderr
@@ -129,7 +127,6 @@ def test_a_wrong_pin_changes_nothing(stranger, index, spec, words):
     assert texts(stranger) == FILES
 
 
-@pytest.mark.thorough
 def test_upgrade_moves_between_the_forms_and_loses_no_edit(pinned, wheel):
     def refuses_an_edit(name, *options):
         original = texts(pinned)[name]
@@ -166,7 +163,6 @@ def test_a_container_gets_the_copy_that_the_host_has_fetched(pinned, tmp_path):
     pinned.run(*CITASKS, "--version", env=inside).expect(0)
 
 
-@pytest.mark.thorough
 def test_a_bundle_carries_citasks_itself(pinned, tmp_path):
     pinned.configure('[tool.citasks.suites.a]\ncommand = "true"')
     pinned.run(*CITASKS, "bundle", "--output", tmp_path / "bundle").expect(0)

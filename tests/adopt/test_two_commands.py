@@ -10,7 +10,7 @@ import pytest
 
 from tests.adopt.conftest import Stranger
 from tests.adopt.test_init import FLAT, PROJECT, TEST
-from tests.workspace import BIN, need_python, need_root, unavailable
+from tests.workspace import BIN, need_python, need_root
 
 SRC = {"src/thing/__init__.py": "", **TEST}
 NOBODY = 65534
@@ -23,7 +23,6 @@ def with_dependencies(stranger, home, python, *packages):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-@pytest.mark.thorough
 def test_init_and_the_command_that_it_prints_give_a_green_run(isolated, tmp_path, source_repository, origin):
     builder, source = Stranger(tmp_path / "builder", tmp_path / "tools"), f"git+file://{source_repository}"
     if origin == "wheel":
@@ -43,7 +42,6 @@ def test_init_and_the_command_that_it_prints_give_a_green_run(isolated, tmp_path
 
 
 @pytest.mark.parametrize("driver", ["3.10", "3.13"])
-@pytest.mark.thorough
 def test_the_vendored_copy_runs_from_an_awkward_path_on_each_driver(isolated, tmp_path, driver):
     stranger = Stranger(tmp_path / "mein Prüf ordner", tmp_path / "tools")
     stranger.write({"pyproject.toml": PROJECT, **FLAT})
@@ -60,14 +58,13 @@ def test_the_vendored_copy_runs_from_an_awkward_path_on_each_driver(isolated, tm
     assert stranger.outcomes() == [("test_it", "passed")]
 
 
-@pytest.mark.thorough
 def test_the_vendored_copy_runs_for_a_user_who_is_not_root_on_the_systems_python(isolated):
     need_root("becoming another user")
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         stranger = Stranger(home / "project", home / "tools")
         if stranger.run("/usr/bin/env", "-i", "python3", "-c", "import tomllib").code:
-            unavailable("the system has no Python 3.11 or newer")
+            pytest.skip("the system has no Python 3.11 or newer")
         stranger.write({"pyproject.toml": PROJECT, **FLAT})
         stranger.init().expect(0)
         pyproject = stranger.root / "pyproject.toml"

@@ -25,7 +25,6 @@ def commits(planted, count, **changes):
 BREAK = {"pkg/__init__.py": "BROKEN = True\n"}
 
 
-@pytest.mark.thorough
 def test_one_of_twelve_packages_with_eight_releases_each_takes_at_most_sixteen_trials(planted, draw):
     names = [f"p{letter}" for letter in "abcdefghijkl"]
     name, first = draw.choice(names), draw.randint(1, 8)
@@ -42,7 +41,6 @@ def test_one_of_twelve_packages_with_eight_releases_each_takes_at_most_sixteen_t
 
 
 @pytest.mark.parametrize("how", ["and", "or"])
-@pytest.mark.thorough
 def test_two_packages_together_or_each_by_itself(planted, draw, how):
     one, other = sorted(draw.sample("abc", 2))
     first, second = draw.randint(1, 2), draw.randint(1, 2)
@@ -66,7 +64,6 @@ def test_a_package_and_a_commit_together_or_each_by_itself(planted, draw, how):
     assert culprits(planted.fail().bisect()) == (found if how == "and" else found[::-1])
 
 
-@pytest.mark.thorough
 def test_a_package_that_another_pulls_along_is_blamed_and_skipped_releases_leave_a_range(planted):
     planted.begin(check("v('b') >= 3", "assert v('b') != 2, 'another way'"), requires="ab")
     planted.release("a", [1], "b>=1.4")
@@ -79,7 +76,6 @@ def test_a_package_that_another_pulls_along_is_blamed_and_skipped_releases_leave
 
 
 @pytest.mark.parametrize("how", ["tied", "new"])
-@pytest.mark.thorough
 def test_a_release_is_not_blamed_for_a_later_one_of_what_it_needs(planted, how):
     planted.begin(check("v('a') and v('b') >= 3"), requires="a")
     if how == "tied":
@@ -90,7 +86,6 @@ def test_a_release_is_not_blamed_for_a_later_one_of_what_it_needs(planted, how):
     assert culprits(planted.fail().bisect()) == [[("b", "1.2", "1.3")]]
 
 
-@pytest.mark.thorough
 def test_a_commit_is_not_blamed_for_a_later_release_of_what_it_adds(planted):
     planted.begin(check("False"))
     planted.release("b", [1])
@@ -99,7 +94,6 @@ def test_a_commit_is_not_blamed_for_a_later_release_of_what_it_adds(planted):
     assert culprits(planted.fail().bisect()) == [[("b", "1.1", "1.2")]]
 
 
-@pytest.mark.thorough
 def test_a_release_that_a_commit_has_adapted_to_is_not_blamed(planted):
     planted.begin(check("v('a') or pkg.BROKEN"), requires="a")
     planted.release("a", [1])
@@ -107,7 +101,6 @@ def test_a_release_that_a_commit_has_adapted_to_is_not_blamed(planted):
     assert culprits(planted.fail().bisect()) == [["c1"]]
 
 
-@pytest.mark.thorough
 def test_a_post_release_is_found_and_a_pin_that_the_project_rules_out_is_not_offered(planted):
     planted.begin(check("__import__('a').__version__ != '1.0'"), requires="a")
     planted.release("a", ["0.post1", 1])
@@ -118,7 +111,6 @@ def test_a_post_release_is_found_and_a_pin_that_the_project_rules_out_is_not_off
     assert "rule out a<=1.0" in finding["text"] and "known-failures" in finding["paste"]
 
 
-@pytest.mark.thorough
 def test_an_index_that_hides_the_good_version_does_not_make_a_bystander_the_culprit(planted):
     planted.begin(check("v('b') >= 2"), requires="ab")
     planted.nox().expect(0)
@@ -128,7 +120,6 @@ def test_an_index_that_hides_the_good_version_does_not_make_a_bystander_the_culp
     assert culprits(planted.fail().bisect(good="")) == [[("b", "1.1", "1.2")]]
 
 
-@pytest.mark.thorough
 def test_a_release_that_no_longer_brings_a_package(planted):
     planted.begin({"check.py": "import b"}, requires="a")
     planted.index.add("b", "1.0")
@@ -137,7 +128,6 @@ def test_a_release_that_no_longer_brings_a_package(planted):
     assert culprits(planted.fail().bisect()) == [[("a", "1.1", "1.2"), ("b", "1.0", "")]]
 
 
-@pytest.mark.thorough
 def test_the_nightly_is_found_with_its_companion_and_its_two_commits(planted, draw):
     days, first = [nightly("2.9.0", ago) for ago in range(5, -1, -1)], draw.randint(1, 5)
     for number, version in enumerate(days):
@@ -161,7 +151,6 @@ def test_the_nightly_is_found_with_its_companion_and_its_two_commits(planted, dr
     assert "known-failures" in finding["paste"]
 
 
-@pytest.mark.thorough
 def test_a_crash_is_traced_into_a_merge_past_commits_that_lack_the_test(planted, draw):
     crash = "import os, pkg\ndef test_it():\n    if pkg.BROKEN: os.kill(os.getpid(), 11)"
     good = planted.begin({"tests/test_old.py": "def test_old(): pass"}, PYTEST)
@@ -175,7 +164,6 @@ def test_a_crash_is_traced_into_a_merge_past_commits_that_lack_the_test(planted,
     assert "it lacks the test" in answer["progress"]
 
 
-@pytest.mark.thorough
 def test_a_failed_import_with_a_commit_that_cannot_be_built_leaves_a_range(planted):
     good = planted.begin({"tests/test_it.py": "from pkg import BROKEN\ndef test_it(): pass"}, PYTEST)
     backend = (planted.root / "backend.py").read_text()
@@ -196,7 +184,6 @@ def test_a_curve_is_traced_to_changes_that_are_not_committed(planted):
     assert 'test = "curve::fit::loss"' in answer["findings"][0]["paste"]
 
 
-@pytest.mark.thorough
 def test_an_environment_that_fails_its_proof(planted):
     planted.begin(check("False"), 'imports = ["a"]\nsuites.unit.command = "python check.py"', requires="a")
     planted.release("a", [1])
@@ -204,7 +191,6 @@ def test_an_environment_that_fails_its_proof(planted):
     assert culprits(planted.fail().bisect()) == [[("a", "1.1", "1.2")]]
 
 
-@pytest.mark.thorough
 def test_two_tests_that_pollute_only_together_also_with_a_new_package(planted, draw):
     polluters = sorted(draw.sample(range(6), 2))
     tests = "".join(f"def test_{n}(): os.environ['P{n}'] = '1'\n" for n in range(6))
@@ -217,7 +203,6 @@ def test_two_tests_that_pollute_only_together_also_with_a_new_package(planted, d
     assert finding["tests"] == [f"tests/test_a.py::test_{n}" for n in polluters]
 
 
-@pytest.mark.thorough
 def test_the_import_of_a_later_file_pollutes(planted):
     files = {
         "tests/test_a.py": "import os\ndef test_it(): assert 'P' not in os.environ",
@@ -243,7 +228,6 @@ def test_a_flaky_test_gets_its_rate_and_no_package_or_commit_is_blamed(planted):
     assert (finding["cause"], finding["rate"], finding["runs"]) == ("flaky", 0.5, 4)
 
 
-@pytest.mark.thorough
 def test_one_trial_that_gives_the_wrong_result_never_gives_a_wrong_answer(planted, draw):
     first, wrong_run = draw.randint(1, 4), draw.randint(3, 5)
     planted.begin(check(f"(v('a') >= {first}) != (run == {wrong_run})", COUNTED), requires="a")

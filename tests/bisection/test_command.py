@@ -5,8 +5,6 @@ import shutil
 import signal
 from pathlib import Path
 
-import pytest
-
 from citasks import files
 from citasks.bisection.clone import Clone
 from tests.bisection.conftest import GOOD_DAY, check, culprits
@@ -25,7 +23,6 @@ def contents(*folders):
     return {path: path.read_bytes() for path in paths if "bisection-" not in path.name}
 
 
-@pytest.mark.thorough
 def test_a_red_nightly_is_explained_from_the_history_in_spite_of_interrupts(planted, tmp_path):
     planted.env["CITASKS_HISTORY"] = str(tmp_path / "history")
     planted.begin(check("v('a') >= 2", HANG), requires="a")
@@ -67,7 +64,6 @@ def test_a_red_nightly_is_explained_from_the_history_in_spite_of_interrupts(plan
     assert json.loads((reports / "summary.json").read_text())["bisections"] == []
 
 
-@pytest.mark.thorough
 def test_what_cannot_be_explained_is_unknown(planted):
     planted.begin(check("'OUTAGE' in os.environ"))
     assert "There is no report" in planted.invoke("bisect").expect(2).stderr

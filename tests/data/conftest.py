@@ -7,7 +7,7 @@ import pytest
 from citasks import mount_table
 from citasks.data import download
 from tests.data import servers
-from tests.workspace import need, need_root, unavailable
+from tests.workspace import need, need_root
 
 PASSWORD = "pl4nted+s3cret/with,comma=="
 
@@ -57,4 +57,4 @@ def may_mount(tmp_path):
 def fuse(may_mount):
     need("rclone", "fusermount3")
     if not Path("/dev/fuse").exists():
-        unavailable("there is no /dev/fuse")
+        pytest.skip("there is no /dev/fuse")

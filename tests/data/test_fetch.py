@@ -279,7 +279,6 @@ def test_fetch_data_fills_placeholders_for_the_cells_that_use_the_data(workspace
     assert tree(workspace.root / "legacy/b") == FILES
 
 
-@pytest.mark.thorough
 def test_being_killed_at_any_moment_leaves_nothing_that_passes_for_complete(fetched, workspace, web):
     chance = random.Random(6)
     configure(workspace, f"{web.url}/checkpoints.zip")

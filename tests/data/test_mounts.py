@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -219,8 +220,8 @@ def test_a_writable_share_has_stored_its_files_when_they_are_closed(root, share,
 
 
 def test_without_the_kernels_driver_rclone_is_chosen(root, share):
-    if "cifs" in Path("/proc/filesystems").read_text() or any(Path("/lib/modules").rglob("cifs.ko*")):
-        pytest.skip("this kernel has cifs")
+    if shutil.which("mount.cifs"):
+        pytest.skip("this host has mount.cifs")
     assert mount_table.at(mounts.mount(share(via="auto"), root)).type == "fuse.rclone"
 
 

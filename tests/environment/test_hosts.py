@@ -149,7 +149,6 @@ def test_conda_without_a_program_says_what_to_install(project, monkeypatch):
         project.prepare('backend = "conda"')
 
 
-@pytest.mark.thorough
 def test_conda_supplies_the_python_its_packages_and_their_activation(project):
     need("micromamba")
     environment = project.prepare(

@@ -13,7 +13,7 @@ from citasks.config.load import load
 from citasks.errors import CitasksError
 from citasks.pipeline.bundle import write_bundle
 from tests.environment.packages import BACKEND, BUILD_SYSTEM, nightly
-from tests.workspace import BIN, PYTHON, need, unavailable
+from tests.workspace import BIN, PYTHON, need
 
 CUT_OFF = ("unshare", "--map-root-user", "--net")
 VALUE = 'suites.a.command = ["python", "-c", "import pkg, wheel; print(\'value\', pkg.VALUE)"]\n'
@@ -23,7 +23,7 @@ VALUE = 'suites.a.command = ["python", "-c", "import pkg, wheel; print(\'value\'
 def can_cut_off():
     need("unshare")
     if subprocess.run([*CUT_OFF, "true"], capture_output=True).returncode:
-        unavailable("this user may not make a network namespace")
+        pytest.skip("this user may not make a network namespace")
 
 
 def cut_off(project, *arguments, program=(BIN / "nox",), **variables):
@@ -96,7 +96,6 @@ def everything(index):
     """
 
 
-@pytest.mark.thorough
 def test_install_only_prepares_all_and_the_switch_then_never_tries(packaged, index, tmp_path):
     packaged.write({"../index/weights.bin": "1234"})
     packaged.cell(everything(index))
@@ -113,7 +112,6 @@ def test_install_only_prepares_all_and_the_switch_then_never_tries(packaged, ind
     assert "unset CITASKS_OFFLINE" in cut_off(packaged, CITASKS_OFFLINE="1").expect(1).stderr
 
 
-@pytest.mark.thorough
 def test_a_bundle_runs_an_edited_checkout_on_a_bare_host(packaged, index, tmp_path):
     """citasks' own dependencies come from the real default index, and the rest from the one on loopback."""
     index.login = "ci:hunter2hunter2"

@@ -87,7 +87,6 @@ def folder(isolated, tmp_path):
     return Folder(tmp_path / "repository/project", tmp_path / "tools")
 
 
-@pytest.mark.thorough
 def test_only_what_a_c_extension_depends_on_calls_the_compiler(folder, tmp_path, monkeypatch):
     need("cc")
     log = tmp_path / "compiled"
@@ -123,7 +122,6 @@ def test_only_what_a_c_extension_depends_on_calls_the_compiler(folder, tmp_path,
         assert compiles({name: text}), name
 
 
-@pytest.mark.thorough
 def test_random_edits_give_the_wheel_of_a_clean_build(folder, tmp_path):
     folder.with_backend("open('pkg/made.txt', 'w').write(open('pkg/b.py').read() + open('VERSION').read())")
     fixed, loose = ["pkg/a.py", "pkg/b.py", "pkg/__init__.py", "VERSION"], ["pkg/sub/a.py", "docs/b.md"]

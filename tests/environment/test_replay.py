@@ -38,7 +38,6 @@ def elsewhere(tmp_path):
     return {"CITASKS_CACHE": str(tmp_path / "other"), "UV_CACHE_DIR": str(tmp_path / "other/uv")}
 
 
-@pytest.mark.thorough
 def test_a_red_nightly_is_replayed_after_the_index_has_moved_on(project, index, tmp_path):
     index.login = "ci:hunter2hunter2"
     old = index.add_torch(f"{nightly('2.5.0', 3)}+cpu", at="private/nightly")
@@ -68,7 +67,6 @@ def test_a_red_nightly_is_replayed_after_the_index_has_moved_on(project, index, 
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-venv"]], ids=["own", "image"])
-@pytest.mark.thorough
 def test_other_tools_install_the_lock_and_an_altered_file_is_refused(project, index, tmp_path, flags):
     def new_image():
         project.run(sys.executable, "-m", "venv", "--clear", "--without-pip", "../image").expect(0)

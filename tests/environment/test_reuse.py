@@ -283,7 +283,6 @@ def test_a_run_bounds_the_cache_unless_it_is_offline(project, monkeypatch, tmp_p
         assert old.exists() == stays
 
 
-@pytest.mark.thorough
 def test_a_large_package_is_checked_after_a_failure_or_on_request(project, index, tmp_path):
     index.add("large", "1", files={f"large/m{number}.py": "#" for number in range(1600)})
     project.cell('install = ["large"]\nsuites.a.command = ["python", "-c", "import large.m7"]')

@@ -66,7 +66,6 @@ def test_run_takes_variables_a_folder_and_a_failure(workspace, noxfile):
     assert "`false` exited with code 1" in ran.stderr
 
 
-@pytest.mark.thorough
 def test_a_sessions_suite_is_reported_fails_it_and_does_not_pass_for_the_cell(workspace, noxfile):
     noxfile(f"""
         @nox.session(python=False)

@@ -69,7 +69,6 @@ def test_exec_opens_a_shell_that_survives_ctrl_c(project):
         assert terminal.exit_code() == 3
 
 
-@pytest.mark.thorough
 def test_editable_tests_the_checkout_at_a_stable_path_and_never_makes_a_whole_cell(project):
     python = re.search(r"with --editable: (\S+)", project.invoke("plan").expect(0).stdout)[1]
     project.nox().expect(0)
@@ -136,7 +135,6 @@ def test_pytest_cov_counts_the_wheels_code_under_the_checkouts_paths(workspace, 
     assert percent == {f"{package}/__init__.py": 75, f"{package}/idle.py": 0}
 
 
-@pytest.mark.thorough
 def test_a_path_runs_once_in_the_suites_that_hold_it(workspace):
     marked = "import pytest\n@pytest.mark.special\ndef test_special(): pass\ndef test_plain(): pass"
     workspace.write({"tests/unit/test_u.py": marked, "tests/gpu/test_g.py": "def test_gpu(): pass"})
@@ -209,7 +207,6 @@ def test_a_run_inside_exec_reuses_the_environment_or_says_that_it_cannot(project
     assert "Leave that shell first" in ran.expect(1).stderr
 
 
-@pytest.mark.thorough
 def test_init_leaves_an_extension_buildable_and_editable_builds_it_again_when_it_is_gone(tmp_path):
     need("cc")
     project = Workspace(tmp_path / "project", tmp_path / "tools")

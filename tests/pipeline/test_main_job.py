@@ -42,7 +42,6 @@ def test_the_main_job_passes_and_then_reports_a_broken_test(clone):
     assert "--suite standard tests/test_training.py::test_broken" in ran.stdout
 
 
-@pytest.mark.thorough
 def test_tests_are_forked_before_a_conftest_that_has_started_torchs_thread_pool(clone):
     need_python("3.8")
     spoiler = "import torch\ntorch.set_num_threads(2)\ntorch.ones(1 << 20).exp()\n"

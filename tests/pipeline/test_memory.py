@@ -3,8 +3,6 @@
 import json
 import shutil
 
-import pytest
-
 from tests.workspace import PYTHON
 
 TESTS = """
@@ -16,7 +14,6 @@ TESTS = """
 """
 
 
-@pytest.mark.thorough
 def test_the_last_job_records_the_shards_and_they_split_alike_whatever_their_caches(workspace, tmp_path):
     workspace.configure("[tool.citasks.suites.unit]\npytest = 'tests'")
     workspace.write({"tests/test_it.py": TESTS})

@@ -145,7 +145,6 @@ def test_a_whole_runs_problem_outlives_a_rerun_that_repeats_it(unit):
     assert "although no test failed" in expect_all(unit, 1)
 
 
-@pytest.mark.thorough
 def test_a_narrowed_run_removes_no_other_split(unit):
     unit.nox().expect(1)
     unit.nox("--", "--shard", "1/1", "-k", "good").expect(0)
@@ -173,7 +172,6 @@ def test_a_file_that_one_cell_writes_is_no_source_of_the_next(workspace):
     expect_all(workspace, 0)
 
 
-@pytest.mark.thorough
 def test_a_missing_curve_stays_until_its_suite_writes_it(unit):
     (unit.root / "broken").unlink()
     curve = 'curve = { actual = "out/loss.csv", baseline = "loss.csv" }'

@@ -53,7 +53,6 @@ env = {{ PIP_INDEX_URL = "{index.url()}" }}"""
     return image
 
 
-@pytest.mark.thorough
 def test_a_prebuilt_wheel_in_a_container_with_file_shares(workspace, image, index, samba, fuse, tmp_path):
     port, share = samba
     for name in ("mnist", "bert", "models"):
@@ -95,7 +94,6 @@ def test_a_prebuilt_wheel_in_a_container_with_file_shares(workspace, image, inde
     assert PASSWORD not in calls + ran.text
 
 
-@pytest.mark.thorough
 def test_rocm_images_and_loss_curves(workspace, image, host, azurite, registry, tmp_path):
     losses = "step,total_loss,mlm_loss,nsp_loss\n0,11.2,10.5,0.7\n5,{},7.5,2.1\n"
     steps = {"steps": [{"step": step, "loss": 2 - step / 10} for step in range(6)]}

@@ -8,7 +8,6 @@ from tests.workspace import need, need_python
 COMMIT = "git init -q && git add -A && git -c user.name=a -c user.email=a@b commit -qm all"
 
 
-@pytest.mark.thorough
 def test_a_vendors_sdk_on_a_device_host(workspace, host, web, tmp_path):
     need_python("3.8")
     host.ipus(2)
@@ -91,7 +90,6 @@ TRAIN = """
 
 
 @pytest.mark.parametrize("toolkit", [False, pytest.param(True, marks=pytest.mark.heavy)])
-@pytest.mark.thorough
 def test_a_conda_matrix_with_compiled_extensions(workspace, index, tmp_path, toolkit):
     need("micromamba")
     index.add_torch("1.5.0+cu101", cuda="10.1", at="cu101")
@@ -136,7 +134,6 @@ def test_a_conda_matrix_with_compiled_extensions(workspace, index, tmp_path, too
     )
 
 
-@pytest.mark.thorough
 def test_nightly_torch_and_a_dependencys_head(workspace, index, tmp_path):
     need_python("3.12")
     torch = f"{nightly('3.0.0')}+cu132"

@@ -13,7 +13,7 @@ import sys
 import pytest
 
 from tests.conftest import OUTER_VARIABLES
-from tests.workspace import REPOSITORY, Workspace, need, unavailable
+from tests.workspace import REPOSITORY, Workspace, need
 
 # Append the commit of each release, and never remove one.
 RELEASES = ["678c05b", "b3cca7c", "139fef2"]
@@ -29,7 +29,7 @@ def unpack(tmp_path_factory):
         need("git")
         archive = subprocess.run(["git", "archive", commit], cwd=REPOSITORY, capture_output=True)
         if archive.returncode:
-            unavailable(f"the release {commit} needs a full clone: {archive.stderr.decode()}")
+            pytest.skip(f"the release {commit} needs a full clone: {archive.stderr.decode()}")
         folder = tmp_path_factory.mktemp(commit, numbered=False)
         subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
         return folder

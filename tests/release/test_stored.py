@@ -126,7 +126,6 @@ def merge(project, version, gathered):
     return {"junit": suites, **files}
 
 
-@pytest.mark.thorough
 def test_its_reports_merge_as_they_did(release, stored, project):
     then, now = (merge(project, version, stored.root / "gathered") for version in (release, TODAY))
     summary = then["summary"]
@@ -141,7 +140,6 @@ def test_its_reports_merge_as_they_did(release, stored, project):
     assert with_keys_of(then, now) == then
 
 
-@pytest.mark.thorough
 def test_the_page_shows_its_failures_logs_and_curves(stored, project):
     merge(project, TODAY, stored.root / "gathered")
     rerun = f"nox -s py{PYTHON} -- --suite unit tests/test_unit.py::test_fails"

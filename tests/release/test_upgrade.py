@@ -34,7 +34,6 @@ def adopted(release, tmp_path):
     return project
 
 
-@pytest.mark.thorough
 def test_an_upgrade_replaces_the_whole_copy_and_the_project_runs_green(adopted, tmp_path):
     own = {path: content for path, content in contents(adopted.root).items() if path.parts[0] != "citasks"}
     init(adopted, TODAY, "--upgrade").expect(0)

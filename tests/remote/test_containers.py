@@ -175,7 +175,6 @@ def test_an_image_without_python_is_no_test_failure(workspace, project, python, 
     assert f"(exit code {code})" in errors(workspace)
 
 
-@pytest.mark.thorough
 def test_an_image_that_cannot_be_pulled_is_an_error_of_every_cell(workspace, podman):
     workspace.configure(f"""
         [tool.citasks.container]
@@ -243,7 +242,6 @@ def test_a_cancelled_job_leaves_no_container(workspace, project, podman, number)
         assert ("test_a", "passed") in workspace.outcomes()
 
 
-@pytest.mark.thorough
 def test_a_container_that_ignores_the_signal_still_ends_at_its_timeout(workspace, project, podman):
     workspace.write({"deaf": "#!/bin/sh\ntrap '' TERM\nsleep 600\n"})
     (workspace.root / "deaf").chmod(0o755)

@@ -155,7 +155,6 @@ def test_dockers_build_line_has_the_documented_form(tmp_path):
     ]
 
 
-@pytest.mark.thorough
 def test_an_image_is_built_once_then_found_here_then_pulled(workspace, podman, registry):
     configure(workspace, registry)
     built = workspace.invoke("build-image").expect(0)
@@ -214,7 +213,6 @@ def test_a_refused_login_is_no_cache_miss_and_the_engines_login_is_used(workspac
         assert "was built and pushed" in workspace.invoke("build-image").expect(0).stdout
 
 
-@pytest.mark.thorough
 def test_a_failed_push_fails_again_on_the_next_run(workspace, podman, tmp_path):
     need("docker-registry")
     with run_registry(tmp_path / "registry", read_only=True) as host:

@@ -258,7 +258,6 @@ def test_on_gitlab_only_the_report_saves_the_history_and_it_does_so_when_red():
     assert gitlab["report"]["rules"][0]["when"] == "always" and "allow_failure" not in gitlab["report"]
 
 
-@pytest.mark.thorough
 def test_circlecis_machines_run_each_job_once_between_them(workspace, tmp_path):
     workspace.configure(
         '[tool.citasks]\nsuites.a.command = "touch left.py"\nchecks.lint.command = "false"\n'

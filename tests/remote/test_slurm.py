@@ -33,7 +33,6 @@ def hanging_job(workspace):
     return began.read_text()
 
 
-@pytest.mark.thorough
 def test_two_cells_in_two_shards_give_one_report_with_every_test_once(workspace, cluster):
     configure(workspace, QUICK, 'partition = "main"\ntime = "10"', variants=["one", "two"])
     ran = workspace.invoke("submit-slurm", "--shards=2", env={"SQUEUE_PARTITION": "closed"}).expect(0)
@@ -47,7 +46,6 @@ def test_two_cells_in_two_shards_give_one_report_with_every_test_once(workspace,
     assert len(list(workspace.root.glob("test-reports/*/slurm.log"))) == 4
 
 
-@pytest.mark.thorough
 def test_a_profile_gives_the_cells_the_shards_and_the_checks(workspace, cluster):
     more = """
         venv = false
@@ -88,7 +86,6 @@ def test_a_lost_job_is_an_error_beside_what_it_had_run(workspace, cluster, accid
     assert {("test_a", "passed"), (f"py{PYTHON}", "error")} <= set(workspace.outcomes())
 
 
-@pytest.mark.thorough
 def test_a_requeued_job_runs_only_what_it_had_not_passed(workspace, cluster):
     tests = """
         import os, pathlib, time

@@ -137,7 +137,6 @@ def test_on_thursday_a_lost_job_fails_the_required_job(github):
     assert f"The cell {CELL} left no report" in run.jobs["report"].summary
 
 
-@pytest.mark.thorough
 def test_on_friday_a_retried_job_runs_only_what_had_failed(github):
     (github.folder / "outage").touch()
     run = github.pull_request({"tests/test_it.py": TESTS + "# reviewed\n"})
@@ -152,7 +151,6 @@ def test_on_friday_a_retried_job_runs_only_what_had_failed(github):
     assert outcomes(run) == ALL_PASS | {"todo": "passed"}
 
 
-@pytest.mark.thorough
 def test_on_the_weekend_a_new_release_breaks_the_nightly_and_is_named(github, index, request):
     request.addfinalizer(index.add("loader", "2.0").unlink)
     saturday = github.schedule()

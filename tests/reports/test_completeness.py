@@ -5,7 +5,6 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -104,7 +103,6 @@ FAULTS = {
     st.sampled_from(["one machine", "beside", "over"]),
     st.data(),
 )
-@pytest.mark.thorough
 def test_no_loss_doubling_or_mixing_of_parts_is_green(jobs, fault, layout, data):
     if "doubled" in fault or fault == "killed":
         layout = "beside"  # in one folder, a later job simply replaces an earlier one

@@ -236,7 +236,6 @@ def lines_of(file):
     return totals, {name: [line.attrib for line in each.iter("line")] for name, each in found.items()}
 
 
-@pytest.mark.thorough
 def test_shards_from_other_folders_merge_to_what_coverage_reports_for_one_run(workspace, tmp_path):
     workspace.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     workspace.write({**FILES, "pyproject.toml": SUITES})
@@ -261,7 +260,6 @@ def test_shards_from_other_folders_merge_to_what_coverage_reports_for_one_run(wo
     assert lines_of(workspace.root / "test-reports/coverage.xml") == lines_of(workspace.root / "coverage.xml")
 
 
-@pytest.mark.thorough
 def test_a_whole_nox_is_gated_and_a_rerun_of_one_test_does_not_lift_that(workspace):
     workspace.write({**FILES, "pyproject.toml": SUITES, "lib/never.py": "X = 1\nY = 2"})
     assert "Combined coverage is 75.00%, and fail_under is 80." in workspace.nox().expect(1).text
@@ -270,7 +268,6 @@ def test_a_whole_nox_is_gated_and_a_rerun_of_one_test_does_not_lift_that(workspa
     assert "75.00%" in workspace.invoke("merge-reports").expect(1).text
 
 
-@pytest.mark.thorough
 def test_the_oldest_python_and_an_attempt_from_another_folder_count(workspace, tmp_path, oldest_python):  # noqa: F811
     """The command stands in for a resumed job, which brings the data that the earlier attempt left."""
     workspace.write({**FILES, "pyproject.toml": SUITES})

@@ -91,7 +91,6 @@ def test_an_earlier_run_and_a_pending_shard_are_marked(visit, tmp_path):
     assert "1 of 2 shards" in new and "pending" in new and "earlier" not in new
 
 
-@pytest.mark.thorough
 def test_one_of_50_000_tests_is_found_by_its_pytest_id_in_a_small_document(visit, tmp_path):
     folder = store.cell_folder(tmp_path, store_cell(tmp_path, "cell", {}).name, None)
     store.write_suite(

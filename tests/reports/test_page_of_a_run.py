@@ -76,9 +76,6 @@ CONTRAST = """chip => {
 }"""
 
 
-pytestmark = pytest.mark.thorough
-
-
 @pytest.fixture(scope="module")
 def nightly(tmp_path_factory):
     """A project after a mostly green night and a red one."""

@@ -77,7 +77,6 @@ def test_without_a_terminal_nothing_waits(suite):
     assert "needs a terminal" in suite.define(FAILS).run("--", "--pdb").expect(1).stderr
 
 
-@pytest.mark.thorough
 def test_listings_print_and_leave_the_report_alone(suite, kind):
     tests = """
         import pytest

@@ -70,7 +70,6 @@ def resource(request):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CITASKS_SEEDS", len(FAULTS)))))
-@pytest.mark.thorough
 def test_whenever_plain_pytest_is_red_so_are_we(workspace, seed):
     files, fault = generate(seed)
     workspace.write(files)

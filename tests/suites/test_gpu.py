@@ -152,7 +152,6 @@ def test_workers_share_a_gpu_as_far_as_its_free_memory_goes(gpu, keys, expected)
     assert most_at_once(gpu.define(COMPANY, SHARED + keys), expected) == expected
 
 
-@pytest.mark.thorough
 def test_auto_runs_a_test_alone_until_its_peak_is_known(gpu):
     gpu.define(COMPANY, SHARED + 'gpu-memory = "auto"')
     assert (most_at_once(gpu, 1), most_at_once(gpu, 2)) == (1, 2)

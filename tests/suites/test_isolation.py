@@ -239,7 +239,6 @@ def test_too_few_devices_is_an_error(suite):
     assert suite.outcomes() == {"setup": "error"}
 
 
-@pytest.mark.thorough
 def test_shards_run_every_test_once_and_an_idle_shard_passes(suite, kind):
     suite.define("def test_a(): pass\ndef test_b(): pass", kind)
     for index in (1, 2, 3):

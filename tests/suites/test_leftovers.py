@@ -67,7 +67,6 @@ def test_the_lock_of_a_live_build_stays_and_is_named(suite, extensions):
     assert (extensions / "lock").exists()
 
 
-@pytest.mark.thorough
 def test_a_thread_or_child_that_outlives_the_verdict_is_ended_and_named_and_a_slow_end_is_not(
     suite, tmp_path
 ):

@@ -52,7 +52,6 @@ def test_results_crashes_and_awkward_ids(suite, oldest_python, mode, conftest):
 
 
 @pytest.mark.parametrize("keys", [FORKED, "ranks = 2"])
-@pytest.mark.thorough
 def test_preloading_a_spoiler_a_large_module_and_ranks(suite, oldest_python, keys):
     files = {
         "tests/test_large.py": SPOIL_FORKING + CASES.format(51, "pass"),

@@ -127,7 +127,6 @@ def test_shards_whose_machines_order_the_parameters_differently_do_not_merge(sui
 
 
 @pytest.mark.parametrize("keys", ["retries = 1", FORKED + "\nretries = 1"], ids=["together", "isolated"])
-@pytest.mark.thorough
 def test_random_values_addresses_and_a_machines_paths_raise_no_alarm(suite, keys):
     tests = """
         import os, pathlib, random, pytest
@@ -267,7 +266,6 @@ def test_a_retry_does_not_make_up_for_a_collectors_own_teardown(suite):
     assert "still serving" in suite.text("shared teardown")
 
 
-@pytest.mark.thorough
 def test_only_a_whole_run_clears_a_failed_shared_teardown(suite):
     tests = """
         import os, pytest

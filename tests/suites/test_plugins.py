@@ -19,7 +19,6 @@ CRASH_AND_HANG = """
 
 @pytest.mark.parametrize("options", ["-p xdist.plugin -n 2", "-p pytest_forked --forked"])
 @pytest.mark.parametrize("keys", ["", "isolate = true"])
-@pytest.mark.thorough
 def test_xdist_and_forked_give_every_test_once(suite, oldest_python, options, keys):
     if "--forked" in options:  # pytest-forked fails every test under pytest 9.2, with or without citasks
         suite.command[-1] = oldest_python

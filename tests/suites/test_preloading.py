@@ -188,7 +188,6 @@ def test_an_import_under_mocks_calls_none_of_them(suite):
     suite.define(tests, FORKED, {"tests/helper.py": ""}).run().expect(0)
 
 
-@pytest.mark.thorough
 def test_a_test_is_not_blamed_when_its_import_crashes_the_parent_meanwhile(suite):
     body = "import os, time, part\nif 'CITASKS_TEST' not in os.environ: os.abort()\ntime.sleep(0.5)"
     files = {**library("odd", body), "site-packages/part.py": ""}

@@ -6,7 +6,6 @@ import pytest
 
 from tests.suites.conftest import FORKED, FRESH
 from tests.suites.test_isolation import NVIDIA_SMI, SPOIL_FORKING
-from tests.workspace import unavailable
 
 GLOO = """
     import pytest, torch.distributed as dist
@@ -31,13 +30,12 @@ PLAIN = "import os, time, pytest\nRANK = int(os.environ['RANK'])\n"
 @pytest.fixture
 def gloo(suite):
     if "CITASKS_TORCH_PYTHON" not in os.environ:
-        unavailable("CITASKS_TORCH_PYTHON names no Python that has torch, pytest and coverage")
+        pytest.skip("CITASKS_TORCH_PYTHON names no Python that has torch, pytest and coverage")
     suite.command[-1] = os.environ["CITASKS_TORCH_PYTHON"]
     suite.workspace.write({"tests/conftest.py": GLOO})
     return suite
 
 
-@pytest.mark.thorough
 def test_a_failure_on_one_rank_is_reported_at_once_and_the_rest_go_on_in_a_new_group(gloo, kind):
     tests = f"""{HEADER}
 def test_before(): assert total() == 3
@@ -61,7 +59,6 @@ def test_after(): assert total() == 3
     assert gloo.text("test_crashes").startswith("rank 1: the process was killed by SIGSEGV")
 
 
-@pytest.mark.thorough
 def test_a_timeout_shows_every_ranks_stack(gloo, kind):
     tests = HEADER + "def lost(): time.sleep(100)\ndef test_it(): lost() if RANK else total()"
     gloo.define(tests, kind + "ranks = 2\ntest-timeout = 4").run().expect(1)
@@ -70,7 +67,6 @@ def test_a_timeout_shows_every_ranks_stack(gloo, kind):
     assert ("in all_reduce" in first, "in lost" in second) == (True, True)
 
 
-@pytest.mark.thorough
 def test_shards_retries_and_coverage(gloo):
     library = "def work(rank):\n    if rank:\n        return 1\n    return 0\n"
     tests = f"""{HEADER}import lib

@@ -137,7 +137,6 @@ pytest.Function.__init__ = counted
 """
 
 
-@pytest.mark.thorough
 def test_a_test_of_a_large_module_is_collected_without_the_others(suite):
     suite.define(LARGE, FORKED, {"tests/conftest.py": COUNT_ITEMS})
     suite.run("--", "-k", "not random").expect(0)
