@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from citasks import masking
+from citasks.masking import credentials
 from tests.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -66,7 +67,8 @@ def isolated(monkeypatch, tmp_path):
     for name in OUTER_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     for name, value in os.environ.copy().items():
-        if masking.holds_credential(name, value) and "INDEX" not in name:  # the tests install from the index
+        found = credentials.in_variable(name, value) + credentials.in_urls(value, is_in_use=False)
+        if found and "INDEX" not in name:  # the tests install from the index
             monkeypatch.delenv(name)
     monkeypatch.setenv("CITASKS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CITASKS_LOCKS", str(tmp_path / "locks"))

@@ -126,13 +126,18 @@ def test_a_long_key_is_announced_line_by_line():
         "PGPASSWORD",
         "GH_PAT",
         "SYSTEM_ACCESSTOKEN",
-        "KAGGLE_KEY",
+        "GEMINI_KEY",
+        "GCP_SA_KEY",
+        "S3_KEY",
+        "SUPABASE_SERVICE_ROLE_KEY",
+        "API_KEYS",
+        "NEXUS_PSW",
+        "SECRET_KEY_BASE",
         "MYSQL_PWD",
         "HF_TOKEN_READ",
         "TOKEN2",
         "npm_config__authToken",
         "DB_PASS",
-        "AZURE_STORAGE_CONNECTION_STRING",
         "SLACK_WEBHOOK_URL",
         "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
         "DOCKER_AUTH_CONFIG",
@@ -141,7 +146,6 @@ def test_a_long_key_is_announced_line_by_line():
 def test_a_credential_is_masked_by_its_name(name):
     masking.add_variables({name: TOKEN})
     assert masking.mask(TOKEN) == "***"
-    assert masking.holds_credential(name, TOKEN)
 
 
 @pytest.mark.parametrize(
@@ -151,43 +155,70 @@ def test_a_credential_is_masked_by_its_name(name):
         "TOKENIZERS_VERSION",
         "MAX_TOKENS",
         "KEYPOINTS",
-        "PWD",
         "OLDPWD",
-        "HF_TOKEN_PATH",
         "CACHE_KEY",
         "GPG_KEY",
-        "SSH_AUTH_SOCK",
-        "EOS_TOKEN",
+        "SSH_PUBLIC_KEY",
         "BYPASS",
         "PATH",
-        "SECRET_NAME",
-        "ACTIONS_ID_TOKEN_REQUEST_URL",
         "GIT_ASKPASS",
     ],
 )
 def test_other_names_are_no_credentials(name):
     masking.add_variables({name: TOKEN})
     assert masking.mask(TOKEN) == TOKEN
-    assert not masking.holds_credential(name, TOKEN)
 
 
 @pytest.mark.parametrize(
-    "value",
+    "variable",
     [
-        "true",
-        "1",
-        "test",
-        "postgres",
-        "test-token",
-        "0.15.2",
-        "128000",
-        "$(hf.token)",
-        "/run/secrets/hub-token",
+        "HF_TOKEN=true",
+        "HF_TOKEN=$(hf.token)",
+        "HF_TOKEN=/run/secrets/hub-token",
+        "HF_TOKEN_PATH=~/.cache/huggingface/token",
+        "PGPASSWORD=postgres",
+        "POSTGRES_PASSWORD=test123",
+        "DATABASE_URL=postgres://postgres:postgres@localhost",
+        "REGISTRY=https://example.com:8443/npm/@scope",
+        "FORWARD_PASS_DTYPE=bfloat16",
+        "HF_TOKEN_CLASSIFICATION_MODEL=dslim/bert-base-NER",
+        "TOKEN_MODEL=bert-base-uncased",
+        "TOKEN_CLASS=AutoModelForTokenClassification",
+        "IMAGE_TOKEN=<image>",
+        "EOT_TOKEN=<|eot_id|>",
+        "PASS_RATE=95.00%",
+        "INPUT_KEY=input_ids",
+        "SECRET_NAME=hub-upload-token",
     ],
 )
-def test_an_ordinary_value_is_no_credential(value):
-    masking.add_variables({"HF_TOKEN": value})
-    assert masking.mask(value) == value
+def test_an_ordinary_value_is_no_credential(variable):
+    name, value = variable.split("=")
+    masking.add_variables({name: value})
+    assert not masking.known()
+
+
+@pytest.mark.parametrize("password", ["Sunshine-4821", "839201748392", "qzvkxmwpfj", "k9X2mQ7v"])
+def test_a_password_is_masked_though_it_looks_like_words(password):
+    masking.add_variables({"DB_PASSWORD": password})
+    assert masking.mask(f"login with {password} failed") == "login with *** failed"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "host=db password={} user=ci",
+        "host=db password='{}'",
+        "jdbc:sqlserver://db;user=ci;password={};encrypt=true",
+        "AccountName=datasets;AccountKey={}",
+        "-q --hf-token={}",
+        "--index=https://example.com/simple?token={}",
+        "postgres://a:{}@h/db",
+    ],
+)
+def test_a_credential_inside_a_value_is_masked(form):
+    value = form.format("Jd7x/P2mQ9rL4")
+    masking.add_variables({"OPTIONS": value})
+    assert masking.mask(value) == form.format("***")
 
 
 @pytest.mark.parametrize(
@@ -195,9 +226,8 @@ def test_an_ordinary_value_is_no_credential(value):
     [
         (f"https://ci:{TOKEN}@example.com/simple", "https://ci:***@example.com/simple"),
         (f"https://{TOKEN}@example.com/simple", "https://***@example.com/simple"),
-        (f"https://{TOKEN}:x-oauth-basic@example.com", "https://***@example.com"),
+        (f"https://{TOKEN}:x-oauth-basic@example.com", "https://***:***@example.com"),
         (f"https://example.com/a?v=1&sig={TOKEN}", "https://example.com/a?v=1&sig=***"),
-        ("postgres://postgres:postgres@db/postgres", "postgres://***@db/postgres"),
         ("https://contoso-research@example.com/contoso-research",) * 2,
     ],
 )
@@ -221,8 +251,8 @@ def test_a_provider_is_not_told_what_only_stands_in_the_environment():
     ("secret", "ordinary"),
     [
         (WORDY, "tests/test_training.py::test_acme-training[bot]"),
-        (WORDY, "Starting training...\ntraining\ndone"),
-        (WORDY, base64.b64encode(b"the training, a training, my training").decode()),
+        (WORDY, "Starting training...\ntraining is done"),
+        ("test_training_x7k2", "tests/test_training.py"),
         ("training-bot-9f3a", "Starting training... done"),
         ("acmeTrainingBot9f3a", "class TestTrainingBatch"),
         ("resnet50-uploader-x7k2", "test_resnet50.py"),
@@ -272,7 +302,16 @@ def test_a_bundle_whose_requirements_have_a_mask_still_serves():
 def test_unfinished_output_waits_only_where_a_secret_could_be_cut():
     masking.add_secret(TOKEN)
     assert masking.may_be_cut(f"token: {TOKEN[:5]}")
-    assert not masking.may_be_cut("tests/test_a.py ...")
+    assert masking.may_be_cut(f"token: {TOKEN[:1]}")
+    assert masking.may_be_cut(f"token: {TOKEN[:20]}")
+    for progress in (
+        "tests/test_a.py ...",
+        "tests/test_a.py ..s",
+        "tests/test_a.py .E",
+        "3.5it/s",
+        "epoch 1",
+    ):
+        assert not masking.may_be_cut(progress)
 
 
 def test_pytests_own_shortening_and_diffs_give_nothing_away(workspace):

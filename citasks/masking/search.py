@@ -10,17 +10,12 @@ Span = tuple[int, int]
 
 RUN = 8  # a piece of a secret is at least this long; pytest shortens and wraps values
 SHORTEST_BASE64 = 7
-LONGEST_SHARED_BASE64 = 20  # what a word takes, which other encoded text may have too
-LONGEST_SHARED_HEX = 11  # what a hash may have in common with a key by chance
-ELLIPSIS = "..."
-EDGE = "\0"
 
 # Lower case, Capitalised, camelCase or CAPITALS, with a number at the end or without.
 _WORD = re.compile(r"(?:[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15})*(?:[A-Z][a-z]?)?|[A-Z]{1,15})?\d*")
 _BETWEEN_WORDS = re.compile(r"[-_./:@\s]")
-_HEX = re.compile("[0-9a-fA-F]+")
-# Where a value is wrapped, with the quotes of pprint and the margin of pytest.
-_LINE_BREAK = re.compile(r"""['"]? *(?:\r?\n|\\n|&#10;)(?:E )?\s*(?:b?['"])?""")
+_SHORT_HEX = re.compile("[0-9a-f]{,11}")  # what a hash may have in common with a key by chance
+_MARGIN = " '\"()E+-"  # what pprint and pytest put around a wrapped value
 
 
 def is_words(text: str) -> bool:
@@ -42,21 +37,25 @@ class Search:
                 plain |= spellings.escaped(part)
                 encoded |= {form for form in spellings.in_base64(part) if len(form) >= SHORTEST_BASE64}
         parts = plain | encoded
-        wholes |= {part for part in parts if spellings.SHORTEST_SECRET <= len(part) < RUN}
+        self._starts = {whole[:length] for whole in wholes for length in range(1, 5)}
+        wholes |= encoded | {part for part in plain if spellings.SHORTEST_SECRET <= len(part) < RUN}
         self._runs = {run for part in parts for run in _windows(part, RUN)}
         self._blocks = {_blocks(block)[0] for block in {b for run in self._runs for b in _windows(run, 4)}}
         self._wholes = [whole for whole in wholes if not self._is_found_by_runs(whole)]
-        self._encoded = EDGE.join(["", *encoded, ""])
-        self._parts = _squeezed(EDGE.join(["", *parts, ""]))
-        self.alphabet = frozenset("".join([*wholes, *parts]))
 
     def spans(self, text: str) -> list[Span]:
         """List the stretches of `text` that give a secret away, in order."""
-        pieces = [span for span in _joined(self._spans_of_runs(text)) if self._gives_away(text, *span)]
+        pieces = [span for span in _joined(self._spans_of_runs(text)) if _gives_away(text, *span)]
         return _joined(sorted([*self._spans_of_wholes(text), *pieces]))
 
+    def may_go_on(self, text: str) -> bool:
+        """Say whether text ends with the start of a secret, or with four characters from within one."""
+        last = text[-4:]
+        is_start = any(last[start:] in self._starts for start in range(4))
+        return is_start or not self._blocks.isdisjoint(_blocks(last))
+
     def _is_found_by_runs(self, whole: str) -> bool:
-        return len(whole) >= RUN and self._runs.issuperset(_windows(whole, RUN)) and not is_words(whole)
+        return len(whole) >= RUN and self._runs.issuperset(_windows(whole, RUN)) and not _is_common(whole)
 
     def _spans_of_wholes(self, text: str) -> Iterator[Span]:
         for whole in filter(text.__contains__, self._wholes):
@@ -69,39 +68,21 @@ class Search:
                 if text[start : start + RUN] in self._runs:
                     yield start, start + RUN
 
-    def _gives_away(self, text: str, start: int, end: int) -> bool:
-        """Judge a piece of a secret. Masking one that other text merely shares would tell what it was."""
-        piece = text[start:end]
-        with_neighbours = (text[max(0, start - 1) : end], text[start : end + 1])
-        is_in_hash = any(len(longer) > len(piece) and _HEX.fullmatch(longer) for longer in with_neighbours)
-        may_be_shared = (
-            is_words(piece)
-            or (len(piece) <= LONGEST_SHARED_HEX and is_in_hash)
-            or (len(piece) <= LONGEST_SHARED_BASE64 and piece in self._encoded)
-        )
-        if not may_be_shared or EDGE + piece + EDGE in self._encoded:
-            return True
-        before, after = text[max(0, start - 80) : start], text[end : end + 80]
-        return self._is_abbreviated(before, piece, after) or self._is_wrapped(before, piece, after)
 
-    def _is_abbreviated(self, before: str, piece: str, after: str) -> bool:
-        if before.endswith(ELLIPSIS) and _squeezed(piece) + EDGE in self._parts:
-            return True
-        trails_off = piece.isalpha() and not after[len(ELLIPSIS) :][:1].strip()  # "Starting training..."
-        return after.startswith(ELLIPSIS) and EDGE + _squeezed(piece) in self._parts and not trails_off
+def _is_common(piece: str) -> bool:
+    return is_words(piece) or _SHORT_HEX.fullmatch(piece) is not None
 
-    def _is_wrapped(self, before: str, piece: str, after: str) -> bool:
-        """Say whether the secret goes on in the line before or after, for three characters or to its end."""
-        piece = _squeezed(piece)
-        longer = []
-        if line_break := _LINE_BREAK.match(after):
-            rest = _squeezed(after[line_break.end() :])
-            longer += [piece + rest[:3].ljust(3, EDGE), piece + rest[:2] + EDGE, piece + rest[:1] + EDGE]
-        *lines, margin = _LINE_BREAK.split(before)
-        if lines and not margin:
-            rest = _squeezed(lines[-1])
-            longer += [rest[-3:].rjust(3, EDGE) + piece, EDGE + rest[-2:] + piece, EDGE + rest[-1:] + piece]
-        return any(text in self._parts for text in longer if text.strip(EDGE) != piece)
+
+def _gives_away(text: str, start: int, end: int) -> bool:
+    """Judge a piece of a secret. Masking a word that other text merely shares would tell what it was."""
+    piece = text[start:end]
+    if not _is_common(piece) or " " in piece.strip() or "\n" in piece:
+        return True
+    before = text[max(0, start - 80) : start].rpartition("\n")[2]
+    after = text[end : end + 80].partition("\n")[0]
+    is_abbreviated = re.search(r"\S\.\.\.$", before) or re.match(r"\.\.\.\S", after)
+    is_wrapped = "\n" in text[max(0, start - 80) : end + 80] and not (before + after).strip(_MARGIN)
+    return bool(is_abbreviated or is_wrapped)
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:
@@ -113,10 +94,6 @@ def _joined(spans: Iterable[Span]) -> list[Span]:
         else:
             joined.append((start, end))
     return joined
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())
 
 
 def _windows(text: str, length: int) -> Iterator[str]:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from citasks import console, files, masking
+from citasks import console, files, masking, ownership
+from citasks.errors import CitasksError
 from citasks.reports import condensed, store
 from citasks.reports.coverage.figure import HTML, XML
 from citasks.reports.durations import DURATIONS, SPLIT
@@ -48,47 +49,55 @@ def mask_reports(reports: Path, cells: Collection[Path] | None = None) -> None:
             else:
                 is_due = path.name in MERGED or not (live or path.name.startswith(SLURM_LOGS))
             if is_due:
-                _mask_path(reports, path, is_ours=path.name in MERGED)
+                _mask_path(reports, path)
 
 
-def _mask_path(reports: Path, path: Path, *, is_ours: bool) -> None:
-    """Mask a file or a folder. If it `is_ours`, citasks has masked its texts and will read it again."""
+def _mask_path(reports: Path, path: Path) -> None:
     with _or_warning(path):
-        is_ours = (is_ours and path.name != ARTIFACTS) or (path / store.RECORD).is_file()
-        mask = masking.mask_sparing_words if is_ours else masking.mask
-        if mask(path.name) != path.name:
-            path = path.rename(_free_name(path.parent, mask(path.name).replace(masking.MASK, "masked")))
+        mask = masking.as_variables if _is_read_again(reports, path) else masking.mask
+        if mask(path.name) != path.name and _may_change(reports, path):
+            name = masking.mask(path.name).replace(masking.MASK, "masked")
+            path = path.rename(_free_name(path.parent, name))
         try:
-            if path.is_dir() and path.is_symlink():
-                _check_linked_folder(path)
+            if path.is_dir() and path.is_symlink():  # an upload follows it, but its files are not ours
+                behind = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+                has_any = any(file.is_file() and has_secret(file, masking.as_variables) for file in behind)
+                if has_any and _may_change(reports, path):
+                    raise Unmaskable("it links to a folder that has a secret")
             elif path.is_dir():
                 for child in sorted(path.iterdir()):
-                    _mask_path(reports, child, is_ours=is_ours)
-            elif path.is_file():
-                _mask_file(path, masking.as_variables if is_ours and path.match("pylock*.toml") else mask)
+                    _mask_path(reports, child)
+            elif path.is_file() and _masked.get(path) != _state(path):
+                if has_secret(path, mask) and _may_change(reports, path):
+                    _replace(path, path, mask)
+                _masked[path] = _state(path)
         except Unmaskable as reason:
-            aside = reports.parent / LEFT_OUT / path.relative_to(reports)
-            aside.parent.mkdir(parents=True, exist_ok=True)
-            aside = _free_name(aside.parent, aside.name)
-            shutil.move(path, aside)
-            console.warn(
-                f"{os.path.relpath(path)} is left out: {reason}. It is now {os.path.relpath(aside)}."
-            )
+            aside = os.path.relpath(shutil.move(path, _place_aside(reports, path)))
+            console.warn(f"{os.path.relpath(path)} is left out: {reason}. It is now {aside}.")
 
 
-def _mask_file(path: Path, mask: Mask) -> None:
-    if _masked.get(path) != _state(path):
-        if has_secret(path, mask):
-            _replace(path, path, mask)
-        _masked[path] = _state(path)
+def _is_read_again(reports: Path, path: Path) -> bool:
+    """Say whether citasks wrote a path. Its texts are then masked already, and its keys must stay."""
+    parts = path.relative_to(reports).parts
+    in_cell = any((folder / store.RECORD).is_file() for folder in (path, *path.parents[: len(parts) - 1]))
+    return (in_cell or parts[0] in MERGED) and ARTIFACTS not in parts
 
 
-def _check_linked_folder(link: Path) -> None:
-    """An upload follows the link, but the files behind it are not the report's to change."""
-    for folder, _, names in os.walk(link):
-        for path in (Path(folder, name) for name in names):
-            if path.is_file() and has_secret(path, masking.mask_sparing_words):
-                raise Unmaskable("it links to a folder that has a secret")
+def _may_change(reports: Path, path: Path) -> bool:
+    try:
+        if ownership.held_by_git([path.parent.resolve() / path.name]):
+            console.warn(f"{os.path.relpath(path)} has a secret, and stays as it is because git tracks it.")
+            return False
+    except CitasksError:  # git cannot say, so keep a copy: the secret must still not be uploaded
+        if path.is_file():
+            shutil.copyfile(path, _place_aside(reports, path))
+    return True
+
+
+def _place_aside(reports: Path, path: Path) -> Path:
+    aside = reports.parent / LEFT_OUT / path.relative_to(reports)
+    aside.parent.mkdir(parents=True, exist_ok=True)
+    return _free_name(aside.parent, aside.name)
 
 
 def _replace(source: Path, target: Path, mask: Mask) -> None:

@@ -13,7 +13,7 @@ from citasks.reports import store
 from citasks.results import Case, CaseKind, Outcome, SuiteResult
 from citasks.suites.events import DAMAGE, Events, junit_names, require
 from citasks.suites.masked_names import MaskedNames
-from citasks.suites.scratch import may_hold_secrets, process_folders, remove_scratch
+from citasks.suites.scratch import may_hold_unknown_secrets, process_folders, remove_scratch
 
 FILE = "journal.jsonl"
 
@@ -162,7 +162,7 @@ def _masked(case: Case) -> Case:
 
 def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -> None:
     """Journal the results that were not yet read, and an error for each test that was running."""
-    can_mask = own_run or not may_hold_secrets(folder)  # a later CI step is not given the secrets
+    can_mask = own_run or not may_hold_unknown_secrets(folder)
 
     def is_safe(test: str) -> bool:
         """Only parameters bring a secret into an id, and the masked plan shows where they brought none."""

@@ -1,5 +1,6 @@
 """Makes and finds the folders in which a suite's live processes write."""
 
+import hashlib
 import re
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from citasks.temporary import PREFIX, temporary_folder
 
 RUNNING = "running"
 POINTER = "running-elsewhere"
+DIGESTS = "secrets.sha256"  # in the private folder, of the secrets that its run knew
 OLD_PREFIX = "citasks-running-"  # citasks 0.1 left it out of the pointer, and did not lock the folder
 
 _held: dict[Path, ExitStack] = {}  # the private folders of this process, by their suite's folder
@@ -26,7 +28,9 @@ def open_scratch(suite_folder: Path) -> None:
     suite_folder.mkdir(parents=True, exist_ok=True)
     if masking.known():
         held = _held[suite_folder] = ExitStack()
-        (suite_folder / POINTER).write_text(held.enter_context(temporary_folder()).name)
+        private = held.enter_context(temporary_folder())
+        (private / DIGESTS).write_text(" ".join(_digests()))
+        (suite_folder / POINTER).write_text(private.name)
     else:
         (suite_folder / RUNNING).mkdir(exist_ok=True)
 
@@ -39,8 +43,16 @@ def process_folders(suite_folder: Path) -> list[Path]:
     return sorted(filter(Path.is_dir, _location(suite_folder).glob("*")))
 
 
-def may_hold_secrets(suite_folder: Path) -> bool:
-    return (suite_folder / POINTER).exists()
+def may_hold_unknown_secrets(suite_folder: Path) -> bool:
+    """Say whether the run that wrote there had a secret that this process lacks, and so cannot mask."""
+    try:
+        return not _digests().issuperset((_location(suite_folder) / DIGESTS).read_text().split())
+    except OSError:
+        return (suite_folder / POINTER).exists()
+
+
+def _digests() -> set[str]:
+    return {hashlib.sha256(ascii(secret.value).encode()).hexdigest() for secret in masking.known()}
 
 
 def remove_scratch(suite_folder: Path) -> None:
@@ -50,7 +62,7 @@ def remove_scratch(suite_folder: Path) -> None:
 
 
 def _location(suite_folder: Path) -> Path:
-    if not may_hold_secrets(suite_folder):
+    if not (suite_folder / POINTER).exists():
         return suite_folder / RUNNING
     name = re.sub(r"[^a-z0-9_-]", "", (suite_folder / POINTER).read_text(errors="replace"))[:100]
     return Path(tempfile.gettempdir(), name if name.startswith(PREFIX) else OLD_PREFIX + name)

@@ -5,9 +5,9 @@ import json
 import lzma
 import pickle
 import signal
+import subprocess
 import sys
 import tarfile
-import xml.etree.ElementTree as ET
 import zipfile
 
 import pytest
@@ -20,6 +20,8 @@ from tests.workspace import BIN, finish, wait_until
 TOKEN = "zz_Q1w2E3r4T5y6U7i8O9p0A1s2D3f4"
 TRACE = json.dumps({"token": TOKEN, "steps": 3}).encode()
 WEIGHTS = bytes(range(256)) * 4
+CUT = gzip.compress(WEIGHTS)[:-20]
+ZSTD = b"\x28\xb5\x2f\xfd" + WEIGHTS
 RUN = ("run-suite", "s", "--python", sys.executable)
 
 
@@ -35,12 +37,6 @@ def in_zip(content):
     return zipped({"weights": WEIGHTS, "trace": content})
 
 
-def from_zip(packed):
-    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        assert archive.read("weights") == WEIGHTS
-        return archive.read("trace")
-
-
 def in_tar(content):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
@@ -49,21 +45,6 @@ def in_tar(content):
             entry.size = len(member)
             tar.addfile(entry, io.BytesIO(member))
     return packed.getvalue()
-
-
-def from_tar(packed):
-    with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
-        assert tar.extractfile("weights").read() == WEIGHTS
-        return tar.extractfile("trace").read()
-
-
-FORMATS = {
-    "gz": (gzip.compress, gzip.decompress),
-    "bz2": (bz2.compress, bz2.decompress),
-    "xz": (lzma.compress, lzma.decompress),
-    "zip": (in_zip, from_zip),
-    "tar": (in_tar, from_tar),
-}
 
 
 @pytest.fixture
@@ -79,17 +60,11 @@ def uploaded(workspace):
     return "\n".join([*map(str, paths), *contents])
 
 
-@pytest.mark.parametrize("layers", [*FORMATS, "tar.gz", "tar.bz2", "tar.xz", "gz.zip", "zip.tar.gz"])
-def test_a_packed_file_is_masked_and_still_unpacks(reports, layers):
-    content = TRACE
-    for layer in layers.split("."):
-        content = FORMATS[layer][0](content)
-    (reports / "trace").write_bytes(content)
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_a_compressed_file_is_masked_and_still_unpacks(reports, module):
+    (reports / "trace").write_bytes(module.compress(TRACE))
     mask_reports(reports)
-    content = (reports / "trace").read_bytes()
-    for layer in reversed(layers.split(".")):
-        content = FORMATS[layer][1](content)
-    assert json.loads(content) == {"token": "***", "steps": 3}
+    assert json.loads(module.decompress((reports / "trace").read_bytes())) == {"token": "***", "steps": 3}
 
 
 @pytest.mark.parametrize(
@@ -98,17 +73,16 @@ def test_a_packed_file_is_masked_and_still_unpacks(reports, layers):
         (pickle.dumps({"token": TOKEN}), "binary data"),
         (zipped({"model/data.pkl": pickle.dumps(TOKEN, 2)}, zipfile.ZIP_STORED), "binary data"),
         (TOKEN.encode("utf-16"), "binary data"),
-        (zipped({f"{TOKEN}.txt": ""}), "a name in the archive"),
-        (b'{"pin": 4815162342}', "its JSON"),
-        (f"<{TOKEN}/>".encode(), "its XML"),
+        (zipped({f"{TOKEN}.txt": ""}), "binary data"),
+        (in_zip(TRACE), "binary data"),
+        (gzip.compress(in_tar(in_zip(TRACE))), "binary data"),
+        (zipped({"cut.gz": CUT, "trace": TRACE}), "binary data"),
         (gzip.compress(TRACE)[:-9], "cannot be unpacked"),
-        (bz2.compress(TRACE)[:20] + WEIGHTS, "cannot be unpacked"),
-        (b"\x28\xb5\x2f\xfd" + WEIGHTS, "zstd"),
+        (ZSTD + TRACE, "binary data"),
     ],
-    ids=["pickle", "torch", "utf-16", "name", "json", "xml", "cut", "damaged", "zstd"],
+    ids=["pickle", "torch", "utf-16", "name", "zip", "nested", "after-damage", "cut", "zstd"],
 )
 def test_what_cannot_be_masked_is_moved_out_with_a_line(reports, capsys, content, reason):
-    masking.add_secret("4815162342")
     (reports / "file").write_bytes(content)
     mask_reports(reports)
     assert [path.name for path in reports.iterdir()] == [".lock"]
@@ -119,7 +93,20 @@ def test_what_cannot_be_masked_is_moved_out_with_a_line(reports, capsys, content
 
 
 @pytest.mark.parametrize(
-    "content", [WEIGHTS, gzip.compress(WEIGHTS), in_zip(b""), in_tar(b"\xe9"), b""], ids=len
+    "content",
+    [
+        WEIGHTS,
+        gzip.compress(WEIGHTS),
+        in_zip(b""),
+        in_tar(b"\xe9"),
+        b"",
+        ZSTD,
+        CUT,
+        in_zip(CUT),
+        in_zip(b"")[:-30],
+        bz2.compress(TRACE)[:20] + WEIGHTS,
+    ],
+    ids=len,
 )
 def test_a_file_without_a_secret_stays_as_it_is(reports, content):
     (reports / "file").write_bytes(content)
@@ -134,14 +121,25 @@ def test_a_secret_across_two_blocks_is_masked(reports):
     assert (reports / "log").read_text().removeprefix(start) == "***"
 
 
-def test_a_secret_that_is_a_tags_name_leaves_junit_readable(reports):
-    masking.add_secret("test")
-    (reports / "own.xml").write_text(
-        '<testsuite><testcase name="test"><failure>a test</failure></testcase></testsuite>'
-    )
+def test_a_file_that_git_tracks_stays_as_it_is(reports, capsys):
+    tracked = {"README.md": TRACE, "model.pkl": pickle.dumps(TOKEN), f"{TOKEN}.txt": b""}
+    for name, content in tracked.items():
+        (reports / name).write_bytes(content)
+    subprocess.run(["git", "init", "-q"], cwd=reports.parent, check=True)
+    subprocess.run(["git", "add", "."], cwd=reports.parent, check=True)
+    (reports / "log").write_text(TOKEN)
     mask_reports(reports)
-    (case,) = ET.parse(reports / "own.xml").iter("testcase")
-    assert (case.get("name"), case.findtext("failure")) == ("***", "a ***")
+    assert {name: (reports / name).read_bytes() for name in tracked} == tracked
+    assert (reports / "log").read_text() == "***"
+    assert "README.md has a secret, and stays as it is because git tracks it" in capsys.readouterr().err
+
+
+def test_the_original_is_kept_where_git_cannot_answer(reports):
+    (reports.parent / ".git").write_text("damaged")
+    (reports / "log").write_text(TOKEN)
+    mask_reports(reports)
+    assert (reports / "log").read_text() == "***"
+    assert (reports.parent / LEFT_OUT / "log").read_text() == TOKEN
 
 
 def test_what_a_link_leads_to_is_not_changed(reports, tmp_path):
@@ -231,13 +229,14 @@ def test_a_password_that_is_an_ordinary_word_changes_nothing(workspace):
     assert "***" not in ran.text
 
 
-def test_a_listed_word_leaves_the_stored_results_readable(workspace):
+@pytest.mark.parametrize("word", ["suite", "testsuites"])
+def test_a_listed_word_leaves_the_stored_results_readable(workspace, word):
     workspace.configure("""
         [tool.citasks]
         secrets = ["WORD"]
         suites.s.pytest = "test_a.py"
     """)
     workspace.write({"test_a.py": "def test_a(): pass"})
-    workspace.invoke(*RUN, env={"WORD": "suite"}).expect(0)
-    workspace.invoke("merge-reports", env={"WORD": "suite"}).expect(0)
+    workspace.invoke(*RUN, env={"WORD": word}).expect(0)
+    workspace.invoke("merge-reports", env={"WORD": word}).expect(0)
     assert workspace.outcomes() == [("test_a", "passed")]

@@ -231,6 +231,18 @@ def test_after_sigkill_no_test_goes_on_and_the_journal_is_recovered(suite, mode,
     assert "killed during the test" in suite.text("test_b")
 
 
+def test_recovery_with_the_same_secrets_keeps_the_output_masked(suite):
+    secrets = {"API_KEY": "stuck here"}
+    child = suite.define(STUCK, TOGETHER).start(env=secrets)
+    wait_until((suite.root / "started").exists)
+    child.kill()
+    finish(child, timeout=30)
+    wait_until(lambda: not suite.processes(), timeout=10)
+    assert suite.workspace.nox("-s", "report", env=secrets).code == 1
+    assert "***" in suite.text("test_b")
+    assert "stuck here" not in stored(suite)
+
+
 def test_a_flood_of_output_fills_neither_memory_nor_the_report(suite, kind):
     tests = """
         import os, resource, pytest
