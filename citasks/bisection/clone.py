@@ -73,6 +73,14 @@ class Clone:
             if facts.startswith(SUBMODULE) and (self.source / name / ".git").exists():
                 Clone(self.source / name, self.folder / name).check_out(facts.split()[1])
 
+    def link_ignored(self, names: Sequence[Path]) -> None:
+        """Link to those of the source's files that git ignores, unless the commit has its own."""
+        repository = self.source if (self.source / ".git").exists() else self.folder
+        for name in names:
+            is_missing = (self.source / name).is_file() and not os.path.lexists(self.folder / name)
+            if is_missing and git(repository, "check-ignore", name):
+                (self.folder / name).symlink_to(self.source / name)
+
     def subject(self, commit: str) -> str:
         return self._show(commit, "%s")
 

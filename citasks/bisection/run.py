@@ -26,6 +26,7 @@ from citasks.git import top_of
 from citasks.pipeline.selection import Selection
 from citasks.reports import bisections, ci_summary, store
 from citasks.reports.text import tidy_all
+from citasks.requirements import uv_config
 from citasks.results import CaseKind
 
 REPEATS = 5
@@ -144,14 +145,15 @@ def _trials(failure: Failure, orders: Orders, log: Path) -> Iterator[Trials]:
         clones = entry.path / "clone"
         entry.remove_folder(clones.name)  # a killed run's
         held.callback(entry.remove_folder, clones.name)
+        outermost = (uv_config.nearest_file(top.parent) or top).parent
+        place = top.relative_to(outermost)
         for kind in ("environments", "wheels"):
-            held.callback(
-                cache.remove, kind, f"*-{files.digest(clones / top.name / root.relative_to(top))[:8]}*"
-            )
+            held.callback(cache.remove, kind, f"*-{files.digest(clones / root.relative_to(outermost))[:8]}*")
         file = held.enter_context(log.open("a", encoding="utf-8"))
-        clone = Clone(top, clones / top.name)
-        for neighbour in set(top.parent.glob("*")) - {top}:  # as in `install = ["../lib"]`
-            (clones / neighbour.name).symlink_to(neighbour)
+        clone = Clone(top, clones / place)
+        for folder in place.parents:  # for `install = ["../lib"]`, and for uv's settings above the repository
+            for neighbour in set((outermost / folder).glob("*")) - {top, *top.parents}:
+                (clones / folder / neighbour.name).symlink_to(neighbour)
         yield Trials(failure, clone, entry, orders.repeats, orders.arguments, indirect, file, orders.say)
 
 

@@ -223,6 +223,8 @@ class Trials:
     def _reset(self, commit: str) -> None:
         self.clone.check_out(commit, fetched_folders(self.failure.cell, self.clone.source))
         self.root.mkdir(parents=True, exist_ok=True)
+        place = self.root.relative_to(self.clone.folder)
+        self.clone.link_ignored([folder / "uv.toml" for folder in (place, *place.parents)])
 
 
 def fetched_folders(cell: Cell, top: Path) -> list[str]:

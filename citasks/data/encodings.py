@@ -4,7 +4,6 @@ import gzip
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
 
 from citasks import files
 from citasks.data.cancellation import Cancellation
@@ -32,19 +31,20 @@ def undo(file: Path, header: str, names: Sequence[str], title: str, cancellation
     """
     words = [word.strip().lower().removeprefix("x-") for word in header.split(",")]
     for encoding in reversed([word for word in words if word in ENDINGS]):
-        is_own = _ends_with(names, ENDINGS[encoding])
         if encoding == "gzip" and not _start(file).startswith(GZIP_START):
             continue
         try:
-            if is_own and not (encoding == "gzip" and _is_gzipped_twice(file)):
+            chunks = _gunzipped(file) if encoding == "gzip" else _inflated(file)
+            is_twice = encoding == "gzip" and next(_gunzipped(file), b"").startswith(GZIP_START)
+            if _ends_with(names, ENDINGS[encoding]) and not is_twice:
                 continue
             if encoding not in ("gzip", "deflate"):
                 raise CitasksError(
                     f"{title} was sent with {HEADER}: {encoding}, which citasks cannot decode.",
                     f"Store it plain or with gzip. To keep it so, end `filename` in {ENDINGS[encoding][0]}.",
                 )
-            with file.open("rb") as encoded, files.replacing(file) as decoded:
-                for chunk in _gunzipped(encoded) if encoding == "gzip" else _inflated(encoded):
+            with files.replacing(file) as decoded:
+                for chunk in chunks:
                     decoded.write(chunk)
                     cancellation.check()
         except (gzip.BadGzipFile, zlib.error, EOFError) as error:
@@ -69,21 +69,17 @@ def _start(file: Path) -> bytes:
         return stream.read(4)
 
 
-def _is_gzipped_twice(file: Path) -> bool:
+def _gunzipped(file: Path) -> Iterator[bytes]:
     with gzip.open(file) as stream:
-        return stream.read(2) == GZIP_START
-
-
-def _gunzipped(encoded: IO[bytes]) -> Iterator[bytes]:
-    with gzip.open(encoded) as stream:
         yield from iter(lambda: stream.read(CHUNK), b"")
 
 
-def _inflated(encoded: IO[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj()
-    while not inflater.eof:
-        waiting = inflater.unconsumed_tail or encoded.read(CHUNK)
-        chunk = inflater.decompress(waiting, CHUNK)
-        if not (waiting or chunk or inflater.eof):
-            raise EOFError("its end is missing")
-        yield chunk
+def _inflated(file: Path) -> Iterator[bytes]:
+    """Servers send deflate with zlib's header or without. urllib3's decoder would accept a truncated one."""
+    has_header = int.from_bytes(_start(file)[:1], "big") & 0x0F == zlib.DEFLATED
+    inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+    with file.open("rb") as stream:
+        for chunk in iter(lambda: stream.read(1 << 14), b""):  # small, as it may grow a thousandfold
+            yield inflater.decompress(chunk)
+    if not inflater.eof:
+        raise EOFError("its end is missing")

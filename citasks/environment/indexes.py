@@ -42,20 +42,24 @@ class Indexes:
     no_index: bool = False
     connection: tuple[tuple[str, str], ...] = ()
     described: Mapping[str, Table] = field(default_factory=dict)  # what uv's settings say of an index, by URL
+    first_wins: bool = False  # uv's rule among several indexes, which keeps a public namesake out
 
     def without_pytorch(self) -> "Indexes":
         """Leave out PyTorch's indexes, for a cell that must not be offered a requirement file's build."""
+        extra = tuple(url for url in self.extra if PYTORCH_HOST not in url)
         return replace(
             self,
             default="" if PYTORCH_HOST in self.default else self.default,
-            extra=tuple(url for url in self.extra if PYTORCH_HOST not in url),
+            extra=extra,
+            first_wins=self.first_wins and bool(extra),
             links=tuple(url for url in self.links if PYTORCH_HOST not in url),
         )
 
     @property
     def identity(self) -> list[str]:
         """What decides a resolution. A token that changes with each CI job does not."""
-        return [*map(without_credentials, (self.default, *self.extra, *self.links)), str(self.no_index)]
+        places = map(without_credentials, (self.default, *self.extra, *self.links))
+        return [*places, str(self.no_index), str(self.first_wins)]
 
     def local_files(self) -> list[tuple[str, int, int]]:
         """List what the `--find-links` folders and the local flat indexes hold.
@@ -121,14 +125,12 @@ def login_variables(name: str, url: str) -> dict[str, str]:
 def configured(
     root: Path, lines: Iterable[RequirementLine], variables: Mapping[str, str], config: UvConfig | None = None
 ) -> Indexes:
-    """Gather the indexes.
-
-    Requirement files come first, then uv's variables, then uv's files, and then pip's configuration.
-    """
+    """Gather the indexes of requirement files, of uv's variables and files, and of pip's configuration."""
     config = config or UvConfig()
     pip = _pip_settings(variables)
     options = [option for line in lines for option in line.options]
-    defaults, extras = [], []
+    defaults = _in_variables(variables, "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+    extras = _in_variables(variables, "UV_INDEX", "UV_EXTRA_INDEX_URL")
     described: dict[str, Table] = {}
     for index in config.indexes:
         url = uv_config.address(index)
@@ -137,34 +139,31 @@ def configured(
             defaults.append(url)
         elif not index.get("explicit"):
             extras.append(url)
-    in_files = {
-        "index-url": defaults,
-        "extra-index-url": extras,
-        "find-links": config.table.get("find-links", []),
-    }
+    # uv asks its default index last, so one of pip's would come before it.
+    if defaults and set(pip.pop("extra-index-url", "").split()) - {*defaults, *extras}:
+        console.warn("pip's extra-index-url is passed over, as uv has a default index. Add it to UV_INDEX.")
+    links = config.table.get("find-links", [])
 
-    def listed(name: str, *from_uv: str) -> tuple[str, ...]:
-        values = [value for option, value in options if option == f"--{name}"][::-1]
-        for key in from_uv:
-            values += [_without_name(entry) for entry in re.split(r"[\s,]+", variables.get(key, "")) if entry]
-        return tuple(dict.fromkeys([*values, *in_files.get(name, ()), *pip.get(name, "").split()]))
+    def listed(name: str, of_uv: Iterable[str] = ()) -> list[str]:
+        of_requirements = [value for option, value in options if option == f"--{name}"][::-1]
+        return list(dict.fromkeys([*of_requirements, *of_uv, *pip.get(name, "").split()]))
 
-    def located(name: str, *from_uv: str) -> tuple[str, ...]:
-        urls = [as_url(root, place) for place in listed(name, *from_uv)]
+    def located(name: str, places: Iterable[str]) -> tuple[str, ...]:
+        urls = list(dict.fromkeys(as_url(root, place) for place in places))
         for url in [url for url in urls if "://" not in url]:  # pip takes it for a missing folder
             console.warn(f"--{name} {url} is passed over, as {names(url)[0]} is unset or empty")
             urls.remove(url)
         # pip passes over a missing folder, and uv would stop.
         missing = [url for url in urls if (path := files.path_of(url)) and not path.exists()]
-        return tuple(url for url in urls if url not in missing or url in in_files[name])
+        return tuple(url for url in urls if url not in missing or url in described or url in links)
 
+    extra = located("extra-index-url", [*extras, *listed("extra-index-url")])
     return Indexes(
-        default=next(
-            (as_url(root, url) for url in listed("index-url", "UV_DEFAULT_INDEX", "UV_INDEX_URL")), ""
-        ),
-        extra=located("extra-index-url", "UV_INDEX", "UV_EXTRA_INDEX_URL"),
-        links=located("find-links", "UV_FIND_LINKS"),
-        trusted=listed("trusted-host", "UV_INSECURE_HOST"),
+        default=next((as_url(root, url) for url in listed("index-url", defaults)), ""),
+        extra=extra,
+        first_wins=bool(extra and (defaults or extras)),
+        links=located("find-links", listed("find-links", _in_variables(variables, "UV_FIND_LINKS") + links)),
+        trusted=tuple(listed("trusted-host", _in_variables(variables, "UV_INSECURE_HOST"))),
         no_index=("--no-index", "") in options
         or config.table.get("no-index", False)
         or pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
@@ -183,10 +182,13 @@ def as_url(root: Path, place: str) -> str:
     return place if "://" in place or names(place) else path_in(root, place).as_uri()
 
 
-def _without_name(entry: str) -> str:
-    """Read an entry of uv's variables. In the form NAME=URL, the name leads to the login."""
-    named = re.fullmatch(r"([\w.-]+)=(.+)", entry)
-    return uv_config.address({"name": named[1], "url": named[2]}) if named else entry
+def _in_variables(variables: Mapping[str, str], *keys: str) -> list[str]:
+    """List the entries of uv's variables. In the form NAME=URL, the name leads to the login."""
+    found = []
+    for entry in " ".join(variables.get(key, "") for key in keys).replace(",", " ").split():
+        named = re.fullmatch(r"([\w.-]+)=(.+)", entry)
+        found.append(uv_config.address({"name": named[1], "url": named[2]}) if named else entry)
+    return found
 
 
 def _connection(pip: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:

@@ -70,9 +70,9 @@ def _place(url: str) -> str:
 
 
 def check_dates(lock: ProjectLock, config: UvConfig) -> None:
-    """Raise if the project's `exclude-newer` now rules out a locked release."""
+    """Raise if `exclude-newer` now rules out a locked release."""
     for name, (index_url, time) in lock.uploads.items():
-        cutoff = cutoffs.for_package(config.own, name, index_url)
+        cutoff = cutoffs.for_package(config.table, name, index_url)
         uploaded = cutoff and cutoffs.instant(time)
         if cutoff and uploaded and uploaded > cutoff:
             version = lock.packages[name].version

@@ -157,10 +157,11 @@ class Uv:
         ]
 
     def _options(self, request: Request) -> list[str]:
-        strategy = self.variables.get("UV_INDEX_STRATEGY") or self.config.index_strategy
+        strategy = self.variables.get("UV_INDEX_STRATEGY") or self.config.table.get("index-strategy")
+        strategy = strategy or ("first-index" if self.indexes.first_wins else "unsafe-best-match")
         if self.in_order and strategy != "first-index":
             strategy = "unsafe-first-match"
-        options = [f"--index-strategy={strategy or 'unsafe-best-match'}"]
+        options = [f"--index-strategy={strategy}"]
         options += ["--no-index"] if self.indexes.no_index else []
         options += [] if self.isolated else ["--no-build-isolation"]
         undated = {*request.undated, *(each.name for each in request.preferred)}  # uv's own settings date too

@@ -18,8 +18,8 @@ LIFELINE = (
     "( { read -r _ <&3; kill $$; sleep 5; kill -9 $$; } >/dev/null 2>&1 & ); "
     'exec "$@" 3<&-'
 )
-# The user's options that size /dev/shm, take it from elsewhere, or mount something over it.
-OWN_SHARED_MEMORY = re.compile(r"--shm-size[= ]|--ipc[= ](?!private|shareable)|--pod[= ]|[=: ]/dev/shm\b")
+# The user's options that size /dev/shm or take it from elsewhere. A mount over it wins in any case.
+OWN_SHARED_MEMORY = re.compile(r"(^| )(--shm-size[= ]|--ipc[= ](?!private|shareable)|--pod[= ])")
 
 
 def run_command(launch: Launch, job: RemoteJob) -> list[str]:
@@ -58,8 +58,7 @@ def _shared_memory(launch: Launch) -> list[str]:
     """Allow half of the host's memory, as Linux does. The engines' 64 MB would kill a DataLoader."""
     if launch.container.shm_size:
         return [f"--shm-size={launch.container.shm_size}"]
-    options = [*launch.container.options, *(f"--volume={volume}" for volume in launch.volumes)]
-    if OWN_SHARED_MEMORY.search(" ".join(options)):
+    if OWN_SHARED_MEMORY.search(" ".join(launch.container.options)):
         return []
     half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     # podman refuses a size if its own configuration shares the host's IPC namespace.

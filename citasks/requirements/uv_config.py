@@ -42,13 +42,13 @@ OF_PIP = {
     *("no-build", "link-mode", "compile-bytecode"),
 }
 RENAMED_IN_PIP = {"no-binary": "no-binary-package", "only-binary": "no-build-package"}
+LISTS_OF_TEXTS = ("extra-index-url", "find-links", *RENAMED_IN_PIP.values(), "no-sources-package")
 YES = ("1", "true", "yes", "on", "y", "t")
 
 
 @dataclass(frozen=True)
 class UvConfig:
     table: Table = field(default_factory=dict)  # its paths are absolute
-    own: Table = field(default_factory=dict)  # what the project's file alone says
     origins: Mapping[str, str] = field(default_factory=dict)  # the first file that sets each key
     passed_over: tuple[tuple[str, str], ...] = ()  # a file, and a key in it
 
@@ -71,13 +71,6 @@ class UvConfig:
         if "index-url" in self.table:
             found.append({"url": self.table["index-url"], "default": True})
         return found
-
-    @property
-    def index_strategy(self) -> str:
-        """uv's own rule keeps a public namesake from standing in for a package of a private index."""
-        shared = [index for index in self.indexes if not index.get("explicit")]
-        has_private = any(not index.get("default") or index in self.own.get("index", ()) for index in shared)
-        return str(self.table.get("index-strategy", "first-index" if has_private else ""))
 
     def uses_sources_of(self, name: str) -> bool:
         without_sources = {*map(canonicalize_name, self.table.get("no-sources-package", ()))}
@@ -103,8 +96,7 @@ def read(top: Path, variables: Mapping[str, str]) -> UvConfig:
     """Read the settings for the project or workspace in the folder `top`."""
     layers = [("uv's variables", _in_variables(variables))]
     for_pip, passed_over = [], []
-    own: Table = {}
-    for file, is_the_projects in _files(top, variables):
+    for file in _files(top, variables):
         table = settings_in(file)
         pip = table.pop("pip", {})
         followed = {
@@ -113,8 +105,6 @@ def read(top: Path, variables: Mapping[str, str]) -> UvConfig:
         passed_over += [(str(file), f"pip.{key}") for key in pip if key not in {*OF_PIP, *RENAMED_IN_PIP}]
         for_pip.append((str(file), _anchored(followed, file, top)))
         layers.append((str(file), _anchored(table, file, top)))
-        if is_the_projects:
-            own = layers[-1][1]
     layers[1:1] = for_pip
     merged: dict[str, Any] = {}
     origins: dict[str, str] = {}
@@ -124,7 +114,17 @@ def read(top: Path, variables: Mapping[str, str]) -> UvConfig:
     project = top / "pyproject.toml"
     if str(project) not in dict(layers):
         passed_over += [(str(project), key) for key in settings_in(project)]
-    return UvConfig(merged, own, origins, tuple(passed_over)).without(OVERRULED)
+    return UvConfig(merged, origins, tuple(passed_over)).without(OVERRULED)
+
+
+def nearest_file(start: Path) -> Path | None:
+    """Find the file with a project's settings, from the folder `start` upwards."""
+    for folder in (start, *start.parents):
+        if os.access(folder / "uv.toml", os.R_OK):
+            return folder / "uv.toml"
+        if _tool_table(folder / "pyproject.toml") is not None:
+            return folder / "pyproject.toml"
+    return None
 
 
 def settings_in(file: Path) -> dict[str, Any]:
@@ -181,24 +181,18 @@ def _in_variables(variables: Mapping[str, str]) -> dict[str, Any]:
     return found
 
 
-def _files(top: Path, variables: Mapping[str, str]) -> Iterator[tuple[Path, bool]]:
-    """Yield the files that uv would read, the one that wins first, and whether each is the project's."""
+def _files(top: Path, variables: Mapping[str, str]) -> Iterator[Path]:
+    """Yield the files that uv would read, the one that wins first."""
     if chosen := variables.get("UV_CONFIG_FILE"):
         if not os.access(chosen, os.R_OK) or Path(chosen).is_dir():
             raise UsageError(
                 f"UV_CONFIG_FILE names {chosen}, which is no readable file.", "Correct the path."
             )
-        yield Path(chosen).absolute(), True
+        yield Path(chosen).absolute()
         return
     if variables.get("UV_NO_CONFIG", "").lower() in YES:
         return
-    for folder in (top, *top.parents):
-        if os.access(folder / "uv.toml", os.R_OK):
-            yield folder / "uv.toml", True
-            break
-        if _tool_table(folder / "pyproject.toml") is not None:
-            yield folder / "pyproject.toml", True
-            break
+    yield from filter(None, [nearest_file(top)])
     home = variables.get("HOME") or os.path.expanduser("~")  # noqa: PTH111 (there may be none)
     of_user = [variables.get("XDG_CONFIG_HOME") or f"{home}/.config"]
     of_system = [*(variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
@@ -206,7 +200,7 @@ def _files(top: Path, variables: Mapping[str, str]) -> Iterator[tuple[Path, bool
         of_system = []
     for folders in (of_user, of_system):
         candidates = [Path(folder, "uv/uv.toml") for folder in folders]
-        yield from [(file, False) for file in candidates if os.access(file, os.R_OK)][:1]
+        yield from [file for file in candidates if os.access(file, os.R_OK)][:1]
 
 
 def _tool_table(file: Path) -> Table | None:
@@ -242,13 +236,7 @@ def _has_its_form(key: str, value: Any) -> bool:
             isinstance(index, dict) and _are_texts([index.get("url"), index.get("name", "")])
             for index in value
         )
-    if key in (
-        "extra-index-url",
-        "find-links",
-        "no-binary-package",
-        "no-build-package",
-        "no-sources-package",
-    ):
+    if key in LISTS_OF_TEXTS:
         return _are_texts(value)
     if key in ("index-url", "index-strategy", "cache-dir"):
         return isinstance(value, str)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.bisection.conftest import LATER, check, culprits
+from tests.bisection.conftest import LATER, Planted, check, culprits
 from tests.environment.packages import nightly, torch_files
 
 PYTEST = 'suites.unit.pytest = "tests -x"'
@@ -244,4 +244,14 @@ def test_the_good_day_holds_for_a_package_that_uv_exempts_from_its_cutoff(plante
     """
     planted.begin({**check("__import__('a').__version__ != '1.0'"), "uv.toml": settings}, requires="a")
     planted.release("a", [1])
+    assert culprits(planted.fail().bisect()) == [[("a", "1.0", "1.1")]]
+
+
+@pytest.mark.parametrize("place", ["uv.toml", "../../uv.toml"], ids=["ignored", "above the repository"])
+def test_trials_follow_a_uv_toml_that_git_does_not_hold(planted, tmp_path, place):
+    planted = Planted(tmp_path / "team", planted.index)
+    planted.write({".git/info/exclude": "uv.toml", place: f'index-url = "{planted.index.url("private")}"'})
+    planted.index.add("a", "1.0", at="private")
+    planted.begin(check("v('a') >= 1"), 'install = ["a"]\nsuites.unit.command = "python check.py"')
+    planted.release("a", [1], at="private")
     assert culprits(planted.fail().bisect()) == [[("a", "1.0", "1.1")]]

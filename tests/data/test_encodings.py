@@ -15,6 +15,7 @@ from tests.data.servers import tarred, tree
 
 PLAIN = random.Random(1).randbytes(200_000) + bytes(3_000_000)
 GZIPPED = gzip.compress(PLAIN)
+RAW_DEFLATE = zlib.compress(PLAIN)[2:-4]
 ARCHIVE = tarred({"set.bin": PLAIN}, "gz")
 
 
@@ -35,6 +36,7 @@ def fetched(web, tmp_path):
         ("X-Gzip", GZIPPED),
         ("gzip,aws-chunked", GZIPPED),
         ("deflate", zlib.compress(PLAIN)),
+        ("deflate", RAW_DEFLATE),
         ("deflate, gzip", gzip.compress(zlib.compress(PLAIN))),
         ("utf-8", PLAIN),
         ("gzip", PLAIN),
@@ -85,8 +87,9 @@ def test_a_transfer_does_not_resume_in_another_encoding(web, fetched):
         ("br", b"abc", "Content-Encoding: br, which citasks cannot decode"),
         ("gzip", GZIPPED[:-20], "Content-Encoding: gzip, and is damaged"),
         ("deflate", zlib.compress(PLAIN)[:-20], "Content-Encoding: deflate, and is damaged"),
+        ("deflate", RAW_DEFLATE[:-20], "Content-Encoding: deflate, and is damaged"),
     ],
-    ids=["br", "gzip", "deflate"],
+    ids=["br", "gzip", "deflate", "raw deflate"],
 )
 def test_what_cannot_be_decoded_is_refused(web, fetched, tmp_path, encoding, body, message):
     web.encoding, web.body = encoding, body

@@ -73,6 +73,8 @@ LAYOUTS = {
     "UV_NO_CONFIG": ({"app/uv.toml": ONE}, {"UV_NO_CONFIG": "1"}, "2022"),
     "UV_CONFIG_FILE": ({"app/uv.toml": ONE, "app/ci.toml": TWO}, {"UV_CONFIG_FILE": "ci.toml"}, "2"),
     "UV_INDEX": ({"app/uv.toml": ONE}, {"UV_INDEX": "ours=HOST/two"}, "2"),
+    "variables alone": ({}, {"UV_INDEX": "HOST/one"}, "1"),
+    "before pip's": ({"app/uv.toml": ONE}, {"UV_DEFAULT_INDEX": "", "PIP_EXTRA_INDEX_URL": "HOST/two"}, "1"),
     "UV_DEFAULT_INDEX": ({"app/uv.toml": 'index-url = "HOST/one"'}, {}, "2022"),
     "index-url": ({"app/uv.toml": 'index-url = "HOST/one"'}, {"UV_DEFAULT_INDEX": ""}, "1"),
     "a date for one package": (
@@ -121,6 +123,22 @@ def test_a_cell_gets_what_uv_locks(project, index, monkeypatch, layout):
         assert environment.record.packages == {"inner": expected}
     export = [find_uv_bin(), "export", "--quiet", "--no-hashes"]
     assert f"inner=={expected}" in subprocess.check_output(export, text=True).splitlines()
+
+
+@pytest.mark.parametrize("setting", ['index-url = "URL"', 'index = [{ url = "URL", default = true }]'])
+def test_no_index_of_pip_comes_before_uvs_default(project, index, monkeypatch, capsys, setting):
+    project.write({"uv.toml": setting.replace("URL", index.url("one"))})
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", index.url())
+    assert version(project) == "1"
+    assert "pip's extra-index-url is passed over" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("settings", "expected"), [("", "2"), (ONE, "1")])
+def test_a_requirement_files_index_is_between_uvs(project, index, monkeypatch, settings, expected):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url())
+    project.write({"uv.toml": settings.replace("HOST/", index.url(""))})
+    project.write({"requirements.txt": f"--extra-index-url {index.url('two')}\ninner"})
+    assert version(project, 'requirements = ["requirements.txt"]') == expected
 
 
 def test_a_changed_setting_is_resolved_anew(project):

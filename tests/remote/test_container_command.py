@@ -87,8 +87,9 @@ def test_gpu_options(tmp_path, device_groups, engine, keys, options):
         ({"options": ["--ipc=host"]}, False),
         ({"options": ["--ipc", "container:other"]}, False),
         ({"options": ["--shm-size", "3g"]}, False),
-        ({"options": ["--tmpfs", "/dev/shm:size=3g"]}, False),
-        ({"volumes": ["/dev/shm"]}, False),
+        ({"options": ["--volume=/dev/shm/data:/data"]}, True),
+        ({"options": ["--env=TMPDIR=/dev/shm"]}, True),
+        ({"volumes": ["/dev/shm:/scratch"]}, True),
     ],
 )
 def test_shared_memory_is_sized_unless_the_user_provides_it(line, keys, is_sized):
