@@ -73,6 +73,7 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("CITASKS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CITASKS_LOCKS", str(tmp_path / "locks"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_COMPILE", "0")  # most of what the launcher installs is never imported
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setattr(masking, "_values", frozenset())
 

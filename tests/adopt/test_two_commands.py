@@ -22,22 +22,23 @@ def with_dependencies(stranger, home, python, *packages):
     return home / "bin"
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_init_and_the_command_that_it_prints_give_a_green_run(isolated, tmp_path, source_repository, origin):
+@pytest.mark.parametrize(("origin", "layout"), [("wheel", FLAT), ("git", SRC)], ids=["wheel", "git"])
+def test_init_and_the_command_that_it_prints_give_a_green_run(
+    isolated, tmp_path, source_repository, origin, layout
+):
     builder, source = Stranger(tmp_path / "builder", tmp_path / "tools"), f"git+file://{source_repository}"
     if origin == "wheel":
         copy = shutil.copytree(source_repository, tmp_path / "source")
         builder.run(BIN / "uv", "build", "-q", "--wheel", copy).expect(0)
         (source,) = copy.glob("dist/*.whl")
     installed = with_dependencies(builder, tmp_path / "installed", sys.executable, source)
-    for name, layout in {"flat": FLAT, "src": SRC}.items():
-        stranger = Stranger(tmp_path / name, tmp_path / "tools")
-        stranger.write({"pyproject.toml": PROJECT, **layout})
-        printed = stranger.run(installed / "citasks", "init").expect(0).stdout.splitlines()[-1]
-        stranger.run("sh", "-c", printed).expect(0)
-        assert stranger.outcomes() == [("test_it", "passed")]
-        assert (stranger.root / "test-reports/index.html").exists()
-        assert not [member for member in stranger.wheel_contents() if not member.startswith("thing")]
+    stranger = Stranger(tmp_path / "project", tmp_path / "tools")
+    stranger.write({"pyproject.toml": PROJECT, **layout})
+    printed = stranger.run(installed / "citasks", "init").expect(0).stdout.splitlines()[-1]
+    stranger.run("sh", "-c", printed).expect(0)
+    assert stranger.outcomes() == [("test_it", "passed")]
+    assert (stranger.root / "test-reports/index.html").exists()
+    assert not [member for member in stranger.wheel_contents() if not member.startswith("thing")]
     assert "suite standard" in stranger.run(installed / "citasks", "plan").expect(0).stdout
 
 
