@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import re
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 
@@ -17,18 +19,32 @@ MARK_WITHIN = 2048  # bytes from a file's start
 def held_by_git(paths: Collection[Path]) -> set[Path]:
     """Find the files that git tracks among `paths`, or inside them. Their parents must not be links.
 
-    Every checkout around a path is asked, so submodules and nested repositories count. If git cannot answer
-    for one of them, this raises.
+    The innermost checkout around each path is asked, so submodules and nested repositories count. If git
+    cannot answer for one of them, this raises.
     """
     wanted = set(paths)
-    folders = {folder for parent in {path.parent for path in wanted} for folder in (parent, *parent.parents)}
+    checkouts = set()
+    for parent in {path.parent for path in wanted}:
+        checkouts.add(next(filter(_is_checkout, (parent, *parent.parents)), None))
     held = set()
-    for checkout in filter(_is_checkout, sorted(folders)):
+    for checkout in sorted(filter(None, checkouts)):
         for name in _tracked_names(checkout):
             file = checkout / name
             if file in wanted or not wanted.isdisjoint(file.parents):
                 held.add(file)
     return held
+
+
+def known_to_git(path: Path) -> set[Path]:
+    """Find the tracked files at or inside `path`. There are none where git is absent or refuses to say.
+
+    That is enough for what is only renamed, or lies in a folder of citasks' own.
+    """
+    if not os.path.lexists(path):
+        return set()
+    folder, name = (path, ".") if path.is_dir() else (path.parent, path.name)
+    listing = git(folder, "--literal-pathspecs", "ls-files", "-z", "--", name)
+    return {folder / name for name in listing.split("\0") if name and os.path.lexists(folder / name)}
 
 
 def _is_checkout(folder: Path) -> bool:
@@ -48,7 +64,7 @@ def _tracked_names(checkout: Path) -> list[str]:
         raise CitasksError(
             f"git cannot tell what it tracks in {checkout}, so citasks deletes and replaces nothing there.\n"
             f"{error.cause}",
-            "Make `git status` work in that folder.",
+            "Make `git status` work in that folder." if shutil.which("git") else "Install git.",
         ) from None
     return [name for name in listing.split("\0") if name]
 
@@ -57,6 +73,16 @@ def refuse_tracked(path: Path, next_step: str) -> None:
     """Raise if writing to `path` would replace something that git tracks."""
     if path.exists() and held_by_git([path.resolve()]):
         raise CitasksError(f"citasks would have to replace {path}, which git tracks.", next_step)
+
+
+def refuse_known(path: Path) -> None:
+    """Raise if git is known to track something at or inside a name that citasks has chosen."""
+    tracked = known_to_git(path)
+    if tracked:
+        raise CitasksError(
+            f"citasks would have to replace {min(tracked)}, which git tracks.",
+            "Move it elsewhere, or take it out of git with `git rm --cached`.",
+        )
 
 
 def has_mark(file: Path, mark: str) -> bool:
@@ -70,7 +96,7 @@ def has_mark(file: Path, mark: str) -> bool:
 def make_way(path: Path, *, is_ours: bool) -> None:
     """Free a name that citasks has chosen. Something of the user's that has it is renamed."""
     if path.exists() and not is_ours:
-        refuse_tracked(path, "Give it another name.")
+        refuse_known(path)
         set_aside(path)
 
 
@@ -81,6 +107,36 @@ def set_aside(path: Path) -> Path:
     path.rename(backup)
     console.warn(f"{path} is not known to be citasks' own, and was kept as {backup.name}")
     return backup
+
+
+def original_of(backup: Path) -> Path:
+    """Undo the naming of `set_aside`. Any other path is returned as it is."""
+    return backup.parent / re.sub(r"\.~\d+~$", "", backup.name)
+
+
+def rename_foreign(report: Path) -> Path:
+    """Rename another tool's report to other-NAME, which replaces only the last one that was renamed so."""
+    aside = report.with_name(f"other-{report.name}")
+    refuse_known(report)
+    refuse_known(aside)
+    make_way(aside, is_ours=is_renamed(aside))
+    report.replace(aside)
+    note_renamed(aside)
+    return aside
+
+
+def is_renamed(report: Path) -> bool:
+    """Say whether a file is still as `rename_foreign` left it."""
+    receipt = _receipt_of(report)
+    return receipt.is_file() and report.is_file() and has_mark(receipt, files.sha256_of(report))
+
+
+def note_renamed(report: Path) -> None:
+    files.write_text(_receipt_of(report), files.sha256_of(report))
+
+
+def _receipt_of(report: Path) -> Path:
+    return report.with_name(f".{report.name[:200]}.sha256")
 
 
 def hide_from_git(folder: Path) -> None:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from citasks import cache, temporary
+from citasks import cache, ownership, temporary
 from citasks.errors import CitasksError
 from tests.workspace import need_root
 
@@ -56,6 +56,66 @@ def test_a_tracked_file_in_the_report_folder_is_refused(workspace):
     commit(workspace)
     assert "index.html, which git tracks" in run_suite(workspace).expect(1).text
     assert (workspace.root / "test-reports/index.html").read_text() == "mine"
+
+
+def test_a_tracked_file_in_a_cells_folder_is_refused(workspace):
+    run_suite(workspace).expect(0)
+    (record,) = workspace.root.glob("test-reports/*/cell.json")
+    notes = record.with_name("notes.md")
+    notes.write_text("mine")
+    workspace.run("sh", "-c", f"git init -q && git add --force {notes}").expect(0)
+    assert "notes.md, which git tracks" in run_suite(workspace).expect(1).text
+    assert notes.read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["junit.xml", "coverage.xml"])
+def test_another_tools_tracked_report_is_not_renamed(workspace, name):
+    workspace.write({f"test-reports/{name}": "<coverage/>" if name == "coverage.xml" else "<testsuite/>"})
+    commit(workspace)
+    assert f"{name}, which git tracks" in run_suite(workspace).expect(1).text
+    assert (workspace.root / "test-reports" / name).exists()
+
+
+def test_a_renamed_report_replaces_only_its_forerunner_and_needs_no_git(workspace):
+    workspace.configure("""
+        [tool.citasks.suites.s]
+        pytest = ["tests", "--junitxml=test-reports/junit.xml"]
+    """)
+    workspace.write({**PROJECT, "test-reports/other-junit.xml": "<testsuite/>", ".git": "gitdir: /absent"})
+    for _ in range(2):
+        workspace.invoke("run-suite", "s", "--python", sys.executable).expect(0)
+    kept = workspace.root.glob("test-reports/*.~*~")
+    assert [path.read_text() for path in kept] == ["<testsuite/>"]
+    assert len(list(workspace.root.glob("test-reports/*.xml"))) == 2
+
+
+def test_masking_names_a_tracked_file_and_leaves_it(workspace):
+    workspace.write({"test-reports/notes.md": "hunter2Xy9abcdef"})
+    commit(workspace)
+    ran = run_suite(workspace, env={"DB_PASSWORD": "hunter2Xy9abcdef"}).expect(0)
+    assert "notes.md has a secret" in ran.text
+    assert (workspace.root / "test-reports/notes.md").read_text() == "hunter2Xy9abcdef"
+
+
+def test_only_the_innermost_checkout_is_asked(workspace):
+    workspace.write({".git": "gitdir: /absent", "inner/file": ""})
+    workspace.run("sh", "-c", "cd inner && git init -q && git add .").expect(0)
+    assert ownership.held_by_git([workspace.root / "inner/file"]) == {workspace.root / "inner/file"}
+
+
+def test_without_git_the_next_step_is_to_install_it(workspace, monkeypatch):
+    commit(workspace)
+    monkeypatch.setenv("PATH", str(workspace.root))
+    with pytest.raises(CitasksError) as raised:
+        ownership.held_by_git([workspace.root / "file"])
+    assert raised.value.next_step == "Install git."
+
+
+def test_an_unchanged_output_needs_no_git(workspace):
+    workspace.write({".git": "gitdir: /absent", "in.txt": "numpy"})
+    for _ in range(2):
+        workspace.invoke("adjust-requirements", "in.txt", "--output", "out.txt").expect(0)
+    assert (workspace.root / "out.txt").read_text() == "numpy\n"
 
 
 def test_the_history_leaves_the_users_own_runs_folder(workspace):

@@ -2,19 +2,21 @@
 
 import dataclasses
 import filecmp
+import functools
 import os
 import re
 import stat
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from citasks import cache, console, files, ownership
+from citasks import console, files, ownership
 from citasks.data import archive_formats
 from citasks.data.archive_formats import Member
 from citasks.data.cancellation import Cancellation
+from citasks.data.records import Record, open_records, stamp_of, unchanged
 from citasks.errors import CitasksError
 
 DRAFT = ".citasks-draft-"
@@ -31,25 +33,32 @@ def unpack(
     into: Path,
     *,
     origin: str = "",
+    project: Path | None = None,
+    table: str = "",
     sha256: str | None = None,
     plain_name: str = "",
     cancellation: Cancellation | None = None,
 ) -> None:
     """Make `into` hold what `archive` holds, writing only what is missing or changed.
 
-    Files that an earlier archive of the same `origin` had, and this one has not, are removed.
+    What citasks wrote for the same `origin`, or the same `table` of `project`, and this archive lacks, goes.
     With `plain_name`, the file is no archive and is copied under that name.
     """
     archive, into = archive.resolve(), into.resolve()
     origin, cancellation = origin or str(archive), cancellation or Cancellation()
     try:
-        with open_records(into) as entry:
-            record = entry.read(_record_name(origin))
-            identity = [str(archive), files.signature(archive), sha256, plain_name]
-            recorded = record.get("files", {})
-            intact = {path for path, stamp in recorded.items() if _stamp(f"{into}/{path}") == stamp}
-            same_archive = record.get("archive") == identity
-            if same_archive and len(intact) == len(recorded):
+        with open_records(into, project) as records:
+            key, owner = files.digest(origin), [str(project), table] if table else []
+            others = records.read()
+            last = others.pop(key, Record())
+            replaced = [name for name, other in others.items() if owner and other.table == owner]
+            earlier = [last, *(others.pop(name) for name in replaced)]
+            identity: list[object] = [str(archive), files.signature(archive), sha256, plain_name]
+            known = last if last.archive == identity else Record()
+            settled = unchanged(into, [known.files, known.found])
+            if known.archive and not replaced and len(settled) == len(known.files) + len(known.found):
+                if last.table != owner:
+                    records.write(key, dataclasses.replace(last, table=owner))
                 return
             if sha256:
                 check_sha256(files.sha256_of(archive), sha256, origin)
@@ -60,11 +69,23 @@ def unpack(
             )
             with reader as listing:
                 wanted = _by_path(listing, origin, cancellation)
-                ours = _update(
-                    into, wanted, intact, _ever_unpacked(entry), same_archive, origin, cancellation
-                )
-            stamps = {path: _stamp(f"{into}/{path}") for path in ours}
-            entry.write({"archive": identity, "files": stamps}, _record_name(origin))
+                own = unchanged(into, (record.files for record in earlier))
+                shared = unchanged(into, (record.files for record in others.values()))
+                needed = shared | unchanged(into, (record.found for record in others.values()))
+                # An edit to a file of this very archive is undone. Any other file needs its stamp as proof.
+                ours = own | shared.intersection([*wanted, *_all_folders(wanted)]) | known.files.keys()
+                record = Record(table=owner)
+                try:
+                    _update(into, wanted, settled, own - needed, ours, origin, cancellation)
+                    record.archive = identity
+                    paths = {*wanted, *_all_folders(wanted)}
+                    ours &= paths
+                    record.found = {path: stamp_of(into, path) for path in paths - ours}
+                finally:  # what an interrupted run wrote is ours too
+                    record.files = {path: stamp_of(into, path) for path in ours}
+                    records.write(key, record)
+                    for name in replaced:
+                        records.forget(name)
     except OSError as error:
         raise CitasksError(
             f"Cannot unpack {origin} into {into}: {error}.",
@@ -72,55 +93,52 @@ def unpack(
         ) from None
 
 
-def open_records(into: Path) -> AbstractContextManager[cache.Entry]:
-    """Open the records of what was unpacked into a folder. No other run unpacks there meanwhile."""
-    return cache.open_entry("downloads", f"unpacked-{files.digest(into)}", doing=f"unpacking into {into}")
-
-
-def unpacked_from(origin: str, records: cache.Entry) -> list[str]:
-    return list(records.read(_record_name(origin)).get("files", {}))
-
-
-def _ever_unpacked(records: cache.Entry) -> set[str]:
-    return {path for file in records.path.glob("*.json") for path in records.read(file.name).get("files", {})}
-
-
-def _record_name(origin: str) -> str:
-    return f"{files.digest(origin)}.json"
-
-
 def _update(
     into: Path,
     wanted: Mapping[str, Member],
-    intact: set[str],
-    replaceable: set[str],
-    same_archive: bool,
+    settled: set[str],
+    removable: set[str],
+    ours: set[str],
     title: str,
     cancellation: Cancellation,
-) -> list[str]:
-    """Write what is missing or changed, remove what has gone, and return the archive's paths."""
-    folders = _all_folders(wanted)
+) -> None:
+    """Write what is not `settled`, and remove what has gone. `ours` follows what citasks has written."""
     contents = {path: member for path, member in wanted.items() if member.kind != "folder"}
-    outgoing = intact - contents.keys()
-    due = {path: member for path, member in contents.items() if not (same_archive and path in intact)}
-    tracked = _tracked(into, [*due, *outgoing])
-    outgoing -= tracked
+    due = {path: member for path, member in contents.items() if path not in settled}
+    outgoing = removable - contents.keys()
+    outgoing -= _tracked(into, [path for path in outgoing if stamp_of(into, path)])
     _check_layout(wanted, into, outgoing, title)
     files.check_space(_growth(into, due), into, title)
 
     cancellation.check()
     _remove(into, outgoing)
-    for folder in ("", *folders):
-        (into / folder).mkdir(parents=True, exist_ok=True)
+    ours -= {path for path in outgoing if not os.path.lexists(into / path)}
+    into.mkdir(parents=True, exist_ok=True)
+    for folder in ("", *_all_folders(wanted)):
+        if not (into / folder).is_dir():
+            (into / folder).mkdir(exist_ok=True)
+            ours.add(folder)
         for draft in (into / folder).glob(f"{DRAFT}*"):  # of a run that was killed
             draft.unlink()
+    tracked = functools.cache(lambda: _tracked(into, due))  # git is asked once a file differs
+    kept = []
     for path, member in sorted(due.items(), key=lambda item: item[1].kind != "file"):
-        if path not in tracked:
-            _write(member, into / path, into, cancellation, is_ours=path in replaceable)
-    if kept := sorted(tracked.intersection(due)):
-        names = textwrap.shorten(", ".join(kept), 500)
+        place = into / path
+        with _drafted(member, place, into, cancellation) as draft:
+            if os.path.lexists(place):
+                if _is_same(draft, place):
+                    continue
+                if path in tracked():
+                    ours.discard(path)
+                    kept.append(path)
+                    continue
+                if path not in ours:
+                    ownership.set_aside(place)
+            draft.replace(place)
+            ours.add(path)
+    if kept:
+        names = textwrap.shorten(", ".join(sorted(kept)), 500)
         console.warn(f"these files in {into} are tracked by git, and stay although {title} has them: {names}")
-    return [*folders, *contents]
 
 
 def _tracked(into: Path, paths: Collection[str]) -> set[str]:
@@ -147,8 +165,9 @@ def _remove(into: Path, paths: Collection[str]) -> None:
                 place.rmdir()
 
 
-def _write(member: Member, place: Path, into: Path, cancellation: Cancellation, *, is_ours: bool) -> None:
-    """Write a member under another name and rename it, so that a test never reads half of the file."""
+@contextmanager
+def _drafted(member: Member, place: Path, into: Path, cancellation: Cancellation) -> Iterator[Path]:
+    """Write a member under another name, so that a test never reads half of the file."""
     draft = place.with_name(DRAFT + os.urandom(4).hex())
     try:
         if member.kind == "symlink":
@@ -162,18 +181,16 @@ def _write(member: Member, place: Path, into: Path, cancellation: Cancellation, 
                 while chunk := source.read(archive_formats.CHUNK):
                     cancellation.check()
                     file.write(chunk)
-        if not is_ours and os.path.lexists(place) and not _is_same(draft, place):
-            ownership.set_aside(place)
-        draft.replace(place)
-    except BaseException:
+        yield draft
+    finally:
         draft.unlink(missing_ok=True)
-        raise
 
 
 def _is_same(one: Path, other: Path) -> bool:
     if one.is_symlink() or other.is_symlink():
         return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
-    return filecmp.cmp(one, other, shallow=False)
+    is_mode_same = not (one.stat().st_mode ^ other.stat().st_mode) & stat.S_IXUSR
+    return is_mode_same and filecmp.cmp(one, other, shallow=False)
 
 
 def _content(member: Member, into: Path) -> IO[bytes]:
@@ -183,12 +200,6 @@ def _content(member: Member, into: Path) -> IO[bytes]:
     source = member.open()
     assert source
     return source
-
-
-def _stamp(path: str) -> list[int] | None:
-    """Return what tells that a path has changed. A folder need only exist, as tests may write into it."""
-    stamp = files.signature(path)
-    return [] if stamp and stat.S_ISDIR(stamp[-1]) else stamp
 
 
 class Refused(CitasksError):

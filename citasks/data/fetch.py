@@ -6,10 +6,11 @@ from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from citasks import console
+from citasks import console, files
 from citasks.config.hosts import Data, path_in
 from citasks.data import archive_formats, archives, download, substitutes, tokens
 from citasks.data.cancellation import Cancellation
+from citasks.data.records import Record, open_records
 from citasks.errors import CitasksError
 
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz")
@@ -49,6 +50,8 @@ def fetch(
                 file,
                 into,
                 origin=origin,
+                project=root,
+                table=data.name,
                 sha256=unchecked_sha256,
                 plain_name=plain_name,
                 cancellation=cancellation,
@@ -65,6 +68,7 @@ def fetched_paths(
 ) -> set[Path]:
     """List the local files that data comes from, and what was fetched into folders that overlap `near`.
 
+    The links that lead to either are listed too.
     Nothing more is unpacked into those folders until `locks` is closed.
     """
     paths = set()
@@ -74,14 +78,29 @@ def fetched_paths(
             data = configured.required(f"data.{configured.name}", "url", "into")
             local = None if data.is_remote else _local_file(data, root)
             if local:
-                paths.add(local.resolve())
+                paths |= {local.resolve(), *_links_to(local)}
+            paths |= _links_to(path_in(root, data.into))
             origins.setdefault(path_in(root, data.into).resolve(), []).append(_origin(data, local))
     for into in sorted(origins):  # all runs lock them in one order
         if any(path.is_relative_to(into) or into.is_relative_to(path) for path in near):
-            records = locks.enter_context(archives.open_records(into))
+            records = locks.enter_context(open_records(into, root)).read()
             for origin in origins[into]:
-                paths.update(into / name for name in archives.unpacked_from(origin, records))
+                record = records.get(files.digest(origin), Record())
+                paths.update(into / name for name in (*record.files, *record.found))
     return paths
+
+
+def _links_to(path: Path) -> set[Path]:
+    """Find every link that is followed on the way to `path`, each by where it really lies."""
+    links, ahead = set(), [path]
+    while ahead:
+        target = ahead.pop()
+        for step in filter(Path.is_symlink, (target, *target.parents)):
+            link = step.parent.resolve() / step.name
+            if link not in links:
+                links.add(link)
+                ahead.append(link.parent / link.readlink())
+    return links
 
 
 def _origin(data: Data, local: Path | None) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from citasks import console, files
+from citasks import console, files, ownership
 from citasks.config.model import Cell
 from citasks.config.suites import Suite
 from citasks.environment import sources
@@ -47,6 +47,7 @@ def fetch_earlier(source: Path, reports: Path, result: CellResult) -> None:
     for folder in found if not (result.only or result.may_narrow) else ():
         if folder.resolve() != own.resolve() and folder.resolve().is_relative_to(reports.resolve()):
             with store.lock(reports):
+                ownership.refuse_known(folder)
                 shutil.rmtree(folder)  # or the merge would find the cell twice
 
 

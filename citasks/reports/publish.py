@@ -124,10 +124,13 @@ def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) 
                 f"{_shown(output)} is another tool's report, and the merge would overwrite it.",
                 "Rename it to have it merged, or choose another --output.",
             )
-        aside = output.replace(output.with_name(f"other-{output.name}"))  # a cell must end with its report
+        aside = ownership.rename_foreign(output)  # a cell must end with its report
         console.warn(f"{_shown(output)} was another tool's report, and is now merged as {_shown(aside)}")
         found.loose = sorted({*found.loose, aside} - {output})
-    if not ownership.has_mark(output, f'<testsuites name="{MERGED}"'):
+    is_merge = ownership.has_mark(output, f'<testsuites name="{MERGED}"')
+    if output == (reports / store.JUNIT).resolve():
+        ownership.make_way(output, is_ours=is_merge)
+    elif not is_merge:
         ownership.refuse_tracked(output, "Choose another --output.")
     for name, mark in MARKS.items():
         ownership.make_way(reports / name, is_ours=ownership.has_mark(reports / name, mark))

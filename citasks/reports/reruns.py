@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,8 @@ def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> P
     """Clear the cell's folder of what this run replaces, and save its unfinished record there."""
     folder = store.cell_folder(reports, result.name, result.shard)
     with store.lock(reports):
+        for replaced in (folder, *_other_splits(reports, result)):
+            ownership.refuse_known(replaced)
         ownership.hide_from_git(reports)
         _make_way(folder)
         if previous := _worth_keeping(folder, result):
@@ -37,7 +40,6 @@ def _make_way(folder: Path) -> None:
     names = {path.name for path in folder.glob("*")}
     if store.RECORD in names or names <= {store.RESUMED}:
         return
-    ownership.refuse_tracked(folder, "Give it another name.")
     backup = ownership.set_aside(folder)
     folder.mkdir()
     if store.RESUMED in names:
@@ -61,19 +63,23 @@ def replace_other_splits(reports: Path, result: CellResult) -> None:
     A folder whose run is still going is left alone. A run with arguments that may narrow it removes
     only the suites that it has run whole.
     """
-    total = str(result.shard.total) if result.shard else None
     replaced = {name for name in result.required if result.asks_for(name)}
     if result.may_narrow:
         replaced &= {suite.name for suite in result.suites if not suite.narrowed}
         if not replaced:
             return
     with store.lock(reports):
-        for other in reports.iterdir():
-            match = re.fullmatch(rf"{re.escape(result.name)}(?:-shard-\d+-of-(\d+))?", other.name)
-            is_other_split = match and match[1] != total and (other / store.RECORD).is_file()
-            if not is_other_split or files.is_locked(store.run_lock(other)):
-                continue
-            _keep_only(other, set(result.required) - replaced)
+        for other in _other_splits(reports, result):
+            if not files.is_locked(store.run_lock(other)):
+                _keep_only(other, set(result.required) - replaced)
+
+
+def _other_splits(reports: Path, result: CellResult) -> Iterator[Path]:
+    total = str(result.shard.total) if result.shard else None
+    for other in list(reports.iterdir()):
+        match = re.fullmatch(rf"{re.escape(result.name)}(?:-shard-\d+-of-(\d+))?", other.name)
+        if match and match[1] != total and (other / store.RECORD).is_file():
+            yield other
 
 
 def _worth_keeping(folder: Path, result: CellResult) -> CellResult | None:

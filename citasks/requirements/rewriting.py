@@ -33,16 +33,20 @@ def rewrite(file: Path, rules: Rules, output: Path | None) -> None:
             raise UsageError(
                 f"--output would overwrite {written}, which is being read.", "Name another file."
             )
-    if output:
-        ownership.refuse_tracked(output, "Name another file, or redirect standard output to that one.")
     for warning in _warnings(before, rules):
         console.warn(warning)
     after = adjusted(before, rules)
+    constraints = None
     if _constraints(after) != _constraints(before):
-        after = _with_own_constraints(after, output)
+        if output:
+            kept = [line for line in after if not line.values("--constraint")]
+            constraints = "".join(f"{line}\n" for line in kept if line.constraint)
+            after = [RequirementLine(_include_of(output)), *kept]
+        else:
+            console.warn("the rules also change a constraints file, which is written only with --output")
     text = "".join(f"{line}\n" for line in after if not line.constraint)
     if output:
-        files.write_text(output, text)
+        _write(output, text, constraints)
     elif text:
         console.emit(text)
 
@@ -93,17 +97,19 @@ def _constraints(lines: list[RequirementLine]) -> list[str]:
     return [line.text for line in lines if line.constraint and line.is_requirement]
 
 
-def _with_own_constraints(lines: list[RequirementLine], output: Path | None) -> list[RequirementLine]:
-    """Write the changed constraints to a file of their own, since they cannot stand in a requirement file."""
-    if output is None:
-        console.warn("the rules also change a constraints file, which is written only with --output")
-        return lines
-    sibling = _constraints_file(output)
-    kept = [line for line in lines if not line.values("--constraint")]
-    include = f'-c "{sibling.name}"'
-    ownership.make_way(sibling, is_ours=ownership.has_mark(output, include))
-    files.write_text(sibling, "".join(f"{line}\n" for line in kept if line.constraint))
-    return [RequirementLine(include), *kept]
+def _write(output: Path, text: str, constraints: str | None) -> None:
+    """Changed constraints get a file of their own, since they cannot stand in a requirement file."""
+    if not (output.is_file() and output.read_bytes() == text.encode(errors="backslashreplace")):
+        ownership.refuse_tracked(output, "Name another file, or redirect standard output to that one.")
+    if constraints is not None:
+        sibling = _constraints_file(output)
+        ownership.make_way(sibling, is_ours=ownership.has_mark(output, _include_of(output)))
+        files.write_text(sibling, constraints)
+    files.write_text(output, text)
+
+
+def _include_of(output: Path) -> str:
+    return f'-c "{_constraints_file(output).name}"'
 
 
 def _constraints_file(output: Path) -> Path:

@@ -79,7 +79,7 @@ def _fetched_paths(job: SuiteJob, matched: Collection[Path], locks: ExitStack) -
 
 def _delete(path: Path, spared: Collection[Path]) -> None:
     if path.is_symlink() or not path.is_dir():
-        if path not in spared:
+        if path not in spared and ownership.original_of(path) not in spared:
             path.unlink(missing_ok=True)
     elif path in spared:
         for child in list(path.iterdir()):

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 from citasks import mount_table
 from citasks.config.hosts import Mount
 from citasks.data import mounts
+from citasks.data.mounts import kernel
 from citasks.errors import CitasksError
 from tests.data.conftest import PASSWORD
 from tests.data.servers import Handler, tree
@@ -219,9 +219,9 @@ def test_a_writable_share_has_stored_its_files_when_they_are_closed(root, share,
     assert (samba[1] / "result.txt").read_text() == "done"
 
 
-def test_without_the_kernels_driver_rclone_is_chosen(root, share):
-    if shutil.which("mount.cifs"):
-        pytest.skip("this host has mount.cifs")
+def test_without_the_kernels_driver_rclone_is_chosen(root, share, monkeypatch):
+    find = kernel._find  # it searches the system's folders too, so PATH cannot hide a program
+    monkeypatch.setattr(kernel, "_find", lambda name: None if name == "mount.cifs" else find(name))
     assert mount_table.at(mounts.mount(share(via="auto"), root)).type == "fuse.rclone"
 
 

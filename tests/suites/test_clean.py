@@ -61,3 +61,24 @@ def test_a_cache_in_the_project_is_refused(suite):
     suite.workspace.env["CITASKS_CACHE"] = str(suite.root / "build/cache")
     run(suite).expect(1)
     assert "would delete from citasks' cache" in suite.text("setup")
+
+
+DATA = """
+    [tool.citasks.data.legacy]
+    url = "old.tar"
+    into = "data"
+"""
+
+
+def test_the_links_that_lead_to_fetched_data_stay(suite):
+    suite.workspace.write({"old.tar": tarred({"model.ckpt": b"weights"}), "big/disk/notes": ""})
+    (suite.root / "data").symlink_to("hop/disk")
+    (suite.root / "hop").symlink_to("big")
+    run(suite, 'clean = ["data", "hop"]' + DATA).expect(0)
+    assert (suite.root / "data/model.ckpt").read_text() == "weights"
+
+
+def test_a_file_that_the_fetch_set_aside_stays(suite):
+    suite.workspace.write({"old.tar": tarred({"labels.csv": b"theirs"}), "data/labels.csv": "mine"})
+    run(suite, 'clean = ["data/*"]' + DATA).expect(0)
+    assert (suite.root / "data/labels.csv.~1~").read_text() == "mine"

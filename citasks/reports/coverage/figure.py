@@ -151,7 +151,7 @@ def _refresh(project: Project, total: Measurement | None, key: str) -> bool:
     if total is None:
         return False
     if xml.exists():
-        aside = xml.replace(xml.with_name(f"other-{XML}"))
+        aside = ownership.rename_foreign(xml)
         console.warn(f"{os.path.relpath(xml)} was another tool's report, and is now {aside.name}")
     ownership.make_way(project.reports / HTML, is_ours=False)
     with _coverage_py():
