@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import textwrap
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -16,7 +16,7 @@ from citasks import console, files, ownership
 from citasks.data import archive_formats
 from citasks.data.archive_formats import Member
 from citasks.data.cancellation import Cancellation
-from citasks.data.records import Record, open_records, stamp_of, unchanged
+from citasks.data.records import Record, open_records, stamp_of, stamps_of, unchanged
 from citasks.errors import CitasksError
 
 DRAFT = ".citasks-draft-"
@@ -72,20 +72,16 @@ def unpack(
                 own = unchanged(into, (record.files for record in earlier))
                 shared = unchanged(into, (record.files for record in others.values()))
                 needed = shared | unchanged(into, (record.found for record in others.values()))
+                paths = {*wanted, *_all_folders(wanted)}
                 # An edit to a file of this very archive is undone. Any other file needs its stamp as proof.
-                ours = own | shared.intersection([*wanted, *_all_folders(wanted)]) | known.files.keys()
-                record = Record(table=owner)
-                try:
-                    _update(into, wanted, settled, own - needed, ours, origin, cancellation)
-                    record.archive = identity
-                    paths = {*wanted, *_all_folders(wanted)}
-                    ours &= paths
-                    record.found = {path: stamp_of(into, path) for path in paths - ours}
-                finally:  # what an interrupted run wrote is ours too
-                    record.files = {path: stamp_of(into, path) for path in ours}
-                    records.write(key, record)
-                    for name in replaced:
-                        records.forget(name)
+                ours = own | (shared & paths) | known.files.keys()
+                records.write(key, Record(None, owner, stamps_of(into, ours)))
+                for name in replaced:
+                    records.forget(name)
+                announce = functools.partial(records.add_file, key)
+                _update(into, wanted, settled, own - needed, ours, announce, origin, cancellation)
+            written, found = stamps_of(into, paths & ours), stamps_of(into, paths - ours)
+            records.write(key, Record(identity, owner, written, found))
     except OSError as error:
         raise CitasksError(
             f"Cannot unpack {origin} into {into}: {error}.",
@@ -99,6 +95,7 @@ def _update(
     settled: set[str],
     removable: set[str],
     ours: set[str],
+    announce: Callable[[str, Path], None],
     title: str,
     cancellation: Cancellation,
 ) -> None:
@@ -112,7 +109,6 @@ def _update(
 
     cancellation.check()
     _remove(into, outgoing)
-    ours -= {path for path in outgoing if not os.path.lexists(into / path)}
     into.mkdir(parents=True, exist_ok=True)
     for folder in ("", *_all_folders(wanted)):
         if not (into / folder).is_dir():
@@ -134,6 +130,7 @@ def _update(
                     continue
                 if path not in ours:
                     ownership.set_aside(place)
+            announce(path, draft)
             draft.replace(place)
             ours.add(path)
     if kept:

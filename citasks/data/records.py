@@ -1,5 +1,6 @@
 """Remembers which files of a folder came from which archive."""
 
+import json
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,7 +42,16 @@ class Records:
                 content = files.read_json(file, cache.FORMAT)
                 del content["format"]
                 records[file.stem] = Record(**content)
+        for key, record in records.items():
+            with suppress(FileNotFoundError, ValueError):  # a kill may have cut the last line
+                for line in self._journal(key).read_text().splitlines():
+                    record.files.update(json.loads(line))
         return records
+
+    def add_file(self, key: str, path: str, draft: Path) -> None:
+        """Add a file to a record before it gets its name, so that a kill leaves none that is unknown."""
+        with self._journal(key).open("a") as journal:
+            journal.write(json.dumps({path: files.signature(draft)}) + "\n")
 
     def write(self, key: str, record: Record) -> None:
         if self._copies:
@@ -49,11 +59,16 @@ class Records:
                 ownership.hide_from_git(self._copies.parent)
                 files.write_json(self._copies / f"{key}.json", cache.FORMAT, asdict(record))
         self._entry.write(asdict(record), f"{key}.json")
+        self._journal(key).unlink(missing_ok=True)
 
     def forget(self, key: str) -> None:
+        self._journal(key).unlink(missing_ok=True)
         for folder in self._folders():
             with suppress(OSError):
                 (folder / f"{key}.json").unlink()
+
+    def _journal(self, key: str) -> Path:
+        return self._entry.path / f"{key}.jsonl"
 
     def _folders(self) -> list[Path]:
         return [self._copies, self._entry.path] if self._copies else [self._entry.path]
@@ -71,6 +86,10 @@ def stamp_of(into: Path, path: str) -> list[int] | None:
     """Return what tells that a path has changed. A folder need only exist, as tests may write into it."""
     stamp = files.signature(f"{into}/{path}")
     return [] if stamp and stat.S_ISDIR(stamp[-1]) else stamp
+
+
+def stamps_of(into: Path, paths: Iterable[str]) -> Stamps:
+    return {path: stamp_of(into, path) for path in paths}
 
 
 def unchanged(into: Path, stamped: Iterable[Stamps]) -> set[str]:
