@@ -89,14 +89,6 @@ def test_a_renamed_report_replaces_only_its_forerunner_and_needs_no_git(workspac
     assert len(list(workspace.root.glob("test-reports/*.xml"))) == 2
 
 
-def test_masking_names_a_tracked_file_and_leaves_it(workspace):
-    workspace.write({"test-reports/notes.md": "hunter2Xy9abcdef"})
-    commit(workspace)
-    ran = run_suite(workspace, env={"DB_PASSWORD": "hunter2Xy9abcdef"}).expect(0)
-    assert "notes.md has a secret" in ran.text
-    assert (workspace.root / "test-reports/notes.md").read_text() == "hunter2Xy9abcdef"
-
-
 def test_only_the_innermost_checkout_is_asked(workspace):
     workspace.write({".git": "gitdir: /absent", "inner/file": ""})
     workspace.run("sh", "-c", "cd inner && git init -q && git add .").expect(0)

@@ -69,7 +69,10 @@ def _mask_path(reports: Path, path: Path) -> None:
                     _mask_path(reports, child)
             elif path.is_file() and _masked.get(path) != _state(path):
                 if has_secret(path, mask) and _may_change(reports, path):
+                    is_renamed = ownership.is_renamed(path)
                     _replace(path, path, mask)
+                    if is_renamed:  # or the next run would take it for the user's
+                        ownership.note_renamed(path)
                 _masked[path] = _state(path)
         except Unmaskable as reason:
             aside = os.path.relpath(shutil.move(path, _place_aside(reports, path)))

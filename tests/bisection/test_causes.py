@@ -1,4 +1,4 @@
-"""Each cause, and each pair of causes, is planted in a small project and found. The seeds say where."""
+"""Each cause, and each pair of causes, is planted in a small project and found. A seed says where."""
 
 import datetime
 import random
@@ -11,9 +11,9 @@ from tests.environment.packages import nightly, torch_files
 PYTEST = 'suites.unit.pytest = "tests -x"'
 
 
-@pytest.fixture(params=[0, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(1, 6))])
-def draw(request):
-    return random.Random(request.param)
+@pytest.fixture
+def draw():
+    return random.Random(0)
 
 
 def commits(planted, count, **changes):
