@@ -29,6 +29,13 @@ COMPRESSIONS: dict[bytes, Any] = {
     b"\xfd7zXZ\0": lzma,
     b"\x5d\0\0\x80\0": lzma,
 }
+# The standard library cannot unpack these, so nothing can show that they are free of secrets.
+SEALED = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x04\x22\x4d\x18": "lz4",
+    b"7z\xbc\xaf\x27\x1c": "7z",
+    b"Rar!\x1a": "rar",
+}
 # zipfile raises RuntimeError for a member that is encrypted, or packed by a method that it lacks.
 DAMAGE = (
     tarfile.TarError,
@@ -51,7 +58,10 @@ class _Damaged(Unmaskable):
 
 
 def has_secret(path: Path, mask: Mask) -> bool:
-    """Say whether `mask` finds something in what can be unpacked of a file, or in its own bytes."""
+    """Say whether `mask` finds something in what can be unpacked of a file, or in its own bytes.
+
+    Raises Unmaskable for a format that cannot be unpacked at all.
+    """
     with path.open("rb") as file:
         return _has_secret(file, mask, 0)
 
@@ -105,6 +115,9 @@ def _has_secret(file: IO[bytes], mask: Mask, depth: int) -> bool:
 def _members(file: IO[bytes]) -> Iterator[Callable[[], Any]]:
     """Yield a function to open each stream that is packed in a file."""
     head = _head(file)
+    for start, name in SEALED.items():
+        if head.startswith(start):
+            raise Unmaskable(f"{name} cannot be searched for secrets, as gzip, xz and zip can")
     module = _compression(head)
     if module:
         yield partial(module.open, file)

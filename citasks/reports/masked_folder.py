@@ -62,7 +62,7 @@ def _mask_path(reports: Path, path: Path) -> None:
             if path.is_dir() and path.is_symlink():  # an upload follows it, but its files are not ours
                 behind = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
                 has_any = any(file.is_file() and has_secret(file, masking.as_variables) for file in behind)
-                if has_any and _may_change(reports, path):
+                if has_any:
                     raise Unmaskable("it links to a folder that has a secret")
             elif path.is_dir():
                 for child in sorted(path.iterdir()):
@@ -75,8 +75,9 @@ def _mask_path(reports: Path, path: Path) -> None:
                         ownership.note_renamed(path)
                 _masked[path] = _state(path)
         except Unmaskable as reason:
-            aside = os.path.relpath(shutil.move(path, _place_aside(reports, path)))
-            console.warn(f"{os.path.relpath(path)} is left out: {reason}. It is now {aside}.")
+            if _may_change(reports, path):
+                aside = os.path.relpath(shutil.move(path, _place_aside(reports, path)))
+                console.warn(f"{os.path.relpath(path)} is left out: {reason}. It is now {aside}.")
 
 
 def _is_read_again(reports: Path, path: Path) -> bool:
@@ -89,7 +90,7 @@ def _is_read_again(reports: Path, path: Path) -> bool:
 def _may_change(reports: Path, path: Path) -> bool:
     try:
         if ownership.held_by_git([path.parent.resolve() / path.name]):
-            console.warn(f"{os.path.relpath(path)} has a secret, and stays as it is because git tracks it.")
+            console.warn(f"{os.path.relpath(path)} may hold a secret, and stays because git tracks it.")
             return False
     except CitasksError:  # git cannot say, so keep a copy: the secret must still not be uploaded
         if path.is_file():

@@ -78,7 +78,7 @@ def test_a_compressed_file_is_masked_and_still_unpacks(reports, module):
         (gzip.compress(in_tar(in_zip(TRACE))), "binary data"),
         (zipped({"cut.gz": CUT, "trace": TRACE}), "binary data"),
         (gzip.compress(TRACE)[:-9], "cannot be unpacked"),
-        (ZSTD + TRACE, "binary data"),
+        (ZSTD, "zstd cannot be searched"),
     ],
     ids=["pickle", "torch", "utf-16", "name", "zip", "nested", "after-damage", "cut", "zstd"],
 )
@@ -100,7 +100,6 @@ def test_what_cannot_be_masked_is_moved_out_with_a_line(reports, capsys, content
         in_zip(b""),
         in_tar(b"\xe9"),
         b"",
-        ZSTD,
         CUT,
         in_zip(CUT),
         in_zip(b"")[:-30],
@@ -131,7 +130,7 @@ def test_a_file_that_git_tracks_stays_as_it_is(reports, capsys):
     mask_reports(reports)
     assert {name: (reports / name).read_bytes() for name in tracked} == tracked
     assert (reports / "log").read_text() == "***"
-    assert "README.md has a secret, and stays as it is because git tracks it" in capsys.readouterr().err
+    assert "README.md may hold a secret, and stays because git tracks it" in capsys.readouterr().err
 
 
 def test_the_original_is_kept_where_git_cannot_answer(reports):
