@@ -14,6 +14,8 @@ from citasks import cache, files
 from citasks.errors import CitasksError
 from tests.workspace import need_root
 
+pytestmark = pytest.mark.quick
+
 ROOT, ANN, BOB = 0, 40001, 40002
 
 

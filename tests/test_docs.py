@@ -21,6 +21,8 @@ from citasks.results import AXES
 from citasks.tasks import namespace
 from tests.workspace import REPOSITORY
 
+pytestmark = pytest.mark.quick
+
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 EXAMPLES = [

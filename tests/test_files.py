@@ -5,6 +5,8 @@ import pytest
 from citasks import cache, files
 from citasks.errors import CitasksError, UsageError
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     (tmp_path / "file").write_text("old")

@@ -17,6 +17,8 @@ from citasks.environment.lock import Lock, public_url
 from citasks.environment.saved_lock import SavedLock
 from citasks.errors import CitasksError
 
+pytestmark = pytest.mark.quick
+
 TOKEN = "zz_Q1w2E3r4T5y6U7i8O9p0A1s2D3f4G5h6J7"
 WORDY = "acme-training-bot-9f3a"
 BODY = base64.encodebytes(random.Random(1).randbytes(2300)).decode()

@@ -9,6 +9,8 @@ from citasks import masking, process
 from citasks.errors import Interrupted
 from tests.workspace import finish, wait_until
 
+pytestmark = pytest.mark.quick
+
 
 def is_gone(pid):
     return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

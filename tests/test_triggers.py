@@ -8,6 +8,8 @@ from citasks import triggers
 from citasks.errors import UsageError
 from citasks.triggers import Trigger
 
+pytestmark = pytest.mark.quick
+
 PUSH, SCHEDULE = Trigger("push"), Trigger("schedule")
 OWN, FORK = Trigger("pull-request", False, "origin/main"), Trigger("pull-request", True, "origin/main")
 AZURE = "TF_BUILD=True;BUILD_REASON=PullRequest;SYSTEM_PULLREQUEST_"

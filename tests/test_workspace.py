@@ -4,6 +4,8 @@ import pytest
 
 from tests.workspace import BIN, REPOSITORY
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_traceback_through_citasks_fails_a_test_that_only_expects_exit_code_1(workspace):
     unguarded = "from invoke import task\nfrom citasks.config.load import load\n\n"

@@ -12,6 +12,8 @@ from tests.adopt.test_init import FLAT, PROJECT, TEST
 from tests.remote.test_matrix import SCHEMAS, passes
 from tests.workspace import BIN
 
+pytestmark = pytest.mark.quick
+
 LOCK = """
     version = 1
     requires-python = "==3.12.*"

@@ -12,6 +12,8 @@ from citasks.errors import UsageError
 from tests.test_docs import EXAMPLES
 from tests.workspace import REPOSITORY
 
+pytestmark = pytest.mark.quick
+
 SCHEMA = (REPOSITORY / "citasks/resources/schema.json").read_text()
 EXAMPLE_PROJECT = (REPOSITORY / "example/pyproject.toml").read_text()
 

@@ -10,6 +10,8 @@ from citasks.bisection.failure import fails_alike
 from citasks.bisection.search import Verdict, boundary, smallest_set
 from citasks.results import Case, CaseKind, Outcome
 
+pytestmark = pytest.mark.quick
+
 
 @given(st.data(), st.integers(1, 300))
 def test_the_boundary_holds_the_culprit_and_only_skipped_points_beside_it(data, last):

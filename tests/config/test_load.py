@@ -8,6 +8,8 @@ from citasks.config.load import load
 from citasks.errors import UsageError
 from tests.workspace import PYTHON
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def configure(tmp_path):

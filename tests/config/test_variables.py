@@ -13,6 +13,8 @@ from citasks.remote.container import show_jobs
 from citasks.remote.image import for_cell, images_of
 from citasks.remote.jobs import RemoteJob
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(autouse=True)
 def some_variables(isolated, monkeypatch):

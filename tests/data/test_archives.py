@@ -16,6 +16,8 @@ from citasks.data.archives import unpack
 from citasks.errors import CitasksError
 from tests.data.servers import tarred, tree, zipped
 
+pytestmark = pytest.mark.quick
+
 FILES = {"checkpoints/1.0/model.ckpt": zipped({"data.pkl": b"weights"}), "notes é.txt": b"hello"}
 
 

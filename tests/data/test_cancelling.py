@@ -2,9 +2,13 @@ import threading
 import time
 import zipfile
 
+import pytest
+
 from citasks.config.load import load
 from citasks.pipeline.suite_data import SuiteData
 from tests.workspace import wait_until
+
+pytestmark = pytest.mark.quick
 
 
 def start(workspace, url):

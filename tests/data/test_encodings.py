@@ -13,6 +13,8 @@ from citasks.data.fetch import fetch
 from citasks.errors import CitasksError
 from tests.data.servers import tarred, tree
 
+pytestmark = pytest.mark.quick
+
 PLAIN = random.Random(1).randbytes(200_000) + bytes(3_000_000)
 GZIPPED = gzip.compress(PLAIN)
 RAW_DEFLATE = zlib.compress(PLAIN)[2:-4]

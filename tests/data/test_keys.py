@@ -5,6 +5,8 @@ import pytest
 from citasks.config.load import parse
 from citasks.errors import UsageError
 
+pytestmark = pytest.mark.quick
+
 
 def mount(**keys):
     return parse(Path(), {"mounts": {"m": {"target": "m", **keys}}}).mounts["m"]

@@ -9,6 +9,8 @@ from citasks.config.hosts import Data
 from citasks.data.fetch import fetch
 from tests.data.servers import tarred, tree
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def into(tmp_path):

@@ -8,6 +8,8 @@ from citasks.data.fetch import fetch
 from citasks.errors import CitasksError
 from tests.data.servers import tree
 
+pytestmark = pytest.mark.quick
+
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:%064d\nsize 104857600\n" % 7
 DVC = b"outs:\n- md5: a304afb96060aad90176268345e10355\n  size: 14445097\n  path: model.pt\n"
 PAGE = b"<!DOCTYPE html>\n<html><body>Sign in</body></html>"

@@ -1,7 +1,10 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from citasks.guest.shards import split
+
+pytestmark = pytest.mark.quick
 
 suites = st.dictionaries(st.text(min_size=1, max_size=6), st.floats(0, 1000), max_size=60)
 

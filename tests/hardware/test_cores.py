@@ -4,6 +4,8 @@ import pytest
 
 from citasks.hardware import cores
 
+pytestmark = pytest.mark.quick
+
 V1 = {"cpu/cpu.cfs_quota_us": "250000\n", "cpu/cpu.cfs_period_us": "100000\n"}
 
 

@@ -9,6 +9,8 @@ from citasks.hardware.devices import list_gpus
 from citasks.hardware.leases import lease
 from tests.hardware.conftest import uuid
 
+pytestmark = pytest.mark.quick
+
 MONITOR = """\
 |        Attached processes in partition p1       |      IPU     |  Board |
 +--------+-----------+--------+--------+----+---------+--------+--------+

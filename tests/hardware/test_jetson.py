@@ -7,6 +7,8 @@ import pytest
 from citasks.gpu_vendors import VENDORS
 from citasks.hardware.leases import lease
 
+pytestmark = pytest.mark.quick
+
 UUID = "1f0c2b7e-3a41-5d6e-8b90-a1b2c3d4e5f6"
 ORIN = {"uuid": UUID, "name": "Orin (nvgpu)", "memory.total": "[N/A]", "memory.used": "[N/A]"}
 

@@ -14,6 +14,8 @@ from citasks.hardware.leases import lease
 from tests.hardware.conftest import uuid
 from tests.workspace import need_root
 
+pytestmark = pytest.mark.quick
+
 LESSEE = """
 import sys, time
 from citasks.hardware.leases import lease

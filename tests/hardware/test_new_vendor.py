@@ -3,7 +3,11 @@
 import shutil
 import sys
 
+import pytest
+
 from tests.workspace import REPOSITORY
+
+pytestmark = pytest.mark.quick
 
 ACME = """
 from citasks.gpu_vendors.base import Device, GpuVendor

@@ -10,6 +10,8 @@ from citasks.pipeline import absences, changes
 from citasks.pipeline.selection import Selection
 from tests.workspace import PYTHON, Workspace
 
+pytestmark = pytest.mark.quick
+
 PROJECT = """
     [tool.citasks]
     requirements = ["deps/all.list"]

@@ -10,6 +10,8 @@ from citasks.config.load import load
 from citasks.errors import UsageError
 from tests.workspace import PYTHON
 
+pytestmark = pytest.mark.quick
+
 QUICK, FULL = f"py{PYTHON}-quick", f"py{PYTHON}-full"
 PROJECT = f"""
     [[tool.citasks.matrix]]

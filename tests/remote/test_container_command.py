@@ -20,6 +20,8 @@ from citasks.results import Shard
 from tests.hardware.conftest import Host
 from tests.workspace import need
 
+pytestmark = pytest.mark.quick
+
 DOCKER = Engine("docker")
 PODMAN = Engine("podman", is_podman=True)
 ROOTLESS = Engine("podman", is_podman=True, rootless=True)

@@ -14,6 +14,8 @@ from citasks.remote.registry import Repository
 from tests.remote.services import serve
 from tests.remote.test_pruning import day, ours, store_logins
 
+pytestmark = pytest.mark.quick
+
 TOKEN = "ghp_0123456789"
 
 

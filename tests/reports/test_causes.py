@@ -6,6 +6,8 @@ from citasks.reports.publish import write_reports
 from citasks.results import Case, Outcome
 from tests.reports.stored import failed, passed, store_cell, summary
 
+pytestmark = pytest.mark.quick
+
 POINTS = [
     (python, torch, cuda)
     for python in ("3.8", "3.10")

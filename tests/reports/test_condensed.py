@@ -11,6 +11,8 @@ from citasks.reports.publish import write_reports
 from citasks.results import Outcome
 from tests.reports.stored import failed, passed, store_cell, summary
 
+pytestmark = pytest.mark.quick
+
 
 def cases(seconds=0.5):
     skipped = replace(passed("skipped"), outcome=Outcome.SKIPPED, message="needs a GPU")

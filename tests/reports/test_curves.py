@@ -9,6 +9,8 @@ from citasks.curves.check import check_curve
 from citasks.reports.plots import load_plots
 from citasks.results import Outcome
 
+pytestmark = pytest.mark.quick
+
 BASELINE = "step,loss\n10,2.5\n20,1.25\n1000,1.0\n"
 
 

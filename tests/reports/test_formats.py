@@ -4,11 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from citasks.reports.durations import read_durations
 from citasks.reports.figures import record_curve_run
 from citasks.reports.plots import load_plots
 from citasks.reports.publish import write_reports
 from tests.reports.stored import summary
+
+pytestmark = pytest.mark.quick
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 CELL = "py3.8-torch1.11-cpu"

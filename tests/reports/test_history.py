@@ -22,6 +22,8 @@ from citasks.reports.publish import write_reports
 from citasks.results import Case, CaseKind, EnvironmentRecord, Outcome
 from tests.reports.stored import failed, passed, rewrite, store_cell, summary
 
+pytestmark = pytest.mark.quick
+
 A, B = "tests/test_a.py::a", "tests/test_a.py::b"
 LOCK = 'lock-version = "1.0"\n[[packages]]\nname = "six"\nversion = "{}"\n'
 

@@ -18,6 +18,8 @@ from citasks.reports.publish import write_reports
 from citasks.results import Counts
 from tests.reports.stored import errors, failed, merged, outcomes, passed, store_cell, summary
 
+pytestmark = pytest.mark.quick
+
 ONE_PASS = '<testsuite name="s"><testcase classname="c" name="a"/></testsuite>'
 
 

@@ -11,6 +11,8 @@ from citasks.reports.ci_summary import annotate_ci
 from citasks.reports.publish import print_report, write_reports
 from tests.reports.stored import failed, store_cell
 
+pytestmark = pytest.mark.quick
+
 RERUN = """nox -s "tests-3.8(torch='1.11')" -- 'tests/test_a.py::a[```]'"""
 COMMANDS = {
     "GITHUB_ACTIONS": r"(?:^|[\r\n])[\s\u200b]*::|##\[",

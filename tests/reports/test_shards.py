@@ -8,6 +8,8 @@ from citasks.reports.durations import read_durations
 from citasks.reports.publish import write_reports
 from tests.reports.stored import errors, passed, store_cell, summary
 
+pytestmark = pytest.mark.quick
+
 
 def shard(reports, index, total=2, **more):
     facts = {"collected": "all", "durations": "known"} | more

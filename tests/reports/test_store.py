@@ -17,6 +17,8 @@ from citasks.reports.publish import write_reports
 from citasks.results import Case, CaseKind, Counts, EnvironmentRecord, Outcome, Step
 from tests.reports.stored import errors, failed, outcomes, passed, store_cell, summary
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_record_reads_back_as_it_was_saved(tmp_path):
     cell = store_cell(

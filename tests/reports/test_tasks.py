@@ -5,6 +5,8 @@ import pytest
 
 from tests.reports.stored import failed, passed, store_cell, summary
 
+pytestmark = pytest.mark.quick
+
 CURVE = ["compare-curve", "--actual", "out/loss.csv", "--baseline", "baselines/loss.csv"]
 
 

@@ -15,6 +15,8 @@ from citasks.requirements.reading import read_file
 from citasks.requirements.rewriting import Rules, adjusted
 from citasks.requirements.torch_family import FAMILY
 
+pytestmark = pytest.mark.quick
+
 
 def adjust(*texts, **rules):
     return [str(line) for line in adjusted([parse(text, "r.txt:1") for text in texts], Rules(**rules))]

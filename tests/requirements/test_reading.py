@@ -12,6 +12,8 @@ from citasks.requirements import poetry, pyproject
 from citasks.requirements.lines import parse
 from citasks.requirements.reading import read_file
 
+pytestmark = pytest.mark.quick
+
 ZIP = "https://example.com/fairscale/archive/pl_1.2.0.zip"
 GIT = "git+ssh://git@example.com/a/b.git@v1"
 
