@@ -1,10 +1,12 @@
 """The package comes from the wheel, in a flat layout where pytest puts the checkout first."""
 
+import os
+import sys
 import xml.etree.ElementTree as ET
 
 import pytest
 
-from tests.workspace import PYTHON
+from tests.workspace import PYTHON, REPOSITORY
 
 PROJECT = """
 [build-system]
@@ -139,3 +141,9 @@ def test_tests_that_are_packed_along_keep_their_data_files(workspace):
     workspace.write({**FILES, **packed})
     workspace.nox().expect(0)
     assert workspace.outcomes() == [("test_it", "passed")]
+
+
+def test_two_copies_of_the_startup_folder_do_not_run_each_other(workspace):
+    copies = [str(root / "citasks/guest/startup") for root in (workspace.root, REPOSITORY)]
+    ran = workspace.run(sys.executable, "-c", "pass", env={"PYTHONPATH": os.pathsep.join(copies)})
+    assert ran.expect(0).stderr == ""

@@ -9,10 +9,9 @@ def _run_shadowed_sitecustomize():  # type: () -> None
     from importlib.machinery import PathFinder
     from importlib.util import module_from_spec
 
-    here = os.path.dirname(os.path.abspath(__file__))
-    spec = PathFinder.find_spec(
-        "sitecustomize", [entry for entry in sys.path if os.path.abspath(entry) != here]
-    )
+    # A run inside `exec` may have two copies of this folder on its path, which would run each other.
+    others = [entry for entry in sys.path if not os.path.exists(os.path.join(entry, "citasks_guest.py"))]
+    spec = PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
         spec.loader.exec_module(module_from_spec(spec))
 
