@@ -18,7 +18,8 @@ def selftest(session: nox.Session) -> None:
     # Many tests wait for a timeout or a server, so there are more workers than cores.
     # A file stays on one worker, which makes its fixtures once.
     workers = 2 * min(os.cpu_count() or 1, 8)
-    session.run("pytest", f"-n={workers}", "--dist=loadfile", "-ra", "--durations=10", *session.posargs)
+    options = [f"-n={workers}", "--dist=loadfile", "-ra", "--durations=10"]
+    session.run("pytest", *options, *session.posargs, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session(default=False, venv_backend="uv|venv", reuse_venv=True)

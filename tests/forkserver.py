@@ -122,8 +122,24 @@ def _serve(connection):
         connection.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
+def _run_script():
+    """Run the command, and end as Python would, but without taking all the inherited modules apart."""
+    code = 0
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as error:
+        if not isinstance(error.code, int | None):
+            raise
+        code = error.code or 0
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
 if __name__ == "__main__":
     sys.path[0] = sys.argv[1]
     _import_everything()
     _serve(Connection(int(sys.argv[2])))
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    _run_script()

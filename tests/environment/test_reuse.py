@@ -275,7 +275,7 @@ def test_a_long_build_shows_how_far_it_has_come(project, monkeypatch, capsys):
 
 
 def test_a_run_bounds_the_cache_unless_it_is_offline(project, monkeypatch, tmp_path):
-    project.write({"../cache/downloads/old/file": ""})
+    project.write({"../cache/downloads/old/citasks-stamp.json": "{}"})
     os.utime(old := tmp_path / "cache/downloads/old", (0, 0))
     for switch, stays in (("1", True), ("", False)):
         monkeypatch.setenv("CITASKS_OFFLINE", switch)

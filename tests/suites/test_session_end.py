@@ -35,7 +35,7 @@ WAYS = {
 
 
 def snapshots(suite):
-    return {path.name: path.read_text() for path in (suite.root / "tests/__snapshots__").iterdir()}
+    return {path.name: path.read_text() for path in suite.root.glob("tests/__snapshots__/*.ambr")}
 
 
 def record_plainly(suite, keys):
