@@ -164,10 +164,11 @@ class Selection:
     def _is_in_shard(self, suite: Suite, cell: Cell) -> bool:
         """Say whether this shard runs the suite.
 
-        A command cannot be split, so commands are dealt out whole. Those that `needs` ties together all go to
-        the first shard.
+        Each shard has a part of every pytest suite, and so all that those need. Other commands are dealt out
+        whole, and those that `needs` ties together go to the first shard.
         """
-        if self.shard is None or suite.command is None:
+        split = [other.name for other in cell.suites if not other.command]
+        if self.shard is None or suite.name in with_needs(cell.suites, split):
             return True
         needed = {name for each in cell.suites for name in each.needs}
         free = [each for each in cell.suites if each.command and not each.needs and each.name not in needed]
