@@ -7,7 +7,7 @@ from citasks.config.schema import Day, Invalid
 
 @dataclass(frozen=True)
 class KnownFailure:
-    test: str  # as a rule of `skip`
+    test: str  # see `covers` in guest/selection.py
     reason: str
     until: Day  # the last day on which it holds, in UTC
     cells: tuple[str, ...] = ("*",)

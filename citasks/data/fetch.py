@@ -6,7 +6,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from citasks import console, files
+from citasks import cache, console, files
 from citasks.config.hosts import Data, path_in
 from citasks.data import archive_formats, archives, download, substitutes, tokens
 from citasks.data.cancellation import Cancellation
@@ -61,6 +61,27 @@ def fetch(
             f"Cannot fetch {origin}: {error}.", "Check that path, and the free space in the cache folder."
         ) from None
     return into
+
+
+def content_digest(data: Data, root: Path) -> str:
+    """Return the SHA-256 of the file that `fetch` has last put into the folder."""
+    data = data.required(f"data.{data.name}")
+    if data.sha256:
+        return data.sha256.lower()
+    if data.is_remote:
+        with open_records(path_in(root, data.into).resolve(), root) as records:
+            record = records.read().get(files.digest(_origin(data, None)), Record())
+        if not record.archive:
+            raise CitasksError(
+                f"The data {data.name} was replaced since its fetch.", "Give it its own `into`."
+            )
+        return Path(str(record.archive[0])).name  # the cache names a download by its digest
+    local = _local_file(data, root).resolve()
+    # As long as its signature stays, the file is not unpacked again either.
+    with cache.open_entry("downloads", f"digest-{files.digest(local, files.signature(local))}") as entry:
+        if not entry.read():
+            entry.write({"sha256": files.sha256_of(local)})
+        return str(entry.read()["sha256"])
 
 
 def fetched_paths(

@@ -13,6 +13,6 @@ class KnownFailures:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
-        if report.failed and any(selection.is_named(report.nodeid, rule) for rule in self._rules):
+        if report.failed and any(selection.covers(report.nodeid, rule) for rule in self._rules):
             report.outcome, report.wasxfail, report.is_known_failure = "skipped", "known failure", True
         yield

@@ -25,6 +25,7 @@ from . import (
     exit_watch,
     known_failures,
     parameters,
+    retries,
     selection,
     serving,
     session_end,
@@ -83,7 +84,11 @@ def pytest_configure(config: Any) -> None:
         config.pluginmanager.register(RankRecorder(), "citasks-rank")
     else:
         is_parted = bool(ORDERS["isolated"] or ORDERS["shard"] or ORDERS["only"])
-        config.pluginmanager.register(Recorder(config, is_parted), "citasks-recorder")
+        recorder = Recorder(config, is_parted)
+        config.pluginmanager.register(recorder, "citasks-recorder")
+        if ORDERS.get("retries"):  # after the recorder, so that its hooks go around the recorder's
+            retrying = retries.Retries(recorder, ORDERS["retries"], ORDERS["known"])
+            config.pluginmanager.register(retrying, "citasks-retries")
         config.pluginmanager.register(Plan(), "citasks-plan")
         config.pluginmanager.register(parameters, "citasks-parameters")
         if ORDERS["known"]:
@@ -139,14 +144,11 @@ def pytest_collection_modifyitems(items: List[Any]) -> Wrapper:
 
 
 def _with_standing_passes(items: List[Any]) -> List[str]:
-    """List the tests that a resumed run leaves out. Tests that depend on each other run together."""
-    groups = dependencies.groups(items)
-    to_run = {
-        groups[item.nodeid]
-        for item in items
-        if ORDERS["passed"].get(item.nodeid) != [rank for _, rank in parameters.of(item)]
-    }
-    return [test for test, group in groups.items() if group not in to_run]
+    """List the tests that a resumed run leaves out: those that passed with the values that they have now."""
+    passed = ORDERS["passed"]
+    return [
+        item.nodeid for item in items if passed.get(item.nodeid) == [rank for _, rank in parameters.of(item)]
+    ]
 
 
 class Plan:

@@ -55,6 +55,7 @@ class Recorder:
     def __init__(self, config: Any, is_parted: bool) -> None:
         self._is_parted = is_parted  # the process has only a part of the suite
         self._shared_teardown_failed = False
+        self.has_failed_shared_teardown = False  # in any phase of the running test
         self._config = config
         self._capture = config.pluginmanager.getplugin("capturemanager")
         self._evidence = evidence.Evidence(FOLDER)
@@ -103,7 +104,7 @@ class Recorder:
         try:
             teardown()
         except BaseException:
-            self._shared_teardown_failed = True
+            self._shared_teardown_failed = self.has_failed_shared_teardown = True
             raise
         emit("shared teardown", test=self._running, done=True)
 
@@ -155,7 +156,7 @@ class Recorder:
             raise item.session.Interrupted(SPOILED)
         self._evidence.arm(self._capture)
         self._running, self._passed, self._seconds, self._failures = item.nodeid, False, 0.0, ""
-        self._usage = gpu.Usage()
+        self._usage, self.has_failed_shared_teardown = gpu.Usage(), False
         file = str(getattr(item, "path", None) or item.fspath)
         uncaptured = item.config.getoption("capture", "no") != "fd"
         where = {"target": selection.target(item), "file": file, "line": (item.location[1] or 0) + 1}
@@ -177,7 +178,7 @@ class Recorder:
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if not self._running:
+        if not self._running or hasattr(report, "is_recorded"):  # see retries.py
             return
         if hasattr(report, "is_known_failure"):  # citasks gets the failure that pytest is spared
             report = copy.copy(report)

@@ -27,6 +27,14 @@ def is_named(test_id: str, rule: str) -> bool:
     return re.search(r"(^|/|::)" + pattern + r"($|/|::|\[)", test_id) is not None
 
 
+def covers(test_id: str, rule: str) -> bool:
+    """Say whether a known failure names a test. A path counts from the id's start, which spares namesakes."""
+    path = re.split(r"::|\[", rule)[0]
+    if "/" in path or path.endswith(".py"):
+        return is_named("\0" + test_id, "\0" + rule)  # no id holds that character anywhere else
+    return is_named(test_id, rule)
+
+
 def target(item: Any) -> str:
     """Spell the argument that makes pytest collect `item`.
 

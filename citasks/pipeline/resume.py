@@ -58,12 +58,13 @@ def conditions(
     record, made = environment.record, environment.made
     tables = [asdict(suite), asdict(cell.settings), *(asdict(cell.data[name]) for name in suite.data or ())]
     configuration = json.dumps(tables, sort_keys=True, default=str, ensure_ascii=False)
-    given = [wheel.path for _, wheel in made.local if wheel] if made and cell.settings.wheel else []
+    wheels = [wheel for _, wheel in made.local if wheel] if made else []
     outside = [folder for folder, _ in made.local if not folder.is_relative_to(cell.root)] if made else []
     facts = {
         "sources": [result.sources, *(sources.fingerprint(folder, cell) for folder in outside)],
         "lock": [record.python, record.packages, record.commits, made and made.lock.digest],
-        "wheel": [files.sha256_of(path) for path in given],
+        "wheel": [wheel.fingerprint for wheel in wheels],
+        "data": _data_digests(cell, suite),
         "configuration": configuration.replace(str(cell.root), "{project}"),
         "arguments": [job.arguments, job.variables.get("PYTEST_ADDOPTS", "")],
         "durations": job.split_by if job.is_split else {},
@@ -73,15 +74,30 @@ def conditions(
 
 
 def reason_to_run(suite: Suite, others: Sequence[Suite], cell_folder: Path) -> str:
-    """Say why a command must run although it has passed: a suite that may have to run needs its files."""
+    """Say why a suite must run although it has passed, as a command must whose files another may need."""
+    if suite.mounts:
+        return "what its mounts hold may have changed"
     for other in (each for each in others if suite.command and suite.name in each.needs):
         earlier, is_done = cell_folder / store.RESUMED / other.name, False
         with suppress(CitasksError, LookupError, TypeError):
             totals = store.read_totals(earlier / store.TOTALS)
             is_done = bool(Conditions.load(earlier).is_complete and totals and totals.ok)
-        if not is_done or other.has_own_environment or reason_to_run(other, others, cell_folder):
+        if (
+            not is_done
+            or other.data
+            or other.has_own_environment
+            or reason_to_run(other, others, cell_folder)
+        ):
             return f"the suite {other.name} needs it"
     return ""
+
+
+def _data_digests(cell: Cell, suite: Suite) -> list[str]:
+    if not suite.data:
+        return []
+    from citasks.data.fetch import content_digest
+
+    return [content_digest(cell.data[name], cell.root) for name in suite.data]
 
 
 def _reports_of(result: CellResult, source: Path) -> list[Path]:

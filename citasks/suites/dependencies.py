@@ -8,7 +8,7 @@ from citasks.suites.tracker import ResultTracker
 
 NEXT_STEP = (
     "pytest-dependency sees only what passed in the same process. Put these tests in a suite without "
-    "`isolate`, `retries` or xdist, and give their prerequisites the mark `dependency`. If they can run "
+    "`isolate` or xdist, and give their prerequisites the mark `dependency`. If they can run "
     "alone, give pytest --ignore-unknown-dependency."
 )
 

@@ -69,6 +69,8 @@ class Events:
         self.parameters: dict[str, Parameters] = {}  # what each test was started with
         self.missing: set[str] = set()  # tests that the process was told to run, and did not collect
         self.shared_teardowns: Counter[str] = Counter()  # by test, those that began and did not end well
+        self.retried: set[str] = set()  # tests whose last result the process follows with another try
+        self.has_lost_a_test = False  # its process crashed or was killed during it
         self.stuck = ""  # what kept the process alive after pytest's verdict
         self.is_spoiled = False  # by an error from which CUDA does not recover
         self.imports: list[Preload] = []  # by conftests and test modules
@@ -100,7 +102,7 @@ class Events:
 
     def abandon(self, test: str, why: str, output: str = "") -> Case:
         """End a test that will never finish, with what its process left behind."""
-        running = self.running.pop(test)
+        running, self.has_lost_a_test = self.running.pop(test), True
         case = running.case
         stack = evidence.take_stack(str(self.folder), running.pid)
         captured = evidence.take_output(str(self.folder), running.pid)
@@ -140,6 +142,7 @@ class Events:
         elif kind == "start":
             if test in self.running:  # xdist has given it to another worker
                 yield self.abandon(test, "its worker crashed")
+            self.retried.discard(test)
             self.uncaptured = event["uncaptured"]
             where = {"target": event["target"], "file": event["file"], "line": event["line"]}
             case = Case(*junit_names(test), Outcome.PASSED, test_id=test, **where)
@@ -163,6 +166,8 @@ class Events:
             yield replace(case, kind=CaseKind(event.get("kind", CaseKind.PYTEST_ERROR)))
         elif kind == "shared teardown":
             self.shared_teardowns[test] += -1 if event["done"] else 1
+        elif kind == "retry":
+            self.retried.add(test)
         elif kind == "missing":
             self.missing.add(test)
         elif kind == "gpu" and test in self.running:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from citasks.guest.selection import is_named
+from citasks.guest.selection import covers
 from citasks.results import Case, CaseKind, KnownEntry, Outcome
 from citasks.suites import identity
 from citasks.suites.events import Collection, joined
@@ -15,18 +15,19 @@ def judge(job: SuiteJob, case: Case) -> Case:
     """Return a failure that an entry covers as a known one, and any other case as it is."""
     if not (job.known and case.outcome.is_bad and _is_its_own(job, case)):
         return case
-    naming = [entry for entry in job.known if is_named(rule_id(case, job.suite.name), entry.test)]
+    naming = [entry for entry in job.known if covers(rule_id(case, job.suite.name), entry.test)]
     entry = max(naming, key=lambda each: each.until, default=None)
     if entry is None:
         return case
     if entry.is_expired:
         note = f"This was a known failure until {entry.until}: {entry.reason}"
         return replace(case, detail=joined(case.detail, note))
+    error = f" (it ended in an error: {case.message})" if case.outcome is Outcome.ERROR else ""
     return replace(
         case,
         outcome=Outcome.SKIPPED,
         kind=CaseKind.KNOWN,
-        message=f"known failure until {entry.until}: {entry.reason}",
+        message=f"known failure until {entry.until}: {entry.reason}{error}",
         detail=case.detail if case.message in case.detail else joined(case.message, case.detail),
     )
 
@@ -47,7 +48,7 @@ def with_states(
         has_listed_all &= bool(series)
 
     def state(rule: str) -> str:
-        named = [test for test in tests if is_named(test, rule)]
+        named = [test for test in tests if covers(test, rule)]
         ran = [results[test] for test in named if test in results]
         if any(case.outcome.is_bad or case.kind is CaseKind.KNOWN or case.attempts for case in ran):
             return KnownEntry.FAILED
@@ -77,4 +78,4 @@ def _is_its_own(job: SuiteJob, case: Case) -> bool:
 def _may_hold(path: str, rule: str) -> bool:
     """Say whether a file or folder that was skipped whole, or failed to import, may have the rule's test."""
     file = rule.partition("::")[0]
-    return not (path.endswith(".py") and file.endswith(".py")) or is_named(path, file)
+    return not (path.endswith(".py") and file.endswith(".py")) or covers(path, file)

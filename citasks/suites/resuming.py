@@ -12,12 +12,15 @@ from citasks.errors import CitasksError
 from citasks.reports import store
 from citasks.reports.store import CONDITIONS
 from citasks.results import Case, CaseKind, Outcome, SuiteResult
-from citasks.suites.events import DAMAGE, Collection, require
+from citasks.suites.events import DAMAGE, Collection, joined, require
 from citasks.suites.job import SuiteJob
 from citasks.suites.journal import Journal, checked
 
 FORMAT = 1
 
+# If only these differ, the suite has the same tests. Its passes prove nothing then, and its failures stand.
+_SURROUNDINGS = {"lock", "wheel", "data"}
+_NOT_COLLECTED = "It failed in an earlier run and has not passed since: this run did not collect it."
 _STOPPED_FROM_OUTSIDE = re.compile(r"citasks was killed|the run was interrupted|killed by SIGTERM")
 
 
@@ -95,21 +98,25 @@ class Resumption:
             return
         self._has_begun = True
         kept = set(collection.kept if collection else ())
+        planned = {journal.masked_ids[test] for test in collection.targets} if collection else None
         for case in self._cases:
             if case.test_id in kept:
                 journal.record(case)
-            else:
-                journal.recall(self._failures_of(case))
+                continue
+            failures = self._failures_of(case)
+            test = failures[-1].test_id if failures and case.outcome is not Outcome.PASSED else ""
+            if test and planned is not None and test not in planned:
+                last = failures.pop()
+                journal.record(replace(last, detail=joined(last.detail, _NOT_COLLECTED)))
+            journal.recall(failures)
         if self._theirs:
             self._copy_files(has_kept=bool(kept))
         if kept and collection and self._theirs:
             left = len(collection.targets)
             console.say(f"Kept from the run {self._theirs.run}: {len(kept)} passed. Left to run: {left}.")
-            if not self._job.suite.isolate and any(map(self._failures_of, self._cases)):
-                console.warn("a test that failed because of the tests before it passes without them")
-        elif collection and collection.has_pytest_cov and self._cases:
+        elif collection and collection.has_pytest_cov and self._job.passed:
             console.say("The whole suite runs again: pytest-cov must see every test.")
-        given = collection.parameters.items() if collection else ()
+        given = collection.parameters.items() if collection and self._job.suite.isolate else ()
         ranks = {
             test: [rank for _, rank in each] for test, each in given if each and masking.mask(test) == test
         }
@@ -123,8 +130,11 @@ class Resumption:
 
     def _read(self, ours: Conditions) -> None:
         theirs = Conditions.load(self._folder)
-        if other := [name for name, digest in ours.digests.items() if theirs.digests.get(name) != digest]:
-            self._refuse(f"the run {theirs.run} differs in its {' and '.join(other)}")
+        other = [name for name, digest in ours.digests.items() if theirs.digests.get(name) != digest]
+        if other:
+            self._must_run = f"the run {theirs.run} differs in its {' and '.join(other)}"
+        if not _SURROUNDINGS.issuperset(other):
+            self._refuse(self._must_run)
             return
         cases = store.read_cases(self._folder / store.CASES, self._job.suite.name).cases
         for case in cases:
@@ -140,14 +150,14 @@ class Resumption:
         suite, bad = self._job.suite, [case for case in self._cases if case.outcome.is_bad]
         if self._must_run or suite.command:
             return self._must_run
+        if not suite.isolate:
+            return "its tests share a process, so a part of them would prove less than the whole"
         if suite.curve:
             return "any of its tests may be the one that writes the curve"
         if problem := next((c for c in bad if not c.test_id and c.kind is not CaseKind.NOT_RUN), None):
             return f"the earlier run had a problem that is no one test's ({problem.message.rstrip('.')})"
         if self._lacks_coverage():
             return "the earlier report has no coverage data"
-        if suite.coverage and not suite.has_workers and any(case.outcome is Outcome.ERROR for case in bad):
-            return "after an error, the earlier run may not have saved its coverage"
         return ""
 
     def _failures_of(self, case: Case) -> list[Case]:

@@ -1,4 +1,4 @@
-"""Runs a suite whose tests share a process. After a crash, and for retries, the rest go on in a new one."""
+"""Runs a suite whose tests share a process. After a crash, the rest go on in a new one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +10,8 @@ from citasks.suites.events import PROCESS_FAULTS, Events, joined
 from citasks.suites.pytest_process import NO_TESTS_COLLECTED, PytestProcess, start_pytest
 from citasks.suites.tracker import ResultTracker, leak_note
 
+INTERRUPTED = 2  # pytest's exit code when the plugin ends the session after a fault of CUDA
+
 
 def run_in_shared_process(
     tracker: ResultTracker, extra_test_ids: Sequence[str], variables: Mapping[str, str]
@@ -19,10 +21,17 @@ def run_in_shared_process(
         if pending:
             console.say(f"Going on in a new process, with {len(pending)} left.")
         with start_pytest(
-            tracker.job, "run", variables=variables, extra_test_ids=extra_test_ids, only=pending
+            tracker.job,
+            "run",
+            variables=variables,
+            extra_test_ids=extra_test_ids,
+            only=pending,
+            retries=tracker.job.suite.retries,
         ) as pytest:
             results = _follow(pytest, tracker)
             crashed = _account_for_ending(pytest, tracker, results)
+        if (pytest.events.has_lost_a_test or pytest.killed_pids) and not results.bad:
+            tracker.add_lost_verdict()
         if tracker.collection is None:
             return
         again = pytest.events.collection
@@ -34,15 +43,12 @@ def run_in_shared_process(
             tracker.add(identity.random_ids(tracker.job, lost), show=True)
             tracker.journal.halt(identity.MISSING)
         pending = [test for test in tracker.collection.targets if not tracker.journal.tries(test)]
-        retries = list(filter(tracker.wants_retry, tracker.collection.targets))
-        can_go_on = crashed or (retries and results.tests)  # otherwise a new process would only do the same
         if tracker.collection.halted:
             tracker.journal.halt("collection failed")
-        elif (pending or retries) and not (can_go_on or tracker.should_stop()):
+        elif pending and not (crashed or tracker.should_stop()):
             tracker.journal.halt(
                 "pytest stopped before it", Outcome.SKIPPED if results.bad else Outcome.ERROR
             )
-        pending += retries
 
 
 class _Results:
@@ -56,7 +62,17 @@ class _Results:
     def add(self, case: Case, tracker: ResultTracker, *, show: bool) -> None:
         if case.outcome.is_bad and self._events.shared_teardowns[case.test_id]:
             case = tracker.blame_shared_teardown(case)
+        if case.test_id in self._events.retried:
+            if self.tests.get(case.test_id) in (
+                Outcome.PASSED,
+                Outcome.SKIPPED,
+            ):  # of a test with the same id
+                del self.tests[case.test_id]
+            tracker.add(case, show=True)
+            return
         if case.test_id:
+            show |= tracker.wants_retry(case.test_id)
+            tracker.final.add(case.test_id)
             # pytest lets tests share an id. The second is no retry, and makes up for no failure of the first.
             earlier = self.tests.get(case.test_id)
             if earlier and (earlier.is_bad or case.outcome is Outcome.SKIPPED or earlier is case.outcome):
@@ -100,8 +116,11 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
                 case = pytest.abandon(test, how)
                 results.add(replace(case, output=case.output or output[-4000:]), tracker, show=True)
         return True
-    if pytest.events.is_spoiled:  # whatever else fails in this process does so for that reason
+    if pytest.events.is_spoiled:
         console.say("CUDA does not recover from that error.")
+        if ending.code not in (0, INTERRUPTED) and not results.bad:
+            message = f"after a fault of CUDA, {ending}, although no test failed"
+            tracker.add(job.problem("exit code", message, output[-20_000:]), show=False)
         return True
     if leftovers := pytest.events.leftovers():
         console.say(leftovers)
@@ -111,8 +130,7 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
         tracker.add(job.problem("exit", why, detail), show=False)
     elif pytest.events.collection is None and not results.bad:
         tracker.add(job.problem("pytest", f"pytest reported nothing: {why}", detail), show=False)
-    elif results.bad and ending.code < 0 and not pytest.process_killed:
-        # A retry or a resumed run of the failed tests alone may not crash again.
+    elif ending.code < 0 and not pytest.process_killed and results.bad:
         tracker.add(job.problem("exit code", f"{why} outside any test", detail), show=False)
     elif (ending.code not in (0, NO_TESTS_COLLECTED if not results.tests else 0)) != bool(results.bad):
         verdict = "some tests failed" if results.bad else "no test failed"

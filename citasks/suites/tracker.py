@@ -27,7 +27,7 @@ class ResultTracker:
         self.trial_collection: Collection | None = None  # another process's, for a shard to compare with
         self.executed = 0  # tests whose body ran
         self.skips: dict[str, str] = {}  # the reason for each test that was skipped at its first try
-        self.final: set[str] = set()  # tests whose failure a retry could not repeat
+        self.final: set[str] = set()  # tests that get no further try, whatever `retries` leaves
         self.advance: Callable[[int], None] = lambda amount: None
         self._failures = 0
         self._gpu_peak = (0, "")
@@ -48,11 +48,14 @@ class ResultTracker:
             if not case.test_id:
                 self._add_problem(known_failures.judge(self.job, case), show)
                 return
+            error = case.message if case.outcome is Outcome.ERROR else ""
             if case.outcome is Outcome.ERROR:  # it may have been killed during a build
                 remove_dead_locks(self.job)
             self.executed += case.outcome is not Outcome.SKIPPED
             case = known_failures.judge(self.job, case)
             show |= case.kind is CaseKind.KNOWN
+            if case.kind is CaseKind.KNOWN and error:
+                console.warn(f"the known failure {case.test_id} ended in an error: {error}")
             if not (self.journal.tries(case.test_id) or self.journal.recalls(case)):
                 (self.job.folder / self._log_name(case)).unlink(missing_ok=True)  # an earlier run's
                 if case.outcome is Outcome.SKIPPED and case.kind is not CaseKind.KNOWN:
@@ -76,21 +79,24 @@ class ResultTracker:
                 self._show(case)
 
     def blame_shared_teardown(self, case: Case) -> Case:
-        """Make a failed shared teardown an error of the suite, which no retry or rerun of one test clears.
+        """Make a failed shared teardown an error of the suite, which no retry or known failure clears.
 
-        pytest blames the test that happens to be last, which alone may not even use what was torn down.
+        pytest blames the test that happens to be last, which may not even use what was torn down.
         """
         message = f"the teardown of something that tests share did not end well, at {case.test_id}"
-        advice = (
-            "The test may pass alone, so it is not retried. Only a run of the whole suite clears the error."
-        )
         self.final.add(case.test_id)
-        error = self.job.problem("shared teardown", message, joined(case.message, advice))
-        # Not a PROBLEM: if a narrowed run met it again, the next narrowed run would drop it with that run's.
-        self.add(replace(error, kind=CaseKind.TEST), show=False)
-        note = f"The teardown of something that tests share did not end well. {advice}"
+        self.add(self.job.problem("shared teardown", message, case.message), show=False)
+        note = "The teardown of something that tests share did not end well, so the test is not retried."
         # Without a target, its rerun command is the suite's.
         return replace(case, detail=joined(case.detail, note), target="")
+
+    def add_lost_verdict(self) -> None:
+        """Fail the suite for a shared process that ended in a test whose own failure is excused."""
+        message = (
+            "a process that tests share ended during a known failure, before its teardowns and thresholds"
+        )
+        advice = "Give the suite `isolate = true`, or move that test from `known-failures` to its `skip`."
+        self.add(self.job.problem("lost verdict", message, advice), show=True)
 
     def say_gpu_peak(self) -> None:
         mib, test = self._gpu_peak

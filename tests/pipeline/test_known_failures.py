@@ -9,6 +9,7 @@ import tomli
 
 from citasks.config import load
 from citasks.errors import UsageError
+from citasks.guest.selection import covers
 from citasks.reports import store
 from citasks.reports.publish import write_reports
 from citasks.reports.tolerated import known_failure_notes
@@ -48,7 +49,7 @@ def test_entries_cover_their_tests_commands_and_curves_and_stale_ones_are_called
         {"tests/test_it.py": TESTS, "base.csv": "step,loss\n1,1\n", "new.csv": "step,loss\n1,2\n"}
     )
     suites = """[tool.citasks.suites]
-        unit = { pytest = "tests", retries = 2 }
+        unit = { pytest = "tests", retries = 2, isolate = true }
         export.command = "false"
         train = { command = "cp new.csv a.csv", curve = { actual = "a.csv", baseline = "base.csv" } }
         old.command = "false"
@@ -59,7 +60,9 @@ def test_entries_cover_their_tests_commands_and_curves_and_stale_ones_are_called
     report = summary(workspace)
     assert [each["name"] for each in report["failures"]] == ["old"]
     assert [each["name"] for each in report["known"]] == ["test_fails", "test_crashes", "export", "loss"]
-    assert {each["message"] for each in report["known"]} == {"known failure until 2999-01-01: bug 12"}
+    assert report["known"][0]["message"] == "known failure until 2999-01-01: bug 12"
+    assert "bug 12 (it ended in an error: " in report["known"][1]["message"]
+    assert "the known failure tests/test_it.py::test_crashes ended in an error" in ran.stderr
     assert ("test_passes", "passed") in workspace.outcomes() and (workspace.root / "tries").read_text() == "x"
     junit = (workspace.root / "test-reports/junit.xml").read_text()
     assert "assert 1 + 1 == 3" in junit and "was a known failure until 2020-01-01: bug 12" in junit
@@ -73,7 +76,7 @@ def test_entries_cover_their_tests_commands_and_curves_and_stale_ones_are_called
 
 @pytest.mark.parametrize(
     ("keys", "arguments"),
-    [({"isolate": True}, ()), ({"ranks": 2}, ()), ({}, ("-p", "xdist.plugin", "-n1"))],
+    [({"isolate": True}, ()), ({"ranks": 2}, ()), ({"retries": 1}, ("-p", "xdist.plugin", "-n1"))],
     ids=["isolated", "ranks", "xdist"],
 )
 def test_a_known_failure_stops_nothing(workspace, keys, arguments):
@@ -91,15 +94,36 @@ def test_a_known_failure_does_not_hide_an_exit_code_or_a_skipped_modules_test(wo
             "tests/conftest.py": "def pytest_sessionfinish(session): session.exitstatus = 1",
         }
     )
-    entries = known("test_fails", "test_gpu.py::test_a", "test_it.py::test_gone")
+    entries = known("test_fails", "tests/test_gpu.py::test_a", "tests/test_it.py::test_gone")
     result = run_directly(workspace.root, known=entries)
     assert [case.name for case in result.failures] == ["exit code"]
     assert [each.state for each in result.known] == ["failed", "", "absent"]
 
 
+def test_a_known_crash_leaves_a_shared_process_without_a_verdict(workspace):
+    workspace.write({"tests/test_it.py": TESTS})
+    result = run_directly(workspace.root, known=known("test_fails", "test_crashes"))
+    assert [case.name for case in result.failures] == ["lost verdict"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("tests/test_a.py::test_x", [True, False, False]),
+        ("tests/", [True, False, False]),
+        ("test_a.py", [False, False, True]),
+        ("*/test_a.py::test_x", [True, True, False]),
+        ("test_x[a/b]", [True, True, True]),
+    ],
+)
+def test_a_path_covers_no_namesake(rule, expected):
+    folders = ["tests/", "plugins/tests/", ""]
+    assert [covers(f"{folder}test_a.py::test_x[a/b]", rule) for folder in folders] == expected
+
+
 def test_a_tests_timeout_is_covered_and_the_suites_is_not(workspace):
     workspace.write({"tests/test_it.py": "import time\ndef test_hangs(): time.sleep(600)"})
-    assert run_directly(workspace.root, {"test_timeout": 0.2}, known=known("test_hangs")).ok
+    assert run_directly(workspace.root, {"test_timeout": 0.2, "isolate": True}, known=known("test_hangs")).ok
     assert not run_directly(workspace.root, {"timeout": 2}, known=known("test_hangs")).ok
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from citasks.config.suites import Suite
 from citasks.reports import store
-from citasks.results import Counts
+from citasks.results import Case, CaseKind, Counts, Outcome
 from citasks.suites.job import SuiteJob
 from citasks.suites.resuming import Conditions, Resumption
 from citasks.suites.run import run_suite
@@ -46,7 +46,7 @@ def test_a_killed_job_is_resumed_on_another_machine_and_then_in_place(workspace)
         [tool.citasks.suites]
         lint = { command = "sh -c 'echo lint >> ran; echo x > out.py'", artifacts = ["out.py"] }
         build.command = "sh -c 'echo build >> ran'"
-        unit = { pytest = "tests", needs = ["build"], env.HERE = "{project}" }
+        unit = { pytest = "tests", needs = ["build"], isolate = true, workers = 1, env.HERE = "{project}" }
     """)
     workspace.write({"tests/test_it.py": TESTS, "broken": "", "hang": ""})
     flags = ["--no-venv", "--", "--shard", "1/1", "--resume-report"]
@@ -63,7 +63,6 @@ def test_a_killed_job_is_resumed_on_another_machine_and_then_in_place(workspace)
     second = workspace.nox(*flags, "earlier", env={"CITASKS_RUN": "second"}).expect(1)
     assert "Kept from the run first: 1 passed. Left to run: 3." in second.stdout
     assert take_ran(root) == ["b", "build", "c", "d"]
-    assert "because of the tests before it" in second.text
 
     (root / "broken").unlink()
     third = {"GITHUB_ACTIONS": "true", "GITHUB_RUN_ID": "third"}
@@ -94,9 +93,9 @@ class Attempts:
         self.folder = self.root / "test-reports/cell/s"
         self.earlier = self.folder.parent / store.RESUMED / "s"
 
-    def run(self):
+    def run(self, lock="one"):
         job = SuiteJob(self.suite, self.root, self.folder, Path(sys.executable), variables(), ("rerun",))
-        return run_suite(job, resumption=Resumption(job, Conditions("run", {"lock": "one"})))
+        return run_suite(job, resumption=Resumption(job, Conditions("run", {"lock": lock})))
 
     def fail_once(self):
         assert not self.run().ok
@@ -107,33 +106,68 @@ class Attempts:
         return self
 
 
-@pytest.mark.parametrize(
-    "keys", [{"isolate": True, "coverage": True}, {"ranks": 2}], ids=["isolated", "ranks"]
-)
-def test_workers_run_only_the_rest(workspace, keys):
-    attempts = Attempts(workspace, **keys).fail_once()
+def test_an_isolated_suite_runs_only_the_rest(workspace):
+    attempts = Attempts(workspace, isolate=True, coverage=True).fail_once()
     assert attempts.run().counts == Counts(passed=4, flaky=1)
     assert take_ran(workspace.root) == ["b"]
-    if "coverage" in keys:
-        assert 'hits="1"' in next(
-            line
-            for line in (attempts.folder / "coverage/coverage.xml").read_text().splitlines()
-            if 'number="9"' in line  # in test_c, which did not run again
-        )
+    lines = (attempts.folder / "coverage/coverage.xml").read_text().splitlines()
+    assert 'hits="1"' in next(line for line in lines if 'number="9"' in line)  # in test_c, which was kept
 
 
-@pytest.mark.parametrize("plugin", ["-p pytest_dependency", "-p pytest_cov.plugin --cov=tests"])
-def test_plugins_that_need_the_passed_tests_get_them(workspace, plugin):
-    marked = TESTS + "    pytestmark = pytest.mark.dependency()\n" * ("dependency" in plugin)
-    attempts = Attempts(workspace, marked, pytest=("tests", *plugin.split())).fail_once()
-    assert attempts.run().counts == Counts(passed=4, flaky=1)
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"ranks": 1}, {"isolate": True, "pytest": ("tests", "-p", "pytest_cov.plugin", "--cov=tests")}],
+    ids=["shared", "ranks", "pytest-cov"],
+)
+def test_a_suite_that_is_judged_as_a_whole_runs_whole(workspace, keys):
+    assert Attempts(workspace, **keys).fail_once().run().counts == Counts(passed=4, flaky=1)
     assert take_ran(workspace.root) == list("abcd")
 
 
+@pytest.mark.parametrize(("keys", "lock"), [({}, "two"), ({"isolate": True}, "one")])
+def test_a_failure_stands_until_its_test_passes(workspace, keys, lock):
+    tests = """
+        import os, pytest
+        has_gpu = os.path.exists("broken")
+
+        def test_cpu():
+            pass
+
+        @pytest.mark.skipif(not has_gpu, reason="no GPU")
+        def test_skipped():
+            assert False
+
+        if has_gpu:
+            def test_uncollected():
+                assert False
+    """
+    result = Attempts(workspace, tests, **keys).fail_once().run(lock)
+    assert {case.name for case in result.failures} == {"test_skipped", "test_uncollected"}
+
+
+def test_passes_are_kept_only_for_the_same_data(workspace):
+    workspace.configure("""
+        [tool.citasks]
+        data.labels = { url = "labels.csv", into = "data" }
+        suites.s.command = "grep cat data/labels.csv"
+    """)
+    workspace.write({"labels.csv": "cat", ".gitignore": "labels.csv\ndata\n"})
+    workspace.run("git", "init", "-q").expect(0)
+    flags = ["--no-venv", "--", "--resume-report", "test-reports"]
+    workspace.nox(*flags).expect(0)
+    workspace.write({"labels.csv": "cat"})
+    assert "in which the suite passed" in workspace.nox(*flags).expect(0).stdout
+    workspace.write({"labels.csv": "dog"})
+    assert "differs in its data" in workspace.nox(*flags).expect(1).stdout
+
+
 def test_a_problem_of_the_suite_is_not_resumed_away(workspace, capsys):
-    crash = "__import__('atexit').register(os.kill, os.getpid(), 9)"
-    tests = TESTS.replace('print("what a printed")', crash)
-    assert [case.name for case in Attempts(workspace, tests).fail_once().run().failures] == ["exit code"]
+    attempts = Attempts(workspace, isolate=True).fail_once()
+    problem = Case("s", "environment", Outcome.ERROR, kind=CaseKind.PROBLEM)
+    cases = store.read_cases(attempts.earlier / store.CASES, "s").cases
+    store.write_suite(attempts.earlier.parent, "s", [*cases, problem], 0.0)
+    attempts.run()
+    assert take_ran(workspace.root) == list("abcd")
     assert "had a problem that is no one test's" in capsys.readouterr().out
 
 
@@ -143,7 +177,7 @@ def test_a_pass_is_not_kept_for_another_value_under_its_id(workspace):
         @pytest.mark.parametrize("value", [[1], [2]][:: 1 if os.path.exists("broken") else -1])
         def test_it(value): assert value == [1]
     """
-    assert not Attempts(workspace, tests).fail_once().run().ok
+    assert not Attempts(workspace, tests, isolate=True).fail_once().run().ok
 
 
 @pytest.mark.parametrize(

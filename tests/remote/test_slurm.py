@@ -104,9 +104,9 @@ def test_a_requeued_job_runs_only_what_it_had_not_passed(workspace, cluster):
     cluster("scontrol", "update", f"JobId={job}", "StartTime=now+2")  # Slurm would wait two minutes
     finish(child, 90).expect(0)
     assert workspace.outcomes() == [("test_a", "passed"), ("test_hangs", "passed")]
-    assert (workspace.root / "ran").read_text() == "a"
+    assert (workspace.root / "ran").read_text() == "aa"
     (log,) = workspace.root.glob("test-reports/*/slurm.log")
-    assert log.read_text().count("==> environment") == 2 and "1 passed. Left to run: 1." in log.read_text()
+    assert log.read_text().count("==> environment") == 2 and "its tests share a process" in log.read_text()
     workspace.invoke("submit-slurm", "--", "--resume-report", "test-reports").expect(0)
     assert "in which the suite passed: 2 passed" in log.read_text()
 

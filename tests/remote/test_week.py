@@ -137,7 +137,7 @@ def test_on_thursday_a_lost_job_fails_the_required_job(github):
     assert f"The cell {CELL} left no report" in run.jobs["report"].summary
 
 
-def test_on_friday_a_retried_job_runs_only_what_had_failed(github):
+def test_on_friday_only_the_failed_job_runs_again(github):
     (github.folder / "outage").touch()
     run = github.pull_request({"tests/test_it.py": TESTS + "# reviewed\n"})
     (github.folder / "outage").unlink()
@@ -146,7 +146,7 @@ def test_on_friday_a_retried_job_runs_only_what_had_failed(github):
     checks = run.jobs["checks"]
 
     run.attempt().expect(["plan", CELL, "checks", "report"])
-    assert ran(github) == sorted([*ALL_PASS, "test_service"])
+    assert ran(github) == sorted([*ALL_PASS, *ALL_PASS])
     assert run.jobs["checks"] is checks
     assert outcomes(run) == ALL_PASS | {"todo": "passed"}
 

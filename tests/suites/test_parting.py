@@ -73,11 +73,8 @@ def test_the_users_own_hash_seed_stands(suite):
     suite.define(tests).run(env={"PYTHONHASHSEED": "7"}).expect(0)
 
 
-@pytest.mark.parametrize(
-    ("keys", "conftest"), [("retries = 1", ""), (FORKED, SPOIL_FORKING)], ids=["retry", "isolated"]
-)
-def test_an_id_that_has_another_value_in_another_process_is_an_error(suite, keys, conftest):
-    suite.define(ROTATING, keys, {"tests/conftest.py": conftest}).run(env={"BAD": "b"}).expect(1)
+def test_an_id_that_has_another_value_in_another_process_is_an_error(suite):
+    suite.define(ROTATING, FORKED, {"tests/conftest.py": SPOIL_FORKING}).run(env={"BAD": "b"}).expect(1)
     assert "collected different parameters under the same id" in suite.text("test_op[op0]")
 
 
@@ -156,8 +153,8 @@ def test_random_values_addresses_and_a_machines_paths_raise_no_alarm(suite, keys
 
 @pytest.mark.parametrize(
     ("keys", "arguments"),
-    [("retries = 1", []), ("", ["--shard", "1/2"]), (FORKED + "\nworkers = 2", []), (FRESH, [])],
-    ids=["retry", "shard", "forked", "fresh"],
+    [("", ["--shard", "1/2"]), (FORKED + "\nworkers = 2", []), (FRESH, [])],
+    ids=["shard", "forked", "fresh"],
 )
 def test_random_ids_are_named(suite, keys, arguments):
     tests = """
@@ -199,10 +196,9 @@ def test_a_shard_keeps_dependent_tests_together(suite):
     ("keys", "train", "between"),
     [
         (FORKED, "pass", "pass"),
-        ("retries = 1", "assert os.path.exists('tried') or os.mkdir('tried')", "pass"),
-        ("retries = 1", "pass", "os.path.exists('tried') or os.mkdir('tried') or os._exit(1)"),
+        ("", "pass", "os._exit(1)"),
     ],
-    ids=["isolated", "retry", "crash"],
+    ids=["isolated", "crash"],
 )
 def test_a_test_that_is_skipped_for_being_parted_from_its_prerequisite_fails_the_suite(
     suite, keys, train, between
