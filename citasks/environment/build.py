@@ -53,7 +53,7 @@ def build(
         is_own = folder == cell.root and cell.settings.has_wheel
         if is_own and cell.settings.wheel:
             path = files.one_match(cell.root, require_in_glob(cell.settings.wheel, "wheel"), "wheel")
-            wheel = read_wheel(path, sources.fingerprint(path, cell))
+            wheel = read_wheel(path)
         elif is_own or not (line.editable or line.virtual or uv_settings.is_virtual(folder)):
             recipe, wheel = _wheel(recipe, (line,), local, with_torch, held)
         if wheel and is_own:

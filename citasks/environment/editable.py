@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from citasks import cache, files
@@ -30,7 +31,9 @@ def described(sources: Sources, key: str, build: Build, held: ExitStack) -> Whee
     fingerprint = files.digest(name, states(NATIVE), packages)
     with cache.open_entry("wheels", f"described-{name}") as entry:
         with suppress(CitasksError, KeyError):
-            return read_wheel(entry.path / entry.read()["file"], fingerprint)
+            return replace(
+                read_wheel(entry.path / entry.read()["file"]), fingerprint=fingerprint, origin=fingerprint
+            )
         built = wheel_of(sources, key, build, held).path
         with (
             zipfile.ZipFile(built) as real,
@@ -40,7 +43,7 @@ def described(sources: Sources, key: str, build: Build, held: ExitStack) -> Whee
             for member in real.namelist():
                 hollow.writestr(member, real.read(member) if member.endswith("/METADATA") else b"")
         entry.write({"file": built.name})
-        return read_wheel(entry.path / built.name, fingerprint)
+        return replace(read_wheel(entry.path / built.name), fingerprint=fingerprint, origin=fingerprint)
 
 
 def extensions(folder: Path, wheel: Wheel | None) -> Iterator[Path]:

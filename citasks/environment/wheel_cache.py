@@ -53,7 +53,7 @@ def _intact(entry: cache.Entry) -> Wheel | None:
             if stamp["sha256"] != files.sha256_of(path):
                 return None
             entry.write({**stamp, "signature": files.signature(path)})
-        return read_wheel(path, stamp["fingerprint"], stamp["origin"])
+        return read_wheel(path, stamp["origin"])
     return None
 
 
@@ -77,10 +77,10 @@ def _build_into(entry: cache.Entry, build: Build, sources: Sources) -> Wheel:
         inputs = watch_build(sources, copy, git_index, build_copy)
         shutil.move(folder / "out", entry.path)
     path = next(entry.path.glob("*.whl"))
-    wheel = read_wheel(path, files.sha256_of(path))
+    wheel = read_wheel(path)
     console.say(f"built {path.name}")
     if not was_edited:  # otherwise it is not what its stamp would say, and serves only this run
-        _stamp(entry, wheel, sha256=wheel.fingerprint, inputs=asdict(inputs))
+        _stamp(entry, wheel, sha256=files.sha256_of(path), inputs=asdict(inputs))
     return wheel
 
 
@@ -102,7 +102,7 @@ def _patched(
         write_patched(built.path, contents, path)
         cache.keep_newest("wheels", f"{family}-patched-", OTHER_PATCHED, besides=entry)
         if sources.were_edited(patches.values()):
-            return read_wheel(path, files.sha256_of(path), built.origin)
-        wheel = read_wheel(path, fingerprint, built.origin)
+            return read_wheel(path, built.origin)
+        wheel = read_wheel(path, built.origin)
         _stamp(entry, wheel)  # with no hash, as patching again is quicker than taking one
         return wheel

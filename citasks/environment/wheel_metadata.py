@@ -1,16 +1,22 @@
 """Reads a wheel: its name, what it requires, and the modules that it holds."""
 
 import re
+import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
+from citasks import files
 from citasks.config.model import Cell
 from citasks.environment.untracked import TEST_FOLDERS
 from citasks.errors import CitasksError, UsageError, did_you_mean
 from citasks.requirements.lines import RequirementLine, parse
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
 
 _NAMED_AS_TESTS = re.compile(r"(^|_)(unit|conf)?test(s|ing)?(_|$)")
 
@@ -22,7 +28,7 @@ class Wheel:
     requires: tuple[RequirementLine, ...]
     extras: tuple[str, ...]
     members: Mapping[str, int]  # each file as it lies in site-packages, and its size
-    fingerprint: str = ""  # differs between two builds
+    fingerprint: str = ""  # follows the members' names and bytes, and not their times or order
     origin: str = ""  # the fingerprint of the built wheel that this one is, or was patched from
 
     @property
@@ -71,7 +77,7 @@ class Wheel:
         return list(dict.fromkeys(found))
 
 
-def read_wheel(path: Path, fingerprint: str = "", origin: str = "") -> Wheel:
+def read_wheel(path: Path, origin: str = "") -> Wheel:
     import zipfile
     from email.parser import BytesHeaderParser
 
@@ -80,6 +86,7 @@ def read_wheel(path: Path, fingerprint: str = "", origin: str = "") -> Wheel:
             sizes = {each.filename: each.file_size for each in archive.infolist()}
             member = next(name for name in sizes if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             metadata = BytesHeaderParser().parsebytes(archive.read(member))
+            fingerprint = _fingerprint(archive)
     except (OSError, zipfile.BadZipFile, StopIteration):
         raise CitasksError(f"{path} is not a wheel.", "Build or download it again.") from None
     requires = (" ".join(str(each).split()) for each in metadata.get_all("Requires-Dist", []))
@@ -92,6 +99,18 @@ def read_wheel(path: Path, fingerprint: str = "", origin: str = "") -> Wheel:
         fingerprint=fingerprint,
         origin=origin or fingerprint,
     )
+
+
+def _fingerprint(archive: "ZipFile") -> str:
+    """Digest the checksums in the zip's directory and the hashes in RECORD, so that no module is unpacked."""
+    content: list[object] = []
+    for member in sorted(archive.infolist(), key=lambda member: member.filename):
+        if member.filename.endswith(".dist-info/RECORD"):
+            content.append(sorted(archive.read(member).splitlines()))
+        elif not member.is_dir():
+            is_executable = bool(member.external_attr >> 16 & stat.S_IXUSR)
+            content.append((member.filename, member.file_size, member.CRC, is_executable))
+    return files.digest(content)
 
 
 def check_package(wheel: Wheel, cell: Cell) -> None:
