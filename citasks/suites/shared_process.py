@@ -11,6 +11,10 @@ from citasks.suites.pytest_process import NO_TESTS_COLLECTED, PytestProcess, sta
 from citasks.suites.tracker import ResultTracker, leak_note
 
 INTERRUPTED = 2  # pytest's exit code when the plugin ends the session after a fault of CUDA
+NOT_RETRIED = (
+    "It is not retried, as the process that tests share ended before its teardowns and thresholds. "
+    "To retry a crash or a timeout, give the suite `isolate = true`."
+)
 
 
 def run_in_shared_process(
@@ -114,6 +118,8 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
         for test, running in list(pytest.events.running.items()):
             if test in pytest.killed or running.pid not in pytest.killed_pids:  # else it got another's kill
                 case = pytest.abandon(test, how)
+                if job.suite.retries:
+                    case = replace(case, detail=joined(case.detail, NOT_RETRIED))
                 results.add(replace(case, output=case.output or output[-4000:]), tracker, show=True)
         return True
     if pytest.events.is_spoiled:
