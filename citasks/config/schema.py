@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import json
 import math
 import re
 import shlex
@@ -33,6 +34,10 @@ _TAKES_ARGUMENTS = re.compile(
     r"(.*/)?(python[\d.]*|pip[\d.]*|uvx?|conda|mamba|micromamba|(ba|da|z)?sh|env|sudo|git|c?make|ninja|npm|cargo"
     r"|apt(-get)?|echo|touch|mkdir|cp|mv|rm|ln|chmod|test)"
 )
+
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_SHELL_SYNTAX = re.compile(r"[&|;<>]+|`|\$\(")
+_OPERATORS = ("&&", "||", "|", "|&", "&", ";", "<", ">", ">>", "2>", "&>", "2>&1")
 
 GIVEN = {"given": True}  # metadata of a field that the reader fills in, and so is no key
 
@@ -94,6 +99,7 @@ def convert(kind: Any, value: Any, path: str) -> Any:
         return convert(arguments[0], value, path)
     if kind in (Command, Arguments):
         words = _words(value, path)
+        _refuse_shell_syntax(value, path, is_one_line=kind is Command)
         if kind is Command and not words:
             raise Invalid(path, "the command is empty.", "Name a program to run.")
         return words
@@ -154,12 +160,39 @@ def _scalar(kind: Any, value: Any, path: str) -> Any:
 
 def _words(value: object, path: str) -> tuple[str, ...]:
     try:
-        words: tuple[str, ...] = convert(
-            tuple[str, ...], shlex.split(value) if isinstance(value, str) else value, path
-        )
+        listed = shlex.split(_join_continued_lines(value)) if isinstance(value, str) else value
+        words: tuple[str, ...] = convert(tuple[str, ...], listed, path)
     except ValueError as error:
         raise Invalid(path, f"cannot split {value!r}: {error}.", "Write it as a list of arguments.") from None
     return words
+
+
+def _join_continued_lines(text: str) -> str:
+    """Remove each backslash that ends a line outside quotes, which shlex would make into an argument."""
+    return _QUOTED.sub(lambda found: "" if found[0] == "\\\n" else found[0], text)
+
+
+def _refuse_shell_syntax(value: str | list[str], path: str, *, is_one_line: bool = True) -> None:
+    """Refuse what only a shell understands. The program would get it as arguments, and might pass."""
+    if isinstance(value, str):
+        script = value.strip()
+        unquoted = _QUOTED.sub("_", _join_continued_lines(value)).strip()
+        found = [f"`{operator}`" for operator in _SHELL_SYNTAX.findall(unquoted)]
+        if is_one_line and "\n" in unquoted:
+            found.append("a second line")
+    else:
+        script = " ".join(word if word in _OPERATORS else shlex.quote(word) for word in value)
+        is_find = value[:1] == ["find"]  # its -exec ends with a semicolon
+        found = [f"`{word}`" for word in value if word in _OPERATORS and not (is_find and word == ";")]
+    if not found:
+        return
+    in_shell = json.dumps(["bash", "-eo", "pipefail", "-c", script], ensure_ascii=False)
+    how = f"Give each command an entry of its own, or write {in_shell}." if is_one_line else "Remove it."
+    raise Invalid(
+        path,
+        f"{found[0]} needs a shell, and none runs this.",
+        f"{how} If it is part of an argument, write the command as one string and quote that argument.",
+    )
 
 
 class BareWords(tuple[str, ...]):
@@ -183,6 +216,7 @@ def _commands(value: object, path: str) -> tuple[Command, ...]:
     words = _words(value, path) if is_flat else ()
     if not words or len(words[0].split()) > 1:
         return tuple(convert(tuple[Command, ...], value, path))
+    _refuse_shell_syntax(list(words), path)
     first, *rest = words
     if _TAKES_ARGUMENTS.fullmatch(first) or any(word.startswith("-") for word in rest):
         return (Command(words),)
