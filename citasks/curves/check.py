@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from citasks import files
+from citasks import console, files
 from citasks.config.suites import Curve
 from citasks.curves.compare import Verdict, compare_series, compare_speed
-from citasks.curves.series import CurveData, read_curve
+from citasks.curves.series import SPEEDS, CurveData, read_curve
 from citasks.curves.tables import column_name
 from citasks.errors import CitasksError
 from citasks.reports.figures import CurveRun, extended_trend, record_curve_run
@@ -48,11 +48,15 @@ def check_curve(
     if curve.min_speed is not None:
         verdicts[SPEED] = compare_speed(actual, baseline, curve.min_speed)
     runs, remark = _remember(history, run, finals)
+    left_out = _describe_left_out(curve, baseline)
+    if left_out:
+        console.say(left_out)
     names = dict.fromkeys([*verdicts, *finals])
     save_plots(
         suite_folder, [_plot(name, verdicts.get(name), actual, baseline, curve, runs) for name in names]
     )
     advice = f"If the change is intended: {_update_command(curve, cwd)}"
+    remark = f"{left_out}\n{remark}".strip()
     return [_case(name, verdict, advice, remark) for name, verdict in verdicts.items()]
 
 
@@ -96,6 +100,20 @@ def _compared(curve: Curve, baseline: CurveData) -> list[str]:
         next_step = f"Name one with `series`: {', '.join(baseline.series)}."
         raise CitasksError(f"{baseline.name} has no series to compare.", next_step)
     return names
+
+
+def _describe_left_out(curve: Curve, baseline: CurveData) -> str:
+    """Name what the baseline has and is not compared, unless the user has chosen the series."""
+    compared = set(baseline.measured)
+    if curve.min_speed is not None:
+        compared.update([column_name(curve.speed)] if curve.speed else SPEEDS)
+    names = [name for name in (*baseline.series, *baseline.unread) if name not in compared]
+    if curve.series or not names:
+        return ""
+    return (
+        f"Left out of the comparison with {baseline.name}: {', '.join(names)}. "
+        "To compare one, log it as a number at each step and list it in `series`."
+    )
 
 
 def _final(actual: CurveData, name: str) -> float:

@@ -33,6 +33,7 @@ class CurveData:
     name: str  # the file's, as the user gave it
     series: dict[str, Series]
     speed: float | None
+    unread: list[str]  # the columns and keys that give no series
 
     @property
     def measured(self) -> list[str]:
@@ -59,12 +60,14 @@ def read_curve(cwd: Path, name: str, curve: Curve) -> CurveData:
         table = read_table(cwd / name, step)
         mark = numbers.decimal_mark(cell for _, cells in table.rows for cell in cells.values())
         mark = mark or table.likely_mark
-        series = _read_series(table, step, mark)
+        columns = _read_series(table, step, mark)
+        series = {column: found for column, found in columns.items() if found.values}
         if not series:
             raise CitasksError("is empty: it has no points", "Look in the log for why none was written.")
     except CitasksError as error:
         raise CitasksError(f"{name} {error.cause}.", error.next_step) from None
-    return CurveData(name, series, _read_speed(table, column_name(curve.speed), mark or "."))
+    unread = [*(column for column in columns if column not in series), *table.unread]
+    return CurveData(name, series, _read_speed(table, column_name(curve.speed), mark or "."), unread)
 
 
 def _read_series(table: Table, step_name: str, mark: str) -> dict[str, Series]:
@@ -81,7 +84,7 @@ def _read_series(table: Table, step_name: str, mark: str) -> dict[str, Series]:
                 fault = _record(series[name], step, cell, mark)
                 if fault and not series[name].fault:
                     series[name].fault = f"has {cell!r:.40} as {name} at {place}: {fault}"
-    return {name: each for name, each in series.items() if each.values}
+    return series
 
 
 def _by_step(rows: list[Row], step_name: str, mark: str) -> Iterator[tuple[float, Row]]:
@@ -102,7 +105,7 @@ def _by_step(rows: list[Row], step_name: str, mark: str) -> Iterator[tuple[float
 def _record(series: Series, step: float, cell: object, mark: str) -> str:
     """Add a point, or say what is wrong with it."""
     try:
-        value = numbers.read_number(cell, mark)
+        value = numbers.read_number(_unwrap(cell), mark)
     except numbers.Ambiguous:
         series.values[step] = math.nan
         return "its comma may mark decimals or thousands, so write it with a point"
@@ -112,6 +115,15 @@ def _record(series: Series, step: float, cell: object, mark: str) -> str:
     if earlier != value and earlier is not value:
         return f"step {step:.15g} already has {earlier:g}, as if one run was appended to another"
     return ""
+
+
+def _unwrap(cell: object) -> object:
+    """Take the value out of a list of one, which is how a tensor of the shape (1,) is logged."""
+    if isinstance(cell, list) and len(cell) == 1:
+        return cell[0]
+    if isinstance(cell, str) and "," not in cell.partition("]")[0]:
+        return cell.replace("[", "").replace("]", "")
+    return cell
 
 
 def _read_speed(table: Table, chosen: str, mark: str) -> float | None:

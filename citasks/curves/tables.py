@@ -36,6 +36,7 @@ class Table:
     rows: list[Row]
     facts: dict[str, object] = field(default_factory=dict)  # what JSON holds beside the points
     likely_mark: str = ""  # the decimal mark, where the numbers themselves do not show it
+    unread: list[str] = field(default_factory=list)  # the names in JSON whose numbers are in no row
 
 
 def column_name(text: str) -> str:
@@ -133,7 +134,28 @@ def read_json(text: str) -> Table:
     points = _points(content)
     if points is None:  # one record, such as the final loss
         return Table([("line 1", facts)])
-    return Table([(f"point {number}", _json_cells(point)) for number, point in enumerate(points, 1)], facts)
+    rows = [(f"point {number}", _json_cells(point)) for number, point in enumerate(points, 1)]
+    return Table(rows, facts, unread=_unread_names(content, rows))
+
+
+def _unread_names(content: object, rows: list[Row]) -> list[str]:
+    """Name what `_points` has passed over. Numbers are told apart by identity, as two series may be equal."""
+    read = {id(number) for _, cells in rows for _, number in _named_numbers(list(cells.values()), "")}
+    last_numbers = dict(_named_numbers(content, ""))
+    unread = [name for name, number in last_numbers.items() if id(number) not in read]
+    return [name for name in unread if name and name.rpartition(".")[2] not in STEPS]
+
+
+def _named_numbers(content: object, name: str) -> Iterator[tuple[str, object]]:
+    if isinstance(content, dict):
+        for key, value in content.items():
+            inner = name if is_number(key) else f"{name}.{column_name(key)}".lstrip(".")
+            yield from _named_numbers(value, inner[:LONGEST_NAME])
+    elif isinstance(content, list):
+        for value in content:
+            yield from _named_numbers(value, name)
+    elif is_number(content):
+        yield name, content
 
 
 def _json_values(text: str) -> Iterator[tuple[int, object]]:

@@ -61,6 +61,25 @@ def test_a_curve_reads_the_same_however_it_was_saved(check, actual):
     assert verdicts(check(actual, BASELINE.replace("1.25", "1.26"))) == {"loss": False}
 
 
+@pytest.mark.parametrize("curve", ["step,acc,loss\n1,1,[2.0]", '{"step": 1, "acc": 1, "loss": [2.0]}\n{}'])
+def test_a_list_of_one_number_is_compared(check, curve):
+    assert verdicts(check(curve.replace("2.0", "200.0"), curve)) == {"acc": True, "loss": False}
+
+
+@pytest.mark.parametrize(
+    ("curve", "names"),
+    [
+        ('step,loss,speed_mae,per_class\n1,2,3,"[1.0, 2.0]"', "speed_mae, per_class"),
+        ('{"train": {"loss": [2.5, 1.5]}, "eval": {"loss": [2.5]}}', "eval.loss"),
+        ('{"steps": [{"step": 1, "loss": 2.5}], "accuracy": 0.5}', "accuracy"),
+    ],
+)
+def test_a_series_that_is_not_compared_is_named(check, capfd, curve, names):
+    (case,) = check(curve, curve)
+    for text in (case.output, capfd.readouterr().out):
+        assert f"Left out of the comparison with baseline: {names}." in text
+
+
 @pytest.mark.parametrize(
     ("actual", "message"),
     [
