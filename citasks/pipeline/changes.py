@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from citasks import console
@@ -19,12 +20,14 @@ from citasks.requirements.reading import LOCK_NAMES, files_read
 SHARED = (
     *LOCK_NAMES,
     *("*requirements*.txt", "*requirements*.in", "*constraints*.txt", "requirements/**", "uv.toml"),
-    *("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in", ".gitmodules"),
+    *("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in", "CMakeLists.txt", ".gitmodules"),
     *("conftest.py", "*pytest.ini", "*pytest.toml", "tox.ini", ".coveragerc"),
     *("noxfile.py", "tasks.py", "citasks", "citasks.py"),
     *(".github/workflows", ".github/actions", ".gitlab-ci.yml", ".gitlab/*.yml", "azure-pipelines*.yml"),
     *(".buildkite", ".circleci", "Jenkinsfile*"),
 )
+DOCUMENTS = ("**/*.md", "**/*.rst", "docs", "doc")
+TESTS = ("**/tests", "**/test", "**/test_*.py", "**/*_test.py")  # for a suite that names no path
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,16 @@ def unaffected(project: Project, cell: Cell, suites: Sequence[Suite], ref: str) 
         changes = _since(project.root, ref)
         _rule_out_shared(project, cell, changes.changed)
     except CitasksError as doubt:
-        console.say(f"All suites run, because {doubt.cause.splitlines()[0].rstrip('.')}.")
+        console.say(f"All suites of {cell.name} run, because {doubt.cause.splitlines()[0].rstrip('.')}.")
         return {}
-    return {suite.name: why for suite in ruled if (why := _why_unaffected(cell.root, suite, changes, ref))}
+    built_from = _find_build_inputs(cell, changes.changed)
+    reasons = {suite.name: _why_unaffected(cell, suite, changes, built_from, ref) for suite in ruled}
+    return {name: reason for name, reason in reasons.items() if reason}
 
 
-def matching(patterns: Sequence[str], paths: Sequence[str]) -> set[str]:
-    """Apply the patterns in order: one that begins with `!` takes out what the earlier ones have found."""
-    found: set[str] = set()
+def matching(patterns: Sequence[str], paths: Sequence[str], given: Iterable[str] = ()) -> set[str]:
+    """Apply the patterns in order: one that begins with `!` takes out what is `given` or found so far."""
+    found = set(given)
     for pattern in patterns:
         glob = posixpath.normpath(pattern.removeprefix("!").lstrip("/"))
         own = set(filter(path_matcher(["**" if glob == "." else glob]).match, paths))
@@ -58,10 +63,9 @@ def matching(patterns: Sequence[str], paths: Sequence[str]) -> set[str]:
     return found
 
 
-def _why_unaffected(root: Path, suite: Suite, changes: Changes, ref: str) -> str:
+def _why_unaffected(cell: Cell, suite: Suite, changes: Changes, built_from: set[str], ref: str) -> str:
     patterns = suite.when_changed or ()
-    words = (*(suite.command or suite.pytest or ()), *([suite.curve.baseline] if suite.curve else ()))
-    if matching(patterns, changes.changed) or _as_paths(words, root, suite.cwd).intersection(changes.changed):
+    if matching([*patterns, *_own_paths(cell, suite)], changes.changed, built_from):
         return ""
     known = (*changes.tracked, *changes.changed)
     if idle := [each for each in patterns if not each.startswith("!") and not matching([each], known)]:
@@ -70,10 +74,53 @@ def _why_unaffected(root: Path, suite: Suite, changes: Changes, ref: str) -> str
     return f"not affected: no change since {ref} matches {', '.join(patterns)}"
 
 
-def _as_paths(words: Iterable[str], root: Path, cwd: str = ".") -> set[str]:
-    """Read each word of a command as a path from the project, in case it names a file."""
-    paths = (word.partition("::")[0].rpartition("=")[2] for word in words)
-    return {os.path.relpath(root / cwd / path, root) for path in paths}
+def _find_build_inputs(cell: Cell, changed: Sequence[str]) -> set[str]:
+    """A build can read anything. Only documents, and modules of the package and the tests, are taken out."""
+    if not cell.settings.has_wheel:
+        return set()
+    tested = [suite for suite in cell.suites if not suite.command]
+    folders = [path for suite in tested for path in _argument_paths(cell, suite) if path != "."]
+    if cell.settings.package:
+        folders.append("**/" + cell.settings.package.replace(".", "/"))
+    modules = {name for name in matching(folders, changed) if name.endswith(".py")}
+    harmless = {name for name in modules | matching(DOCUMENTS, changed) if (cell.root / name).exists()}
+    return set(changed) - harmless
+
+
+def _own_paths(cell: Cell, suite: Suite) -> list[str]:
+    """List patterns for what the suite's own keys name."""
+    words = [*suite.env.values(), *([suite.curve.baseline] if suite.curve else ())]
+    sources = [cell.data[name].url.removeprefix("file://") for name in suite.data or ()]
+    paths = [*_argument_paths(cell, suite), *_as_paths(words, cell.root, suite.cwd)]
+    paths += _as_paths(sources, cell.root)
+    if suite.cwd != ".":
+        paths += _as_paths([suite.cwd], cell.root)
+    if suite.coverage:  # any module may lower the figure
+        paths.append("**/*.py")
+    return paths
+
+
+def _argument_paths(cell: Cell, suite: Suite) -> list[str]:
+    paths = list(_as_paths(suite.command or suite.pytest or (), cell.root, suite.cwd))
+    if suite.pytest is not None:
+        # A word after an option may be its value, as in `--ignore tests/slow`.
+        words = [word for before, word in pairwise(("", *suite.pytest)) if not before.startswith("-")]
+        named = [cell.root / suite.cwd / word.partition("::")[0] for word in words]
+        if not any(map(os.path.exists, named)):
+            paths += TESTS
+    return paths
+
+
+def _as_paths(words: Sequence[str], root: Path, cwd: str = ".") -> set[str]:
+    """Read each word as a path from the project, and as a module's name, in case it is one."""
+    paths = set()
+    for word in [*words, *" ".join(words).replace(":", " ").split()]:  # one may be a script, or a search path
+        path = word.partition("::")[0].rpartition("=")[2].strip("\"';!")
+        paths.add(path)
+        if all(part.isidentifier() for part in path.split(".")):
+            paths.update([path.replace(".", "/"), path.replace(".", "/") + ".py"])
+    found = {os.path.relpath(root / cwd / path, root) for path in paths if path}
+    return {path if path.strip("./") else "." for path in found}  # a folder above the project holds all of it
 
 
 @cache  # what the first cell's tests write is no change
@@ -104,11 +151,22 @@ def _since(root: Path, ref: str) -> Changes:
 def _rule_out_shared(project: Project, cell: Cell, changed: Sequence[str]) -> None:
     named = {os.path.relpath(path.resolve(), cell.root.resolve()) for path in _named_files(project, cell)}
     is_shared = path_matcher([*(f"**/{name}" for name in SHARED), *named]).match
-    scripts = _as_paths((word for command in cell.settings.post_install for word in command), cell.root)
+    words = [word for command in cell.settings.post_install for word in command]
+    words += [*cell.settings.env.values(), cell.settings.wheel or ""]
+    used = matching([*_as_paths(words, cell.root), *_local_requirements(project, cell)], changed)
     for name in changed:
         is_submodule = (cell.root / name / ".git").exists()  # which hides what differs in it
-        if is_shared(name) or name in scripts or is_submodule:
+        if is_shared(name) or name in used or is_submodule:
             raise CitasksError(f"{name!r} has changed")
+
+
+def _local_requirements(project: Project, cell: Cell) -> set[str]:
+    """List the paths that requirements name, such as `-e ../library[extra]`."""
+    texts = list(cell.settings.install)
+    texts += [path.read_text(errors="replace") for path in _named_files(project, cell) if path.is_file()]
+    words = [word.partition("[")[0].removeprefix("file:") for text in texts for word in text.split()]
+    paths = _as_paths([word for word in words if word.startswith(".") or "/" in word], cell.root)
+    return paths - {"."}
 
 
 def _named_files(project: Project, cell: Cell) -> Iterator[Path]:

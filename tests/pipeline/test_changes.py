@@ -59,8 +59,11 @@ def branch(isolated, tmp_path):
 
 def running(root, ref="main"):
     changes._since.cache_clear()
-    (cell,) = (project := load(root)).cells
-    return ALL - set(absences.find(project, cell, cell.suites, Selection(changed_since=ref)))
+    project = load(root)
+    cell = project.cells[0]
+    return {suite.name for suite in cell.suites} - set(
+        absences.find(project, cell, cell.suites, Selection(changed_since=ref))
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,6 +109,62 @@ def test_a_file_that_a_command_names_counts_however_it_is_spelled(branch, script
     assert running(branch.root, "HEAD") == {"unit"}
     branch.write({"ci/patch.py": ""})
     assert running(branch.root, "HEAD") == ALL
+
+
+def running_after(branch, path):
+    commit(branch)
+    branch.write({path: "# changed"})
+    return running(branch.root, "HEAD")
+
+
+def test_all_that_a_suite_names_is_its_input(branch):
+    branch.configure("""
+        [tool.citasks]
+        install = ["./kernels[fast]"]
+        data.golden = { url = "golden.zip", into = "golden" }
+        [tool.citasks.suites]
+        folder = { pytest = "checks/dist", when-changed = ["src", "!**/*.md"], data = "golden" }
+        bare = { pytest = "--ignore docs", when-changed = ["src"] }
+        module = { command = "python -m tools.export", env.RECIPE = "a.yaml", when-changed = ["src"] }
+    """)
+    assert running_after(branch, "checks/dist/deep/usage.md") == {"folder"}
+    assert running_after(branch, "golden.zip") == {"folder"}
+    assert running_after(branch, "other/test_new.py") == {"bare"}
+    assert running_after(branch, "tools/export.py") == {"module"}
+    assert running_after(branch, "a.yaml") == {"module"}
+    assert running_after(branch, "kernels/a.py") == {"folder", "bare", "module"}
+
+
+def test_what_a_build_may_read_runs_the_suites(branch):
+    branch.configure("""
+        [tool.citasks]
+        package = "app"
+        [tool.citasks.suites]
+        vision = { command = "true", when-changed = ["src/app/vision.py", "!benchmarks"] }
+        lint = { command = "ruff check hatch_build.py", when-changed = ["**"] }
+    """)
+    assert running_after(branch, "src/app/vision.py") == {"vision", "lint"}
+    for path in ("hatch_build.py", "src/app/ops.cu", "../VERSION"):
+        assert running_after(branch, path) == {"vision", "lint"}, path
+    for path in ("src/app/audio.py", "README.md", "docs/conf.py", "benchmarks/a.py"):
+        assert running_after(branch, path) == {"lint"}, path
+    commit(branch)
+    (branch.root / "README.md").unlink()
+    assert running(branch.root, "HEAD") == {"vision", "lint"}
+
+
+def test_measured_suites_run_together_or_not_at_all(branch):
+    branch.configure("""
+        [tool.citasks]
+        matrix = [{ variant = "a", only-suites = ["build", "unit"] }, { variant = "b" }]
+        [tool.citasks.suites]
+        build = { command = "true", when-changed = ["csrc"] }
+        unit = { command = "true", coverage = true, when-changed = ["kernels"], needs = "build" }
+        docs = { command = "true", coverage = true, when-changed = ["docs"] }
+    """)
+    assert running_after(branch, "src/README.md") == set()
+    assert running_after(branch, "docs/a.md") == {"build", "unit"}
+    assert running_after(branch, "src/untested.py") == {"build", "unit"}
 
 
 def test_a_change_behind_a_link_counts(branch):
