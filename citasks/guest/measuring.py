@@ -2,10 +2,11 @@
 
 import atexit
 import importlib
+import io
 import json
 import os
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, Dict, Iterator, List, NoReturn
 
@@ -13,7 +14,13 @@ from . import wheel_guard
 
 INSTALLED = "/site-packages/"
 CHOOSE_FILES = ("source", "source_pkgs", "source_dirs", "run_include")
-OPTIONS = ("report:fail_under", "report:precision", "report:skip_covered", "html:title", "xml:package_depth")
+OPTIONS = (
+    *("report:fail_under", "report:precision", "report:skip_covered", "report:ignore_errors"),
+    *("report:exclude_lines", "report:partial_branches", "report:partial_branches_always"),
+    *("html:title", "xml:package_depth"),
+)
+# Each starts a second measurement in a child, which has this one already, and takes its lines elsewhere.
+SECOND_MEASUREMENTS = {"concurrency": "multiprocessing", "patch": "fork"}
 
 
 def start() -> None:
@@ -31,6 +38,10 @@ def start() -> None:
             source = installed if os.path.isdir(installed) else wheel_guard.PACKAGE or settings["root"]
             measure.set_option("run:source", [source])
         measure.set_option("run:disable_warnings", ["no-data-collected", "module-not-imported"])
+        for option, value in SECOND_MEASUREMENTS.items():
+            chosen = getattr(measure.config, option, None) or []
+            if value in chosen:
+                measure.set_option("run:" + option, [other for other in chosen if other != value])
         measure.start()
     finally:
         os.fchdir(here)
@@ -64,20 +75,17 @@ def combine(settings: Any) -> None:
     }
     roots = {root for file in _data_files(folder) for root in _other_roots(file, settings["root"])}
     measure.set_option("paths", {"checkout": [settings["root"], *sorted(roots)]} if roots else {})
-    measure.set_option("report:ignore_errors", True)  # files that the build generated have no source here
     measure.combine([folder])
     measure.save()
     measure.set_option("paths", {})
     data = measure.get_data()
-    try:
-        for reporter, analysis in importlib.import_module("coverage.xmlreport").get_analysis_to_report(
-            measure, None
-        ):
-            result["files"][_name(reporter.filename, settings["root"])] = _describe(reporter, analysis, data)
-    except coverage.CoverageException as error:
-        if "No data to" not in str(error):
-            raise
-    if result["files"]:
+    for path in data.measured_files():
+        if os.path.isfile(path) and _is_reported(measure, path):
+            result["files"][_name(path, settings["root"])] = _describe(path, data)
+    # The merge judges a file that cannot be parsed. It may be meant for a newer Python than this cell's.
+    measure.set_option("report:ignore_errors", True)
+    result["total"] = 0.0
+    with suppress(coverage.CoverageException):  # it finds no file to report
         measure.xml_report(outfile=os.path.join(folder, "coverage.xml"))
         with open(os.path.join(folder, "coverage.txt"), "w", encoding="utf-8") as table:
             result["total"] = measure.report(file=table)
@@ -113,20 +121,23 @@ def _name(path: str, root: str) -> str:
     return INSTALLED[1:] + name.rpartition(INSTALLED)[2] if INSTALLED in name else name
 
 
-def _describe(reporter: Any, analysis: Any, data: Any) -> Dict[str, Any]:
-    """Tell what could run in a file, and what did. Only this Python, with these plugins, can say so."""
-    exits, missed, taken = {}, {}, set()
-    if data.has_arcs():
-        exits, missed = analysis.branch_stats(), analysis.missing_branch_arcs()
-        taken = reporter.translate_arcs(data.arcs(reporter.filename) or [])
+def _is_reported(measure: Any, path: str) -> bool:
+    """Say whether the settings for reports, such as `omit`, leave a file in."""
+    try:
+        measure.report([path], file=io.StringIO(), ignore_errors=False, skip_empty=False)
+    except Exception as error:  # the merge meets any other error again
+        return "No data to" not in str(error)
+    return True
+
+
+def _describe(path: str, data: Any) -> Dict[str, Any]:
+    with open(path, encoding="utf-8", errors="surrogateescape") as file:
+        source = file.read()
     return {
-        "source": reporter.source(),
-        "statements": sorted(analysis.statements),
-        "excluded": sorted(analysis.excluded),
-        "executed": sorted(analysis.executed),
-        "exits": sorted((line, total) for line, (total, _) in exits.items()),
-        "missed": sorted((line, target) for line, targets in missed.items() for target in targets),
-        "taken": sorted(arc for arc in taken if arc[0] in exits),
+        "source": source,
+        "lines": sorted(data.lines(path) or []),
+        "arcs": sorted(data.arcs(path) or []),
+        "tracer": data.file_tracer(path) or "",
     }
 
 

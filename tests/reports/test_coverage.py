@@ -27,10 +27,9 @@ suites.two = {{ pytest = "tests/test_two.py", coverage = true }}
 
 
 def measurement(executed, statements=7, least=100, precision=0, source="x\n", **more):
-    file = {"source": source * statements, "statements": list(range(1, statements + 1)), "executed": executed}
-    file |= {"excluded": [], "exits": [], "missed": [], "taken": []}
+    file = {"source": source * statements, "lines": executed, "arcs": [], "tracer": ""}
     options = {"report:fail_under": least, "report:precision": precision}
-    stored = {"format": 1, "options": options, "version": [3, 9], "has_branches": False}
+    stored = {"format": 2, "options": options, "version": [3, 9], "has_branches": False}
     return stored | {"files": {more.pop("name", "lib.py"): file}} | more
 
 
@@ -87,6 +86,7 @@ def test_the_figure_is_rounded_and_judged_as_coverage_does(reports, ran, of, lea
     [
         (measurement([1], has_branches=True), f"of {B} measured branches, and the suite one of {A} did not"),
         (measurement([1], source="y\n"), "Coverage does not add up: lib.py in the suite"),
+        (measurement([], name="new.py", source="def (:\n"), "Couldn't parse 'new.py' as Python source"),
         ({"format": 1, "files": 3}, f"The coverage data of the suite one of {B} cannot be read"),
         ("cut", f"The coverage data of the suite one of {B} cannot be read"),
         ("gone", f"The coverage data of the suite one of {B} is missing"),
@@ -104,9 +104,17 @@ def test_data_that_does_not_add_up_is_red_and_takes_the_last_report_away(reports
     assert not list(reports.folder.glob("coverage*"))
 
 
+def test_branches_in_the_first_format_give_their_figure(reports):
+    source = "if x:\n    y\nz\n"
+    for cell, executed, taken in ((A, [1, 2, 3], [[1, 2]]), (B, [1], [])):
+        file = {"source": source, "executed": executed, "taken": taken}
+        reports.add(cell, measurement([], format=1, has_branches=True, files={"../lib.py": file}))
+    assert reports.merge().coverage.percent == 80
+
+
 def test_a_generated_file_may_differ_and_another_tools_report_is_kept(reports):
     for cell in (A, B):
-        reports.add(cell, measurement([1], 1, name="site-packages/version.py", source=f"{cell}'''\n"))
+        reports.add(cell, measurement([1], 1, name="site-packages/version.py", source=f"{cell!r}.strip()\n"))
     (reports.folder / "coverage.xml").write_text("<coverage/>")
     assert reports.merge(expected=reports.all).ok
     assert (reports.folder / "other-coverage.xml").read_text() == "<coverage/>"
@@ -266,6 +274,82 @@ def test_a_whole_nox_is_gated_and_a_rerun_of_one_test_does_not_lift_that(workspa
     assert "is not gated" in workspace.nox("--", "tests/test_one.py::test_none").expect(0).text
     assert ("coverage", "failure") in workspace.outcomes()
     assert "75.00%" in workspace.invoke("merge-reports").expect(1).text
+
+
+def test_a_module_that_cannot_be_parsed_fails_unless_errors_are_ignored(workspace):
+    workspace.write({**FILES, "lib/never.py": "def export(:"})
+    workspace.configure('[tool.citasks.suites.all]\npytest = "tests"\ncoverage = true')
+    ran = workspace.invoke("run-suite", "all", "--python", sys.executable).expect(1)
+    assert "Couldn't parse 'lib/never.py'" in ran.text
+    workspace.write({"tox.ini": FILES["tox.ini"].replace("precision = 2", "ignore_errors = true")})
+    assert "is 90%, which meets" in workspace.invoke("run-suite", "all", "--python", sys.executable).text
+
+
+def test_children_count_with_coverages_own_settings_for_them(workspace):
+    script = """
+        import multiprocessing
+
+        def forked():
+            return 1
+
+        def spawned():
+            return 2
+
+        if __name__ == "__main__":
+            for method, target in (("fork", forked), ("spawn", spawned)):
+                child = multiprocessing.get_context(method).Process(target=target)
+                child.start()
+                child.join()
+    """
+    workspace.write({"work.py": script})
+    workspace.configure("""
+        [tool.citasks.suites.work]
+        command = "python work.py"
+        coverage = true
+        [tool.coverage.run]
+        include = ["work.py"]
+        concurrency = ["multiprocessing"]
+        patch = ["fork", "subprocess"]
+    """)
+    ran = workspace.invoke("run-suite", "work", "--python", sys.executable).expect(0)
+    assert "Combined coverage is 100%" in ran.text
+    assert not list(workspace.root.glob(".coverage*"))
+
+
+def test_a_file_of_a_plugin_is_reported_by_that_plugin(workspace):
+    plugin = """
+        import coverage
+
+        class Reporter(coverage.FileReporter):
+            def lines(self):
+                return {1, 2}
+
+        class Plugin(coverage.CoveragePlugin, coverage.FileTracer):
+            def file_tracer(self, filename):
+                self.page = filename.replace("render.py", "page.html")
+                return self if filename.endswith("render.py") else None
+
+            def source_filename(self):
+                return self.page
+
+            def file_reporter(self, filename):
+                return Reporter(filename)
+
+        def coverage_init(registry, options):
+            registry.add_file_tracer(Plugin())
+    """
+    workspace.write({"templates.py": plugin, "render.py": "x = 1", "page.html": "<p>\n</p>"})
+    workspace.configure("""
+        [tool.citasks.suites.pages]
+        command = "python render.py"
+        env.PYTHONPATH = "{project}"
+        coverage = true
+        [tool.coverage.run]
+        include = ["render.py", "page.html"]
+        plugins = ["templates"]
+    """)
+    ran = workspace.invoke("run-suite", "pages", "--python", sys.executable).expect(0)
+    assert "Combined coverage is 50%" in ran.text
 
 
 def test_the_oldest_python_and_an_attempt_from_another_folder_count(workspace, tmp_path, oldest_python):  # noqa: F811

@@ -12,9 +12,10 @@ from citasks.config.model import Project
 from citasks.errors import CitasksError
 from citasks.reports.completeness import Part
 from citasks.reports.coverage import measurements
-from citasks.reports.coverage.measurements import Measurement
+from citasks.reports.coverage.measurements import Measurement, Total
 from citasks.reports.coverage.scope import Scope, Suites, find_scope
 from citasks.results import Case, CaseKind, CellResult, Outcome, SuiteResult
+from citasks.temporary import temporary_folder
 
 COVERAGE = "coverage"  # the name of the suite and the case that say what is wrong
 XML, HTML = "coverage.xml", "coverage-html"
@@ -69,8 +70,15 @@ def combine(
     project: Project, parts: Sequence[Part], expected: Suites, pending: Sequence[str] | None
 ) -> Figure | None:
     """Make the figure, unless nothing was to be measured. Without `pending`, the merge is the last one."""
+    with temporary_folder() as folder:
+        return _combine(project, parts, expected, pending, Total(folder))
+
+
+def _combine(
+    project: Project, parts: Sequence[Part], expected: Suites, pending: Sequence[str] | None, total: Total
+) -> Figure | None:
     scope = find_scope(project, parts, expected, pending or ())
-    figure, total, counted = Figure(not_gated=scope.lack), Measurement(), []
+    figure, counted = Figure(not_gated=scope.lack), []
     is_last = pending is None or not scope.lack
     unmeasured = []
     for part, suite in _suites(parts, scope, is_closed=bool(expected) or not scope.lack):
@@ -84,7 +92,8 @@ def combine(
             if not paths:
                 raise CitasksError(f"The coverage data of {label} is missing.", _GATHER)
             for path in paths:
-                total.add(Measurement.read(path, label))
+                with _coverage_py():
+                    total.add(Measurement.read(path, label))
                 counted.append(files.sha256_of(path))
         except CitasksError as error:
             if is_last:  # until then it may be an earlier run's, which is about to be replaced
@@ -98,11 +107,17 @@ def combine(
             and (total.fail_under or _fail_under(project))
         ):
             figure.add_problem(CitasksError(f"fail_under is set, and {label} has no coverage data.", _GATHER))
-    is_sound = bool(total.files) and not figure.problems
+    key = files.digest(sorted(counted))
     try:
+        has_reports = _keep_if_current(project, key)
         if not figure.problems:
+            figure.fail_under = total.fail_under
+            if total.has_files:
+                must_write = is_last and not has_reports
+                figure.percent = _report(project, total, key if must_write else "")
+                has_reports |= must_write
             _judge(figure, total)
-        if _refresh(project, total if is_sound and is_last else None, files.digest(sorted(counted))):
+        if has_reports:
             figure.xml, figure.html = XML, f"{HTML}/index.html"
     except CitasksError as error:
         figure.add_problem(error)
@@ -118,9 +133,9 @@ def _suites(parts: Sequence[Part], scope: Scope, *, is_closed: bool) -> Iterator
                 yield part, suite
 
 
-def _judge(figure: Figure, total: Measurement) -> None:
-    least = figure.fail_under = total.fail_under
-    if not total.files:
+def _judge(figure: Figure, total: Total) -> None:
+    least = figure.fail_under
+    if figure.percent is None:
         if least and not figure.not_gated:
             next_step = "Check that the suites run tests, and coverage's `source` and `omit`."
             raise CitasksError(f"fail_under is {least:g}, and no suite measured any code.", next_step)
@@ -129,16 +144,15 @@ def _judge(figure: Figure, total: Measurement) -> None:
         from coverage.results import display_covered, should_fail_under
 
         precision = total.options["report:precision"]
-        figure.percent = total.percent
-        figure.shown = display_covered(total.percent, max(precision, len(f"{least:g}".partition(".")[2])))
-        if not figure.not_gated and should_fail_under(total.percent, least, precision):
+        figure.shown = display_covered(figure.percent, max(precision, len(f"{least:g}".partition(".")[2])))
+        if not figure.not_gated and should_fail_under(figure.percent, least, precision):
             message = f"Combined coverage is {figure.shown}%, and fail_under is {least:g}."
             next_step = f"{HTML}/index.html, in the reports, shows what did not run."
             figure.add_problem(CitasksError(message, next_step), Outcome.FAILED)
 
 
-def _refresh(project: Project, total: Measurement | None, key: str) -> bool:
-    """Write the XML and HTML reports, or without `total` remove outdated ones. Say whether they are there."""
+def _keep_if_current(project: Project, key: str) -> bool:
+    """Remove the XML and HTML reports unless they were made from `key`. Say whether they are there."""
     xml, stamp, made = project.reports / XML, project.reports / STAMP, {}
     with suppress(CitasksError):
         made = files.read_json(stamp, 1)
@@ -148,18 +162,21 @@ def _refresh(project: Project, total: Measurement | None, key: str) -> bool:
         xml.unlink()
     if made:
         shutil.rmtree(project.reports / HTML)
-    if total is None:
-        return False
+    return False
+
+
+def _report(project: Project, total: Total, key: str) -> float:
+    """Return the percentage. With a `key`, write the XML and HTML reports too."""
+    xml, html = project.reports / XML, project.reports / HTML
+    if not key:
+        return total.report(project.root, None, html)
     if xml.exists():
         aside = ownership.rename_foreign(xml)
         console.warn(f"{os.path.relpath(xml)} was another tool's report, and is now {aside.name}")
-    ownership.make_way(project.reports / HTML, is_ours=False)
-    with _coverage_py():
-        from citasks.reports.coverage.write import write
-
-        write(total, project.root, xml, project.reports / HTML)
-    files.write_json(stamp, 1, {"key": key, "xml": files.sha256_of(xml)})
-    return True
+    ownership.make_way(html, is_ours=False)
+    percent = total.report(project.root, xml, html)
+    files.write_json(project.reports / STAMP, 1, {"key": key, "xml": files.sha256_of(xml)})
+    return percent
 
 
 def _fail_under(project: Project) -> bool:
