@@ -11,6 +11,7 @@ from pathlib import Path
 from citasks import console
 from citasks.config.model import Cell, Project
 from citasks.config.suites import Suite
+from citasks.environment import build_files
 from citasks.environment.sources import path_matcher
 from citasks.errors import CitasksError
 from citasks.git import git, top_of
@@ -75,7 +76,7 @@ def _why_unaffected(cell: Cell, suite: Suite, changes: Changes, built_from: set[
 
 
 def _find_build_inputs(cell: Cell, changed: Sequence[str]) -> set[str]:
-    """A build can read anything. Only documents, and modules of the package and the tests, are taken out."""
+    """List what the build may read: all but the documents and modules that its own files do not name."""
     if not cell.settings.has_wheel:
         return set()
     tested = [suite for suite in cell.suites if not suite.command]
@@ -83,8 +84,12 @@ def _find_build_inputs(cell: Cell, changed: Sequence[str]) -> set[str]:
     if cell.settings.package:
         folders.append("**/" + cell.settings.package.replace(".", "/"))
     modules = {name for name in matching(folders, changed) if name.endswith(".py")}
-    harmless = {name for name in modules | matching(DOCUMENTS, changed) if (cell.root / name).exists()}
-    return set(changed) - harmless
+    script = build_files.script(cell.root, (*build_files.CONFIGURATION, *build_files.HOOKS))
+    inputs = set(changed)
+    for name in modules | matching(DOCUMENTS, changed):
+        if (cell.root / name).exists() and Path(name).name not in script:
+            inputs.remove(name)
+    return inputs
 
 
 def _own_paths(cell: Cell, suite: Suite) -> list[str]:

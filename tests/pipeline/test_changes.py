@@ -137,6 +137,8 @@ def test_all_that_a_suite_names_is_its_input(branch):
 
 def test_what_a_build_may_read_runs_the_suites(branch):
     branch.configure("""
+        [tool.hatch.version]
+        path = "src/app/about.py"
         [tool.citasks]
         package = "app"
         [tool.citasks.suites]
@@ -144,7 +146,7 @@ def test_what_a_build_may_read_runs_the_suites(branch):
         lint = { command = "ruff check hatch_build.py", when-changed = ["**"] }
     """)
     assert running_after(branch, "src/app/vision.py") == {"vision", "lint"}
-    for path in ("hatch_build.py", "src/app/ops.cu", "../VERSION"):
+    for path in ("hatch_build.py", "src/app/ops.cu", "src/app/about.py", "../VERSION"):
         assert running_after(branch, path) == {"vision", "lint"}, path
     for path in ("src/app/audio.py", "README.md", "docs/conf.py", "benchmarks/a.py"):
         assert running_after(branch, path) == {"lint"}, path

@@ -88,6 +88,27 @@ def by_suite(workspace):
     return {suite["name"]: next(k for k, n in suite["counts"].items() if n) for suite in summary["suites"]}
 
 
+def test_a_needed_command_runs_in_every_shard(workspace):
+    workspace.configure("""
+        [tool.citasks.suites]
+        train.command = "touch weights"
+        export = { command = "mv weights model", needs = "train" }
+        unit = { pytest = "tests", needs = "export" }
+    """)
+    tests = """
+        import os, pytest
+
+        @pytest.mark.parametrize("number", range(2))
+        def test_exported(number):
+            os.remove("model")
+    """
+    workspace.write({"tests/test_it.py": tests})
+    for shard in ("1/2", "2/2"):
+        workspace.nox("--", "--shard", shard).expect(0)
+    workspace.invoke("merge-reports", "--expect-all").expect(0)
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 6
+
+
 def test_every_suite_runs_after_a_failure_unless_it_needs_that_suite(workspace):
     workspace.configure(SUITES)
     workspace.write({"a.txt": "data"})
