@@ -11,12 +11,13 @@ import select
 import signal
 import site
 import stat
+import subprocess
 import sys
 import threading
 import weakref
 from typing import Any, Callable, Collection, Dict, Iterator, List, Set, Tuple
 
-from . import gpu, shutdown, supervisor, wheel_guard
+from . import gpu, seeds, shutdown, supervisor, wheel_guard
 
 THREAD_POOL_SECONDS = 5.0  # an inherited OpenMP pool does not fail, it hangs
 CUDA_SECONDS = 120.0
@@ -95,10 +96,13 @@ def obstacle(spared: Collection[int] = ()) -> str:
         return "CUDA has been started"
     if hasattr(distributed, "is_initialized") and distributed.is_initialized():
         return "a process group is initialized"
-    if supervisor.living_descendants([*spared, getattr(tracker, "_pid", 0)]):
-        return "a child process is running"
+    subprocess._cleanup()  # type: ignore[attr-defined]  # reaps the children that nothing can ask about
+    if supervisor.unreaped_descendants([*spared, getattr(tracker, "_pid", 0)]):
+        return "a child process has not been waited for"  # a fork would be told that it exited with 0
     if signal.getitimer(signal.ITIMER_REAL)[0]:
         return "an alarm is set"
+    if seeds.has_unseeded_object(is_own):
+        return "there is a random generator without a seed"
     if any(what == NATIVE_THREAD for what, _ in _made_by_own_code):
         _try("", lambda: None, THREAD_POOL_SECONDS)  # OpenBLAS ends its threads at a fork, and does no harm
         _account()

@@ -13,15 +13,12 @@ import socket
 import sys
 from typing import Any, Dict, Iterator, List, NamedTuple, NoReturn, Optional, Sequence
 
-from . import fork_safety, gpu, imports, preloading, shutdown, supervisor
+from . import fork_safety, imports, preloading, seeds, shutdown, supervisor
 from .recorder import FOLDER, emit
 
 START_AGAIN = 75  # an exit code
 
 Order = Dict[str, Any]
-
-_seed = random.seed
-_seeded = False
 
 
 class Spare(NamedTuple):
@@ -29,21 +26,6 @@ class Spare(NamedTuple):
 
     pid: int
     socket: socket.socket
-    has_context: bool
-
-
-def watch_seeding() -> None:
-    """Note whether a conftest or test module seeds `random`.
-
-    Only then must a fork keep the generator's state.
-    """
-    random.seed = _noting_seed
-
-
-def _noting_seed(*arguments: Any, **keywords: Any) -> None:
-    global _seeded
-    _seeded = True
-    _seed(*arguments, **keywords)
 
 
 def send(channel: int, message: Dict[str, Any]) -> None:
@@ -100,7 +82,7 @@ class _Server:
         return self._end(0)
 
     def _preload(self, name: str, variables: Dict[str, str], spared: Sequence[int] = ()) -> None:
-        if not (self._refused or preloading.module(name)):
+        if not (self._refused or preloading.is_loaded(name)):
             self._dismiss_spare()
             self._is_frozen = False
             refusal = preloading.preload(name, variables, spared)
@@ -112,14 +94,14 @@ class _Server:
             shutdown.freeze()
             self._is_frozen = True
         imports.forget()
-        if self._spare and (_has_ended(self._spare.pid) or (self._spare.has_context and order["is_cold"])):
+        if self._spare and _has_ended(self._spare.pid):
             self._dismiss_spare()
-        child = self._spare or self._fork_spare(with_context=False)
+        child = self._spare or self._fork_spare()
         with contextlib.suppress(OSError):  # how it ended says more
             send(child.socket.fileno(), order)
         self._spare = None
         if order["next"]:
-            self._spare = self._fork_spare(order["wants_context"], closing=child.socket)
+            self._spare = self._fork_spare(closing=child.socket)
         with child.socket:
             code = self._await(child, is_last=not order["next"])
         leaks = supervisor.end_leftovers(child.pid, FOLDER, [self._spare.pid] if self._spare else [])
@@ -143,18 +125,16 @@ class _Server:
                 return supervisor.exit_code(status)
         return _wait_for(child.pid)
 
-    def _fork_spare(self, with_context: bool, closing: Optional[socket.socket] = None) -> Spare:
+    def _fork_spare(self, closing: Optional[socket.socket] = None) -> Spare:
         ours, theirs = socket.socketpair()
         pid = _fork()
         if pid:
             theirs.close()
-            return Spare(pid, ours, with_context)
+            return Spare(pid, ours)
         for each in filter(None, (ours, closing)):
             each.close()
         os.close(self._channel)
         os.setpgid(0, 0)
-        if with_context:
-            gpu.start_context(preloading.module("torch._C"), lambda: emit("own context"))
         imports.announce_on(theirs.fileno())
         for order in orders(theirs.detach()):
             raise _InChild(order)
@@ -170,7 +150,7 @@ class _Server:
     def _become_test(self, order: Order) -> Order:
         for descriptor, position in self._positions.items():
             os.lseek(descriptor, position, os.SEEK_SET)
-        random.setstate(self._random_state) if _seeded else random.seed()
+        seeds.begin_test(self._random_state)
         os.environ.update(order["variables"])
         sys.argv[1:] = order["arguments"]
         if hasattr(sys, "orig_argv"):

@@ -1,4 +1,4 @@
-"""Pins CUDA's faults and memory on the test that caused them, and starts a child's context in advance."""
+"""Pins CUDA's faults and memory on the test that caused them."""
 
 import contextlib
 import ctypes
@@ -7,14 +7,13 @@ import os
 import sys
 import unittest.case
 from types import SimpleNamespace
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Dict, List, Optional
 
 import pytest
 
 DRIVER = "libcuda.so.1"
 MIB = 1 << 20
 MUCH_MEMORY = 256 * MIB  # well above the workspaces that cuBLAS keeps
-COMPUTE_MODE = 20  # the driver's number for that attribute; its value is 0 if processes may share the GPU
 
 _cuda: Any = None
 _expected_errors: List[str] = []
@@ -40,29 +39,6 @@ def is_driver_started() -> bool:
     """Say whether any library has started the driver, which answers nothing before that."""
     driver = loaded_driver()
     return bool(driver and not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())))
-
-
-def start_context(torch_core: Any, on_difference: Callable[[], None]) -> None:
-    """Start the context of the only GPU, without torch's knowing.
-
-    `on_difference` is called if the test then starts CUDA in a way that this rules out: under other
-    variables, or in a child of its own.
-    """
-    with contextlib.suppress(OSError, AttributeError):  # another vendor's GPU
-        driver, start = ctypes.CDLL(DRIVER), torch_core._cuda_init
-        number, mode, before = ctypes.c_int(), ctypes.c_int(), (os.getpid(), _driver_variables())
-
-        def checked_start() -> Any:
-            if (os.getpid(), _driver_variables()) != before:
-                on_difference()
-            return start()
-
-        torch_core._cuda_init = checked_start
-        os.putenv("CUDA_MODULE_LOADING", os.environ.get("CUDA_MODULE_LOADING", "LAZY"))  # as torch does
-        failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(number))
-        failed = failed or driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0)
-        if not failed and (number.value, mode.value) == (1, 0):
-            driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
 
 
 def watch_expected_errors() -> None:
@@ -120,11 +96,6 @@ def was_expected(error: str, failures: str) -> bool:
 def _is_complete(module: Any) -> bool:
     members = getattr(module, "__dict__", {})
     return "is_initialized" in members and not getattr(members.get("__spec__"), "_initializing", False)
-
-
-def _driver_variables() -> Dict[str, str]:
-    found = {name: value for name, value in os.environ.items() if name.startswith("CUDA_")}
-    return {"CUDA_MODULE_LOADING": "LAZY", **found}
 
 
 def _used_devices() -> List[int]:

@@ -1,4 +1,4 @@
-"""Sees each import as it happens, and lists those that are worth doing once, in a fork server."""
+"""Sees each import as it happens, and lists the libraries that are worth doing once, in a fork server."""
 
 import contextlib
 import importlib
@@ -8,12 +8,12 @@ import threading
 import time
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
-from . import fork_safety, wheel_guard
+from . import fork_safety, seeds
 from .evidence import real_os
-from .names import OWN_CODE, PER_TEST, is_within
+from .names import PER_TEST, is_within
 
 SLOW_LIBRARY = 0.002  # seconds
-SLOW_OWN_CODE = 0.05  # more, as it is the project's own imports that tests examine
+ANNOUNCE_SECONDS = 0.05
 
 # Warnings and tracebacks pass over a frame whose file has such a name, so they see the importer as before.
 FRAME = "<importlib._bootstrap, watched by citasks>"
@@ -29,7 +29,6 @@ IN_TEST = b"PYTEST_CURRENT_TEST"
 class Import(NamedTuple):
     name: str
     seconds: float
-    is_own: bool
     was_preloaded: bool
     variables: Dict[bytes, bytes]  # as they were when it began
     inner: List[Any]
@@ -57,6 +56,7 @@ def watch(preloaded: Callable[[Any], Optional[Any]]) -> None:
         else:
             with _measuring(spec, was_preloaded=module is not None):
                 yield module
+        seeds.note_import(spec.name)
 
     machinery: Any = importlib.import_module("importlib._bootstrap")
     names = {"watched": watched, "real_load": machinery._load_unlocked}
@@ -67,7 +67,7 @@ def watch(preloaded: Callable[[Any], Optional[Any]]) -> None:
 def take() -> List[Dict[str, Any]]:
     """Return what has been found since the last call. What is barred gives way to its own imports."""
     found, _found[0] = _found[0], []
-    return [_describe(each) for each in _libraries_first(list(_without(barred, found)))]
+    return [_describe(each) for each in _without(barred, found)]
 
 
 def forget() -> None:
@@ -88,16 +88,13 @@ def is_own(spec: Any) -> bool:
 
 
 def is_barred(spec: Any) -> bool:
-    """Say whether a module must be imported by each test itself, as test modules and conftests must."""
-    is_rewritten = type(spec.loader).__name__ == "AssertionRewritingHook"
-    if is_own(spec) and (OWN_CODE in barred or is_rewritten or wheel_guard.is_named_as_test(spec.name)):
-        return True
-    return is_within(spec.name, barred)
+    """Say whether a module must be imported by each test itself, as all of the project's own must."""
+    return is_own(spec) or is_within(spec.name, barred)
 
 
 @contextlib.contextmanager
 def _measuring(spec: Any, was_preloaded: bool) -> Iterator[None]:
-    """List the module if it is slow, and otherwise whatever is slow among its own imports."""
+    """List the module if it is a slow library, and otherwise whatever is slow among its own imports."""
     own, started, tally = is_own(spec), _now(), fork_safety.tally()
     variables = _variables_at_start if IN_TEST in _variables else dict(_variables)  # a test's are its own
     _announce(spec, is_library=not (own or was_preloaded))
@@ -115,14 +112,11 @@ def _measuring(spec: Any, was_preloaded: bool) -> Iterator[None]:
     if own:
         own_modules.append(spec.name)
         _note_finalizers(sys.modules.get(spec.name))
-    if fork_safety.tally() != tally or is_barred(spec):
+    elif fork_safety.tally() != tally:
         barred.add(spec.name)
     seconds = _now() - started
-    own_seconds = seconds - sum(each.seconds for each in inner if not each.is_own)
-    is_slow = was_preloaded or (own_seconds > SLOW_OWN_CODE if own else seconds > SLOW_LIBRARY)
-    _found[-1].extend(
-        [Import(spec.name, seconds, own, was_preloaded, variables, inner)] if is_slow else inner
-    )
+    is_wanted = not own and (was_preloaded or seconds > SLOW_LIBRARY)
+    _found[-1].extend([Import(spec.name, seconds, was_preloaded, variables, inner)] if is_wanted else inner)
 
 
 def _announce(spec: Any, is_library: bool) -> None:
@@ -132,7 +126,7 @@ def _announce(spec: Any, is_library: bool) -> None:
         changed = {name for name, _ in _variables.items() ^ _variables_at_fork.items()} if is_wanted else ()
         is_wanted = is_wanted and all(name.decode(errors="replace") in PER_TEST for name in changed)
         _outermost = (spec.name, _now()) if is_wanted else None
-    elif _outermost and _now() - _outermost[1] > SLOW_OWN_CODE:
+    elif _outermost and _now() - _outermost[1] > ANNOUNCE_SECONDS:
         with contextlib.suppress(OSError):
             real_os.write(_listener, _outermost[0].encode() + b"\n")
         _outermost = None
@@ -144,14 +138,6 @@ def _without(names: Set[str], found: List[Import]) -> Iterator[Import]:
             yield from _without(names, each.inner)
         else:
             yield each
-
-
-def _libraries_first(found: List[Import]) -> Iterator[Import]:
-    """List the libraries of an own module apart, so that a test can have them without that module."""
-    for each in found:
-        if each.is_own:
-            yield from (inner for inner in _libraries_first(each.inner) if not inner.is_own)
-        yield each
 
 
 def _describe(found: Import) -> Dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from typing import AbstractSet, List
 
-OWN_CODE = "the project's own modules"  # stands for them all, among the barred ones
 PER_TEST = ("PYTEST_CURRENT_TEST", "CITASKS_TEST", "CITASKS_SHORTCUT", "MASTER_PORT")  # variables
 
 

@@ -1,40 +1,38 @@
-"""Imports modules in a fork server, and hides each until a test asks for it.
+"""Imports libraries in a fork server, and hides each until a test asks for it.
 
 A test therefore finds in sys.modules only what it has imported, and pays nothing for the import. If it asks
-in circumstances that could have given another module, citasks runs it again in a new interpreter.
+in circumstances that could have given another module, it is stopped there, before it has a result, and
+citasks starts it in a new interpreter.
 """
 
-import builtins
 import contextlib
-import importlib.util
+import importlib
 import os
-import random
 import re
 import sys
-import types
 import warnings
 from typing import Any, Dict, Iterator, List, Mapping, Optional, Sequence
 
-from . import fork_safety, imports
-from .evidence import real_os
-from .names import OWN_CODE, PER_TEST, lineage
+from . import fork_safety, imports, seeds
+from .names import PER_TEST, lineage
 from .recorder import emit
 
 THREADS = "(OMP|MKL|KMP|OPENBLAS)_"
 READ_BY_NATIVE_CODE = {"numpy": THREADS, "torch": THREADS + "|(PY)?TORCH_(?!.*(HOME|DIR)$)"}  # as it loads
-TORCH_SWITCHES = (
-    "initial_seed",
-    "is_grad_enabled",
-    "get_default_dtype",
-    "are_deterministic_algorithms_enabled",
-)
+TORCH_SWITCHES = ("is_grad_enabled", "get_default_dtype", "are_deterministic_algorithms_enabled")
 
 _hidden: Dict[str, "HiddenImport"] = {}  # by the name of each of its modules
 _under_way: Optional["HiddenImport"] = None
+_doubts: List[str] = []  # about the import that a test is asking for
+_has_failed = False  # the test of this process
 
 
 class Unfit(BaseException):
     """Stops a preload. It is no Exception, which the module that is being imported might catch."""
+
+
+class StartAnew(BaseException):
+    """Stops a test that would get a module unlike the one that it asks for. Its fixtures are torn down."""
 
 
 class HiddenImport:
@@ -42,12 +40,9 @@ class HiddenImport:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.is_own = False
         self.modules: Dict[str, Any] = {}
         self._needs: List[HiddenImport] = []
-        self._visible, self._variables = dict(sys.modules), dict(os.environ)  # as they were before it
-        self._surroundings = _surroundings()
-        self._stamps: Dict[str, int] = {}
+        self._variables = dict(os.environ)  # as they were before it
         self._read: Dict[str, Optional[str]] = {}  # variables
         self._has_scanned = False  # all of them
         self._written: Dict[str, str] = {}
@@ -55,28 +50,24 @@ class HiddenImport:
         self._filters: List[Any] = []
 
     def load(self, spared: Sequence[int]) -> None:
-        state, switches = fork_safety.native_state(), _switches()
+        state, switches, visible = fork_safety.native_state(), _switches(), set(sys.modules)
+        given_seeds = seeds.current()
         with self._noting_reads(), warnings.catch_warnings(record=True) as self._warnings:
             warnings.simplefilter("always")
             filters = list(warnings.filters)
-            loaded = importlib.import_module(self.name)
+            importlib.import_module(self.name)
             self._filters = [each for each in warnings.filters if each not in filters]
-        self.is_own = fork_safety.is_own(getattr(loaded, "__file__", None) or "")
         obstacle = fork_safety.obstacle(spared)
         if not obstacle and fork_safety.native_state() - state:
             obstacle = fork_safety.trial()
-        if self.is_own and switches.items() - _switches().items():
+        if switches.items() - _switches().items() or seeds.current() != given_seeds:
             obstacle = "it sets a seed, the working folder or a switch of torch, for all tests"
         if obstacle:
             raise Unfit(obstacle)
         for need in self._needs:
             need.hide()
-        self.modules = {name: each for name, each in sys.modules.items() if name not in self._visible}
+        self.modules = {name: each for name, each in sys.modules.items() if name not in visible}
         self._written = dict(os.environ.items() - self._variables.items())
-        if self.is_own:
-            self._stamps = {name: _stamp(each) for name, each in self.modules.items()}
-        else:
-            self._visible = {}
         self.hide()
 
     def hide(self) -> None:
@@ -111,13 +102,14 @@ class HiddenImport:
         """Tell, if there is a reason, that importing it now might not have given what was preloaded."""
         if why and _under_way:
             raise Unfit(why)
-        if why:
-            emit("unlike", module=OWN_CODE if self.is_own else self.name, message=why)
+        if why and not _has_failed:  # a failure stands
+            emit("unlike", module=self.name, message=why)
+            _doubts.append(why)
 
     def _changed_variable(self) -> str:
         patterns = [pattern for name, pattern in READ_BY_NATIVE_CODE.items() if name in self.modules]
         if self._has_scanned:  # a library looks for names that start with its own
-            patterns.append("" if self.is_own else re.escape(self.name.partition(".")[0].upper()))
+            patterns.append(re.escape(self.name.partition(".")[0].upper()))
         now = dict(os.environ)
         unseen = (name for name in (*now, *self._variables) if any(re.match(each, name) for each in patterns))
         before = {**{name: self._variables.get(name) for name in unseen}, **self._read}
@@ -128,11 +120,6 @@ class HiddenImport:
 
     def _replaced_module(self) -> str:
         replaced = [name for name in self.modules if name in sys.modules]
-        if self.is_own:  # its tests may well take away a dependency, to see how it copes
-            replaced += [name for name, each in self._visible.items() if sys.modules.get(name) is not each]
-            replaced += [name for name in sys.modules.keys() - self._visible.keys() if _is_stand_in(name)]
-            replaced += [name for name, stamp in self._stamps.items() if _stamp(self.modules[name]) != stamp]
-            replaced += ["the way of importing"] if _surroundings() != self._surroundings else []
         return "{} was replaced before {} was imported".format(replaced[0], self.name) if replaced else ""
 
     def _warn_again(self) -> None:
@@ -175,7 +162,7 @@ def preload(name: str, variables: Mapping[str, str], spared: Sequence[int]) -> s
     kept = dict(os.environ)
     try:
         for step in lineage(name):
-            if step not in sys.modules and step not in _hidden:
+            if not is_loaded(step):
                 os.environ.update(variables)
                 _under_way = HiddenImport(step)
                 _under_way.load(spared)
@@ -200,39 +187,29 @@ def find(spec: Any) -> Optional[Any]:
     module = found.modules[spec.name]
     if getattr(getattr(module, "__spec__", None), "origin", spec.origin) != spec.origin:
         found.doubt("another {} comes first on sys.path".format(spec.name))
-    if found.is_own and spec.name != found.name and imports.is_own(spec):  # this order may be circular
-        found.doubt("{} is imported before {}".format(spec.name, found.name))
     found.reveal()
+    if _doubts:
+        why = _doubts[0]
+        del _doubts[:]
+        raise StartAnew(why)
     return module
 
 
-def module(name: str) -> Any:
-    """Return a module that is loaded, hidden or not."""
-    return _hidden[name].modules[name] if name in _hidden else sys.modules.get(name)
+def pytest_runtest_logreport(report: Any) -> None:
+    global _has_failed
+    _has_failed = _has_failed or report.failed
+
+
+def is_loaded(name: str) -> bool:
+    return name in _hidden or name in sys.modules
 
 
 def _switches() -> Dict[str, object]:
     """Read the settings that an import may change for the whole process, and that no hiding takes back."""
-    torch, numpy = _members(module("torch")), _members(module("numpy.random"))
+    torch = _members(_hidden["torch"].modules["torch"] if "torch" in _hidden else sys.modules.get("torch"))
     found: Dict[str, object] = {name: torch[name]() for name in TORCH_SWITCHES if name in torch}
-    if "get_state" in numpy:
-        found["numpy"] = numpy["get_state"]()[1].tobytes()
-    return {**found, "random": random.getstate(), "folder": os.getcwd()}
-
-
-def _surroundings() -> List[object]:
-    return [builtins.__import__, importlib.import_module, importlib.util.find_spec, real_os.getcwd()]
-
-
-def _is_stand_in(name: str) -> bool:
-    return "." not in name and not issubclass(type(sys.modules[name]), types.ModuleType)
+    return {**found, "folder": os.getcwd()}
 
 
 def _members(module: Any) -> Dict[str, Any]:
     return getattr(module, "__dict__", {})
-
-
-def _stamp(module: Any) -> int:
-    with contextlib.suppress(OSError, KeyError, TypeError):
-        return real_os.stat(_members(module)["__file__"]).st_mtime_ns
-    return 0

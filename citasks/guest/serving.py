@@ -10,7 +10,7 @@ from typing import Any, Dict, List, NoReturn, Optional
 import pytest
 from _pytest._code import ExceptionInfo
 
-from . import cov_plugin, exit_watch, fork_safety, forking, imports, preloading, shutdown, supervisor
+from . import cov_plugin, exit_watch, fork_safety, forking, imports, preloading, seeds, shutdown, supervisor
 from .checkpoints import Checkpoints, LateCollection
 from .recorder import emit, report_strays
 from .shortcuts import Shortcut
@@ -24,7 +24,7 @@ _checkpoints: Optional[Checkpoints] = None
 def prepare() -> None:
     """Begin to watch what a process does that will later fork tests."""
     supervisor.adopt_orphans()
-    forking.watch_seeding()
+    seeds.watch()
     shutdown.watch_exit_handlers(fork_safety.note_exit_handler)
     imports.watch(preloading.find)
 
@@ -34,6 +34,7 @@ def watch_collection(plugins: Any, may_leave_out: bool) -> None:
     _checkpoints = Checkpoints(may_leave_out)
     _checkpoints.watch_conftests(plugins)
     plugins.register(_checkpoints, "citasks-checkpoints")
+    plugins.register(preloading, "citasks-preloading")
 
 
 def is_copy() -> bool:
@@ -49,6 +50,7 @@ def take_shortcut(config: Any) -> None:
 def fork_before_conftests(channel: int, early_config: Any, arguments: List[str]) -> None:
     """Serve. This returns in each child, which goes on as a pytest that was given just its test."""
     importlib.import_module("pdb")  # pytest itself imports it later
+    early_config.pluginmanager.register(preloading, "citasks-preloading")
     ours = len(sys.argv) - 1  # addopts stand before these
     if forking.serve(channel, {"obstacle": fork_safety.obstacle() or fork_safety.trial()}) is None:
         sys.exit(0)

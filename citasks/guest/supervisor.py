@@ -32,15 +32,11 @@ def adopt_orphans() -> None:
 
 def descendants(spared: Collection[int] = ()) -> List[int]:
     """List the processes below this one, apart from those in `spared` and below them."""
-    return _below(spared, with_dead=True) if _reap() else []
+    return unreaped_descendants(spared) if _reap() else []
 
 
-def living_descendants(spared: Collection[int]) -> List[int]:
-    """List them too, but leave each exit code for the code that waits for it."""
-    return _below(spared, with_dead=False)
-
-
-def _below(spared: Collection[int], with_dead: bool) -> List[int]:
+def unreaped_descendants(spared: Collection[int]) -> List[int]:
+    """List them too, but leave each exit code for the code that waits for it. Until then, the dead count."""
     if not os.path.isdir("/proc/self"):
         return []
     children: Dict[int, List[int]] = {}
@@ -50,7 +46,7 @@ def _below(spared: Collection[int], with_dead: bool) -> List[int]:
         status = _status(entry.name) if entry.name.isdigit() and key not in _elders else None
         if status and int(status[START_TIME]) < born:
             _elders.add(key)
-        elif status and (with_dead or status[0] != "Z"):
+        elif status:
             children.setdefault(int(status[1]), []).append(int(entry.name))
     found = [os.getpid()]
     for parent in found:

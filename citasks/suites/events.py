@@ -77,7 +77,6 @@ class Events:
         self.imports_by_test: list[Preload] = []
         self.preloading = ""  # the module that the server is importing while a test runs
         self.unlike: dict[str, str] = {}  # by module, how preloading it may have changed the test
-        self.needs_own_context = False  # the test started CUDA in a way that its waiting context rules out
         self.may_fail = False  # the running test has an `xfail` mark that applies
         self._offset = 0
         self._ranks: list[str] = []
@@ -183,8 +182,6 @@ class Events:
             self.unlike[event["module"]] = event["message"]
         elif kind == "preloading":
             self.preloading = event["name"]
-        elif kind == "own context":
-            self.needs_own_context = True
         elif kind == "may fail":
             self.may_fail = True
         elif kind == "stuck":

@@ -21,9 +21,9 @@ from citasks.suites.pytest_process import start_pytest
 from citasks.suites.rank import ENDED, Rank
 from citasks.suites.supervised import TICK_SECONDS
 from citasks.suites.tracker import leak_note
+from citasks.suites.waiting import WaitWatch
 
 GRACE_SECONDS = 2  # after a rank has failed, for the others to end by themselves
-XFAIL_SECONDS = 60  # the same after an expected failure
 
 # What gloo, NCCL and the store raise when another rank has gone.
 PEER_ERROR = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|Broken pipe|Failed to recv")
@@ -64,6 +64,16 @@ class Group(ExitStack):
         is_uneven = len(self.ranks) > 1 and (len(ends) > 1 or any(each.has_failed for each in self.ranks))
         return is_uneven or not self.is_alive or any(each.events.is_spoiled for each in self.ranks)
 
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether preloading has stopped the last test before it failed on any rank. Ask before `result`."""
+        stopped = [rank for rank in self.ranks if rank.events.unlike]
+        others = (rank for rank in self.ranks if not rank.events.unlike)
+        failures = (case for rank in others for case in rank.results if case.outcome.is_bad)
+        if stopped:
+            return all(case.message == ENDED or _is_consequence(case) for case in failures)
+        return any(rank.events.preloading for rank in self.ranks) and not any(failures)
+
     def tell(self, order: Mapping[str, object] | None) -> None:
         """Send each rank an order, or with None, tell it that there are no more."""
         for each in self.ranks:
@@ -71,7 +81,7 @@ class Group(ExitStack):
 
     def wait(self, seconds: float = math.inf) -> list[dict[str, Any]]:
         """Wait until each rank has replied or ended, and return the replies, or none if a rank has ended."""
-        deadline = time.monotonic() + seconds
+        deadline, watch = time.monotonic() + seconds, WaitWatch(self.ranks)
         while waiting := [each for each in self.ranks if not each.has_answered]:
             if self._cancel.is_set():
                 self.close()  # here, so that all workers' tests are ended side by side
@@ -83,7 +93,7 @@ class Group(ExitStack):
             elif len(self.ranks) == 1:
                 waiting[0].enforce_timeouts()
             else:
-                self._watch_ranks()
+                self._watch_ranks(watch)
         replies = [each.reply for each in self.ranks if each.reply is not None]
         return replies if len(replies) == len(self.ranks) else []
 
@@ -102,7 +112,7 @@ class Group(ExitStack):
         failed_before = len(self.ranks) > 1 and any(case and case.outcome is Outcome.FAILED for case in cases)
         return not failed_before and any(each.events.shared_teardowns[test] for each in self.ranks)
 
-    def _watch_ranks(self) -> None:
+    def _watch_ranks(self, watch: WaitWatch) -> None:
         job = self.ranks[0].job
         if job.was_debugged and files.is_locked(job.debugger_flag):
             return
@@ -118,9 +128,7 @@ class Group(ExitStack):
         )
         if is_settled and since_failure > GRACE_SECONDS:
             self._end(ENDED)
-        elif since_failure > XFAIL_SECONDS:
-            self._end(f"it was still at work {XFAIL_SECONDS} s after an expected failure, and was ended")
-        elif why := max((each.why_overdue() for each in at_work), default=""):
+        elif why := max((each.why_overdue() for each in at_work), default="") or watch.why_stuck():
             self._end(why)
 
     def _end(self, why: str) -> None:
@@ -132,13 +140,16 @@ class Group(ExitStack):
             each.end(why)
 
 
+def _is_consequence(case: Case) -> bool:
+    return bool(PEER_ERROR.search(case.message + case.detail[-2000:]))
+
+
 def _standing(rank: Rank, case: Case) -> int:
     """Order the ranks' results by how much they say of the test."""
-    is_consequence = PEER_ERROR.search(case.message + case.detail[-2000:])
     if case.message == ENDED:
         return 5
     if case.outcome.is_bad:
-        return 2 if is_consequence else 0
+        return 2 if _is_consequence(case) else 0
     if rank.events.expected_failures:
         return 1
     return 3 if case.outcome is Outcome.PASSED else 4

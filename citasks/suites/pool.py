@@ -132,8 +132,9 @@ class Pool(ExitStack):
             while not (tries := tracker.journal.tries(test)) or (
                 tracker.wants_retry(test) and not tracker.should_stop()
             ):
-                # A retry gets a new interpreter: a fork would draw the same random numbers as the failed try.
-                request = Request(test, self._peek(), self._gpu_need(test), is_fresh=tries > 0)
+                # A retry gets a new interpreter and the whole GPU, as the failure may have come from sharing.
+                gpu_mib = math.inf if tries else self._gpu_need(test)
+                request = Request(test, self._peek(), gpu_mib, is_fresh=tries > 0)
                 self._record(worker.run(request, collection))
         self._check_end(worker.stop_server())
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from citasks import console
-from citasks.guest.names import OWN_CODE, is_within
+from citasks.guest.names import is_within
 
 MOST_REFUSALS = 8  # after each, a server preloads the rest again
 MOST_RERUNS = 3  # for the sake of one library
@@ -20,7 +20,6 @@ class Preload:
     name: str
     seconds: float
     variables: Mapping[str, str] = field(default_factory=dict)  # that a conftest or a test module set first
-    is_own: bool = False
     was_preloaded: bool = False  # when the test asked for it
 
 
@@ -77,16 +76,15 @@ class Preloads:
                 self._wanted = dict(takewhile(lambda pair: pair[0] != name, self._wanted.items()))
 
     def note_rerun(self, name: str) -> None:
-        """Give up a preload for whose sake tests must run twice. The project's own is not worth a second."""
+        """Give up a preload for whose sake tests must start twice."""
         with self._lock:
             self._reruns[name] += 1
-            if self._reruns[name] == (1 if name == OWN_CODE else MOST_RERUNS):
+            if self._reruns[name] == MOST_RERUNS:
                 self.barred |= {name}
                 self.withdrawals += 1
 
     def _is_barred(self, name: str) -> bool:
-        is_own = name in self._wanted and self._wanted[name].is_own
-        return (is_own and OWN_CODE in self.barred) or is_within(name, self.barred)
+        return is_within(name, self.barred)
 
 
 def _file(test: str) -> str:

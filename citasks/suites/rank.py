@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import select
 import time
 from collections.abc import Mapping
@@ -9,10 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from citasks.guest import evidence
 from citasks.results import Case, Outcome
 from citasks.suites.events import joined, plain
 from citasks.suites.pytest_process import NO_TESTS_COLLECTED, PytestProcess
-from citasks.suites.supervised import ProcessExit
+from citasks.suites.supervised import STACK_SECONDS, ProcessExit
 
 ENDED = "it was ended, as another rank had failed"
 
@@ -38,11 +40,11 @@ class Rank(PytestProcess):
     @property
     def has_failed(self) -> bool:
         """Whether it has failed unexpectedly, or been rerun. The other ranks may then wait for it in vain."""
-        is_bad = any(case.outcome.is_bad or case.attempts for case in self._results)
+        is_bad = any(case.outcome.is_bad or case.attempts for case in self.results)
         return is_bad or self.exit.code not in (0, NO_TESTS_COLLECTED)
 
     @property
-    def _results(self) -> list[Case]:
+    def results(self) -> list[Case]:
         return [*(running.case for running in self.events.running.values()), *self.cases]
 
     @property
@@ -74,7 +76,18 @@ class Rank(PytestProcess):
     def note_failure(self, now: float) -> None:
         if self.failed_at > now and not self.why_ended and (self.has_failed or self.events.expected_failures):
             self.failed_at = now
-            self.failure = next(iter(self._results), None)
+            self.failure = next(iter(self.results), None)
+
+    def main_stack(self) -> str:
+        """Ask where its test's main thread stands. Empty if no test is running, or it does not answer."""
+        pid = self.test_pid
+        if pid is None:
+            return ""
+        with suppress(OSError):
+            os.kill(pid, evidence.STACK_SIGNAL)
+        time.sleep(STACK_SECONDS)
+        stacks = evidence.take_stack(str(self.events.folder), pid)
+        return stacks.rpartition("(most recent call first):\n")[2]  # Python writes it last
 
     def end(self, why: str) -> None:
         """Kill its test's process, or all of it if no test is running."""

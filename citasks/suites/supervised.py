@@ -83,6 +83,16 @@ class SupervisedProcess:
             with suppress(psutil.Error):
                 each.kill()
 
+    def processor_seconds(self) -> float:
+        """Add up the time that the command and its descendants have computed for."""
+        import psutil
+
+        total = 0.0
+        for member in self._family(None):
+            with suppress(psutil.Error):
+                total += sum(member.cpu_times()[:4])  # its own, and that of the children that have ended
+        return total
+
     def _family(self, pid: int | None) -> list["psutil.Process"]:
         import psutil
 

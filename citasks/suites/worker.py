@@ -13,7 +13,7 @@ from typing import Any
 
 from citasks import console
 from citasks.results import Case, Outcome
-from citasks.suites.events import PROCESS_FAULTS, Collection, Events
+from citasks.suites.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.suites.group import Group
 from citasks.suites.job import SuiteJob
 from citasks.suites.ports import Port
@@ -24,6 +24,8 @@ from citasks.temporary import temporary_folder
 
 PRELOAD_SECONDS = 15  # on top of ten times what the import took in a test
 CRASHED = "importing it hung or crashed"
+PRELOAD_NOTE = 'The test used a preloaded library. To see whether that matters, set start = "fresh".'
+COMPANY_NOTE = "The test shared its GPU. Raise `gpu-memory`, or set `retries`: a retry has it to itself."
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|_ALLOC_FAILED|RESOURCE_EXHAUSTED", re.IGNORECASE)
 
@@ -36,7 +38,6 @@ class Request:
     following: str  # the test that is likely to come next, if any
     gpu_mib: float  # to reserve on a shared GPU
     is_fresh: bool = False  # in a new interpreter
-    is_alone: bool = False  # on its GPU
 
 
 @dataclass
@@ -45,8 +46,7 @@ class Attempt:
     problems: list[Case]
     events: list[Events]  # of each rank
     overhead: float  # seconds in which its process started and ended
-    had_preloads: bool
-    had_company: bool  # on its GPU
+    was_interrupted: bool  # by preloading, before it had a result
     failed_shared_teardown: bool
     stopped: Group | None = None  # the ranks that lived on until this test, and have now ended their session
 
@@ -73,8 +73,6 @@ class Worker(ExitStack):
         self._ready_message: dict[str, Any] | None = None
         self._preloaded: set[str] = set()
         self._withdrawals = 0
-        self._may_start_context = not (seat.shares_gpu or self._job.suite.ranks)
-        self._used_gpu = False  # in the last test
         self.server: Group | None = None
 
     def start_server(self, role: str, **orders: object) -> None:
@@ -108,7 +106,7 @@ class Worker(ExitStack):
         self._orders = {}
 
     def run(self, request: Request, collection: Collection) -> Attempt:
-        """Run a test. If a way of saving time may have changed its result, run it again without that."""
+        """Run a test. If a way of saving time keeps it from getting to a result, start it without that."""
         test, shared = request.test, self._shared
         while True:
             function = test.partition("[")[0]
@@ -116,17 +114,15 @@ class Worker(ExitStack):
             attempt = self._attempt(request, collection, shortcut)
             if shortcut and any(test in events.missing for events in attempt.events):
                 shared.without_shortcut.add(function)
-            elif why := self._doubt(attempt):
-                console.say(f"{test} runs again in a new interpreter: {why}.")
-                request = replace(request, is_fresh=True)
-            elif attempt.had_company and _ran_out_of_memory(attempt.case):
-                console.say(f"{test} ran out of memory while it shared its GPU, and runs again alone.")
-                request = replace(request, is_alone=True)
-            else:
+                continue
+            why = self._note_interruption(attempt)
+            if not attempt.was_interrupted:
                 return attempt
+            console.say(f"{test} was stopped, and starts again in a new interpreter: {why}.")
+            request = replace(request, is_fresh=True)
 
-    def _doubt(self, attempt: Attempt) -> str:
-        """Say how what was done in advance may have changed a result, and do less of that from now on."""
+    def _note_interruption(self, attempt: Attempt) -> str:
+        """Say how preloading got in a test's way, if it did, and do less of that from now on."""
         preloads = self._shared.preloads
         for events in attempt.events:
             if events.preloading:
@@ -135,35 +131,24 @@ class Worker(ExitStack):
             for name, why in events.unlike.items():
                 preloads.note_rerun(name)
                 return why
-            if events.needs_own_context:
-                self._may_start_context = False
-                return "it starts CUDA in a way of its own, and a context had been started for it"
-        if attempt.had_preloads and attempt.case.outcome.is_bad and "sys.modules" in attempt.case.detail:
-            return "it looks at sys.modules, where one part of a preload brings the others along"
         return ""
 
     def _attempt(self, request: Request, collection: Collection, shortcut: str) -> Attempt:
         test, memory = request.test, self._seat.gpu_memory
         server = None if request.is_fresh else self._prepared_server()
-        if request.is_alone and self._may_start_context and not server:
-            self.stop_server()  # its next child may hold a context
         arguments = [*collection.options, collection.targets[test]]
         variables = {"CITASKS_TEST": test, "CITASKS_SHORTCUT": shortcut}
         if self._job.suite.isolate or not server:  # ranks that live on keep their port
             variables["MASTER_PORT"] = self._port.free()
-        is_cold = request.is_alone or not self._may_start_context
         order: dict[str, Any] = {
             "kind": "run",
             "test": test,
             "next": request.following,
             "arguments": arguments,
             "variables": variables,
-            "is_cold": is_cold,
-            "wants_context": bool(server and request.following) and self._used_gpu and not is_cold,
         }
-        mib = math.inf if request.is_alone else request.gpu_mib
         with ExitStack() as stack:
-            turn = memory and stack.enter_context(memory.reserve(mib, self._shared.cancel))
+            turn = memory and stack.enter_context(memory.reserve(request.gpu_mib, self._shared.cancel))
             started = time.monotonic()
             group = (
                 self._tell(order)
@@ -172,18 +157,24 @@ class Worker(ExitStack):
             )
             self._note_refusals(group.wait())
             seconds = time.monotonic() - started
+        was_interrupted = group.was_interrupted
         case = group.result(test, collection)
+        if case.outcome.is_bad and any(
+            found.was_preloaded for found in group.ranks[0].events.imports_by_test
+        ):
+            case = replace(case, detail=joined(case.detail, PRELOAD_NOTE))
+        if turn and turn.had_company and _ran_out_of_memory(case):
+            # Otherwise an `xfail` mark would take the shortage for the failure that it expects.
+            outcome = case.outcome if case.outcome.is_bad else Outcome.ERROR
+            case = replace(case, outcome=outcome, detail=joined(case.detail, COMPANY_NOTE))
         attempt = Attempt(
             replace(case, seconds=seconds) if self._job.suite.isolate else case,
             [each for rank in group.ranks for each in rank.cases if each.kind in PROCESS_FAULTS],
             [rank.events for rank in group.ranks],
             overhead=seconds - case.seconds,
-            had_preloads=bool(server)
-            and any(each.was_preloaded for each in group.ranks[0].events.imports_by_test),
-            had_company=bool(turn and turn.had_company) or order["wants_context"],
+            was_interrupted=was_interrupted,
             failed_shared_teardown=group.failed_shared_teardown(test),
         )
-        self._used_gpu = bool(case.gpu_mib)
         if server and not self._job.suite.isolate:
             if case.outcome.is_bad or group.is_out_of_step:
                 attempt.stopped = self.stop_server(EXIT_SECONDS)

@@ -44,9 +44,6 @@ DRIVER = """
 static int started;
 int cuInit(int flags) { started = 1; return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return started ? 0 : 3; }
-int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = 0; return 0; }
-int cuDevicePrimaryCtxRetain(void **context, int device) { started = 2; return 0; }
-int has_context(void) { return started == 2; }
 """
 HEADER = "import ctypes, glob, os, time, unittest, pytest\nfrom torch import cuda\n"
 
@@ -157,22 +154,21 @@ def test_auto_runs_a_test_alone_until_its_peak_is_known(gpu):
     assert (most_at_once(gpu, 1), most_at_once(gpu, 2)) == (1, 2)
 
 
-def test_running_out_of_memory_in_company_is_no_failure_and_no_flakiness(gpu):
-    assert most_at_once(gpu.define(COMPANY, SHARED + "gpu-memory = 2"), 4, GREEDY="1") == 4
-    assert "test_it[0] ran out of memory while it shared its GPU, and runs again alone" in gpu.ran.stdout
-    assert [list(case) for case in gpu.workspace.cases()] == [[]] * 4
+def test_running_out_of_memory_in_company_is_a_failure(gpu):
+    gpu.define(COMPANY, SHARED + "gpu-memory = 2").run(env={"EXPECTED": "4", "GREEDY": "1"}).expect(1)
+    assert gpu.outcomes()["test_it[0]"] == "failure"
+    assert "The test shared its GPU" in gpu.text("test_it[0]")
+
+
+def test_a_retry_has_the_gpu_to_itself(gpu):
+    assert most_at_once(gpu.define(COMPANY, SHARED + "gpu-memory = 2\nretries = 1"), 4, GREEDY="1") == 4
+    assert [part.tag for case in gpu.workspace.cases() for part in case] == ["flakyFailure"]
 
 
 def test_running_out_of_memory_alone_is_a_failure(gpu):
     tests = "def test_it(): raise RuntimeError('CUDA out of memory')\ndef test_other(): pass"
     gpu.define(tests, SHARED + "gpu-memory = 2").run().expect(1)
     assert gpu.outcomes() == {"test_it": "failure", "test_other": "passed"}
-
-
-def test_a_failure_is_not_rerun_for_words_in_its_source(gpu):
-    tests = COMPANY.replace('raise RuntimeError("CUDA out of memory")', "assert False  # out of memory")
-    gpu.define(tests, SHARED + "gpu-memory = 2").run(env={"EXPECTED": "4", "GREEDY": "1"}).expect(1)
-    assert gpu.outcomes()["test_it[0]"] == "failure"
 
 
 @pytest.fixture
@@ -191,21 +187,6 @@ def driver(gpu):
     subprocess.run(build, input=DRIVER, text=True, check=True)
     gpu.workspace.env["LD_LIBRARY_PATH"] = str(gpu.root)
     return gpu
-
-
-@pytest.mark.parametrize("own_way", ["os.environ['CUDA_LAUNCH_BLOCKING'] = '1'; cuda.init()", "in_a_child()"])
-def test_the_next_tests_context_is_started_meanwhile_unless_it_starts_cuda_in_its_own_way(driver, own_way):
-    tests = f"""{HEADER}
-def has_context(): return ctypes.CDLL("libcuda.so.1").has_context()
-def in_a_child():
-    if not os.fork(): cuda.init(); os._exit(0)
-    os.wait()
-def test_1(): cuda.init()
-def test_2(): cuda.init()
-def test_3(): assert has_context() and not cuda.is_initialized(); cuda.init()
-def test_4(): {own_way}; assert not has_context()
-"""
-    assert "test_4 runs again in a new interpreter" in driver.define(tests, FORKED).run().expect(0).stdout
 
 
 def test_any_library_that_starts_the_driver_spoils_forking(driver):

@@ -55,10 +55,12 @@ def test_results_crashes_and_awkward_ids(suite, oldest_python, mode, conftest):
 def test_preloading_a_spoiler_a_large_module_and_ranks(suite, oldest_python, keys):
     files = {
         "tests/test_large.py": SPOIL_FORKING + CASES.format(51, "pass"),
-        "tests/slow.py": logging_module("slow", seconds=0.06),
+        "site-packages/slow.py": logging_module("slow", seconds=0.06),
     }
     suite.command[-1] = oldest_python
-    suite.define(CASES.format(4, "import slow"), keys, files).run().expect(0)
+    suite.define(
+        CASES.format(4, "import slow"), keys + '\nenv.PYTHONPATH = "site-packages"', files
+    ).run().expect(0)
     assert (len(suite.workspace.outcomes()), suite.take_imports()) == (55, {"slow": 2})
 
 

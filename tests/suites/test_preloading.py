@@ -17,17 +17,8 @@ def library(name, body=""):
     return {f"site-packages/{name}.py": logging_module(name, body, seconds=0.06)}
 
 
-def own(name, body=""):
-    return {f"tests/{name}.py": logging_module(name, body, seconds=0.06)}
-
-
-@pytest.fixture(params=[library, own], ids=["library", "own"])
-def module(request):
-    return request.param
-
-
-def test_an_import_is_learned_from_the_first_test_and_remembered_for_the_next_run(suite, module):
-    suite.define(USERS.format("slow"), LIBRARIES + FORKED, module("slow")).run().expect(0)
+def test_an_import_is_learned_from_the_first_test_and_remembered_for_the_next_run(suite):
+    suite.define(USERS.format("slow"), LIBRARIES + FORKED, library("slow")).run().expect(0)
     assert suite.take_imports() == {"slow": 2}  # by the first test, and by the server
     suite.run().expect(0)
     assert suite.take_imports() == {"slow": 1}
@@ -62,7 +53,7 @@ def test_a_library_that_spoils_forking_costs_only_itself(suite):
 @pytest.mark.parametrize("fault", ["os._exit(9)", "raise OSError('no')", "signal.alarm(99)"])
 def test_a_module_that_only_the_server_cannot_import_is_left_to_the_tests(suite, fault):
     body = f"import os, signal\nif 'CITASKS_TEST' not in os.environ: {fault}"
-    ran = suite.define(USERS.format("odd"), FORKED, own("odd", body)).run().expect(0)
+    ran = suite.define(USERS.format("odd"), LIBRARIES + FORKED, library("odd", body)).run().expect(0)
     assert "odd is not preloaded" in ran.stdout
     assert list(suite.outcomes().values()) == ["passed"] * 6
 
@@ -71,10 +62,6 @@ LATER = {
     "sees only its own imports": ("assert 'slow' not in sys.modules", "passed"),
     "sets a variable first": ("os.environ['MODE'] = 'b'; import slow; assert slow.MODE == 'b'", "passed"),
     "relies on the default": ("os.environ['MODE'] = 'b'; import slow; assert slow.MODE is None", "failure"),
-    "blocks a dependency": (
-        "sys.modules['optional'] = None; import slow; assert not slow.optional",
-        "passed",
-    ),
     "expects its warning": ("with pytest.warns(UserWarning, match='old'): import slow", "passed"),
     "forbids warnings": ("warnings.simplefilter('error'); import slow", "failure"),
     "needs what it exports": ("assert 'SET' not in os.environ; import slow; os.environ['SET']", "passed"),
@@ -84,16 +71,14 @@ LATER = {
 SLOW = """
 import os, warnings
 MODE, os.environ["SET"] = os.environ.get("MODE"), "1"
-try: import optional
-except ImportError: optional = None
 warnings.warn("old")
 """
 
 
 @pytest.mark.parametrize(("body", "outcome"), LATER.values(), ids=list(LATER))
-def test_a_later_test_gets_what_a_new_interpreter_would_give(suite, module, body, outcome):
+def test_a_later_test_gets_what_a_new_interpreter_would_give(suite, body, outcome):
     tests = "import importlib, os, sys, warnings, pytest\ndef test_first(): import slow\n"
-    files = {**module("slow", SLOW), **module("optional"), "other/slow.py": "OTHER = True"}
+    files = {**library("slow", SLOW), "other/slow.py": "OTHER = True"}
     suite.define(f"{tests}def test_later():\n {body}", LIBRARIES + FORKED, files).run()
     assert suite.outcomes() == {"test_first": "passed", "test_later": outcome}
 
@@ -115,7 +100,7 @@ def test_a_library_that_each_test_configures_is_given_up(suite):
     ran = suite.define(
         tests, LIBRARIES + FORKED, library("slow", "import os\nMODE = os.getenv('MODE')")
     ).run()
-    assert ran.expect(0).stdout.count("runs again in a new interpreter: MODE was changed before slow") == 3
+    assert ran.expect(0).stdout.count("starts again in a new interpreter: MODE was changed before slow") == 3
 
 
 def test_a_warning_at_import_is_still_put_down_to_the_importer(suite):
@@ -138,7 +123,7 @@ def test_a_tests_time_includes_its_start_and_a_costly_start_is_told(suite):
     assert "Starting and ending the tests' processes took" in ran.stdout
 
 
-def test_a_variable_is_seen_by_a_module_that_scans_them_all(suite, module):
+def test_a_variable_is_seen_by_a_module_that_scans_them_all(suite):
     scan = "import os\nSETTINGS = [name for name in os.environ if name.startswith('SLOW_')]"
     tests = """
         import os
@@ -151,29 +136,56 @@ def test_a_variable_is_seen_by_a_module_that_scans_them_all(suite, module):
             import slow
             assert slow.SETTINGS == ["SLOW_MODE"]
     """
-    suite.define(tests, LIBRARIES + FORKED, module("slow", scan)).run().expect(0)
+    suite.define(tests, LIBRARIES + FORKED, library("slow", scan)).run().expect(0)
     assert suite.take_imports() == {"slow": 3}  # by each test, and by the server
 
 
-def test_a_test_of_lazy_imports_does_not_see_what_came_with_a_preload(suite):
-    files = {**library("heavy", "import light"), "site-packages/light.py": ""}
+def test_a_failure_after_a_preload_stands(suite):
     tests = """
-        import sys
+        import os, sys, pytest
 
-        def test_heavy():
-            import heavy
+        def test_first():
+            import slow
 
-        def test_lazy():
-            import light
-            assert "heavy" not in sys.modules
+        def fail_once(name):
+            import slow
+            assert "slow" in sys.modules
+            assert os.path.exists(name) or os.mkdir(name)
+
+        def test_mentions_sys_modules():
+            fail_once("a")
+
+        def test_is_stopped_before_it_fails():
+            os.environ["MODE"] = "b"
+            fail_once("b")
+
+        @pytest.fixture
+        def imports_late():
+            yield
+            os.environ["MODE"] = "c"
+            import slow
+
+        def test_fails_before_it_imports(imports_late):
+            assert os.path.exists("c") or os.mkdir("c")
     """
-    suite.define(tests, LIBRARIES + FORKED, files).run().expect(0)
-    assert suite.take_imports() == {"heavy": 2}  # by the first test, and by the server
+    suite.define(tests, LIBRARIES + FORKED, library("slow", SLOW)).run().expect(1)
+    assert sorted(suite.outcomes().values()) == ["failure", "failure", "failure", "passed"]
+    assert 'start = "fresh"' in suite.text("test_mentions_sys_modules")
+
+
+def test_each_test_imports_the_projects_own_modules(suite):
+    files = {"tests/helper.py": logging_module("helper", "import slow", seconds=0.06), **library("slow")}
+    suite.define(USERS.format("helper"), LIBRARIES + FORKED, files).run().expect(0)
+    assert suite.take_imports() == {"helper": 6, "slow": 2}
 
 
 def test_a_module_that_seeds_is_imported_by_each_test(suite):
     tests = USERS.format("seeding, random; assert random.random() == random.Random(1).random()")
-    ran = suite.define(tests, FORKED, own("seeding", "import random\nrandom.seed(1)")).run().expect(0)
+    ran = (
+        suite.define(tests, LIBRARIES + FORKED, library("seeding", "import random\nrandom.seed(1)"))
+        .run()
+        .expect(0)
+    )
     assert "seeding is not preloaded: it sets a seed" in ran.stdout
 
 
@@ -192,4 +204,7 @@ def test_a_test_is_not_blamed_when_its_import_crashes_the_parent_meanwhile(suite
     body = "import os, time, part\nif 'CITASKS_TEST' not in os.environ: os.abort()\ntime.sleep(0.5)"
     files = {**library("odd", body), "site-packages/part.py": ""}
     ran = suite.define(USERS.format("odd"), LIBRARIES + FORKED, files).run().expect(0)
-    assert "test_use[0] runs again in a new interpreter: its parent process has ended" in ran.stdout
+    assert (
+        "test_use[0] was stopped, and starts again in a new interpreter: its parent process has ended"
+        in ran.stdout
+    )

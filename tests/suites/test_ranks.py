@@ -1,10 +1,13 @@
 """Every test runs on each rank, and has one result. The collectives are real gloo's."""
 
 import os
+import sys
 
 import pytest
 
+from citasks.suites import waiting
 from tests.suites.conftest import FORKED, FRESH
+from tests.suites.direct import run_directly
 from tests.suites.test_isolation import NVIDIA_SMI, SPOIL_FORKING
 
 GLOO = """
@@ -202,3 +205,55 @@ def test_an_expected_failure_on_one_rank_hides_no_later_failure_of_another(suite
     tests = PLAIN + "@pytest.mark.xfail(RANK == 1, reason='')\ndef test_it(): RANK or time.sleep(3); 1 / 0"
     suite.define(tests, "ranks = 2").run().expect(1)
     assert suite.text("test_it").startswith("rank 0: ZeroDivisionError")
+
+
+@pytest.fixture
+def run_impatiently(suite, monkeypatch):
+    """Run two ranks under a watch that takes tenths of a second in place of tens."""
+    monkeypatch.setattr(waiting, "WINDOW_SECONDS", 0.6)
+
+    def run(tests, **keys):
+        suite.define(tests)
+        run_directly(suite.root, {"ranks": 2, **keys})
+        cases = suite.workspace.cases(suite.root / "test-reports/cell/s/junit.xml")
+        return {case.get("name"): "".join(part.get("message", "") for part in case) for case in cases}
+
+    return run
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_rank_that_waits_in_vain_in_a_collective_is_ended(gloo, run_impatiently, monkeypatch, isolate):
+    monkeypatch.setattr(sys, "executable", gloo.command[-1])
+    tests = f"""{HEADER}
+def test_left_alone():
+    if RANK == 0:
+        dist.recv(torch.zeros(1), src=1)
+
+def test_after():
+    assert total() == 3
+"""
+    messages = run_impatiently(tests, isolate=isolate)
+    ending = "reached its teardown" if isolate else "finished"
+    assert messages["test_left_alone"].startswith(f"rank 1 had {ending}, but rank 0 still waited")
+    assert messages["test_after"] == ""
+
+
+def test_a_slow_rank_is_left_to_finish(run_impatiently):
+    tests = f"""{PLAIN}
+def test_saves():
+    if RANK == 0:
+        time.sleep(2.5)
+"""
+    assert run_impatiently(tests) == {"test_saves": ""}
+
+
+def test_a_rank_that_polls_for_ever_is_ended(run_impatiently, monkeypatch):
+    monkeypatch.setattr(waiting, "IDLE_SECONDS", 1)
+    tests = f"""{PLAIN}
+def test_polls():
+    if RANK == 1:
+        pytest.skip("no second GPU")
+    while not os.path.exists("sign"):
+        time.sleep(0.1)
+"""
+    assert run_impatiently(tests)["test_polls"].startswith("rank 1 had skipped the test, but rank 0 still")

@@ -22,6 +22,17 @@ HELD = {
         "child.stdin.close(); assert child.wait() == 3",
         "a child process",
     ),
+    "ended child": (
+        "import os, subprocess\nchild = subprocess.Popen('exit 3', shell=True)\n"
+        "os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)",
+        "assert child.wait() == 3",
+        "a child process",
+    ),
+    "generator": (
+        "import os, random\ngenerator = random.Random()",
+        "os.mkdir(str(generator.random()))",
+        "a random generator without a seed",
+    ),
     "alarm": ("import signal\nsignal.alarm(99)", "assert signal.alarm(0)", "an alarm"),
     "socket": (
         "import socket\na, b = socket.socketpair()",
@@ -72,11 +83,13 @@ def test_wrong(): assert [1] == [2]
 """
     files = {
         "tests/conftest.py": conftest,
-        "tests/heavy.py": logging_module("heavy", seconds=0.06),
+        "site-packages/heavy.py": logging_module("heavy", seconds=0.06),
         "tests/deep/conftest.py": "import pytest\n@pytest.fixture\ndef inner(): return 2",
         "tests/deep/test_late.py": tests,
     }
-    suite.define("def test_plain(): pass", FORKED + '\nenv.PYTHONPATH = "tests"', files).run().expect(1)
+    suite.define("def test_plain(): pass", FORKED + '\nenv.PYTHONPATH = "site-packages"', files).run().expect(
+        1
+    )
     expected = {
         "test_a": "passed",
         "test_expected": "skipped",
