@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from citasks import console, files, masking
 from citasks.reports.figures import Needs
+from citasks.results import Outcome
 from citasks.suites import identity
 from citasks.suites.events import PROCESS_FAULTS, Collection, joined
 from citasks.suites.group import PEER_ERROR, Group
@@ -127,16 +128,42 @@ class Pool(ExitStack):
         console.say(f"Each test starts a new interpreter: {why}.")
 
     def _work(self, worker: Worker, collection: Collection) -> None:
-        tracker = self._tracker
+        tracker, is_isolated = self._tracker, self._job.suite.isolate
+        predecessors: list[str] = []  # the tests that have run on the worker's present ranks
         while not tracker.should_stop() and (test := self._take()):
-            while not (tries := tracker.journal.tries(test)) or (
-                tracker.wants_retry(test) and not tracker.should_stop()
-            ):
-                # A retry gets a new interpreter and the whole GPU, as the failure may have come from sharing.
-                gpu_mib = math.inf if tries else self._gpu_need(test)
-                request = Request(test, self._peek(), gpu_mib, is_fresh=tries > 0)
+            self._record(worker.run(Request(test, self._peek(), self._gpu_need(test)), collection))
+            while tracker.wants_retry(test) and not tracker.should_stop():
+                if not self._repeat_predecessors(worker, predecessors, test, collection):
+                    break
+                # It gets a new interpreter and the whole GPU, as the failure may have come from sharing.
+                request = Request(test, self._peek(), math.inf, is_fresh=is_isolated)
                 self._record(worker.run(request, collection))
+            if worker.server and not is_isolated:
+                predecessors.append(test)
+            else:
+                predecessors.clear()
         self._check_end(worker.stop_server())
+
+    def _repeat_predecessors(
+        self, worker: Worker, predecessors: Sequence[str], test: str, collection: Collection
+    ) -> bool:
+        """Bring new ranks to where the old ones failed, and say whether they got there.
+
+        Ranks cannot go on after a failure, as their collectives are out of step. Without the earlier tests,
+        a retry would pass a test that they had broken, and nobody would judge their teardowns.
+        """
+        if predecessors:
+            console.say(f"New ranks repeat the {len(predecessors)} test(s) before {test}, to retry it.")
+        for earlier, following in pairwise([*predecessors, test]):
+            if self._tracker.should_stop():
+                return False
+            attempt = worker.run(Request(earlier, following, self._gpu_need(earlier)), collection)
+            if not worker.server:
+                console.say(
+                    f"{test} is not retried, as {earlier} ended the new ranks: {attempt.case.message}"
+                )
+                return False
+        return True
 
     def _record(self, attempt: Attempt) -> None:
         case, tracker, preloads = attempt.case, self._tracker, self._shared.preloads
@@ -151,7 +178,13 @@ class Pool(ExitStack):
         tracker.executed += any(events.expected_failures for events in attempt.events)
         for each in (case, *attempt.problems):
             tracker.add(each, show=True)
-        if not any(events.is_spoiled for events in attempt.events):  # or its teardowns fail for that reason
+        has_failed = tracker.journal.outcome(case.test_id) in (Outcome.FAILED, Outcome.ERROR)
+        is_known_failure = case.outcome.is_bad and not has_failed
+        has_lost_a_rank = not attempt.stopped or any(rank.why_ended for rank in attempt.stopped.ranks)
+        if is_known_failure and has_lost_a_rank and not self._job.suite.isolate:
+            tracker.add_lost_verdict()
+        is_spoiled = any(events.is_spoiled for events in attempt.events)
+        if not (is_spoiled and has_failed):  # or its teardowns fail for that reason
             self._check_end(attempt.stopped, after=case.test_id)
 
     def _take(self) -> str:

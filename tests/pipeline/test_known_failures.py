@@ -100,9 +100,10 @@ def test_a_known_failure_does_not_hide_an_exit_code_or_a_skipped_modules_test(wo
     assert [each.state for each in result.known] == ["failed", "", "absent"]
 
 
-def test_a_known_crash_leaves_a_shared_process_without_a_verdict(workspace):
+@pytest.mark.parametrize("keys", [{}, {"ranks": 1}], ids=["together", "ranks"])
+def test_a_known_crash_leaves_a_shared_process_without_a_verdict(workspace, keys):
     workspace.write({"tests/test_it.py": TESTS})
-    result = run_directly(workspace.root, known=known("test_fails", "test_crashes"))
+    result = run_directly(workspace.root, keys, known=known("test_fails", "test_crashes"))
     assert [case.name for case in result.failures] == ["lost verdict"]
 
 
