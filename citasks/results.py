@@ -179,7 +179,7 @@ class SuiteResult:
     collected: str = ""  # a digest of all test ids before sharding, on which shards must agree
     durations: str = ""  # a digest of the durations that the split used, likewise
     idle: bool = False  # this shard ran no test, which the suite allows only if another shard did
-    narrowed: bool = False  # arguments on the command line left out some of its tests
+    narrowed: bool = False  # the run's arguments left out some of its tests
     in_one_shard: bool = False  # it is a command, which one shard runs whole
     lacks_curve: bool = False  # it did not write its curve, which is allowed only if another shard did
     has_coverage: bool = False  # it left a measurement for the merge
@@ -254,8 +254,8 @@ class CellResult:
     sources: str = ""  # a fingerprint of the checkout
     required: tuple[str, ...] = ()  # the suites that make up the whole cell
     only: tuple[str, ...] = ()  # those that were asked for; none means all
-    may_narrow: bool = False  # it was given arguments that may leave out tests
-    editable: bool = False  # it tested the checkout and no wheel, so all its suites count as narrowed
+    narrowed: bool = False  # it is a report of its own, and none of its suites counts towards a whole
+    editable: bool = False  # it tested the checkout and no wheel, and so is narrowed
     by_default: bool = False  # a bare `nox` ran it, with the other default cells
     profile: str = ""  # the one that chose its suites
     advisory: bool = False
@@ -270,7 +270,7 @@ class CellResult:
     @property
     def is_partial(self) -> bool:
         """Whether it was asked for less than its whole cell or shard, or than its profile has of them."""
-        return (self.leaves_out_suites and not self.profile) or any(suite.narrowed for suite in self.suites)
+        return self.narrowed or (self.leaves_out_suites and not self.profile)
 
     @property
     def ok(self) -> bool:

@@ -206,7 +206,8 @@ def _cell_body(project: Project, cell: Cell, before: Sequence["OwnStep"], after:
                 install_checks(project, Selection())
             return True
         passed = run_cell(project, cell, selection, before, after, _yet_to_start(project, session))
-        if selection.profile and selection.profile.bisect_minutes and not selection.asks_for_listing:
+        may_be_red = not passed or cell.settings.advisory
+        if may_be_red and selection.profile and selection.profile.bisect_minutes:
             from citasks.bisection.run import bisect_if_red
 
             bisect_if_red(project, cell, selection, selection.profile.bisect_minutes)

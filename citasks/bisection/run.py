@@ -82,7 +82,7 @@ def bisect(project: Project, failure: Failure, reports: Path, orders: Orders) ->
 
 def bisect_if_red(project: Project, cell: Cell, selection: Selection, minutes: int) -> None:
     """Explain the first failure of a cell that has just run. Nothing that goes wrong here fails the job."""
-    folder = store.cell_folder(project.reports, cell.name, selection.shard)
+    folder = store.latest_folder(project.reports, cell.name, selection.shard)
     try:
         if not store.load_cell(folder).ok:
             with console.fold("bisect"):

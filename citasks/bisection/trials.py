@@ -28,6 +28,7 @@ from citasks.pipeline.suite_data import SuiteData
 from citasks.pipeline.unrecorded import list_files
 from citasks.reports import history, store
 from citasks.results import Case, CaseKind, Outcome
+from citasks.suites.arguments import Effect
 from citasks.temporary import temporary_folder
 
 MEMORY = "trials.json"
@@ -188,7 +189,7 @@ class Trials:
         cases = [*(case for case in failure.tests if case.test_id in before), failure.case]
         wanted = dict.fromkeys([*map(failure.file_of, cases), *point.imports])
         paths = {} if "" in wanted else {name: None for name in self._files if name in wanted} | wanted
-        selection = Selection(arguments=(*paths, *arguments), exactly=tests)
+        selection = Selection(arguments=(*paths, *arguments), effect=Effect(paths=[*paths]), exactly=tests)
         return replace(suite, workers=ONE, allow_empty=True), selection
 
     def _judge(self, cases: Sequence[Case]) -> Result:

@@ -18,6 +18,7 @@ from citasks.environment.prepare import (
 from citasks.environment.recipe import Options
 from citasks.errors import CitasksError
 from citasks.pipeline import absences
+from citasks.pipeline.arguments import Runs, plan_runs
 from citasks.pipeline.cell_context import CellContext, OwnStep, run_own_steps
 from citasks.pipeline.recording import Recording, blank_result, record
 from citasks.pipeline.selection import LAUNCHER, Selection
@@ -37,30 +38,38 @@ def run_cell(
     yet_to_start: Sequence[str] = (),
 ) -> bool:
     """Run the cell's suites, and say whether all went well."""
-    runs, options = selection.runs(cell), selection.options(cell.root, cell.name)
-    if selection.asks_for_listing:
-        with prepare_environment(cell, options) as environment:
-            return show_listings(cell, selection, environment, options)
-    suites = [suite for suite, _ in runs]
-    if len(suites) < len(selection.suites(cell)):  # the others keep their earlier results
-        selection = replace(selection, names=tuple(suite.name for suite in suites))
+    suites, options = selection.suites(cell), selection.options(cell.root, cell.name)
+    runs = [(suite, selection) for suite in suites]
     blank, absent = blank_result(cell, selection, suites), absences.find(project, cell, suites, selection)
-    runs = [(suite, own) for suite, own in runs if suite.name not in absent]
+    excused = [absence for absence in absent.values() if absence.is_excused]
+    asks_pytest = selection.has_arguments and len(excused) < len(suites)
+    blank = replace(blank, narrowed=asks_pytest or selection.editable)
     with (
         record(
-            project, blank, selection.rerun(cell), yet_to_start=yet_to_start, resume=selection.resume
+            project,
+            blank,
+            selection.rerun(cell),
+            yet_to_start=yet_to_start,
+            resume=selection.resume,
+            waits=asks_pytest,
         ) as recording,
         ExitStack() as held,
     ):
-        for name, absence in absent.items():
-            recording.leave_out(name, absence)
+        environment = None
+        if asks_pytest:
+            environment = _prepare(recording, cell, options, held)
+            runs = plan_runs(cell, suites, selection, environment)
+            if _is_listing(recording, runs):
+                return show_listings(cell, runs, environment, options)
+            _settle(recording, runs)
+        for name in recording.result.planned:
+            if name in absent:
+                recording.leave_out(name, absent[name])
+        runs = [(suite, own) for suite, own in runs if suite.name not in absent]
         if absent and not runs:
             return not replace(recording.result, finished=True).fails_the_run
         suite_data = held.enter_context(SuiteData(cell, [suite for suite, _ in runs]))
-        options = replace(options, report=recording.folder)
-        with recording.step("environment"):
-            environment = held.enter_context(prepare_environment(cell, options))
-            _note_environment(recording, environment)
+        environment = environment or _prepare(recording, cell, options, held)
         _reset_devices(recording, cell, environment)
         stage = CellContext(project, cell, environment, selection, options, suite_data, recording)
         run_own_steps(recording, before, stage)
@@ -101,27 +110,49 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> boo
     """
     (name,), settings = selection.names, replace(project.settings, only_suites=None)
     cell = matrix.make_cell(project, Axes(matrix.driver_python()), settings)
-    if selection.asks_for_listing:
-        cell = replace(cell, suites=tuple(map(Suite.without_own_environment, cell.suites)))
-        return show_listings(cell, selection, existing_environment(cell, python), Options())
     blank = blank_result(cell, selection, selection.suites(cell))
     blank = replace(blank, id=f"run-suite {name}", name=f"suite-{name}", required=(name,))
     rerun = (*LAUNCHER, "run-suite", name, "--python", str(python))
-    with record(project, blank, rerun) as recording:
+    with record(project, blank, rerun, waits=selection.has_arguments) as recording:
         with recording.step("environment"):
             environment = existing_environment(cell, python)
             _note_environment(recording, environment)
         found = environment.record
         cell = matrix.make_cell(project, Axes.of_installed(found.python, found.torch, found.build), settings)
         recording.update(**cell.axes)
-        suites = selection.suites(cell)
+        suites = [suite.without_own_environment() for suite in selection.suites(cell)]
+        runs = plan_runs(cell, suites, selection, environment)
+        if _is_listing(recording, runs):
+            return show_listings(cell, runs, environment, Options())
+        if selection.has_arguments:
+            _settle(recording, runs)
         for name, absence in (absent := absences.find(project, cell, suites, selection)).items():
             recording.leave_out(name, absence)
-        for suite in (suite for suite in suites if suite.name not in absent):
-            step = SuiteStep(recording, cell, suite.without_own_environment(), selection, (*rerun, "--"))
+        for suite, own in (run for run in runs if run[0].name not in absent):
+            step = SuiteStep(recording, cell, suite, own, (*rerun, "--"))
             with SuiteData(cell, [suite]) as suite_data:
                 step.run(environment, suite_data, Options())
     return recording.passed
+
+
+def _prepare(recording: Recording, cell: Cell, options: Options, held: ExitStack) -> Environment:
+    with recording.step("environment"):
+        environment = held.enter_context(prepare_environment(cell, replace(options, report=recording.folder)))
+        _note_environment(recording, environment)
+    return environment
+
+
+def _is_listing(recording: Recording, runs: Runs) -> bool:
+    recording.is_discarded = any(own.effect.lists for _, own in runs)
+    return recording.is_discarded
+
+
+def _settle(recording: Recording, runs: Runs) -> None:
+    """Put the run among the reports, now that pytest has said what its arguments do."""
+    names = tuple(suite.name for suite, _ in runs)
+    if names != recording.result.planned:  # the other suites do not hold its paths
+        recording.update(planned=names, only=names)
+    recording.settle(narrowed=any(own.may_narrow for _, own in runs))
 
 
 def _require_a_test(recording: Recording, sharing: Sequence[Suite]) -> None:

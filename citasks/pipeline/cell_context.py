@@ -12,6 +12,7 @@ from citasks.config.model import Cell, Project
 from citasks.environment.prepare import Environment
 from citasks.environment.recipe import Options
 from citasks.errors import CitasksError
+from citasks.pipeline.arguments import plan_runs
 from citasks.pipeline.recording import Recording, blank_result, record
 from citasks.pipeline.selection import Selection
 from citasks.pipeline.suite import SuiteStep
@@ -102,11 +103,12 @@ class CellContext:
         """
         cell, selection = self.cell, replace(self._selection, names=(name,), shard=None, arguments=arguments)
         (suite,) = selection.suites(cell)
+        ((_, selection),) = plan_runs(cell, [suite], selection, self._environment)
         with ExitStack() as held:
             if recording := self._recording:
                 suite = replace(suite, name=f"{STEPS}.{name}.{len(recording.result.suites)}")
             else:
-                blank = blank_result(cell, selection, [suite])
+                blank = replace(blank_result(cell, selection, [suite]), narrowed=selection.may_narrow)
                 recording = held.enter_context(record(self._project, blank, selection.rerun(cell)))
                 recording.update(environment=self.environment)
             SuiteStep(recording, cell, suite, selection, selection.rerun(cell, name)).run(

@@ -23,7 +23,7 @@ def run_checks(project: Project, selection: Selection) -> CellResult:
     """Run the checks that the selection's arguments name, or else the profile's, or else all."""
     checks, options = _chosen(project, selection), selection.options(project.root, CHECKS)
     is_some = not {check.name for check in checks}.issuperset(_whole(project, selection))
-    blank = CellResult(CHECKS, CHECKS, planned=(CHECKS,), required=(CHECKS,), may_narrow=is_some)
+    blank = CellResult(CHECKS, CHECKS, planned=(CHECKS,), required=(CHECKS,), narrowed=is_some)
     blank = replace(blank, profile=selection.profile.name if selection.profile else "")
     with record(project, blank, RERUN) as recording:
         cases = []

@@ -1,9 +1,10 @@
 """Begins, records and publishes a cell's result, however its run ends."""
 
+import shutil
 import signal
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,19 +20,23 @@ from citasks.pipeline.recovery import recover, recover_cell, salvage_suites
 from citasks.pipeline.remember import remember
 from citasks.pipeline.resume import fetch_earlier
 from citasks.pipeline.selection import Selection
-from citasks.reports import reruns, store
+from citasks.reports import narrowed_runs, reruns, store
 from citasks.reports.ci_summary import annotate_ci
 from citasks.reports.coverage.announce import announce
 from citasks.reports.history import History
 from citasks.reports.masked_folder import mask_reports
-from citasks.reports.publish import print_report, write_reports, write_unfinished
+from citasks.reports.past import Past
+from citasks.reports.publish import print_report, write_narrowed, write_reports, write_unfinished
 from citasks.results import EDITABLE, SETUP, Case, CaseKind, CellResult, Outcome, Step, SuiteResult
+from citasks.temporary import temporary_folder
 
 
 class Recording:
     """A cell's result while it runs. Every change is saved at once, in case the process is killed."""
 
-    def __init__(self, project: Project, folder: Path, result: CellResult, rerun: Sequence[str]) -> None:
+    def __init__(
+        self, project: Project, folder: Path, result: CellResult, rerun: Sequence[str], resume: str = ""
+    ) -> None:
         self.project = project
         self.result = result
         self.rerun = tuple(rerun)
@@ -39,6 +44,8 @@ class Recording:
         self.own_steps: list[Case] = []
         self.folder = folder
         self.misses_coverage = False  # it completed a run whose combined coverage fails
+        self.is_discarded = False  # it turned out to be a listing, and leaves no report
+        self._resume = resume
 
     @property
     def passed(self) -> bool:
@@ -48,18 +55,44 @@ class Recording:
         self.result = replace(self.result, **fields)
         store.save_cell(self.folder, self.result)
 
+    def settle(self, *, narrowed: bool) -> None:
+        """Move the run to its folder among the reports, in place of the results that it is asked for."""
+        reports, result = self.project.reports, replace(self.result, narrowed=narrowed)
+        folder = store.folder_of(reports, result)
+        try:
+            recover_cell(folder)
+            if self._resume:
+                fetch_earlier(Path(self._resume), reports, result)
+            reruns.begin_cell(reports, result, resumes=bool(self._resume))
+            for suite in result.suites:
+                shutil.rmtree(folder / suite.name, ignore_errors=True)
+                shutil.move(self.folder / suite.name, folder / suite.name)
+            for lock in self.folder.glob("pylock*.toml"):
+                shutil.copyfile(lock, folder / lock.name)
+            self.folder, self._resume = folder, ""
+            self.update(narrowed=narrowed)
+            reruns.replace_other_splits(reports, result)
+            write_unfinished(reports, result)
+        except PermissionError as error:
+            raise _not_ours(folder, error) from None
+
+    def has_proven_whole(self) -> bool:
+        """Say whether arguments that might have narrowed the run have left out no test after all."""
+        result = self.result
+        suites = [suite for suite in result.suites if suite.name in set(result.planned) - self.passed_over]
+        is_in_doubt = result.editable or any(suite.narrowed for suite in suites)
+        return result.narrowed and not is_in_doubt and any(suite.collected for suite in suites)
+
     def add(self, suite: SuiteResult) -> None:
-        suite = replace(
-            suite, narrowed=suite.narrowed or (self.result.editable and suite.name in self.result.required)
-        )
         others = (each for each in self.result.suites if each.name != suite.name)
         self.update(suites=(*others, suite))
-        reruns.end_suite(self.folder, suite)
+        with suppress(OSError):  # it goes once it is empty
+            (self.folder / store.RESUMED).rmdir()
 
     def add_cases(self, suite: str, cases: Sequence[Case]) -> None:
         cases = [replace(case, rerun=case.rerun or process.show(self.rerun)) for case in cases]
         result = store.write_suite(self.folder, suite, cases, sum(case.seconds for case in cases))
-        self.add(replace(result, narrowed=self.result.may_narrow and suite in self.result.required))
+        self.add(replace(result, narrowed=self.result.narrowed and suite in self.result.required))
 
     def add_error(self, suite: str, name: str, error: BaseException) -> None:
         console.error(str(error))
@@ -101,7 +134,7 @@ def blank_result(cell: Cell, selection: Selection, planned: Iterable[Suite] = ()
         planned=tuple(suite.name for suite in planned),
         required=tuple(suite.name for suite in cell.suites),
         only=selection.names,
-        may_narrow=selection.may_narrow or selection.editable,
+        narrowed=selection.has_arguments or selection.editable,
         editable=selection.editable,
         profile=profile.name
         if profile and selection == replace(selection, names=()).within(profile, cell)
@@ -113,9 +146,12 @@ def blank_result(cell: Cell, selection: Selection, planned: Iterable[Suite] = ()
 
 @contextmanager
 def begin(
-    project: Project, result: CellResult, rerun: Sequence[str] = (), resume: str = ""
+    project: Project, result: CellResult, rerun: Sequence[str] = (), resume: str = "", *, waits: bool = False
 ) -> Iterator[Recording]:
-    """Replace what the run is asked for with an unfinished report, and keep other runs out of its folder."""
+    """Replace what the run is asked for with an unfinished report, and keep other runs of the cell out.
+
+    A run that `waits` for pytest's word on its arguments replaces nothing until it is settled.
+    """
     folder = store.cell_folder(project.reports, result.name, result.shard)
     console.announce_secrets()
     sources = EDITABLE if result.editable else checkout_fingerprint(project) if result.required else ""
@@ -123,17 +159,12 @@ def begin(
     with ExitStack() as held:
         try:
             held.enter_context(files.locked(store.run_lock(folder), waiting_for=f"running {result.id}"))
-            recover_cell(folder)
-            if resume:
-                fetch_earlier(Path(resume), project.reports, result)
-            reruns.begin_cell(project.reports, result, resumes=bool(resume))
-            write_unfinished(project.reports, result)
         except PermissionError as error:
-            raise CitasksError(
-                f"Cannot replace the last report of {folder.name} in {project.reports}: {error}.",
-                "Another user, or a container that ran as root, wrote it. Delete that folder.",
-            ) from None
-        yield Recording(project, folder, result, rerun)
+            raise _not_ours(folder, error) from None
+        recording = Recording(project, held.enter_context(temporary_folder()), result, rerun, resume)
+        if not waits:
+            recording.settle(narrowed=result.narrowed)
+        yield recording
 
 
 @contextmanager
@@ -145,6 +176,7 @@ def record(
     summarize: bool = True,
     yet_to_start: Sequence[str] = (),
     resume: str = "",
+    waits: bool = False,
 ) -> Iterator[Recording]:
     """Begin a cell's report, and finish and publish it however the block ends.
 
@@ -153,12 +185,14 @@ def record(
     """
     with ExitStack() as held:
         # This comes once the cell's lock is free, or two runs that end together would leave it to each other.
-        folder = store.cell_folder(project.reports, result.name, result.shard)
-        held.callback(mask_reports, project.reports, [folder])
-        recording = held.enter_context(begin(project, result, rerun, resume))
+        folders = store.both_folders(project.reports, result.name, result.shard)
+        held.callback(mask_reports, project.reports, folders)
+        recording = held.enter_context(begin(project, result, rerun, resume, waits=waits))
         checkout, was_interrupted = Checkout.of(project.root), False
         try:
             yield recording
+            if recording.has_proven_whole():
+                recording.settle(narrowed=False)
         except (CitasksError, OSError) as error:
             _cut_short(recording, error)
         except KeyboardInterrupt as interrupt:
@@ -170,14 +204,11 @@ def record(
             _cut_short(recording, CitasksError(f"citasks itself failed: {error!r}"))
             raise
         finally:
-            changed = remember(
-                project, recording.folder, recording.result, checkout, was_interrupted=was_interrupted
-            )
-            recording.update(finished=True, changed=changed)
-            reruns.replace_other_splits(project.reports, recording.result)  # those that were still running
-            recording.misses_coverage = not publish(
-                project, [recording.result], summarize=summarize, yet_to_start=yet_to_start
-            )
+            if not recording.is_discarded:
+                _finish(recording, checkout, was_interrupted=was_interrupted)
+                recording.misses_coverage = not publish(
+                    project, [recording.result], summarize=summarize, yet_to_start=yet_to_start
+                )
 
 
 def publish(
@@ -191,19 +222,23 @@ def publish(
 
     Returns False if they complete a run whose combined coverage fails.
     """
-    overview = write_reports(
-        project.reports,
-        partial=True,
-        yet_to_start=yet_to_start,
-        durations=project.root / project.durations,
-        history=History(project.root),
-        project=project,
-    )
+    reports, history, figure = project.reports, History(project.root), None
+    if narrowed_runs.changes_main_report(reports, results):
+        figure = write_reports(
+            reports,
+            partial=True,
+            yet_to_start=yet_to_start,
+            durations=project.root / project.durations,
+            history=history,
+            project=project,
+        ).coverage
+    write_narrowed(reports, history, yet_to_start if any(result.narrowed for result in results) else ())
+    past = Past(history)
     for result in results:
-        annotate_ci(result, project.root, overview.past)
+        annotate_ci(result, project.root, past)
         if summarize:
-            summary.show_summary(result, project.reports, overview.past)
-    return overview.coverage is None or announce(overview.coverage, results, project.reports)
+            summary.show_summary(result, reports, past)
+    return figure is None or announce(figure, results, reports)
 
 
 def publish_final(
@@ -233,8 +268,32 @@ def publish_final(
     return overview.ok
 
 
+def publish_narrowed(project: Project) -> bool:
+    """Make the last merge of a narrowed run, whose shards must add up too. Returns whether it passed."""
+    overview = write_narrowed(project.reports, History(project.root), None)
+    if overview:
+        print_report(overview, project.reports / store.NARROWED)
+    return bool(overview and overview.ok)
+
+
+def _not_ours(folder: Path, error: PermissionError) -> CitasksError:
+    return CitasksError(
+        f"Cannot replace the last report of {folder.name} in {folder.parent}: {error}.",
+        "Another user, or a container that ran as root, wrote it. Delete that folder.",
+    )
+
+
+def _finish(recording: Recording, checkout: Checkout, *, was_interrupted: bool) -> None:
+    project = recording.project
+    if recording.folder.parent != project.reports:  # it ended before pytest could be asked
+        recording.settle(narrowed=True)
+    changed = remember(project, recording.folder, recording.result, checkout, was_interrupted=was_interrupted)
+    reruns.replace_other_splits(project.reports, recording.result)  # those that were still running
+    recording.update(finished=True, changed=changed)
+
+
 def _cut_short(recording: Recording, error: BaseException) -> None:
-    salvaged = salvage_suites(recording.folder, recording.result, str(error).partition("\n")[0])
+    salvaged = salvage_suites(recording.folder, str(error).partition("\n")[0])
     for suite in salvaged:
         recording.add(suite)
     if all(suite.counts.ok for suite in salvaged):

@@ -7,7 +7,7 @@ from pathlib import Path
 from citasks import files
 from citasks.errors import CitasksError
 from citasks.reports import store
-from citasks.results import CellResult, SuiteResult
+from citasks.results import SuiteResult
 from citasks.suites import journal
 from citasks.temporary import sweep_temporary_folders
 
@@ -25,19 +25,15 @@ def recover_cell(folder: Path) -> None:
     """Recover one cell, whose lock the caller holds."""
     with suppress(CitasksError):  # the merge names a damaged record
         result = store.load_cell(folder)
-        if salvaged := salvage_suites(folder, result, "citasks was killed", own_run=False):
+        if salvaged := salvage_suites(folder, "citasks was killed", own_run=False):
             store.save_cell(folder, replace(result, suites=(*result.suites, *salvaged)))
 
 
-def salvage_suites(
-    cell_folder: Path, cell: CellResult, why: str, *, own_run: bool = True
-) -> list[SuiteResult]:
+def salvage_suites(cell_folder: Path, why: str, *, own_run: bool = True) -> list[SuiteResult]:
     results = []
     for file in sorted(cell_folder.glob(f"*/{journal.FILE}")):
         reopened = journal.Journal(file.parent)
         journal.salvage(file.parent, reopened, why, own_run=own_run)
         seconds = sum(case.seconds for case in reopened.cases())
-        results.append(
-            replace(journal.write_report(file.parent, reopened, seconds), narrowed=cell.may_narrow)
-        )
+        results.append(journal.write_report(file.parent, reopened, seconds))
     return results

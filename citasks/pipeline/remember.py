@@ -63,7 +63,8 @@ def _write(past: Past, folder: Path, result: CellResult, checkout: Checkout, was
     spoiled = {each.name.removesuffix(store.CURVE) for each in result.suites if not each.ok}
     for suite in (each for each in result.suites if not each.excuse):
         cases = store.read_suite(folder / suite.name, result, suite.name).cases
-        is_whole = not (suite.narrowed or was_interrupted or SETUP in spoiled or result.editable)
+        is_narrowed = result.narrowed or result.editable or suite.narrowed
+        is_whole = not (is_narrowed or was_interrupted or SETUP in spoiled)
         is_whole &= not any(case.kind in NO_RESULT for case in cases)
         is_whole &= suite.name not in spoiled or not suite.ok  # its curve is a part of it
         # To an interrupt, each running test is an error.
@@ -86,6 +87,7 @@ def _write(past: Past, folder: Path, result: CellResult, checkout: Checkout, was
             _outline(suite, seen),
             failed={test: failing[test].since or origin for test in failed},
             is_whole=is_whole and not any(case.earlier and has_failed(case) for case in ran),
+            narrowed=is_narrowed,
             pages=tuple(page[0] for page in pages.values()),
             versions=files.digest(python, content[run_file.VERSIONS]),
             lock=lock,
@@ -99,7 +101,6 @@ def _outline(suite: SuiteResult, seen: list[Case]) -> SuiteRun:
         {},
         known=tuple({key_of(case) for case in seen if is_known(case)}),
         retried=tuple({key_of(case) for case in seen if case.status == "flaky"}),
-        narrowed=suite.narrowed,
         passed=suite.counts.passed,
         collected=suite.collected,
         durations=suite.durations,

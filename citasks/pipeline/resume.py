@@ -26,7 +26,7 @@ def fetch_earlier(source: Path, reports: Path, result: CellResult) -> None:
 
     Each stays there until its suite takes it over, so a run that is killed before then loses nothing.
     """
-    own = store.cell_folder(reports, result.name, result.shard)
+    own = store.folder_of(reports, result)
     if result.editable:
         console.say("Nothing is resumed: an editable run does not know its sources.")
         return
@@ -44,7 +44,7 @@ def fetch_earlier(source: Path, reports: Path, result: CellResult) -> None:
     if not (found or (own / store.RESUMED).is_dir()):
         why = "is not a folder; unpack it" if source.is_file() else f"has no report of {result.label}"
         console.say(f"Nothing is resumed: {source} {why}.")
-    for folder in found if not (result.only or result.may_narrow) else ():
+    for folder in found if not (result.only or result.narrowed) else ():
         if folder.resolve() != own.resolve() and folder.resolve().is_relative_to(reports.resolve()):
             with store.lock(reports):
                 ownership.refuse_known(folder)
@@ -106,7 +106,9 @@ def _reports_of(result: CellResult, source: Path) -> list[Path]:
     for folder in store.cell_folders(source):
         with suppress(CitasksError):
             cell = store.load_cell(folder)
-            if (cell.name, cell.shard) == (result.name, result.shard):
+            if (cell.name, cell.shard) == (result.name, result.shard) and (
+                result.narrowed or not cell.narrowed
+            ):
                 started[folder] = cell.started
     return sorted(started, key=started.__getitem__, reverse=True)
 

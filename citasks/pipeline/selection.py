@@ -1,10 +1,9 @@
 """Parses what the command line asks of a cell: suites, a shard, and arguments for pytest."""
 
 import os
-import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from citasks.config.model import Cell
@@ -13,21 +12,13 @@ from citasks.config.suites import Suite, with_needs
 from citasks.environment import saved_lock
 from citasks.environment.recipe import Options
 from citasks.errors import UsageError, did_you_mean
-from citasks.pipeline import paths
 from citasks.results import Shard
+from citasks.suites.arguments import Effect, from_outside
 
 LAUNCHER = ("python3", "-m", "citasks")
 REPLAY, RESUME, EDITABLE, CHANGED = "--replay-report", "--resume-report", "--editable", "--changed-since"
 
 _VALUES = {"--suite": "NAME", "--shard": "I/N", REPLAY: "DIR", RESUME: "DIR", CHANGED: "REF"}
-_LISTS = (
-    r"-h|-V+|--(co|collect-?only|fixtures(-per-test)?|funcargs|markers|setup-?plan|cache-show(=.*)?"
-    r"|help|version)"
-)
-_TAKES_VALUE = r"-[nrW]|--(tb|color|capture|durations|maxfail|dist|timeout|junit-?xml|log(-cli)?-level)"
-_SELECTS_NOTHING = (
-    rf"-[lqsvx]+|-[nrW].+|({_TAKES_VALUE})=.*|--(verbose|quiet|exitfirst|showlocals|no-header|pdb)"
-)
 
 
 @dataclass(frozen=True)
@@ -36,6 +27,7 @@ class Selection:
     shard: Shard | None = None
     refresh: bool = False
     arguments: tuple[str, ...] = ()  # for pytest
+    effect: Effect = field(default_factory=Effect)  # of those on one suite, once pytest has been asked
     in_place: Path | None = None  # the interpreter to install into, under --no-venv
     replay: str = ""  # a copy of the reports, whose packages are to be installed
     resume: str = ""  # one whose passes are to be kept
@@ -90,28 +82,13 @@ class Selection:
         return Options(self.refresh, self.in_place, replayed, editable=self.editable)
 
     @property
-    def stops_at_failure(self) -> bool:
-        """Whether pytest gets -x, alone or among other short flags, as in -xvs."""
-        return any(re.fullmatch(r"--exitfirst|-[lqsv]*x[lqsv]*", word) for word in self.arguments)
-
-    @property
-    def asks_for_listing(self) -> bool:
-        return any(re.fullmatch(_LISTS, word) for word in self.arguments)
-
-    @property
-    def asks_for_debugger(self) -> bool:
-        return "--pdb" in self.arguments or "--trace" in self.arguments
+    def has_arguments(self) -> bool:
+        """Whether pytest gets anything beyond the configuration, on the command line or by a variable."""
+        return bool(self.arguments or from_outside(os.environ))
 
     @property
     def may_narrow(self) -> bool:
-        """Whether pytest gets any argument besides those that are known to leave its selection alone."""
-        words = iter(self.arguments)
-        for word in words:
-            if re.fullmatch(_TAKES_VALUE, word):
-                next(words, "")
-            elif not re.fullmatch(_SELECTS_NOTHING, word):
-                return True
-        return False
+        return self.editable or self.effect.narrows or self.effect.may_narrow
 
     def suites(self, cell: Cell) -> tuple[Suite, ...]:
         known = [suite.name for suite in cell.suites]
@@ -124,24 +101,6 @@ class Selection:
                 raise UsageError(f"{cell.id} has no suite {name!r}.", did_you_mean(name, known))
         chosen = [suite for suite in cell.suites if suite.name in (self.names or known)]
         return tuple(suite for suite in chosen if self._is_in_shard(suite, cell))
-
-    def runs(self, cell: Cell) -> list[tuple[Suite, "Selection"]]:
-        """List the suites to run, each with its own arguments.
-
-        With paths, those are the suites that hold one, and the commands that they need.
-        """
-        suites = self.suites(cell)
-        given = paths.arguments_by_suite(cell, suites, self.arguments)
-        if given is None:
-            return [(suite, self) for suite in suites]
-        needed = with_needs(suites, given)
-        first = next(suite for suite in suites if suite.name in given)
-        shared = replace(self, is_shared=len(given) > 1)
-        return [
-            (suite, replace(shared, arguments=given.get(suite.name, ()), follows_another=suite is not first))
-            for suite in suites
-            if suite.name in given or (suite.command and suite.name in needed)
-        ]
 
     def rerun(self, cell: Cell, suite: str = "") -> tuple[str, ...]:
         """Spell the command that runs the cell again, or one suite of it. pytest's arguments may follow."""

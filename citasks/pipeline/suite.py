@@ -40,9 +40,9 @@ def job_for(
     """Describe a run of the suite. `paths` has the values of its placeholders for data and mounts."""
     gpu = re.sub(r"[^a-z0-9]+", "-", next(iter(environment.record.devices), "cpu").lower()).strip("-")
     terminal = console.terminal_device()
-    if selection.asks_for_debugger and terminal:
+    if selection.effect.debugs and terminal:
         suite = replace(suite, timeout=None, test_timeout=None, workers=ONE, retries=0)
-    elif selection.asks_for_debugger:
+    elif selection.effect.debugs:
         console.warn("the debugger needs a terminal, and this run has none")
     return SuiteJob(
         suite=placeholders.fill(suite, {**paths, "gpu": gpu}),
@@ -52,7 +52,7 @@ def job_for(
         variables=environment.for_commands if suite.command else environment.variables,
         rerun=selection.rerun(cell, suite.name),
         arguments=selection.arguments,
-        may_narrow=selection.may_narrow,
+        effect=selection.effect,
         may_be_empty=selection.is_shared,
         follows_another=selection.follows_another,
         provides=environment.provides,
@@ -108,7 +108,9 @@ class SuiteStep:
                 environment.watch.check()
             except CitasksError as error:
                 yield job.problem("environment", *str(error).partition("\n")[::2])
-            is_part = job.suite.pytest is not None and (job.is_split or job.may_narrow)
+            is_part = job.suite.pytest is not None and (
+                job.is_split or job.effect.may_narrow or job.effect.narrows
+            )
             lacks_curve = bool(actual and is_part and files.signature(actual) == before)
             yield from () if lacks_curve else self._check_curve(job, started)
 
@@ -129,7 +131,8 @@ class SuiteStep:
                 return f"it needs the suite {name}, which did not pass"
         if recording.has_failed("steps"):
             return "a step of the noxfile failed"
-        if self.selection.stops_at_failure and not all(each.counts.ok for each in recording.result.suites):
+        has_failure = not all(suite.ok for suite in recording.result.suites)
+        if has_failure and self.selection.effect.stops_at_failure:
             return "-x stopped the cell at its first failure"
         return ""
 
@@ -138,7 +141,7 @@ class SuiteStep:
         split_by = pinned_durations(project.reports, cell_name, name) if self.selection.shard else {}
         split_by |= read_durations(project.root / project.durations, cell_name, name)
         job = job_for(self.cell, self.suite, environment, paths, self.selection, self.recording.folder / name)
-        if not self.selection.asks_for_debugger:  # pytest would not stop at a known failure
+        if not self.selection.effect.debugs:  # pytest would not stop at a known failure
             job = replace(job, known=entries_for(project, self.cell))
         if self.suite.isolate:
             history, order_by = History(project.root), dict(split_by)

@@ -58,17 +58,20 @@ def show_summary(result: CellResult, reports: Path, past: Past | None = None) ->
         console.warn(note)
     if result.editable:
         console.say("\nThis run was editable: it tested the checkout, and does not count for the whole cell.")
+    elif result.narrowed:
+        console.say("\nThis run was partial. It has a report of its own, and changes no earlier result.")
     elif result.is_partial:
         console.say("\nThis run was partial. The report keeps the earlier results of what it left out.")
     if past:
         _show_past(result, past)
-    folder = store.cell_folder(reports, result.name, result.shard)
+    folder = store.folder_of(reports, result)
     if not result.ok and providers.is_ci() and any(folder.glob("pylock*.toml")):
         command = process.show([*LAUNCHER, "nox", "-s", result.name, "--", REPLAY, "DIR"])
         console.say(
             f"\nTo get these packages, download the job's {reports.name} as DIR and run:\n  {command}"
         )
-    console.say(f"\nReport: {os.path.relpath(reports / 'index.html')}")
+    home = reports / store.NARROWED if result.narrowed else reports
+    console.say(f"\nReport: {os.path.relpath(home / store.PAGE)}")
 
 
 def _show_past(result: CellResult, past: Past) -> None:

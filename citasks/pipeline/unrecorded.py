@@ -16,6 +16,7 @@ from citasks.environment import uv
 from citasks.environment.prepare import Environment, prepare_environment, suite_environment
 from citasks.environment.recipe import Options
 from citasks.errors import UsageError
+from citasks.pipeline.arguments import Runs
 from citasks.pipeline.selection import Selection
 from citasks.pipeline.suite import job_for
 from citasks.pipeline.suite_data import SuiteData
@@ -57,10 +58,10 @@ def execute(
         return process.run_attached(command, variables, locks)
 
 
-def show_listings(cell: Cell, selection: Selection, base: Environment, options: Options) -> bool:
+def show_listings(cell: Cell, runs: Runs, base: Environment, options: Options) -> bool:
     """Have pytest print what the arguments ask for, such as its tests or fixtures. Says whether it could."""
     codes = []
-    for suite, own in selection.runs(cell):
+    for suite, own in runs:
         if suite.pytest is not None:
             console.say(f"==> {suite.name}")
             plain = replace(suite, isolate=False, ranks=None, workers=ONE, gpu_memory=None)

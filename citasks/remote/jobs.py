@@ -105,10 +105,15 @@ class JobRecord:
         blank = recording.blank_result(job.cell, job.selection)
         with recording.begin(project, blank, resume=job.selection.resume) as begun:
             self._recording = begun  # its lock is let go, as the job needs it
-        self.folder = begun.folder
+
+    @property
+    def folder(self) -> Path:
+        """Where the job reports. With arguments, it decides for itself whether it is narrowed."""
+        return store.latest_folder(self._recording.project.reports, self.job.cell.name, self.job.shard)
 
     def result(self) -> CellResult:
         """Read what the job has reported so far."""
+        self._recording.folder = self.folder
         with suppress(CitasksError):  # the job died just as it emptied the folder
             self._recording.result = store.load_cell(self.folder)
         return self._recording.result
@@ -148,7 +153,10 @@ def run_recorded(
         mask_reports(project.reports, [record.folder for record in records])  # a job may have been killed
         results = [record.result() for record in records]
         passed &= not any(result.fails_the_run for result in results)
-        if merges:
+        if merges and any(result.narrowed for result in results):
+            passed &= recording.publish(project, results)
+            passed &= recording.publish_narrowed(project)
+        elif merges:
             profile = plan.profile.name if plan.profile else ""
             passed &= recording.publish_final(project, expect_all=plan.is_whole, profile=profile)
         else:

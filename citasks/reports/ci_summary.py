@@ -31,7 +31,7 @@ def annotate_ci(result: CellResult, root: Path | None = None, past: Past | None 
         title = f"{result.label}{' (advisory)' * result.advisory}: {case.test_id or case.name}"
         message = "\n".join(filter(None, [case.message or case.outcome.value, case.rerun]))
         console.annotate(title, message, case.file and _in_checkout(case.file, root), case.line)
-    name = store.cell_folder(Path(), result.name, result.shard).name
+    name = store.folder_of(Path(), result).name
     post_summary(name, lambda: cell_summary(result, past), ok=not result.fails_the_run)
 
 

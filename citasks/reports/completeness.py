@@ -31,7 +31,6 @@ class Part:
     cell: CellResult
     suites: Mapping[str, SuiteResult]  # with those that an earlier run left in its folder
     with_unrun_tests: Collection[str] = ()  # suites that pass although some of their tests never ran
-    overlays: Collection[str] = ()  # narrowed reruns of suites whose shards lie beside it
     is_merged: bool = False  # it is known only from a merged file, which has its own gaps
     checks: Collection[str] = ()  # those that have a result
     folder: Path | None = None
@@ -41,7 +40,7 @@ class Part:
         return cls(cell, {suite.name: suite for suite in cell.suites})
 
     def covers(self, suite: str) -> bool:
-        return suite not in self.overlays and (suite in self.suites or self.cell.asks_for(suite))
+        return suite in self.suites or self.cell.asks_for(suite)
 
 
 def gaps(parts: Sequence[Part], expected: Mapping[str, Sequence[str]], run: str = "") -> Iterator[Gap]:
@@ -99,7 +98,7 @@ def _check_gaps(parts: Sequence[Part], checks: Sequence[str]) -> Iterator[Gap]:
 def _whole_gaps(name: str, parts: Sequence[Part], suites: Sequence[str]) -> Iterator[Gap]:
     run_all = f"Run all of {name} again, on one checkout and with no arguments that select tests."
     for suite in suites:
-        having = [part for part in parts if suite in part.suites and suite not in part.overlays]
+        having = [part for part in parts if suite in part.suites]
         shards = Counter(part.cell.shard or Shard(1, 1) for part in having)
         if not having and not any(suite in part.cell.planned for part in parts):  # or `cell_gaps` says so
             next_step = "Check that a job runs it, and that this job's test-reports folder was gathered."
@@ -108,7 +107,7 @@ def _whole_gaps(name: str, parts: Sequence[Part], suites: Sequence[str]) -> Iter
             message = f"The suite {suite} of {name} is partial: it ran with --editable, and tested no wheel."
             yield Gap(name, f"{suite} whole", message, f"Run all of {name} again, without --editable.")
         elif any(part.suites[suite].narrowed for part in having):
-            message = f"The suite {suite} of {name} is partial: on these sources, only some of its tests ran."
+            message = f"The suite {suite} of {name} is partial: only some of its tests ran."
             yield Gap(name, f"{suite} whole", message, run_all)
         elif any(suite in part.with_unrun_tests for part in having):
             message = f"The suite {suite} of {name} is partial: {UNRUN}."

@@ -16,7 +16,17 @@ from citasks.reports.masked_copy import Mask, Unmaskable, has_secret, write_mask
 
 ARTIFACTS = "artifacts"
 LEFT_OUT = Path(".nox", "left-out-of-reports")  # beside the report folder
-MERGED = (store.JUNIT, store.PAGE, store.SUMMARY, DURATIONS, condensed.FOLDER, SPLIT, HTML, XML)
+MERGED = (
+    store.JUNIT,
+    store.PAGE,
+    store.SUMMARY,
+    store.NARROWED,
+    DURATIONS,
+    condensed.FOLDER,
+    SPLIT,
+    HTML,
+    XML,
+)
 SLURM_LOGS = ".citasks-"  # Slurm has them open, and each ends up in its cell's folder
 
 _masked: dict[Path, object] = {}  # the state in which each file was last found free of secrets

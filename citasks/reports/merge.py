@@ -3,7 +3,7 @@
 import hashlib
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 from citasks import files, providers
 from citasks.config.model import Project
 from citasks.errors import CitasksError
-from citasks.reports import completeness, store
+from citasks.reports import completeness, narrowed_runs, store
 from citasks.reports.completeness import Gap, Part
 from citasks.reports.condensed import Condensed, CondensedSuites
 from citasks.reports.coverage.figure import COVERAGE, Figure, combine
@@ -78,6 +78,7 @@ class Merge:
         self._parts: list[Part] = []
         self.cells: dict[str, CellResult] = {}  # by label
         self.remarks: list[Gap] = []  # on cells that are not whole, and need not be
+        self.left_out: list[str] = []  # narrowed runs of suites that have run whole too
         self.durations: Durations = {}
         self.coverage: Figure | None = None
 
@@ -95,8 +96,9 @@ class Merge:
 
     def _as_reported(self, found: ReportFiles) -> Iterator[MergedSuite]:
         condensed = CondensedSuites(self._reports) if self._pending is not None else None
+        outranked = narrowed_runs.find_outranked(found.cells)
         for folder in found.cells:
-            yield from self._cell(folder, found.cells, condensed)
+            yield from self._cell(folder, outranked.get(folder, ()), condensed)
         if condensed:
             condensed.remove_unused()
         for path in found.loose:
@@ -155,7 +157,7 @@ class Merge:
             yield case
 
     def _cell(
-        self, folder: Path, folders: Sequence[Path], condensed: CondensedSuites | None
+        self, folder: Path, outranked: Collection[str], condensed: CondensedSuites | None
     ) -> Iterator[MergedSuite]:
         try:
             cell = store.load_cell(folder)
@@ -165,34 +167,30 @@ class Merge:
             for path in sorted(folder.glob(f"*/{store.JUNIT}")):
                 yield from self._loose(path)
             return
+        self._origins |= {_origin(cell), cell.name}
+        if outranked:
+            self.left_out.append(f"{cell.label} ({', '.join(sorted(outranked))})")
+            shown = tuple(sorted(narrowed_runs.suites_of(folder, cell).difference(outranked)))
+            if not shown:
+                return
+            planned = tuple(name for name in cell.planned if name in shown)
+            suites = tuple(suite for suite in cell.suites if suite.name not in outranked)
+            cell = replace(cell, only=shown, planned=planned, suites=suites)
         label = cell.label
         if label in self.cells:
             label += f" ({short_name(folder, self._reports)})"
         self.cells[label] = cell
         self._advisory |= {cell.name} if cell.advisory else set()
-        self._origins |= {_origin(cell), cell.name}
         totals, unrun, is_red, checks = {}, set(), False, []
-        for name in store.suite_names(folder, cell):
+        for name in (name for name in store.suite_names(folder, cell) if name not in outranked):
             if found := store.load_totals(folder / name, cell):
-                totals[name] = found
-            rerun = _rerun_beside(folder, name, cell, found)
-            part = self._cell_suite(cell, label, folder / name, found, rerun, condensed)
+                found = totals[name] = replace(found, narrowed=found.narrowed or cell.narrowed)
+            part = self._cell_suite(cell, label, folder / name, found, condensed)
             is_red |= not part.counts.ok
             unrun |= {name} if _has_unrun(part.suite) else set()
             checks += [case.name for case in part.suite.cases] if cell.name == CHECKS else []
             yield part
-        shards = [
-            each
-            for each in folders
-            if each.parent == folder.parent and each.name.startswith(f"{cell.name}-shard-")
-        ]
-        narrowed = [name for name in cell.required if name not in totals or totals[name].narrowed]
-        overlays = [
-            name for name in narrowed if not cell.shard and any((each / name).is_dir() for each in shards)
-        ]
-        self._parts.append(
-            Part(cell, totals, () if is_red else unrun, overlays, checks=checks, folder=folder)
-        )
+        self._parts.append(Part(cell, totals, () if is_red else unrun, checks=checks, folder=folder))
         for gap in completeness.cell_gaps(
             cell, label, [path.parent.name for path in folder.glob(f"*/{store.JUNIT}")]
         ):
@@ -204,23 +202,13 @@ class Merge:
         label: str,
         folder: Path,
         totals: SuiteResult | None,
-        rerun: tuple[Path, CellResult] | None,
         condensed: CondensedSuites | None,
     ) -> MergedSuite:
-        """Read a suite of a cell, less the tests that `rerun` has run again."""
-        inputs = [folder, *(rerun[:1] if rerun else ())]
-        stored = [
-            files.signature(each / name)
-            for each in inputs
-            for name in (store.CASES, store.JUNIT, store.EARLIER_CASES)
-        ]
-        key = files.digest(inputs, stored, label, _origin(cell), totals, cell.name in self._advisory)
+        stored = [files.signature(folder / name) for name in (store.CASES, store.JUNIT)]
+        key = files.digest(folder, stored, label, _origin(cell), totals, cell.name in self._advisory)
         if condensed and (saved := condensed.load(key)):
             return MergedSuite(saved.suite, label, folder.name, cell, folder, saved)
         suite = store.read_suite(folder, cell, short_name(folder, self._reports))
-        if rerun:
-            standing = store.still_standing(suite, store.read_suite(*rerun, ""))
-            suite.cases = [replace(case, earlier=case.earlier or cell.run) for case in standing]
         # Interned, so that all cells share one copy of an id.
         if measured := {sys.intern(case.test_id): case.seconds for case in suite.cases if case.test_id}:
             self.durations.setdefault(cell.name, {}).setdefault(folder.name, {}).update(measured)
@@ -274,19 +262,6 @@ class Merge:
         return MergedSuite(
             JUnitSuite(f"{name}: {COMPLETENESS}", [case], properties=properties), name, COMPLETENESS, cell
         )
-
-
-def _rerun_beside(
-    folder: Path, suite: str, cell: CellResult, totals: SuiteResult | None
-) -> tuple[Path, CellResult] | None:
-    """Find a narrowed rerun of a shard's suite. It is the later one, or the shard would have removed it."""
-    beside = folder.with_name(cell.name)
-    with suppress(CitasksError):
-        if cell.shard and totals and not totals.narrowed and (beside / suite).is_dir():
-            rerun = store.load_cell(beside)
-            found = store.load_totals(beside / suite, rerun)
-            return (beside / suite, rerun) if found is None or found.narrowed else None
-    return None
 
 
 def _has_unrun(suite: JUnitSuite) -> bool:

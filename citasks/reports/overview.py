@@ -13,13 +13,12 @@ from citasks.reports.causes import Cause
 from citasks.reports.completeness import UNRUN, Gap
 from citasks.reports.coverage.figure import Figure
 from citasks.reports.listing import Listing, Passes
-from citasks.reports.merge import COMPLETENESS, EARLIER, PARTIAL, SOURCES, MergedSuite
+from citasks.reports.merge import COMPLETENESS, EARLIER, SOURCES, MergedSuite
 from citasks.reports.past import Change, Failing, Flake, Past
 from citasks.reports.run_file import has_failed, key_of
-from citasks.reports.store import MIXED
 from citasks.reports.text import tidy
 from citasks.reports.tolerated import excuse_notes, known_failure_notes
-from citasks.results import EDITABLE, SETUP, Case, CaseKind, CellResult, Counts, Outcome
+from citasks.results import SETUP, Case, CaseKind, CellResult, Counts, Outcome
 
 MOST_AGES = 5  # lines on since when the failures of one cause have failed
 MOST_COMPARED = 20  # tests of one cause that are looked up in the other cells
@@ -54,7 +53,10 @@ class SuiteTotals:
     seconds: float = 0.0
     pending: bool = False
     earlier: int = 0  # results that the cell's latest run has left out
-    sources: str = ""  # what all its results were tested on; without a fingerprint, the run
+    sources: tuple[str, bool] = (
+        "",
+        False,
+    )  # their fingerprint or else the run, and whether that was narrowed
 
 
 class Overview:
@@ -84,9 +86,8 @@ class Overview:
         totals.earlier += int(part.suite.lookup(EARLIER) or 0) if part.cell else 0
         notable = [case for case in cases if case.outcome is not Outcome.PASSED or case.attempts]
         if part.cell:
-            sources = part.suite.lookup(SOURCES)
-            is_mixed = sources == MIXED or (part.suite.lookup(EARLIER) and part.suite.lookup(PARTIAL))
-            totals.sources = part.source if is_mixed else sources.replace(EDITABLE, "") or part.cell.run
+            # A test that passes in a narrowed run says nothing of its failure in a whole one.
+            totals.sources = (part.suite.lookup(SOURCES) or part.cell.run, part.cell.narrowed)
         failing = self._failing(part, notable)
         for case in sorted(notable, key=lambda case: case.kind is CaseKind.NOT_RUN):
             totals.pending |= case.kind is CaseKind.PENDING

@@ -79,17 +79,21 @@ class Change:
         }
 
 
+def _is_narrowed(run: Run) -> bool:
+    return bool(run.suites) and all(suite.narrowed for suite in run.suites.values())
+
+
 class Past:
     """Answers from the history, and keeps the answers, as each form of the report asks again."""
 
     def __init__(self, history: History) -> None:
         self.history = history
-        self._failing: dict[tuple[str, str, str], dict[str, Failing]] = {}
+        self._failing: dict[tuple[str, bool, str, str], dict[str, Failing]] = {}
         self._flakes: dict[tuple[str, str], dict[str, Flake]] = {}
 
     def failing(self, cell: CellResult, suite: str, run: str, tests: Iterable[str]) -> Mapping[str, Failing]:
         """Say since when these failures of `run` have failed. To ask for many at once costs no more."""
-        found = self._failing.setdefault((cell.label, suite, run), {})
+        found = self._failing.setdefault((cell.label, cell.narrowed, suite, run), {})
         if unknown := {test for test in tests if test not in found}:
             found |= self._follow_back(cell, suite, run, unknown)
         return found
@@ -115,7 +119,7 @@ class Past:
 
     def changes(self, cell: CellResult) -> list[Change]:
         """Compare the packages of the run's failed suites with their last green ones, the latest first."""
-        own = [r for r in self.history.runs(cell.name) if (r.origin.run, r.shard) == (cell.run, cell.shard)]
+        own = [r for r in self._runs_as_large(cell) if (r.origin.run, r.shard) == (cell.run, cell.shard)]
         found: list[Change] = []
         latest = {name: each for each in reversed(own) for name in each.suites}
         for suite, run in latest.items():
@@ -128,6 +132,11 @@ class Past:
                 found = [each for each in found if each not in alike]
                 found.append(Change((*(alike[0].suites if alike else ()), suite), origin, packages))
         return sorted(found, key=lambda change: change.green or (), reverse=True)
+
+    def _runs_as_large(self, cell: CellResult) -> list[Run]:
+        """List the cell's runs. What happened in a narrowed one has no bearing on a whole one."""
+        runs = self.history.runs(cell.name)
+        return [run for run in runs if cell.narrowed or not _is_narrowed(run)]
 
     def _green_versions(self, run: Run, suite: str) -> tuple[Origin, dict[str, str]] | None:
         """Find the last green packages. A failed setup has no suite, so the latest of any suite serves."""
@@ -142,7 +151,7 @@ class Past:
         return old_stores.last_green(self.history.root, run.cell)
 
     def _follow_back(self, cell: CellResult, suite: str, name: str, tests: set[str]) -> dict[str, Failing]:
-        runs = self.history.runs(cell.name)
+        runs = self._runs_as_large(cell)
         own = (index for index, run in enumerate(runs) if (run.origin.run, run.shard) == (name, cell.shard))
         failures: dict[str, set[Origin]] = {test: set() for test in tests}
         passes: dict[str, Origin] = {}
@@ -169,9 +178,10 @@ class Past:
     def _find_flakes(self, runs: Sequence[Run], suite: str) -> dict[str, Flake]:
         shown: dict[str, set[str]] = {}  # by test, the names of the runs that show it
         flaky: Counter[str] = Counter()
-        alike: dict[tuple[str, str], list[Run]] = {}
+        alike: dict[tuple[str, str, bool], list[Run]] = {}
         for run in reversed(runs):
-            alike.setdefault((run.sources or run.path.name, run.suites[suite].versions), []).append(run)
+            own = run.suites[suite]
+            alike.setdefault((run.sources or run.path.name, own.versions, own.narrowed), []).append(run)
         for group in alike.values():
             failed = Counter(test for run in group for test in run.suites[suite].failed)
             has_failed: dict[str, bool] = {}  # the last time that it ran

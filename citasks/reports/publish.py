@@ -1,12 +1,14 @@
 """Merges what is there, writes the report in all its forms, and tells people of it."""
 
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from citasks import console, ownership
 from citasks.config.model import Project
 from citasks.errors import UsageError
-from citasks.reports import bisections, ci_summary, store
+from citasks.reports import bisections, ci_summary, condensed, narrowed_runs, store
 from citasks.reports.coverage.announce import announce
 from citasks.reports.durations import DURATIONS, write_durations
 from citasks.reports.history import History
@@ -22,6 +24,7 @@ from citasks.reports.summary import write_summary
 from citasks.results import CellResult
 
 MOST_PRINTED = 10  # causes, and rows that passed
+JUNIT_MARK = f'<testsuites name="{MERGED}"'
 # What tells each of the merge's files from a file of that name that the user keeps in the folder.
 MARKS = {
     PAGE: "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
@@ -59,15 +62,41 @@ def write_reports(
         past = Past(history) if history else None
         overview = _write(reports, output, merge, merge.parts(found), past, bisections.load(found.cells))
         write_durations(reports / DURATIONS, merge.durations, durations, quick=partial)
+    for run in () if partial else merge.left_out:
+        console.say(f"The narrowed run of {run} is left out, as there is a whole one.")
     return overview
+
+
+def write_narrowed(reports: Path, history: History, yet_to_start: Sequence[str] | None) -> Overview | None:
+    """Merge the narrowed runs alone, or remove their files once there are none. See `Merge` on pending."""
+    home = reports / store.NARROWED
+    output = home.resolve() / store.JUNIT
+    with store.lock(reports):
+        records = sorted(reports.glob(f"*{store.APART}/{store.RECORD}"))
+        found = ReportFiles(cells=[record.parent.resolve() for record in records])
+        if found.cells:
+            _protect(output, found, home, partial=True)
+            merge = Merge(home, {}, yet_to_start)
+            return _write(home, output, merge, merge.parts(found), Past(history))
+        for name, mark in {**MARKS, store.JUNIT: JUNIT_MARK}.items():
+            if ownership.has_mark(home / name, mark):
+                (home / name).unlink()
+        shutil.rmtree(home / condensed.FOLDER, ignore_errors=True)
+        with suppress(OSError):
+            home.rmdir()
+    return None
 
 
 def write_unfinished(reports: Path, cell: CellResult) -> None:
     """Replace the merged files with ones that say a run has begun, in case it is killed before its merge."""
-    output, merge = (reports / store.JUNIT).resolve(), Merge(reports, {}, None)
-    with store.lock(reports):
-        _protect(output, find_report_files(reports, [str(output)], output), reports, partial=True)
-        _write(reports, output, merge, [merge.unfinished(cell)])
+    homes = [reports / store.NARROWED] if cell.narrowed else []
+    if narrowed_runs.changes_main_report(reports, [cell]):
+        homes.append(reports)
+    for home in homes:
+        output, merge = (home / store.JUNIT).resolve(), Merge(home, {}, None)
+        with store.lock(reports):
+            _protect(output, find_report_files(home, [str(output)], output), home, partial=True)
+            _write(home, output, merge, [merge.unfinished(cell)])
 
 
 def print_report(
@@ -127,7 +156,7 @@ def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) 
         aside = ownership.rename_foreign(output)  # a cell must end with its report
         console.warn(f"{_shown(output)} was another tool's report, and is now merged as {_shown(aside)}")
         found.loose = sorted({*found.loose, aside} - {output})
-    is_merge = ownership.has_mark(output, f'<testsuites name="{MERGED}"')
+    is_merge = ownership.has_mark(output, JUNIT_MARK)
     if output == (reports / store.JUNIT).resolve():
         ownership.make_way(output, is_ours=is_merge)
     elif not is_merge:

@@ -40,7 +40,8 @@ def find_report_files(reports: Path, patterns: Sequence[str], output: Path) -> R
             sources.cells.append(path)
             continue
         tag, name = read_root(path)
-        if name == MERGED and path not in outputs:
+        is_apart = path.parent.name == store.NARROWED and path not in named  # its cells' folders stand for it
+        if name == MERGED and path not in outputs and not is_apart:
             sources.merged.append(path)
         elif name != MERGED and tag not in NOT_REPORTS and (tag or path not in outputs):
             sources.loose.append(path)

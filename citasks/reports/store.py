@@ -18,7 +18,7 @@ from citasks.reports.junit import STORED, JUnitSuite
 from citasks.reports.junit.read import read_suites
 from citasks.reports.junit.write import writing
 from citasks.reports.text import tidy
-from citasks.results import CHECKS, EDITABLE, Case, CaseKind, CellResult, Outcome, Shard, SuiteResult
+from citasks.results import CHECKS, Case, CaseKind, CellResult, Outcome, Shard, SuiteResult
 
 FORMAT = 1
 RECORD = "cell.json"
@@ -27,17 +27,36 @@ PAGE, SUMMARY = "index.html", "summary.json"  # of the merge
 ENVIRONMENT = "environment.json"
 CASES, TOTALS = "cases.jsonl", "suite.json"
 CONDITIONS = "conditions.json"  # what a later run must share with a suite's to resume it
-EARLIER_CASES, EARLIER_TOTALS = "earlier-cases.jsonl", "earlier-suite.json"
+EARLIER_CASES = "earlier-cases.jsonl"  # citasks 0.2 and 0.3 kept there what a narrowed run had left out
+NARROWED = "narrowed"  # the folder with the merged files of narrowed runs
+APART = ".narrowed"  # ends the name of a narrowed run's own folder
 STEPS = "steps"  # the suite of a noxfile's own steps; those that they run are named steps.NAME
 CURVE = ".curve"  # NAME.curve is the suite that says that the suite NAME wrote no curve
 RESUMED = "resumed.suites"  # holds the earlier results that the run's suites have yet to take over
-MIXED = "mixed"  # in place of a fingerprint, for results that come from different sources
 LONGEST_OUTPUT = 64_000  # characters of a traceback or of captured output; the log has it all
 MOST_FAILURES = 1_000  # in the record; the suite's folder has them all
 
 
 def cell_folder(reports: Path, name: str, shard: Shard | None) -> Path:
     return reports / (f"{name}-shard-{shard.number}-of-{shard.total}" if shard else name)
+
+
+def both_folders(reports: Path, name: str, shard: Shard | None) -> tuple[Path, Path]:
+    """Name the folders of a cell's whole run and of its narrowed one."""
+    folder = cell_folder(reports, name, shard)
+    return folder, folder.with_name(folder.name + APART)
+
+
+def folder_of(reports: Path, result: CellResult) -> Path:
+    whole, narrowed = both_folders(reports, result.name, result.shard)
+    return narrowed if result.narrowed else whole
+
+
+def latest_folder(reports: Path, name: str, shard: Shard | None) -> Path:
+    """Find where the cell's last run here has put its record."""
+    folders = both_folders(reports, name, shard)
+    recorded = [folder for folder in folders if (folder / RECORD).is_file()]
+    return max(recorded, key=lambda folder: (folder / RECORD).stat().st_mtime_ns, default=folders[0])
 
 
 def lock(reports: Path) -> AbstractContextManager[None]:
@@ -47,7 +66,7 @@ def lock(reports: Path) -> AbstractContextManager[None]:
 
 def run_lock(folder: Path) -> Path:
     """Name the lock that is held while a cell runs, which tells a live run from a killed one."""
-    return folder.with_name(f".{folder.name}.lock")
+    return folder.with_name(f".{folder.name.removesuffix(APART)}.lock")
 
 
 def save_cell(folder: Path, result: CellResult) -> None:
@@ -72,23 +91,15 @@ def suite_names(folder: Path, cell: CellResult) -> list[str]:
 
 
 def load_totals(folder: Path, cell: CellResult) -> SuiteResult | None:
-    """Return the run that a suite's results rest on.
-
-    That is the latest, unless it was narrowed and an earlier one on the same sources was not. Narrowed runs
-    on different sources stay a mixture until the suite runs whole.
-    """
     own = next((_with_origin(each, cell) for each in cell.suites if each.name == folder.name), None)
-    latest, earlier = own or read_totals(folder / TOTALS), read_totals(folder / EARLIER_TOTALS)
-    if latest is None or (
-        latest.narrowed and earlier and earlier.sources in (latest.sources, MIXED, EDITABLE)
-    ):
-        return earlier
-    return latest
+    return own or read_totals(folder / TOTALS)
 
 
 def load_cell(folder: Path) -> CellResult:
     stored = files.read_json(folder / RECORD, FORMAT)
     try:
+        if stored.get("may_narrow"):  # before 0.4, only the suites said whether it did
+            stored["narrowed"] = any(suite.get("narrowed") for suite in stored.get("suites", ()))
         return typing.cast(CellResult, _restore(CellResult, stored))
     except (TypeError, ValueError, AttributeError) as error:
         raise CitasksError(f"{folder / RECORD} is damaged: {error}.", "Run that cell again.") from None
@@ -118,18 +129,8 @@ def write_suite(folder: Path, name: str, cases: Iterable[Case], seconds: float) 
     return SuiteResult(name, counts, seconds, tuple(failures))
 
 
-def write_earlier(folder: Path, suite: JUnitSuite) -> None:
-    """Store the cases that stand for whatever the next run of the suite leaves out."""
-    with files.replacing(folder / EARLIER_CASES) as file:
-        for _ in _stored(file, suite.cases, suite.seconds):
-            pass
-
-
 def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
-    """Read the results in a suite's folder: the latest run's, and the earlier ones of what that left out.
-
-    A fault becomes a case, which names `label`.
-    """
+    """Read the results in a suite's folder. A fault becomes a case, which names `label`."""
     if (folder / CASES).exists():
         suite = read_cases(folder / CASES, label)
     else:
@@ -139,31 +140,19 @@ def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
     if folder.name not in (each.name for each in cell.suites) and (totals := read_totals(folder / TOTALS)):
         for case in suite.cases:
             case.earlier = totals.run
-    earlier = read_earlier(folder, label)
-    return overlaid(earlier, suite) if earlier.cases else suite
+    return _with_earlier_cases(suite, folder / EARLIER_CASES, label)
 
 
-def read_earlier(folder: Path, label: str) -> JUnitSuite:
-    file = folder / EARLIER_CASES
-    return read_cases(file, label) if file.exists() else JUnitSuite(folder.name)
-
-
-def overlaid(older: JUnitSuite, newer: JUnitSuite) -> JUnitSuite:
-    """Join two runs of a suite. Each test has one result."""
-    kept = still_standing(older, newer)
-    keys = {case.key for case in kept}
-    cases = [*(case for case in newer.cases if case.key not in keys), *kept]
-    return replace(newer, cases=cases, seconds=newer.seconds + sum(case.seconds for case in kept))
-
-
-def still_standing(older: JUnitSuite, newer: JUnitSuite) -> list[Case]:
-    """List the older run's results that the newer one does not replace. A skip replaces no failure."""
-    again = {
-        case.key: case.outcome is Outcome.SKIPPED and case.kind is not CaseKind.KNOWN for case in newer.cases
-    }
-    return [
-        case for case in older.cases if case.key not in again or (case.outcome.is_bad and again[case.key])
-    ]
+def _with_earlier_cases(suite: JUnitSuite, file: Path, label: str) -> JUnitSuite:
+    """Open a narrowed run of an older citasks as that showed it: over the results of the run before."""
+    if not file.exists():
+        return suite
+    cases = {case.key: case for case in read_cases(file, label).cases}
+    for case in suite.cases:
+        hides_failure = case.outcome is Outcome.SKIPPED and cases.get(case.key, case).outcome.is_bad
+        if case.kind is CaseKind.KNOWN or not hides_failure:
+            cases[case.key] = case
+    return replace(suite, cases=list(cases.values()), seconds=sum(case.seconds for case in cases.values()))
 
 
 def mark_advisory(suite: JUnitSuite, cell_name: str) -> None:

@@ -7,30 +7,23 @@ from dataclasses import replace
 
 from citasks import console, files, process
 from citasks.reports.coverage import measurements
-from citasks.suites import narrowing
 from citasks.suites.job import GUEST, SuiteJob
 from citasks.suites.tracker import ResultTracker
 
 
 def measured(job: SuiteJob) -> SuiteJob:
-    """Clear away the last run's data. The measurement of a whole run outlasts a rerun of some tests."""
+    """Clear away the last run's data."""
     folder = job.folder / measurements.FOLDER
     folder.mkdir(parents=True, exist_ok=True)
-    kept = measurements.of_whole_run(job.folder) if job.may_narrow else []
-    for path in set(folder.iterdir()) - set(kept):
+    for path in list(folder.iterdir()):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    for path in kept:
-        path.rename(folder / f"measured-kept-{os.urandom(4).hex()}.json")
     return replace(job, variables={**job.variables, "CITASKS_COVERAGE": _settings(job)})
 
 
 def combine(tracker: ResultTracker) -> bool:
     """Write the suite's coverage.xml, and its measurement for the merge. Say whether there is one."""
     job = tracker.job
-    narrowed = narrowing.is_narrowed(job, tracker.collection, tracker.plain_collection)
     folder = job.folder / measurements.FOLDER
-    for stale in () if narrowed else list(folder.glob("measured-kept-*.json")):
-        stale.unlink()
     if (folder / ".coverage").exists():  # an earlier attempt's, which coverage would write over
         (folder / ".coverage").rename(folder / ".coverage.earlier")
     variables = {name: value for name, value in job.variables.items() if name != "CITASKS_COVERAGE"}
@@ -41,7 +34,7 @@ def combine(tracker: ResultTracker) -> bool:
             tracker.add(job.problem("coverage", "coverage could not be reported", done.output), show=True)
         return False
     result = json.loads(done.stdout.splitlines()[-1])
-    name = measurements.NARROWED if narrowed else f"measured-{os.urandom(4).hex()}.json"
+    name = f"measured-{os.urandom(4).hex()}.json"
     files.write_text(folder / name, json.dumps({"format": measurements.FORMAT, **result}))
     if result["files"]:
         console.say(f"Coverage: {result['total']:.1f}% of the code ran; see {job.relative(str(folder))}/")

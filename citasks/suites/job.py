@@ -11,6 +11,7 @@ from citasks.config.hosts import Data, Mount
 from citasks.config.suites import Suite
 from citasks.reports.figures import Needs
 from citasks.results import Case, CaseKind, KnownEntry, Outcome, Shard
+from citasks.suites.arguments import Effect
 
 GUEST = Path(__file__).parent.parent / "guest"
 LEARNED = "needs.json"  # in the folder of an isolated suite, until the history takes it
@@ -41,7 +42,7 @@ class SuiteJob:
     variables: Mapping[str, str]
     rerun: tuple[str, ...]  # the command that runs this suite; a test's path may follow
     arguments: tuple[str, ...] = ()  # for pytest, from citasks' command line
-    may_narrow: bool = False  # whether those might leave out tests
+    effect: Effect = field(default_factory=Effect)  # what pytest makes of those, and of PYTEST_ADDOPTS
     package: str = ""
     provides: Mapping[str, Path] = field(default_factory=dict)  # import names, with their wheels' sources
     data: tuple[Data, ...] = ()  # the cell's, like `mounts`; `clean` must leave them

@@ -162,7 +162,7 @@ def _standing_orders(job: SuiteJob) -> dict[str, object]:
         "passed": job.passed,
         "shard": job.shard,
         "durations": job.split_by if job.shard else {},
-        "narrowing": job.arguments,
+        "narrowing": job.effect.paths,
         "terminal": job.terminal and (job.terminal, str(job.debugger_flag)),
         "ignore": [str(job.root / name) for name in ours],
     }

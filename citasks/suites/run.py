@@ -7,7 +7,8 @@ from dataclasses import replace
 from citasks import console, files, masking
 from citasks.errors import CitasksError
 from citasks.results import Case, SuiteResult
-from citasks.suites import coverage, dependencies, identity, known_failures, narrowing
+from citasks.suites import coverage, dependencies, identity, known_failures
+from citasks.suites.arguments import Effect, from_outside
 from citasks.suites.artifacts import keep_artifacts
 from citasks.suites.clean import clean
 from citasks.suites.command import run_command
@@ -60,7 +61,7 @@ def run_suite(
         remove_dead_locks(job)  # after an interrupt, or else even a build outside citasks would wait
         keep_artifacts(job)
         job.debugger_flag.unlink(missing_ok=True)
-    narrowed = narrowing.is_narrowed(job, tracker.collection, tracker.plain_collection)
+    narrowed = _is_narrowed(tracker)
     known = known_failures.with_states(job, tracker.journal.cases(), tracker.collection, is_narrowed=narrowed)
     result = write_report(job.folder, tracker.journal, time.monotonic() - job.started)
     result = replace(
@@ -93,8 +94,10 @@ def _run_tests(tracker: ResultTracker) -> None:
         hidden = find_hidden_tests(job)
         # These come first, as a session may empty the folders and reports that the tests write.
         first_worker = replace(tracker.job, variables=seats[0].variables)
-        if narrowing.needs_comparison(job):
-            plain = replace(first_worker, arguments=())
+        if job.effect.may_narrow and not job.effect.narrows:
+            outside = from_outside(job.variables)
+            variables = {name: value for name, value in seats[0].variables.items() if name not in outside}
+            plain = replace(first_worker, arguments=(), effect=Effect(), variables=variables)
             tracker.plain_collection, _ = collect(plain, find_hidden_tests(plain))
         if job.is_split:
             tracker.trial_collection, _ = collect(first_worker, hidden)
@@ -108,6 +111,16 @@ def _run_tests(tracker: ResultTracker) -> None:
     if tracker.collection and tracker.trial_collection:
         for problem in identity.compare(job, tracker.collection, tracker.trial_collection):
             tracker.add(problem, show=True)
+
+
+def _is_narrowed(tracker: ResultTracker) -> bool:
+    """Say whether the arguments left out tests. Where nothing shows that they did not, they did."""
+    effect, ours, plain = tracker.job.effect, tracker.collection, tracker.plain_collection
+    if effect.narrows or not effect.may_narrow:
+        return effect.narrows
+    if ours and not plain:
+        console.say("This run counts as narrowed: without its arguments, the suite cannot be collected.")
+    return not (ours and plain) or bool(plain.missing_from(ours))
 
 
 def _require_tests(tracker: ResultTracker) -> None:

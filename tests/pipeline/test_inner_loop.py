@@ -71,7 +71,6 @@ def test_exec_opens_a_shell_that_survives_ctrl_c(project):
 
 def test_editable_tests_the_checkout_at_a_stable_path_and_never_makes_a_whole_cell(project):
     python = re.search(r"with --editable: (\S+)", project.invoke("plan").expect(0).stdout)[1]
-    project.nox().expect(0)
     assert "This run was editable" in project.nox("--", "--editable").expect(0).stdout
     assert "it ran with --editable" in project.nox("-s", "report", "--", "--expect-all").expect(1).text
     assert "it ran with --editable" in (project.root / "test-reports/index.html").read_text()
@@ -103,10 +102,8 @@ def test_an_editable_pass_does_not_make_up_for_the_wheels_failure(project):
     project.write({"tests/test_a.py": "import pkg\ndef test_a(): assert 'site-packages' not in pkg.__file__"})
     project.nox().expect(1)
     project.nox("--", "--editable").expect(0)
-    project.nox("-s", "report", "--", "--expect-all").expect(1)
-    project.write({"tests/test_b.py": "def test_b(): pass"})
-    project.nox("--", "tests/test_b.py").expect(0)
-    assert "it ran with --editable" in project.nox("-s", "report").text
+    project.nox("-s", "report").expect(1)
+    assert project.outcomes() == [("test_a", "failure")]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +173,7 @@ def test_a_path_runs_once_in_the_suites_that_hold_it(workspace):
         "test_special",
         "test_plain",
     ]
-    assert run("-ra", "tests/gpu") == [("gpu", "test_gpu"), ("prepare", "prepare")]
+    assert run("--cache-clear", "tests/gpu") == [("gpu", "test_gpu"), ("prepare", "prepare")]
     assert run("loose/test_l.py") == [("unit", "test_loose")]
     assert run("tests/unit/test_none.py", code=1) == [("setup", "no tests")]
 

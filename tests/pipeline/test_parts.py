@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.workspace import BIN, PYTHON, finish, need, wait_until
+from tests.workspace import BIN, PYTHON, finish, wait_until
 
 CELL = f"py{PYTHON}"
 COMMANDS = """
@@ -73,41 +73,73 @@ def test_a_rerun_of_one_suite_keeps_the_others_failure_log_and_artifacts(workspa
     assert "exited with code 1" in expect_all(workspace, 1)
 
 
+def main_report(workspace):
+    files = (path for path in workspace.root.glob("test-reports/**/*") if path.is_file())
+    return {
+        path: path.read_bytes() for path in files if "narrowed" not in str(path.relative_to(workspace.root))
+    }
+
+
 @pytest.mark.parametrize(
     "first_runs", [[[]], [["--shard", "1/2"], ["--shard", "2/2"]]], ids=["whole", "shards"]
 )
-def test_the_printed_rerun_replaces_only_its_test(unit, first_runs):
+def test_the_printed_rerun_is_a_report_of_its_own(unit, first_runs):
     for arguments in first_runs:
         unit.nox("--", *arguments)
-    reruns = {each["name"]: each["rerun"] for each in summary(unit)["failures"]}
+    reruns = {failure["name"]: failure["rerun"] for failure in summary(unit)["failures"]}
+    before = main_report(unit)
     (unit.root / "broken").unlink()
-    assert "This run was partial" in unit.run("sh", "-c", reruns["test_one"]).expect(0).stdout
-    assert unit.outcomes() == [("test_good", "passed"), ("test_one", "passed"), ("test_two", "failure")]
-    assert summary(unit)["failures"][0]["earlier"] and list(
-        unit.root.glob("test-reports/*/unit/logs/test_two*")
-    )
-    unit.nox("--", "-k", "a_typo").expect(1)
-    unit.run("sh", "-c", reruns["test_two"]).expect(0)
-    expect_all(unit, 0)
-    assert len(unit.outcomes()) == 3
+    said = unit.run("sh", "-c", reruns["test_one"]).expect(0).stdout
+    assert "Report: test-reports/narrowed/index.html" in said
+    assert unit.outcomes("test-reports/narrowed/junit.xml") == [("test_one", "passed")]
+    assert before.items() <= main_report(unit).items()
+    assert f"The narrowed run of {CELL} (unit) is left out" in expect_all(unit, 1)
+    assert unit.outcomes() == [("test_good", "passed"), ("test_one", "failure"), ("test_two", "failure")]
 
 
-@pytest.mark.parametrize("in_git", [False, True])
-def test_results_of_other_sources_never_complete_a_whole(unit, in_git):
-    if in_git:
-        need("git")
-        unit.run("sh", "-c", "git init -q && git add pyproject.toml tests").expect(0)
+def test_a_job_that_is_only_narrowed_has_the_usual_files(unit):
+    unit.nox("--", "-k", "one").expect(1)
+    assert unit.outcomes() == [("test_one", "failure")]
+    job = shutil.move(unit.root / "test-reports", unit.root.parent / "job")
+    unit.invoke("merge-reports", "--source", job).expect(1)
+    assert unit.outcomes() == [("test_one", "failure")]
+
+
+def test_addopts_from_the_shell_narrows(unit):
+    unit.nox(env={"PYTEST_ADDOPTS": "--deselect tests/test_it.py::test_one -k 'not two'"}).expect(0)
+    assert "Passed in part" in (unit.root / "test-reports/index.html").read_text()
+    assert "only some of its tests ran" in expect_all(unit, 1)
+
+
+@pytest.mark.parametrize("arguments", [["-xv"], ["-m", "not slow"]])
+def test_arguments_that_leave_out_nothing_replace_earlier_runs(unit, arguments):
     unit.nox().expect(1)
-    unit.write({"tests/test_it.py": TESTS.replace("broken", "mended")})
-    unit.nox("--", "-k", "one or two").expect(0)
-    assert (
-        summary(unit)["partial"] and "Passed in part" in (unit.root / "test-reports/index.html").read_text()
-    )
-    assert "on these sources, only some of its tests ran" in expect_all(unit, 1)
-    unit.write({"left-by-a-test.json": ""})
-    unit.nox("--", "-v").expect(0)
+    unit.nox("--", "-k", "one").expect(1)
+    (unit.root / "broken").unlink()
+    assert "Report: test-reports/index.html" in unit.nox("--", *arguments).expect(0).stdout
     expect_all(unit, 0)
-    assert summary(unit)["partial"] == []
+    assert not list(unit.root.glob("test-reports/*narrowed"))
+    assert (unit.root / "test-reports" / CELL / "pylock.toml").exists()
+
+
+def test_a_narrowed_suite_shows_beside_another_that_ran_whole(unit):
+    unit.configure(f'{UNIT}[tool.citasks.suites.other]\ncommand = "true"')
+    unit.nox("--", "--suite", "other").expect(0)
+    unit.nox("--", "-k", "one").expect(1)
+    assert unit.outcomes() == [("other", "passed"), ("test_one", "failure")]
+
+
+def test_a_narrowed_pass_changes_nothing_that_the_history_says(unit):
+    unit.configure(f"[tool.citasks]\ninstall = 'six==1.15.0'\n{UNIT}")
+    (unit.root / "broken").unlink()
+    unit.nox().expect(0)
+    unit.configure(f"[tool.citasks]\ninstall = 'six==1.16.0'\n{UNIT}")
+    unit.write({"broken": ""})
+    unit.nox(env={"CITASKS_RUN": "red"}).expect(1)
+    (unit.root / "broken").unlink()
+    unit.nox("--", "-k", "one", env={"CITASKS_RUN": "red"}).expect(0)
+    assert "six: 1.15.0 -> 1.16.0" in expect_all(unit, 1)
+    assert summary(unit)["flake_rates"] == []
 
 
 def test_cells_that_ran_on_different_sources_are_no_whole(workspace):
@@ -118,51 +150,12 @@ def test_cells_that_ran_on_different_sources_are_no_whole(workspace):
     assert "ran on other sources than" in expect_all(workspace, 1)
 
 
-def test_tests_that_x_kept_from_running_are_still_owed_after_the_failure_is_rerun(unit):
-    unit.nox("--", "-x").expect(1)
-    (unit.root / "broken").unlink()
-    unit.nox("--", "-k", "one").expect(0)
-    assert "a failure kept some of its tests from running" in expect_all(unit, 1)
-
-
-@pytest.mark.parametrize("first", [[], ["--shard", "1/1"]])
-def test_a_skip_in_a_rerun_keeps_the_failure(unit, first):
-    skipping = "import os, pytest\ndef test_gpu(): pytest.fail() if 'GPU' in os.environ else pytest.skip()"
-    unit.write({"tests/test_gpu.py": skipping})
-    (unit.root / "broken").unlink()
-    unit.nox("--", *first, env={"GPU": "1"}).expect(1)
-    unit.nox("--", "-k", "gpu or good").expect(0)
-    expect_all(unit, 1)
-    assert [each["name"] for each in summary(unit)["failures"]] == ["test_gpu"]
-
-
-def test_a_whole_runs_problem_outlives_a_rerun_that_repeats_it(unit):
-    (unit.root / "broken").unlink()
-    unit.write({"tests/test_exit.py": "import atexit, os\ndef test_exit(): atexit.register(os._exit, 3)"})
+def test_a_narrowed_run_whose_environment_fails_changes_no_result(unit):
     unit.nox().expect(1)
-    unit.nox("--", "-k", "test_exit").expect(1)
-    unit.nox("--", "-k", "good").expect(0)
-    assert "although no test failed" in expect_all(unit, 1)
-
-
-def test_a_narrowed_run_removes_no_other_split(unit):
-    unit.nox().expect(1)
-    unit.nox("--", "--shard", "1/1", "-k", "good").expect(0)
-    assert {"test_one", "test_two"} <= {each["name"] for each in summary(unit)["failures"]}
-    unit.nox("--", "--shard", "1/1").expect(1)
     unit.configure(f'[tool.citasks]\npost-install = "false"\n{UNIT}')
     unit.nox("--", "-k", "good").expect(1)
-    assert {"test_one", "test_two"} <= {each["name"] for each in summary(unit)["failures"]}
-
-
-def test_a_pass_on_other_sources_does_not_complete_the_shards_once_the_edit_is_undone(unit):
-    unit.nox("--", "--shard", "1/1").expect(1)
-    unit.write({"tests/test_it.py": TESTS.replace("broken", "other")})
-    unit.nox("--", "-k", "one or two").expect(0)
-    unit.write({"tests/test_it.py": TESTS})
-    for _ in range(2):
-        unit.nox("--", "-k", "good").expect(0)
-        assert "different sources" in expect_all(unit, 1)
+    assert ("environment", "error") in unit.outcomes("test-reports/narrowed/junit.xml")
+    assert [failure["name"] for failure in summary(unit)["failures"]] == ["test_one", "test_two"]
 
 
 def test_a_file_that_one_cell_writes_is_no_source_of_the_next(workspace):
@@ -191,8 +184,7 @@ def test_a_missing_curve_stays_until_its_suite_writes_it(unit):
 def test_running_one_check_keeps_the_failure_of_another(workspace):
     workspace.configure("[tool.citasks.checks]\ngood.command = 'true'\nbad.command = 'false'")
     workspace.nox("-s", "checks").expect(1)
-    for _ in range(2):
-        workspace.nox("-s", "checks", "--", "good").expect(0)
+    workspace.nox("-s", "checks", "--", "good").expect(0)
     assert workspace.outcomes() == [("bad", "failure"), ("good", "passed")]
 
 

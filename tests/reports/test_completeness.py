@@ -33,16 +33,16 @@ class Job:
         return tuple(suite for suite in self.only if suite != "script" or is_first)
 
     def run(self, reports):
-        asked = {"required": SUITES, "only": self.only, "planned": self.planned, "may_narrow": self.narrowed}
+        asked = {"required": SUITES, "only": self.only, "planned": self.planned, "narrowed": self.narrowed}
         cell = CellResult(self.cell, self.cell, "7", shard=self.shard, sources=self.sources, **asked)
         folder, results = reruns.begin_cell(reports, cell), []
+        reruns.replace_other_splits(reports, cell)
         for suite in self.planned:
             number, total = self.shard if self.shard and suite != "script" else (1, 1)
             tests = TESTS[number - 1 :: total][self.narrowed :]
             result = store.write_suite(folder, suite, map(passed, tests), 1)
             how = {"in_one_shard": True} if suite == "script" else {"collected": "all", "durations": "same"}
             results.append(replace(result, narrowed=self.narrowed, **how))
-            reruns.end_suite(folder, results[-1])
         store.save_cell(folder, replace(cell, suites=tuple(results), finished=self.finished))
 
 

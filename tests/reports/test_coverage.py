@@ -271,7 +271,7 @@ def test_shards_from_other_folders_merge_to_what_coverage_reports_for_one_run(wo
 def test_a_whole_nox_is_gated_and_a_rerun_of_one_test_does_not_lift_that(workspace):
     workspace.write({**FILES, "pyproject.toml": SUITES, "lib/never.py": "X = 1\nY = 2"})
     assert "Combined coverage is 75.00%, and fail_under is 80." in workspace.nox().expect(1).text
-    assert "is not gated" in workspace.nox("--", "tests/test_one.py::test_none").expect(0).text
+    workspace.nox("--", "tests/test_one.py::test_none").expect(0)
     assert ("coverage", "failure") in workspace.outcomes()
     assert "75.00%" in workspace.invoke("merge-reports").expect(1).text
 

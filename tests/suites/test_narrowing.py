@@ -1,13 +1,12 @@
-"""A run says whether its arguments left out tests, and takes nothing of an earlier run for its own."""
+"""pytest says whether a run's arguments and variables left out tests."""
+
+import json
 
 import pytest
-
-from tests.suites.direct import run_directly
 
 FILES = {
     "pytest.ini": "[pytest]\nmarkers = slow",
     "data/set.txt": "",
-    "lib.py": "def a():\n    return 1\ndef b():\n    return 2\n",
     "tests/conftest.py": """
         def pytest_addoption(parser):
             parser.addoption("--runslow", action="store_true")
@@ -17,61 +16,64 @@ FILES = {
             items[:] = [item for item in items if config.option.runslow or item.name != "test_slow"]
     """,
     "tests/test_it.py": """
-        import os, lib
-        def test_a(): assert not os.environ.get("FAIL"), (lib.a(), os.environ["FAIL"])
-        def test_b(): assert not lib.b(), "b failed"
+        def test_a(): pass
+        def test_b(): pass
         def test_slow(): pass
     """,
 }
 
 
+def is_narrowed(suite):
+    (record,) = suite.root.glob("test-reports/*/cell.json")
+    return json.loads(record.read_text())["narrowed"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "narrowed", "collections"),
     [
-        ("tests/test_it.py::test_a", True, 1),
-        ("-v tests/test_it.py", True, 1),
-        ("-k test", True, 1),
-        ("--setup-only", True, 1),
-        ("--deselect tests/test_it.py::test_b", True, 2),
+        ("--runslow tests/test_it.py::test_a", True, 1),
+        ("-vk test_a", True, 1),
+        ("--lf", True, 1),
         ("--runslow --deselect=tests/test_it.py::test_b", True, 2),
-        ("-m slow", True, 2),
-        ("--no-such-option", True, 1),
+        ("-o python_functions=test_a", True, 2),
         ("--runslow", False, 2),
         ("--data data", False, 2),
+        ("-vx --durations 5", False, 1),
     ],
 )
-def test_a_suite_is_narrowed_only_if_tests_were_left_out(workspace, arguments, narrowed, collections):
-    workspace.write(FILES)
-    result = run_directly(workspace.root, arguments=tuple(arguments.split()), may_narrow=True)
-    assert result.narrowed == narrowed
-    assert len((workspace.root / "collections").read_text()) == collections
+def test_a_suite_is_narrowed_only_if_tests_were_left_out(suite, arguments, narrowed, collections):
+    suite.define("", files=FILES).run("--", *arguments.split()).expect(0)
+    assert is_narrowed(suite) == narrowed
+    assert len((suite.root / "collections").read_text()) == collections
 
 
-def test_arguments_without_which_nothing_can_be_collected_do_not_narrow(workspace):
-    needs_data = "import sys\nassert '--data' in sys.argv"
-    workspace.write({**FILES, "tests/test_data.py": needs_data})
-    result = run_directly(workspace.root, {"isolate": True}, arguments=("--data", "data"), may_narrow=True)
-    assert (result.narrowed, result.counts.total) == (False, 2)
+@pytest.mark.parametrize(
+    ("keys", "variable", "narrowed"),
+    [
+        ("", "--deselect tests/test_it.py::test_b", True),
+        ("", "--color=no", False),
+        ("env.PYTEST_ADDOPTS = '-k test_a'", "", False),
+    ],
+)
+def test_addopts_narrows_unless_the_suite_sets_it(suite, keys, variable, narrowed):
+    suite.define("", keys, FILES).run(env={"PYTEST_ADDOPTS": variable}).expect(0)
+    assert is_narrowed(suite) == narrowed
 
 
-def test_ignoring_a_file_that_cannot_be_collected_narrows(workspace):
-    workspace.write({**FILES, "tests/test_broken.py": "import missing"})
-    result = run_directly(workspace.root, arguments=("--ignore=tests/test_broken.py",), may_narrow=True)
-    assert (result.narrowed, result.counts.total) == (True, 2)
+def test_a_listing_by_addopts_is_no_pass(suite):
+    suite.define("", files=FILES).run(env={"PYTEST_ADDOPTS": "--collect-only"}).expect(1)
+    assert suite.outcomes() == {"test_a": "error", "test_b": "error"}
 
 
-def test_a_rerun_replaces_its_own_tests_log_and_inherits_no_coverage_or_journal(workspace):
-    workspace.write(FILES)
-    folder, keys = workspace.root / "test-reports/cell/s", {"coverage": True}
-    rerun = {"arguments": ("-k", "test_a"), "may_narrow": True}
-    run_directly(workspace.root, keys, {"FAIL": "the first run"})
-    for saved in (folder / "coverage").glob(".coverage"):  # as a killed run leaves it
-        saved.rename(saved.with_name(".coverage.host.1.2"))
-    (folder / "journal.jsonl").write_text('{"plan": ["tests/test_it.py::test_gone"]}\n')
-    assert run_directly(workspace.root, keys, {"FAIL": "the second run"}, **rerun).counts.total == 1
-    a, b = (log.read_text() for log in sorted((folder / "logs").iterdir()))
-    assert ("the first run" in a, "the second run" in a, "b failed" in b) == (False, True, True)
-    table = (folder / "coverage/coverage.txt").read_text().splitlines()
-    assert [line.split()[-1] for line in table if line.startswith("lib.py")] == ["75%"]
-    assert run_directly(workspace.root, keys, **rerun).ok
-    assert [log.read_text() for log in (folder / "logs").iterdir()] == [b]
+def test_ignoring_a_file_that_cannot_be_collected_narrows(suite):
+    suite.define("", files={**FILES, "tests/test_broken.py": "import missing"})
+    said = suite.run("--", "--ignore=tests/test_broken.py").expect(0).stdout
+    assert "without its arguments, the suite cannot be collected" in said
+    assert is_narrowed(suite)
+
+
+def test_the_oldest_pytest_tells_paths_from_values(suite, oldest_python):
+    suite.command[-1] = oldest_python
+    suite.define("", files=FILES).run("--", "--data", "data", "tests/test_it.py::test_b").expect(0)
+    assert suite.outcomes() == {"test_b": "passed"}
+    assert is_narrowed(suite)

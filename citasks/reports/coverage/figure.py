@@ -129,7 +129,7 @@ def _suites(parts: Sequence[Part], scope: Scope, *, is_closed: bool) -> Iterator
     for part in sorted(parts, key=lambda part: part.cell.started, reverse=True):
         for name, suite in part.suites.items():
             is_wanted = name in scope.suites.get(part.cell.name, ())
-            if name not in part.overlays and (is_wanted or (suite.has_coverage and not is_closed)):
+            if is_wanted or (suite.has_coverage and not is_closed):
                 yield part, suite
 
 

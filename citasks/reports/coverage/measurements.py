@@ -17,7 +17,7 @@ from citasks.errors import CitasksError
 
 FORMAT = 2
 FOLDER = "coverage"  # in a suite's folder
-NARROWED = "narrowed.json"
+NARROWED = "narrowed.json"  # where citasks 0.3 put the measurement of a narrowed run
 GENERATED = "site-packages/"  # starts the name of a file that only the wheel has
 
 
@@ -140,14 +140,10 @@ class Total:
         self._tracers.update(tracers.values())
 
 
-def of_whole_run(suite_folder: Path) -> list[Path]:
-    """List a suite's measurements: its own, and those of the attempts that it resumed."""
-    return sorted((suite_folder / FOLDER).glob("measured*.json"))
-
-
 def of_suite(suite_folder: Path, *, narrowed: bool) -> list[Path]:
-    own = suite_folder / FOLDER / NARROWED
-    return [own] if narrowed and own.exists() else of_whole_run(suite_folder)
+    """List a suite's measurements: its own, and those of the attempts that it resumed."""
+    old = suite_folder / FOLDER / NARROWED
+    return [old] if narrowed and old.exists() else sorted(old.parent.glob("measured*.json"))
 
 
 def _inside(name: str) -> str:

@@ -1,0 +1,63 @@
+"""Asks pytest what the arguments and variables that a run was given do to a suite. See guest/arguments.py."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from citasks import process
+from citasks.temporary import temporary_folder
+
+ADDOPTS, PLUGINS = "PYTEST_ADDOPTS", "PYTEST_PLUGINS"
+PATIENCE = 300  # seconds, for the imports of plugins and conftests
+
+
+@dataclass(frozen=True)
+class Effect:
+    paths: Sequence[str] = ()  # the given arguments that take the place of the suite's own paths
+    is_understood: bool = True  # pytest knew every given option, and so could tell paths from values
+    narrows: bool = False  # it leaves out tests by design, as -k does
+    may_narrow: bool = False  # unless it `narrows`, only a collection without the arguments can tell
+    lists: bool = False  # pytest prints something, and runs no test
+    debugs: bool = False
+    stops_at_failure: bool = False
+    own_paths: Sequence[str] = (".",)  # where the suite collects without the arguments, from its `cwd`
+    ignored: Sequence[str] = ()  # by the suite's own --ignore
+
+
+def from_outside(variables: Mapping[str, str]) -> dict[str, str]:
+    """Pick pytest's variables that come from the shell or the runner, and not from the configuration."""
+    inherited = {name: os.environ.get(name, "").strip() for name in (ADDOPTS, PLUGINS)}
+    return {
+        name: variables[name] for name, text in inherited.items() if text and text in variables.get(name, "")
+    }
+
+
+def ask_pytest(
+    command: Sequence[str],
+    given: Sequence[str],
+    cwd: Path,
+    variables: Mapping[str, str],
+    *,
+    needs_own_paths: bool,
+) -> Effect:
+    """Have pytest parse the `given` arguments after those of `command`, which starts the suite's pytest."""
+    outside = from_outside(variables)
+    with temporary_folder() as folder:
+        file = folder / "answer.json"
+        question = {
+            "given": given,
+            "variable": outside.get(ADDOPTS, ""),
+            "needs_own_paths": needs_own_paths,
+            "file": str(file),
+        }
+        variables = {**variables, "CITASKS_QUESTION": json.dumps(question)}
+        ended = process.run([*command, *given], timeout=PATIENCE, cwd=cwd, env=variables, check=False)
+        if (
+            not file.exists()
+        ):  # pytest prints its version before it loads a plugin; the run will show any error
+            return Effect(is_understood=False, may_narrow=True, lists=ended.ok)
+        answer = json.loads(file.read_bytes())
+    answer["may_narrow"] |= PLUGINS in outside
+    return Effect(**answer)
