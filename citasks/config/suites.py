@@ -127,6 +127,11 @@ def with_needs(suites: Sequence[Suite], names: Iterable[str]) -> set[str]:
     return needed
 
 
+def in_every_shard(suites: Sequence[Suite]) -> set[str]:
+    """Name the pytest suites, of which each shard has a part, and all that they need."""
+    return with_needs(suites, [suite.name for suite in suites if not suite.command])
+
+
 @dataclass(frozen=True)
 class Check:
     name: str = field(metadata=GIVEN)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from citasks.config.model import Cell
 from citasks.config.profiles import Profile
-from citasks.config.suites import Suite, with_needs
+from citasks.config.suites import Suite, in_every_shard
 from citasks.environment import saved_lock
 from citasks.environment.recipe import Options
 from citasks.errors import UsageError, did_you_mean
@@ -123,11 +123,10 @@ class Selection:
     def _is_in_shard(self, suite: Suite, cell: Cell) -> bool:
         """Say whether this shard runs the suite.
 
-        Each shard has a part of every pytest suite, and so all that those need. Other commands are dealt out
-        whole, and those that `needs` ties together go to the first shard.
+        Commands that no pytest suite needs are dealt out whole. Those that `needs` ties together all go to
+        the first shard.
         """
-        split = [other.name for other in cell.suites if not other.command]
-        if self.shard is None or suite.name in with_needs(cell.suites, split):
+        if self.shard is None or suite.name in in_every_shard(cell.suites):
             return True
         needed = {name for each in cell.suites for name in each.needs}
         free = [each for each in cell.suites if each.command and not each.needs and each.name not in needed]

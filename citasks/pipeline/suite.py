@@ -10,7 +10,7 @@ from pathlib import Path
 from citasks import console, files
 from citasks.config import placeholders
 from citasks.config.model import Cell
-from citasks.config.suites import ONE, Suite
+from citasks.config.suites import ONE, Suite, in_every_shard
 from citasks.environment import damage
 from citasks.environment.prepare import Environment, suite_environment
 from citasks.environment.recipe import Options
@@ -122,7 +122,8 @@ class SuiteStep:
         lacks_curve |= result.lacks_curve  # as it did in the run that it is kept from
         if lacks_curve and not (job.is_split or result.narrowed):  # its arguments left out no test after all
             self.recording.add_cases(job.suite.name + store.CURVE, list(self._check_curve(job, started)))
-        return replace(result, lacks_curve=lacks_curve, in_one_shard=job.suite.command is not None)
+        in_one_shard = self.suite.name not in in_every_shard(cell.suites)
+        return replace(result, lacks_curve=lacks_curve, in_one_shard=in_one_shard)
 
     def _reason_to_pass_over(self) -> str:
         recording = self.recording
