@@ -1,6 +1,6 @@
 """What a run of one test costs beside tox + tox-uv and nox + pip, with the download caches warm.
 
-Run: python benchmarks/environments.py [--skip-pip]   (it needs tox, tox-uv and a Python 3.8)
+Run: python benchmarks/environments.py [--skip-pip]   (it needs tox, tox-uv, g++, ccache and a Python 3.8)
 """
 
 import os
@@ -50,6 +50,19 @@ matrix = [{ python = "3.8", torch = "1.11" }]
 suites.unit.pytest = ["tests"]
 """,
 }
+NATIVE_FILES = 6
+NATIVE_SOURCE = """
+#include <Python.h>
+#include <regex>
+
+extern "C" int matches{0}(const char *text) {{ return std::regex_search(text, std::regex("a+{0}")); }}
+"""
+NATIVE_SETUP = """
+from glob import glob
+from setuptools import Extension, setup
+
+setup(ext_modules=[Extension("tiny.native", sorted(glob("csrc/*.cpp")))])
+"""
 TOX = """
 [testenv]
 base_python = python3.8
@@ -116,6 +129,20 @@ def seconds(root: Path, tool: str, row: str = "") -> float:
     return time.perf_counter() - start
 
 
+def compare_native_builds(root: Path) -> None:
+    """Give the package an extension, and hold a run after a `.py` edit against the one that compiles."""
+    write_project(root, "citasks")
+    os.environ["CCACHE_DIR"] = str(root.parent / "ccache")
+    seconds(root, "citasks")  # so that the first build does not count the making of environments
+    (root / "setup.py").write_text(NATIVE_SETUP)
+    (root / "csrc").mkdir()
+    for number in range(NATIVE_FILES):
+        (root / f"csrc/part{number}.cpp").write_text(NATIVE_SOURCE.format(number))
+    first = seconds(root, "citasks")
+    later = statistics.median(seconds(root, "citasks", "edited") for _ in range(5))
+    print(f"\nnative: first build {first:.2f}, after a .py edit {later:.2f}, ratio {later / first:.2f}")
+
+
 def main() -> None:
     from citasks.environment.interpreters import find
 
@@ -145,6 +172,7 @@ def main() -> None:
             ratio = medians["citasks"] / medians["tox-uv"]
             figures = "".join(f"{each:11.2f}" for each in medians.values())
             print(f"{row:24}{figures}   {ratio:.2f}", flush=True)
+        compare_native_builds(Path(folder, "native"))
 
 
 if __name__ == "__main__":

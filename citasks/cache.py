@@ -25,6 +25,7 @@ EntryKind = Literal[
     "environments",
     "conda",
     "wheels",
+    "builds",
     "resolutions",
     "bytecode",
     "indexes",

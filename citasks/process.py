@@ -5,6 +5,7 @@ import selectors
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ PIPE, DEVNULL = subprocess.PIPE, subprocess.DEVNULL
 GRACE_SECONDS = 1.5  # nox -j kills a session two seconds after it asks it to stop
 KEPT_BYTES = 16 << 20  # of each captured stream; the end is kept
 SHOWN_LINES = 40
+COMMAND = "CITASKS_COMMAND"
 
 _children: set[Child] = set()
 
@@ -56,6 +58,14 @@ class CommandFailed(CitasksError):
         lines = [f"`{show(completed.arguments)}` {how}.", *(f"  {line}" for line in tail)]
         super().__init__("\n".join(lines), next_step)
         self.completed = completed
+
+
+def command_name() -> str:
+    """Name this command, as no other is named. The workers of `nox -j` inherit the name, and nothing else."""
+    owner = os.environ.get(COMMAND, "").partition("-")[0]
+    if owner != str(os.getpid()) and not (owner and "--parallel-worker" in sys.argv):
+        os.environ[COMMAND] = f"{os.getpid()}-{os.urandom(8).hex()}"
+    return os.environ[COMMAND]
 
 
 def run(

@@ -40,6 +40,7 @@ class Settings(WithVariables):
     torch_index: str | None = None
     wheel: str | None = None
     build_isolation: bool | None = None
+    reuse_wheel: bool = False
     post_install: Commands = NO_COMMANDS
     imports: tuple[str, ...] = ()
     backend: Literal["uv", "conda"] = "uv"

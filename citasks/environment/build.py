@@ -1,39 +1,30 @@
 """Provides the wheels under test: the project's, and those of the local folders that it needs."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from citasks import files
+from citasks import console, files, process
 from citasks.config.variables import require_in_glob
 from citasks.environment import editable, sources
+from citasks.environment.backend import Backend, variables_of_builds
 from citasks.environment.install import build_environment
-from citasks.environment.lock import public_url
 from citasks.environment.recipe import LocalPackage, Recipe, builds_against_torch
-from citasks.environment.resolve import fingerprints, resolve
+from citasks.environment.resolve import resolve
 from citasks.environment.sources import Sources
-from citasks.environment.uv_request import Request, uv_input
 from citasks.environment.wheel_cache import wheel_of
 from citasks.environment.wheel_metadata import Wheel, check_package, read_wheel
 from citasks.errors import CitasksError, UsageError
-from citasks.masking import without_credentials
 from citasks.requirements import uv_settings
-from citasks.requirements.lines import RequirementLine, Role, Source
+from citasks.requirements.lines import RequirementLine, Source
 
-COMPILER_VARIABLES = (
-    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS"),
-    *("CUDA_HOME", "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"),
-)
-BACKEND_PREFIXES = ("CMAKE_", "SKBUILD_", "SETUPTOOLS_SCM_", "HATCH_BUILD_", "PDM_BUILD_", "PBR_")
-# These end up in an extension, also where only a helper module of the build imports them.
-BUILT_INTO: set[str] = {"numpy", "pybind11", "nanobind", "cython"}
-PACKING = {"setuptools", "wheel", "packaging", "ninja", "cmake"}  # whose releases need no new build
+LONG_BUILD_SECONDS = 30
 
 
 def build(
@@ -83,10 +74,9 @@ def _wheel(
         recipe = with_torch(replace(recipe, torch_builds=(*recipe.torch_builds, folder)))
     found = sources.of_local(folder, recipe.cell)
     others = [*others, *(LocalPackage(*pair) for pair in recipe.for_builds.items())]
-    provide = editable.described if recipe.editable and len(chain) == 1 else wheel_of
-    return recipe, provide(
-        found, _key(recipe, line, found, others), partial(_build, recipe, line, others), held
-    )
+    if recipe.editable and len(chain) == 1:
+        return recipe, editable.described(recipe, found, lambda: _built(recipe, line, found, others, held))
+    return recipe, _built(recipe, line, found, others, held)
 
 
 def _next_folder(recipe: Recipe, local: Sequence[LocalPackage]) -> RequirementLine | None:
@@ -126,79 +116,60 @@ def _check_bounds(recipe: Recipe, local: Sequence[LocalPackage]) -> None:
                 )
 
 
-def _key(recipe: Recipe, line: RequirementLine, found: Sources, others: Sequence[LocalPackage]) -> str:
-    settings = recipe.cell.settings
-    return files.digest(
-        variables_read_by(found.build_script, recipe.variables),
-        (recipe.base.path, recipe.base.version, line.values("--config-settings")),
-        (settings.as_of, settings.env, settings.sdk, settings.build_isolation),
-        recipe.requested.uv.config.identity,
-        _built_against(recipe, found, others) if found.root in recipe.torch_builds else None,
-        without_credentials(str([uv_input(each) for each in build_limits(recipe, found.root).lines])),
-        fingerprints(recipe, build_limits(recipe, found.root).lines),
+def _built(
+    recipe: Recipe, line: RequirementLine, found: Sources, others: Sequence[LocalPackage], held: ExitStack
+) -> Wheel:
+    """Build a wheel, unless this command has one that fits. With `reuse-wheel`, any command's serves."""
+    cell, folder = recipe.cell, found.root
+    backend = Backend(recipe, folder, line.values("--config-settings"))
+    wheels = list({wheel.name: wheel for _, wheel in others if wheel}.values())
+    is_isolated = folder not in recipe.torch_builds
+
+    def build_copy(copy: Path, scratch: Path, into: Path) -> None:
+        started = time.monotonic()
+        with ExitStack() as in_use:
+            if is_isolated:
+                python = backend.isolated_environment((), in_use)
+                more = backend.call(python, copy, scratch, ask="wheel", into=into)
+                if more:
+                    backend.call(backend.isolated_environment(more, in_use), copy, scratch, into=into)
+            else:
+                backend.call(_python_with_torch(recipe, others, wheels, in_use), copy, scratch, into=into)
+        if time.monotonic() - started > LONG_BUILD_SECONDS and not cell.settings.reuse_wheel:
+            _advise_on_long_builds()
+
+    if is_isolated:
+        lock, wheels = backend.isolated_lock(), list(recipe.for_builds.values())
+    elif recipe.uses_existing_packages:
+        assert recipe.build_tools
+        lock = recipe.build_tools
+    else:
+        lock = resolve(recipe, recipe.request(others))
+    key = files.digest(
+        "" if cell.settings.reuse_wheel else process.command_name(),
+        (variables_of_builds(recipe), backend.settings, recipe.requested.uv.config.identity),
+        (recipe.base.version, lock.digest, sorted(wheel.fingerprint for wheel in wheels)),
     )
+    target = files.digest(folder, recipe.base.path, None if is_isolated else (cell.torch, cell.build))
+    return wheel_of(found, f"{target[:8]}-{files.digest(cell.root)[:8]}", key, build_copy, held)
 
 
-def _built_against(recipe: Recipe, found: Sources, others: Sequence[LocalPackage]) -> object:
-    """Describe torch, and the other packages whose headers or values a build without isolation may take in.
-
-    Those are what it requires or its scripts import. All of them would mean a compilation at every update.
-    """
-    imported = re.findall(r"(?:\bfrom|\bimport|find_package\() *(\w+(?:, *\w+)*)", found.build_script)
-    names = {canonicalize_name(name.strip()) for each in imported for name in each.split(",")} | BUILT_INTO
-    names.update(line.name for line in recipe.requested.build_requirements(found.root))
-    lock = recipe.build_tools if recipe.uses_existing_packages else resolve(recipe, recipe.request(others))
-    assert lock
-    packages = [
-        (each.name, each.version, public_url(each.url))
-        for each in lock.packages
-        if each.name in names - PACKING
-    ]
-    wheels = [
-        wheel.fingerprint
-        for _, wheel in others
-        if wheel and names & {wheel.name, *map(canonicalize_name, wheel.provides)}
-    ]
-    return recipe.settled_torch, recipe.cell.build, sorted(packages), sorted(set(wheels))
+def _python_with_torch(
+    recipe: Recipe, others: Sequence[LocalPackage], wheels: Sequence[Wheel], held: ExitStack
+) -> Path:
+    """Provide all the cell's requirements, since a setup.py that imports torch often imports those too."""
+    if not recipe.uses_existing_packages:
+        lock = resolve(recipe, recipe.request(others))
+        return build_environment(recipe, lock, recipe.request(), f"{recipe.name}.build", held, wheels)
+    assert recipe.build_python
+    if recipe.for_builds:
+        recipe.uv(recipe.build_python).install_wheels([wheel.path for wheel in recipe.for_builds.values()])
+    return recipe.build_python
 
 
-def build_limits(recipe: Recipe, folder: Path) -> Request:
-    """Gather the project's constraints on builds, and the sources of this folder's build requirements."""
-    limits = [line for line in recipe.requested.lines if line.role is Role.BUILD_CONSTRAINT]
-    for line in (line for line in recipe.requested.build_requirements(folder) if line.url):
-        if wheel := recipe.for_builds.get(line.folder or Path()):
-            line = replace(line, name=wheel.name, url=wheel.path.as_uri())
-        if line.local_path or not recipe.is_bundled:  # a bundle has the others by name
-            limits.append(replace(line, constraint=True, role=Role.BUILD_CONSTRAINT))
-    return Request(tuple(limits))
-
-
-def _build(
-    recipe: Recipe, line: RequirementLine, others: Sequence[LocalPackage], copy: Path, into: Path
-) -> None:
-    """Build the copy. A setup.py that imports torch often imports the other requirements too."""
-    assert line.folder
-    with ExitStack() as held:
-        uv = recipe.uv()
-        if line.folder in recipe.torch_builds:
-            python, wheels = recipe.build_python, [*{each.name: each for _, each in others if each}.values()]
-            if not recipe.uses_existing_packages:
-                lock = resolve(recipe, recipe.request(others))
-                python = build_environment(recipe, lock, "build", held, wheels)
-            elif recipe.for_builds:
-                recipe.uv(python).install_wheels([each.path for each in recipe.for_builds.values()])
-            uv = replace(recipe.uv(python), isolated=False)
-        uv.build(copy, into, build_limits(recipe, line.folder), line.values("--config-settings"))
-
-
-def variables_read_by(script: str, variables: Mapping[str, str]) -> dict[str, str]:
-    """Pick the variables that may change a build: the compilers', the backends', and those in its script.
-
-    Variables with the same prefix count too. A script that names DS_BUILD_OPS may import a module that
-    reads DS_BUILD_CPU_ADAM.
-    """
-    named = {*re.findall(r"[\"'{]([A-Z][A-Z0-9_]+)[\"'}]", script)} - {"PATH"}
-    families = [found[0] for name in named if (found := re.match(r"[^_]+_[^_]+_", name))]
-    prefixes = (*BACKEND_PREFIXES, *families)
-    named.update(COMPILER_VARIABLES)
-    return {name: value for name, value in variables.items() if name in named or name.startswith(prefixes)}
+@cache
+def _advise_on_long_builds() -> None:
+    console.note(
+        "The wheel is built in every run. With ccache or sccache on PATH, only edited code is compiled. "
+        "If the build reads nothing but the sources and the variables, set reuse-wheel = true."
+    )

@@ -2,17 +2,16 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from citasks import temporary
 from citasks.environment.sources import Sources
 from citasks.git import git
 from citasks.requirements.lines import RequirementLine
 
 # A copy lies this deep, so that a path such as ../../lib, which a build makes absolute, can be traced back.
 DEPTH, FILLER = 12, "source"
+FOLDER = "citasks-copy"
 
 _USES_GIT = re.compile(
     r"(setuptools|flit).scm|hatch.vcs|versioneer|versioningit|(dynamic|git).versioning|dunamai|GIT_EXECUTABLE"
@@ -25,17 +24,8 @@ def commit(sources: Sources) -> str:
     return _ask(sources, "describe", "--tags", "--long", "--always") + "\0".join(_staged_as_new(sources))
 
 
-def is_dirty(sources: Sources) -> bool:
-    """Say whether git will tell the build of uncommitted changes."""
-    up = _ask(sources, "rev-parse", "--show-cdup").strip()
-    listing = _ask(sources, "--no-optional-locks", "diff", "--name-only", "-z", "--diff-filter=M", "HEAD")
-    root = sources.root.resolve()
-    changed = {os.path.relpath(root / up / name, root) for name in listing.split("\0")[:-1]}
-    return not changed.isdisjoint(sources.names)
-
-
-def make(sources: Sources, top: Path) -> tuple[Path, str]:
-    """Return the copy, which is in `top`, and the path from it to git's index if it has one."""
+def make(sources: Sources, top: Path) -> Path:
+    """Return the copy, which is in `top`."""
     root = sources.root.resolve()
     repository = _ask(sources, "rev-parse", "--show-toplevel").strip()
     up = "../" * len(root.relative_to(repository).parts) if repository else ""
@@ -43,15 +33,11 @@ def make(sources: Sources, top: Path) -> tuple[Path, str]:
     copy = top.joinpath(*[FILLER] * (DEPTH - levels), *root.parts[len(root.parts) - levels :])
     if not repository:
         sources.copy_to(copy)
-        return copy, ""
+        return copy
     clone = Path(os.path.normpath(copy / up))
     clone.parent.mkdir(parents=True, exist_ok=True)
     git(top, "clone", "--quiet", "--shared", "--no-checkout", repository, clone)
     sources.copy_to(copy)
-    # git would open, during the build, each file that is unstaged or as new as its index.
-    for file in (copy / name for name in sources.names):
-        with suppress(FileNotFoundError):
-            os.utime(file, (file.stat().st_mtime - 5,) * 2)
     git(clone, "reset", "--quiet")
     left_out_or_linked = git(clone, "diff", "--name-only", "-z", "--diff-filter=DT")
     git(clone, "update-index", "--assume-unchanged", "-z", "--stdin", stdin=left_out_or_linked)
@@ -64,14 +50,12 @@ def make(sources: Sources, top: Path) -> tuple[Path, str]:
         "--stdin",
         stdin="".join(f"{n}\0" for n in _staged_as_new(sources)),
     )
-    return copy, f"{up}.git/index"
+    return copy
 
 
 def out_of_the_copy(line: RequirementLine, root: Path) -> RequirementLine:
     """Point a requirement in a wheel's metadata from the copy to the folder `root` that it was made of."""
-    found = re.search(
-        rf"/{temporary.PREFIX}[^/]+((?:/{FILLER}(?![^/])){{,{DEPTH}}})(.*)", str(line.local_path)
-    )
+    found = re.search(rf"/{FOLDER}((?:/{FILLER}(?![^/])){{,{DEPTH}}})(.*)", str(line.local_path))
     if not found:
         return line
     up = "../" * (DEPTH - found[1].count("/"))

@@ -1,98 +1,88 @@
-"""Notices files of an environment that have vanished or changed their size, as after a power cut."""
+"""Notices files of an environment's packages that were edited, or lost as in a power cut."""
 
+import base64
+import csv
+import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack
-from itertools import accumulate
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from citasks import cache, console
-from citasks.environment.wheel_patch import read_record
+from citasks import cache
 
-OFTEN, SELDOM = "citasks-sizes.json", "citasks-more-sizes.json"
-CHECKED_OFTEN = 1500  # files of the smallest packages. All would cost each run a tenth of a second
+INSTALLED, OUTSIDE = "citasks-files.json", "citasks-files-outside.json"
+
+Rows = dict[str, list[str]]  # of a RECORD: the hash and the size of each path
 
 
-def remember(entry: cache.Entry, under_test: Collection[str] = (), *, only_those: bool = False) -> None:
-    """Note the size of each installed file, or renew that for the wheels under test."""
+def remember(entry: cache.Entry, under_test: Collection[str] = ()) -> None:
+    """Note the size and time of each installed file, except those of the wheels under test."""
     packages = _site_packages(entry)
-    found = {
-        name: {path: size for path in recorded if (size := _size(f"{packages}/{path}")) >= 0}
-        for name, recorded in _records(packages, under_test if only_those else ())
-    }
-    if only_those:
-        entry.write(entry.read(OFTEN) | found, OFTEN)
-        return
-    names = sorted(found.keys() - under_test, key=lambda name: len(found[name]))
-    totals = accumulate(len(found[name]) for name in names)
-    large = {
-        name: found.pop(name)
-        for name, total in list(zip(names, totals, strict=True))
-        if total > CHECKED_OFTEN
-    }
-    entry.write(found, OFTEN)
-    entry.write(large, SELDOM)
+    paths = {path for _, rows in records(packages) for path in rows}
+    paths -= {path for _, rows in records(packages, under_test) for path in rows}
+    entry.write({path: _state(f"{packages}/{path}") for path in paths}, INSTALLED)
 
 
 def remember_outside(entry: cache.Entry, paths: Iterable[Path]) -> None:
     """Note files elsewhere that the environment needs: the extensions that an editable build has left."""
-    sizes = {os.path.relpath(path, _site_packages(entry)): path.stat().st_size for path in paths}
-    entry.write(entry.read(OFTEN) | {"the checkout": sizes}, OFTEN)
+    entry.write({os.path.relpath(path, _site_packages(entry)): _state(str(path)) for path in paths}, OUTSIDE)
 
 
-def changed(entry: cache.Entry, *, everywhere: bool = True) -> list[str]:
+def changed(entry: cache.Entry) -> list[str]:
     """List the files that are not as they were remembered."""
-    packages = _site_packages(entry)
-    by_package = entry.read(OFTEN) | (entry.read(SELDOM) if everywhere else {})
-    sizes = (pair for each in by_package.values() for pair in each.items())
-    return [path for path, size in sizes if _size(f"{packages}/{path}") != size]
-
-
-def look_after_failure(python: Path) -> None:
-    """Check the large packages too, and if one is damaged, have the next run make the environment anew."""
-    entry = cache.Entry(python.parent.parent, ExitStack())
-    if found := changed(entry):
-        (entry.path / cache.STAMP).unlink(missing_ok=True)
-        console.warn(f"{found[0]} is gone or has another size. The next run makes the environment anew.")
+    packages, states = _site_packages(entry), entry.read(INSTALLED) | entry.read(OUTSIDE)
+    return [path for path, state in states.items() if _state(f"{packages}/{path}") != state]
 
 
 def broken(entry: cache.Entry, suspects: Collection[str]) -> list[str]:
     """Name the packages that a new installation has brought damaged, as uv links them from its own cache.
 
-    A RECORD may be wrong, so a size that is not 0 counts only for `suspects`. Packages may also write over
-    each other, so any of their sizes is right for a file.
+    A RECORD may be wrong, so it counts only for `suspects`, and for files that are gone or empty. Packages
+    may also write over each other, so the row of any of them is right for a file.
     """
     packages = _site_packages(entry)
-    claims: dict[str, dict[str, int]] = {}
-    for name, recorded in _records(packages):
-        for path, size in recorded.items():
-            claims.setdefault(path, {})[name] = size
+    claims: dict[str, Rows] = {}
+    for name, rows in records(packages):
+        for path, row in rows.items():
+            claims.setdefault(path, {})[name] = row
     found: set[str] = set()
-    for path, sizes in claims.items():
-        size = _size(f"{packages}/{path}")
-        if (size <= 0 or path in suspects) and size not in sizes.values() and any(sizes.values()):
-            found.update(sizes)
+    for path, by_package in claims.items():
+        file = f"{packages}/{path}"
+        if path in suspects or _state(file).partition(" ")[0] in ("", "0"):
+            actual = record_row(Path(file).read_bytes() if _state(file) else b"")
+            if not any(_fits(row, actual) for row in by_package.values()):
+                found.update(by_package)
     return sorted(found)
+
+
+def records(packages: str, only: Collection[str] | None = None) -> Iterator[tuple[str, Rows]]:
+    """Yield each package in a folder with the rows of its RECORD, without those of cached bytecode."""
+    for folder in Path(packages).glob("*.dist-info"):
+        name = canonicalize_name(folder.name.partition("-")[0])
+        if (only is None or name in only) and (folder / "RECORD").is_file():
+            rows = csv.reader((folder / "RECORD").read_text("utf-8", "replace").splitlines())
+            yield name, {row[0]: row[1:3] for row in rows if row and "__pycache__/" not in row[0]}
+
+
+def record_row(content: bytes) -> list[str]:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    return [f"sha256={digest}", str(len(content))]
+
+
+def _fits(row: list[str], actual: list[str]) -> bool:
+    """Compare a file with its row, which need not state a hash or a size."""
+    return all(stated in ("", found) for stated, found in zip(row, actual, strict=False))
 
 
 def _site_packages(entry: cache.Entry) -> str:
     return str(next(entry.path.glob("lib/python*/site-packages"), entry.path))
 
 
-def _records(packages: str, only: Collection[str] = ()) -> Iterator[tuple[str, dict[str, int]]]:
-    """Yield each package with the sizes that its RECORD states. 0 stands for an unknown one too."""
-    for folder in Path(packages).glob("*.dist-info"):
-        name = canonicalize_name(folder.name.partition("-")[0])
-        if (not only or name in only) and (folder / "RECORD").is_file():
-            rows = read_record((folder / "RECORD").read_bytes())
-            sizes = {path: "".join(row[1:2]) for path, row in rows.items() if not path.endswith(".pyc")}
-            yield name, {path: int(size) if size.isdecimal() else 0 for path, size in sizes.items()}
-
-
-def _size(path: str) -> int:
+def _state(path: str) -> str:
+    """Give the size and the time, in whole seconds since an image's layers keep no more."""
     try:
-        return os.stat(path).st_size  # noqa: PTH116 (pathlib would double the time)
+        status = os.stat(path)  # noqa: PTH116 (pathlib would double the time)
     except OSError:
-        return -1
+        return ""
+    return f"{status.st_size} {int(status.st_mtime)}"

@@ -1,22 +1,23 @@
 """Describes a folder that is installed as editable: what it requires, and when to install it again."""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from citasks import cache, files
+from citasks.environment.backend import variables_of_builds
+from citasks.environment.recipe import Recipe
 from citasks.environment.sources import Sources
 from citasks.environment.untracked import NATIVE
-from citasks.environment.wheel_cache import Build, wheel_of
 from citasks.environment.wheel_metadata import Wheel, read_wheel
 from citasks.errors import CitasksError
 
 _LISTS_REQUIREMENTS = re.compile(r"(requirements|constraints).*\.(txt|in)$")
 
 
-def described(sources: Sources, key: str, build: Build, held: ExitStack) -> Wheel:
+def described(recipe: Recipe, sources: Sources, build: Callable[[], Wheel]) -> Wheel:
     """Return a wheel with the folder's metadata and empty files, whose fingerprint follows the native code.
 
     The metadata is that of the real wheel, so an editable environment gets the lock that the cell has.
@@ -26,15 +27,17 @@ def described(sources: Sources, key: str, build: Build, held: ExitStack) -> Whee
     def states(pattern: re.Pattern[str]) -> dict[str, str]:
         return {name: sources.state(name) for name in filter(pattern.search, sources.names)}
 
-    name = files.digest(sources.root, key, sources.build_script, states(_LISTS_REQUIREMENTS))
+    native = states(NATIVE)
+    variables = variables_of_builds(recipe) if native else recipe.cell.settings.env
+    target = (recipe.base.path, recipe.settled_torch, recipe.cell.build, recipe.requested.uv.config.identity)
+    script = (sources.build_script, states(_LISTS_REQUIREMENTS))
+    name = files.digest(sources.root, target, variables, script)
     packages = [each for each in sources.names if each.endswith("__init__.py") and each.count("/") <= 2]
-    fingerprint = files.digest(name, states(NATIVE), packages)
+    fingerprint = files.digest(name, native, packages)
     with cache.open_entry("wheels", f"described-{name}") as entry:
         with suppress(CitasksError, KeyError):
-            return replace(
-                read_wheel(entry.path / entry.read()["file"]), fingerprint=fingerprint, origin=fingerprint
-            )
-        built = wheel_of(sources, key, build, held).path
+            return _described_by(entry.path / entry.read()["file"], fingerprint)
+        built = build().path
         with (
             zipfile.ZipFile(built) as real,
             files.replacing(entry.path / built.name) as file,
@@ -43,7 +46,11 @@ def described(sources: Sources, key: str, build: Build, held: ExitStack) -> Whee
             for member in real.namelist():
                 hollow.writestr(member, real.read(member) if member.endswith("/METADATA") else b"")
         entry.write({"file": built.name})
-        return replace(read_wheel(entry.path / built.name), fingerprint=fingerprint, origin=fingerprint)
+        return _described_by(entry.path / built.name, fingerprint)
+
+
+def _described_by(path: Path, fingerprint: str) -> Wheel:
+    return replace(read_wheel(path), fingerprint=fingerprint, outline=fingerprint)
 
 
 def extensions(folder: Path, wheel: Wheel | None) -> Iterator[Path]:

@@ -61,14 +61,15 @@ class Indexes:
         places = map(without_credentials, (self.default, *self.extra, *self.links))
         return [*places, str(self.no_index), str(self.first_wins)]
 
-    def local_files(self) -> list[tuple[str, int, int]]:
-        """List what the `--find-links` folders and the local flat indexes hold.
-
-        A wheel there is often built again under the same name.
-        """
+    def local_paths(self) -> list[Path]:
+        """List what the `--find-links` folders and the local flat indexes hold."""
         flat = [url for url, index in self.described.items() if index.get("format") == "flat"]
         folders = filter(None, map(files.path_of, (*self.links, *flat)))
-        found = ((file.name, file.stat()) for each in folders for file in each.glob("*") if file.is_file())
+        return [file for folder in folders for file in folder.glob("*") if file.is_file()]
+
+    def local_files(self) -> list[tuple[str, int, int]]:
+        """Give each of those with its size and time. A wheel is often built again under the same name."""
+        found = ((file.name, file.stat()) for file in self.local_paths())
         return sorted((name, status.st_size, status.st_mtime_ns) for name, status in found)
 
     def session(self) -> http_client.Session:

@@ -43,8 +43,9 @@ def _install(recipe: Recipe, entry: cache.Entry, lock: Lock, request: Request) -
     # Without isolation, torch must be there before a requirement that builds against it.
     first = [] if recipe.is_isolated else [lock.wheels_only() if recipe.saved else recipe.build_tools]
     with ExitStack() as held:
-        for each in dict.fromkeys(filter(None, [*first, lock])):
-            installer(recipe, python, held).sync(each, request)
+        for part in dict.fromkeys([*first, lock]):
+            if part and part.packages:
+                installer(recipe, python, held).sync(part, request)
 
 
 def installer(recipe: Recipe, python: Path, held: ExitStack) -> Uv:
@@ -60,18 +61,17 @@ def installer(recipe: Recipe, python: Path, held: ExitStack) -> Uv:
 
 
 def build_environment(
-    recipe: Recipe, lock: Lock, purpose: str, held: ExitStack, wheels: Sequence[Wheel] = ()
+    recipe: Recipe, lock: Lock, request: Request, name: str, held: ExitStack, wheels: Sequence[Wheel] = ()
 ) -> Path:
-    """Return the interpreter of an environment that holds `lock` and `wheels`, for builds that need torch."""
-    prefix = f"{recipe.name}.{purpose}-"
-    inputs = {"inputs": files.digest(installation_key(recipe, lock), [each.fingerprint for each in wheels])}
-    with cache.open_entry("environments", prefix + lock.digest[:8], held) as entry:
+    """Return the interpreter of an environment for builds, which holds `lock` and `wheels`."""
+    contents = [wheel.fingerprint for wheel in wheels]
+    inputs = {"inputs": files.digest(installation_key(recipe, lock), lock.digest, contents)}
+    with cache.open_entry("environments", name, held) as entry:
         if entry.read() != inputs or not python_in(entry).exists() or damage.changed(entry):
-            cache.keep_newest("environments", prefix, 0, besides=entry)
             console.say(f"installing what builds need into {entry.path}")
-            install(recipe, entry, lock, recipe.request())
+            install(recipe, entry, lock, request)
             if wheels:
-                recipe.uv(python_in(entry)).install_wheels([each.path for each in wheels])
+                recipe.uv(python_in(entry)).install_wheels([wheel.path for wheel in wheels])
             damage.remember(entry)
             entry.write(inputs)
     return python_in(entry)

@@ -1,5 +1,6 @@
 """Makes or reuses one environment, in four steps: build, resolve, install and prove."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -7,16 +8,18 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from citasks import cache, console, files
-from citasks.environment import bytecode, damage, editable, saved_lock, stale_lock, wheel_patch
-from citasks.environment.build import build, build_limits
+from citasks.environment import bytecode, damage, editable, indexes, installed_wheels, saved_lock, stale_lock
+from citasks.environment.backend import build_limits
+from citasks.environment.build import build
 from citasks.environment.existing_python import ExistingPython
 from citasks.environment.install import build_environment, install, post_install, python_in, site_packages
 from citasks.environment.lock import Lock
 from citasks.environment.prove import Facts, check_still_installed, prove
 from citasks.environment.recipe import LocalPackage, Recipe, activated
 from citasks.environment.resolve import check_may_be_old, is_to_renew, resolve
-from citasks.environment.staleness import Stale, Stamp, intact_stamp, staleness
-from citasks.requirements.lines import parse
+from citasks.environment.staleness import Stale, Stamp, intact_stamp, settings_key, staleness
+from citasks.git import git
+from citasks.requirements.lines import ARCHIVES, Source, parse
 
 OTHER_ENVIRONMENTS = 1  # that a cell keeps in a checkout, so that going back to the last lock costs nothing
 
@@ -48,7 +51,8 @@ def locked(recipe: Recipe, held: ExitStack) -> tuple[Recipe, Sequence[LocalPacka
         if recipe.is_isolated or recipe.saved:
             return recipe
         # Even resolving may have to build a requirement.
-        return replace(recipe, build_python=build_environment(recipe, tools, "tools", held))
+        python = build_environment(recipe, tools, recipe.request(), f"{recipe.name}.tools", held)
+        return replace(recipe, build_python=python)
 
     return _settle(recipe, with_torch, lambda recipe, local: resolve(recipe, recipe.request(local)), held)
 
@@ -59,13 +63,15 @@ def _from_lock(recipe: Recipe, report: Path | None, held: ExitStack, while_insta
     _note_lock(recipe, local, lock, report)
     with cache.open_entry("environments", recipe.entry_name(lock), held) as entry:
         python = python_in(entry)
-        stamp = intact_stamp(entry, recipe, python, lock)
+        settings = settings_key(recipe, lock)
+        stamp = intact_stamp(entry, python, settings)
         if (stale := staleness(stamp, recipe, local)) is not Stale.NOTHING and not recipe.editable:
             cache.keep_newest("environments", f"{recipe.name}-", OTHER_ENVIRONMENTS, besides=entry)
         if stale is Stale.EVERYTHING:
             console.say(f"installing into {entry.path}")
             install(recipe, entry, lock, recipe.request(local))
-        facts = _finish(recipe, entry, python, lock, local, stamp, stale, held)
+        with installed_wheels.own_bytecode(entry, python):
+            facts = _finish(recipe, entry, python, lock, local, settings, stamp, held)
     return Made(recipe, python, local, lock, facts)
 
 
@@ -76,7 +82,8 @@ def _on_existing_python(
     with cache.open_entry("environments", recipe.entry_name(None), held) as entry:
         target = ExistingPython(recipe, entry)
         python = target.python
-        stamp = intact_stamp(entry, recipe, python, Lock(()))
+        settings = settings_key(recipe, Lock(()))
+        stamp = intact_stamp(entry, python, settings)
         if stamp and is_to_renew(recipe, recipe.request(), stamp.installed_at):
             stamp = None
         present = Lock.from_versions(stamp.facts.packages if stamp else {})
@@ -101,9 +108,9 @@ def _on_existing_python(
         recipe, local, lock = _settle(
             _with_indirect(recipe, present), with_torch, install_if_stale, while_installing
         )
-        stale = staleness(stamp, recipe, local)
         _note_lock(recipe, local, target.additions, report)
-        facts = _finish(recipe, entry, python, lock, local, stamp, stale, held)
+        with installed_wheels.own_bytecode(entry, python):
+            facts = _finish(recipe, entry, python, lock, local, settings, stamp, held)
         return Made(recipe, python, local, target.additions, facts)
 
 
@@ -122,7 +129,8 @@ def _settle(
             request = recipe.request(local)
             stale_lock.check_versions(recipe.requested.lock, request.lines, recipe.cell, request.excluded)
         if recipe.saved:
-            recipe.saved.compare(origin(recipe, local))
+            vendored = vendored_files(recipe, local) if recipe.is_bundled else []
+            recipe.saved.compare({**origin(recipe, local), "files": vendored})
         lock = choose(recipe, local)
         if (more := _with_indirect(recipe, lock)) is recipe:
             return recipe, local, lock
@@ -147,6 +155,19 @@ def origin(recipe: Recipe, local: Sequence[LocalPackage]) -> dict[str, object]:
     return saved_lock.describe_origin(recipe.cell.root, recipe.base.version, asked, recipe.indirect)
 
 
+def vendored_files(recipe: Recipe, local: Sequence[LocalPackage]) -> list[str]:
+    """Describe the wheels and archives in the checkout that requirements or `--find-links` lead to."""
+    root, asked = recipe.cell.root.resolve(), recipe.requested
+    paths = {
+        line.local_path for line in recipe.lines(local) if line.local_path and line.source is not Source.SDK
+    }
+    linked = indexes.configured(root, asked.lines, recipe.cell.settings.env, asked.uv.config).local_paths()
+    paths.update(path for path in linked if path.name.endswith(ARCHIVES))
+    top = Path(git(root, "rev-parse", "--show-toplevel").strip() or root)
+    inside = (path.resolve() for path in paths if path.is_file() and path.resolve().is_relative_to(top))
+    return sorted(f"{os.path.relpath(path, root)} {files.sha256_of(path)[:12]}" for path in inside)
+
+
 def _note_lock(recipe: Recipe, local: Sequence[LocalPackage], lock: Lock, report: Path | None) -> None:
     """Say how the lock departs from the project's, and save it, also for an installation that then fails."""
     for note in lock.notes:
@@ -161,27 +182,24 @@ def _finish(
     python: Path,
     lock: Lock,
     local: Sequence[LocalPackage],
+    settings: str,
     stamp: Stamp | None,
-    stale: Stale,
     held: ExitStack,
 ) -> Facts:
     """Install the wheels beside the lock's packages, prove the whole, and only then stamp it."""
+    stale = staleness(stamp, recipe, local)
     if stamp and stale is Stale.NOTHING:
         console.say(f"reusing {python.parent.parent}")
         return stamp.facts
     entry.claim()
     kept = stamp if stale is not Stale.EVERYTHING else None
     wheels = kept.outdated(local) if kept else [wheel for _, wheel in local if wheel]
-    if not recipe.in_place and stale is not Stale.FILES:
+    if not recipe.in_place and not kept:
         key = files.digest(recipe.base.version, lock.digest)
-        if not kept:
-            bytecode.restore(key, site_packages(entry))
+        bytecode.restore(key, site_packages(entry))
         held.callback(bytecode.save, key, site_packages(entry))
-    if stale is Stale.FILES:
-        console.say(f"updating the edited files in {entry.path}")
-        for wheel in wheels:
-            wheel_patch.update_installed(wheel, site_packages(entry))
-    elif recipe.editable:
+    installed_wheels.remove_additions(entry, is_ours=not recipe.in_place)
+    if recipe.editable:
         for folder in (each.folder for each in local if each.wheel in wheels):
             console.say(f"installing {folder} as editable")
             uv = replace(recipe.uv(python), isolated=folder not in recipe.torch_builds and recipe.is_isolated)
@@ -189,14 +207,20 @@ def _finish(
     elif wheels:
         recipe.uv(python).install_wheels([wheel.path for wheel in wheels])
     post_install(recipe, entry, python, lock)
-    is_proven = kept and stale is Stale.FILES and not recipe.cell.settings.imports
+    # What a module holds matters to the proof only if the proof imports it.
+    is_proven = (
+        kept and all(wheel.outline in kept.outlines for wheel in wheels) and not recipe.cell.settings.imports
+    )
     facts = kept.facts if kept and is_proven else _prove(recipe, python, lock)
     for wheel in wheels if recipe.cell.settings.post_install and not recipe.editable else ():
         check_still_installed(wheel.path, facts)
-    damage.remember(entry, [wheel.name for wheel in wheels], only_those=bool(kept))
+    names = [wheel.name for _, wheel in local if wheel]
+    installed_wheels.remember(entry, facts.sites, names)
+    if not kept:
+        damage.remember(entry, names)
     if recipe.editable:
         damage.remember_outside(entry, (path for each in local for path in editable.extensions(*each)))
-    entry.write(asdict(Stamp.of(recipe, lock, local, facts, kept.installed_at if kept else time.time())))
+    entry.write(asdict(Stamp.of(recipe, settings, local, facts, kept.installed_at if kept else time.time())))
     return facts
 
 

@@ -11,7 +11,7 @@ from citasks import cache, console, files, network
 from citasks.config.model import Cell
 from citasks.config.settings import Settings
 from citasks.config.suites import Check, Suite
-from citasks.environment import interpreters, sdk
+from citasks.environment import interpreters, requested, sdk
 from citasks.environment.make import Made, make
 from citasks.environment.prove import Facts, check_host, probe
 from citasks.environment.recipe import Options, Recipe, activated, inherited_variables, make_recipe
@@ -19,7 +19,7 @@ from citasks.environment.uv_request import Request
 from citasks.environment.watch import Watch
 from citasks.errors import CitasksError
 from citasks.requirements import adjust
-from citasks.requirements.lines import ARCHIVES
+from citasks.requirements.lines import ARCHIVES, Source
 from citasks.results import EnvironmentRecord
 
 AS_USUAL = Options()
@@ -143,6 +143,8 @@ def _provided(cell: Cell, label: str, options: Options, torch: str = "") -> Iter
         made = _made_even_offline(recipe, options.report, held)
         python, facts = made.python, made.facts
         _warn_of_idle_rules(cell, recipe.request(made.local), facts)
+        if not label:
+            _warn_of_idle_pins(recipe, facts)
         if not made.recipe.offline:  # there, what is removed cannot be fetched again
             cache.bound()
         own = {**recipe.variables, "CITASKS_EDITABLE": "1" * recipe.editable}
@@ -181,3 +183,20 @@ def _warn_of_idle_rules(cell: Cell, request: Request, facts: Facts) -> None:
     bounds = adjust.outside_bounds(request.lines, facts.torch["version"]) if cell.torch else []
     for warning in (*adjust.unmatched(cell.settings.drop, asked), *bounds):
         console.warn(warning)
+
+
+def _warn_of_idle_pins(recipe: Recipe, facts: Facts) -> None:
+    """Warn of each `pin` on a package that is not installed, unless a suite's own requirements name it."""
+    cell = recipe.cell
+    idle = [
+        line
+        for line in recipe.requested.lines
+        if line.source is Source.PIN and line.name not in facts.packages
+    ]
+    for suite in cell.suites:
+        if idle and suite.has_own_environment:
+            lines = requested.read(with_requirements_of(cell, suite), recipe.base.version, offline=True).lines
+            names = {line.name for line in lines if not line.constraint}
+            idle = [line for line in idle if line.name not in names]
+    for line in idle:
+        console.warn(f"nothing installs {line.name} in {cell.name}, so the pin {line.text} changes nothing")

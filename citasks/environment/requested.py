@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
@@ -27,8 +28,6 @@ from citasks.requirements.reading import LOCK_NAMES, follow, read_file
 from citasks.requirements.torch_family import FAMILY
 from citasks.requirements.uv_settings import UvSettings
 from citasks.torch_releases import TorchKind
-
-UV_LIMITS = {"UV_CONSTRAINT": Role.CONSTRAINT, "UV_OVERRIDE": Role.OVERRIDE}
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,14 @@ class Requested:
 
     def extra_build_requirements(self, name: str) -> list[RequirementLine]:
         """List what uv's settings add to the build of this package."""
-        texts = []
-        for package, entries in self.uv.config.table.get("extra-build-dependencies", {}).items():
-            if canonicalize_name(package) == name:
-                texts += [entry["requirement"] if isinstance(entry, dict) else entry for entry in entries]
+        entries = self.uv_setting_for(name, "extra-build-dependencies") or ()
+        texts = [entry["requirement"] if isinstance(entry, dict) else entry for entry in entries]
         return pyproject.read_lines(texts, "extra-build-dependencies")
+
+    def uv_setting_for(self, name: str, key: str) -> Any:
+        """Look a package up in one of uv's tables."""
+        table = self.uv.config.table.get(key, {})
+        return next((value for package, value in table.items() if canonicalize_name(package) == name), None)
 
     def describe(self, lines: Iterable[RequirementLine]) -> Iterator[str]:
         """Spell what a lock is asked for, in words that are the same on any host."""
@@ -133,7 +135,8 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> Requested:
     lines = [
         *uv.limits(),
         *lines,
-        *_limits_in_variables(cell),
+        *limits_in_variable(cell, "UV_CONSTRAINT", Role.CONSTRAINT),
+        *limits_in_variable(cell, "UV_OVERRIDE", Role.OVERRIDE),
         *(parse(name, "citasks") for name in _suite_tools(cell)),
     ]
     # An override whose marker is false removes the package.
@@ -195,13 +198,12 @@ def _check_groups(cell: Cell, python: str) -> None:
             )
 
 
-def _limits_in_variables(cell: Cell) -> Iterator[RequirementLine]:
-    """Read the files that uv's variables name. uv would drop them when it is given a file of ours."""
-    for variable, role in UV_LIMITS.items():
-        value = _variables(cell).get(variable, "")
-        for name in [value] if os.path.isfile(value) else value.split():  # noqa: PTH113 (it may be too long)
-            named = RequirementLine("", variable, options=(("--constraint", name),))
-            yield from (replace(line, role=role) for line in follow([named], Path.cwd()) if line.name)
+def limits_in_variable(cell: Cell, variable: str, role: Role) -> Iterator[RequirementLine]:
+    """Read the files that a variable of uv names. uv would drop them when it is given a file of ours."""
+    value = _variables(cell).get(variable, "")
+    for name in [value] if os.path.isfile(value) else value.split():  # noqa: PTH113 (it may be too long)
+        named = RequirementLine("", variable, options=(("--constraint", name),))
+        yield from (replace(line, role=role) for line in follow([named], Path.cwd()) if line.name)
 
 
 def _suite_tools(cell: Cell) -> list[str]:

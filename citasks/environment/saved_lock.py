@@ -40,7 +40,7 @@ class SavedLock:
                 ours, ["commit", "Python", "platform", "host", "requirements"]
             ):
                 console.warn(f"unlike the replayed run: {difference}")
-        elif difference := next(self._differences(ours, ["requirements"]), ""):
+        elif difference := next(self._differences(ours, ["requirements", "files"]), ""):
             raise CitasksError(f"The bundle was made for another checkout: {difference}.", network.advice())
         else:
             console.say(f"using the bundle of {self.origin.get('date')}")

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -35,27 +35,19 @@ class Sources:
 
     root: Path
     names: tuple[str, ...]
-    _states: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of every name and content, except the content of tests, which few wheels hold."""
-        return files.digest(self.names, [self.state(name) for name in self.names if not is_test(name)])
+        """A digest of every name, mode and content."""
+        return files.digest(self.names, list(map(self.state, self.names)))
 
     @cached_property
     def build_script(self) -> str:
         return build_files.script(self.root, self.names)
 
     def state(self, name: str) -> str:
-        """Describe a file as it was when first asked for: `x` or `-` for its mode, then its content."""
-        if name not in self._states:
-            self._states[name] = _state(f"{self.root}/{name}")
-        return self._states[name]
-
-    def were_edited(self, names: Iterable[str]) -> bool:
-        """Say whether the build script or one of these files has changed since it was first read."""
-        now = Sources(self.root, self.names)
-        return now.build_script != self.build_script or any(now.state(n) != self.state(n) for n in names)
+        """Describe a file: `x` or `-` for its mode, then its content."""
+        return _state(f"{self.root}/{name}")
 
     def copy_to(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -213,10 +205,6 @@ def path_matcher(patterns: Iterable[str]) -> re.Pattern[str]:
         for each in patterns
     )
     return re.compile(f"({'|'.join(forms) or '(?!)'})(/|$)")
-
-
-def is_test(name: str) -> bool:
-    return name.startswith(TEST_FOLDERS) and name.endswith(".py")
 
 
 def fingerprint(path: Path, cell: Cell) -> str:

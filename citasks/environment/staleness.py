@@ -1,6 +1,7 @@
 """Tells whether an environment that was made earlier still holds. It only reads, and uses no network."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
@@ -8,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from citasks import cache, console, files
-from citasks.environment import damage
+from citasks.environment import damage, installed_wheels, sources
 from citasks.environment.install import installation_key
 from citasks.environment.lock import Lock
 from citasks.environment.prove import Facts
 from citasks.environment.recipe import LocalPackage, Recipe
 from citasks.environment.resolve import fingerprints, resolution_key
-from citasks.environment.sources import fingerprint
 from citasks.environment.uv_request import uv_input
 from citasks.environment.watch import listing
 from citasks.environment.wheel_metadata import Wheel
@@ -25,7 +25,6 @@ class Stale(Enum):
     """What must be installed again."""
 
     NOTHING = auto()
-    FILES = auto()  # of wheels that were patched
     WHEELS = auto()
     EVERYTHING = auto()
 
@@ -36,19 +35,21 @@ class Stamp:
 
     settings: str
     requires: str  # the wheels' names and dependencies
-    wheels: dict[str, list[str]]  # the origin and the fingerprint of each
+    wheels: dict[str, str]  # the fingerprint of each
+    outlines: list[str]  # of the wheels
     listing: str  # of site-packages
     probed: dict[str, Any]
     installed_at: float
 
     @classmethod
     def of(
-        cls, recipe: Recipe, lock: Lock, local: Sequence[LocalPackage], facts: Facts, installed_at: float
+        cls, recipe: Recipe, settings: str, local: Sequence[LocalPackage], facts: Facts, installed_at: float
     ) -> "Stamp":
         return cls(
-            settings=_settings_key(recipe, lock),
+            settings=settings,
             requires=_requires_key(recipe, local),
-            wheels={wheel.name: [wheel.origin, wheel.fingerprint] for _, wheel in local if wheel},
+            wheels={wheel.name: wheel.fingerprint for _, wheel in local if wheel},
+            outlines=[wheel.outline for _, wheel in local if wheel],
             listing=files.digest(listing(facts.sites)),
             probed=asdict(facts),
             installed_at=installed_at,
@@ -62,49 +63,64 @@ class Stamp:
         return Facts(**self.probed)
 
     def outdated(self, local: Sequence[LocalPackage]) -> list[Wheel]:
-        return [wheel for _, wheel in local if wheel and self.wheels[wheel.name][1] != wheel.fingerprint]
+        return [wheel for _, wheel in local if wheel and self.wheels.get(wheel.name) != wheel.fingerprint]
 
 
 def staleness(stamp: Stamp | None, recipe: Recipe, local: Sequence[LocalPackage]) -> Stale:
     """Compare the stamp of an intact environment with the local packages."""
     if stamp is None or stamp.requires != _requires_key(recipe, local):
         return Stale.EVERYTHING
-    if not (outdated := stamp.outdated(local)):
+    if not stamp.outdated(local):
         return Stale.NOTHING
-    if recipe.cell.settings.post_install:
-        return Stale.EVERYTHING
-    are_patched = all(stamp.wheels[wheel.name][0] == wheel.origin for wheel in outdated)
-    return Stale.FILES if are_patched and not recipe.in_place else Stale.WHEELS
+    return Stale.EVERYTHING if recipe.cell.settings.post_install else Stale.WHEELS
 
 
-def intact_stamp(entry: cache.Entry, recipe: Recipe, python: Path, lock: Lock) -> Stamp | None:
-    """Return the environment's stamp if it still holds, leaving the wheels under test aside."""
+def intact_stamp(entry: cache.Entry, python: Path, settings: str) -> Stamp | None:
+    """Return the environment's stamp if it still holds, without the wheels that were touched since."""
     stamp = entry.read_as(Stamp)
-    if stamp is None or stamp.settings != _settings_key(recipe, lock) or not python.exists():
+    if stamp is None or stamp.settings != settings or not python.exists():
         return None
     if stamp.listing != files.digest(listing(stamp.facts.sites)):
         console.say("the environment was changed since it was proven")
         return None
-    if changed := damage.changed(entry, everywhere=recipe.refresh):
-        console.say(f"the environment is damaged: {min(changed)} is gone, or has another size")
+    if changed := damage.changed(entry):
+        console.say(f"the environment is damaged: {min(changed)} is gone, or was changed")
         return None
-    return stamp
+    untouched = {
+        name: stamp.wheels[name] for name in stamp.wheels if not installed_wheels.touched(entry, name)
+    }
+    return replace(stamp, wheels=untouched)
 
 
-def _settings_key(recipe: Recipe, lock: Lock) -> str:
-    cell, settings, lines = recipe.cell, recipe.cell.settings, recipe.requested.lines
+def settings_key(recipe: Recipe, lock: Lock) -> str:
+    settings, lines = recipe.cell.settings, recipe.requested.lines
     keys: list[object] = [installation_key(recipe, lock), settings.package, settings.imports, settings.drop]
     keys += [recipe.editable and lock.digest]
-    if settings.post_install:  # it sees the constraints, and an edit to a script of it must run it again
-        paths = (cell.root / word for command in settings.post_install for word in command)
-        scripts = [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (a word may be too long)
-        keys += [settings.post_install, [fingerprint(script, cell) for script in scripts]]
+    if settings.post_install:  # it sees the constraints
+        keys += [settings.post_install, _read_by_post_install(recipe)]
         keys += [uv_input(line) for line in lines if line.constraint]
     if recipe.uses_existing_packages:  # it has no lock to stand for what was asked
         plain = replace(recipe, build_tools=None, torch_builds=(), indirect=())
         keys += [resolution_key(plain, plain.request()), settings.uninstall]
         keys += [recipe.saved and recipe.saved.lock.digest]
     return files.digest(keys)
+
+
+def _read_by_post_install(recipe: Recipe) -> list[str]:
+    """Fingerprint the files that the commands name, and all the project's unless they only fetch."""
+    cell, commands = recipe.cell, recipe.cell.settings.post_install
+    paths = (cell.root / word for command in commands for word in command)
+    named = [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (a word may be too long)
+    reads_no_more = recipe.editable or all(_only_fetches(command, cell.root) for command in commands)
+    return [sources.fingerprint(path, cell) for path in (named if reads_no_more else [*named, cell.root])]
+
+
+def _only_fetches(command: Sequence[str], root: Path) -> bool:
+    """Say whether this is a call of pip in which no word can be a path in the project."""
+    if not re.match(r"(uv |python3? -m )?pip3? ", " ".join(command)):
+        return False
+    values = (re.sub(r"^(--[\w-]+=|-\w)", "", word).partition("[")[0] for word in command)
+    return not any("file:" in value or os.path.lexists(root / value) for value in values if value)
 
 
 def _requires_key(recipe: Recipe, local: Sequence[LocalPackage]) -> str:

@@ -33,7 +33,6 @@ UNREACHABLE = re.compile(
     r"error sending request|client error \(Connect\)|HTTP status server error|operation timed out"
     r"|Could not resolve host|Failed to connect to|Network is unreachable|Couldn't connect to server"
 )
-BUILD = "build the wheel"
 ANY_PYTHON = "--break-system-packages"  # with --no-venv, the user has asked for just that
 
 
@@ -134,13 +133,6 @@ class Uv:
 
     def uninstall(self, names: Sequence[str]) -> None:
         self._run(["pip", "uninstall", ANY_PYTHON, *names], "uninstall")
-
-    def build(self, source: Path, into: Path, limits: Request, settings: Sequence[str]) -> None:
-        arguments, written = limits.as_arguments()
-        command = ["build", "--wheel", "--no-sources", f"--out-dir={into}", str(source)]
-        command += [each for each in arguments if each.startswith("--build-")]
-        command += [f"--config-setting={each}" for each in settings]
-        self._run([*command, *self._options(Request())], BUILD, limits, written)
 
     def _changing_in_place(self, lock: Lock) -> list[str]:
         """Name the local folders and linked wheels. uv would miss an edit that leaves their names alone."""
@@ -248,20 +240,18 @@ class Uv:
             return Unsatisfiable(
                 cause, "Loosen or `drop` what conflicts; `python3 -m citasks plan` lists what is asked for."
             )
-        kind = BuildFailed if "build backend returned an error" in output else CitasksError
-        if "No module named 'torch'" in output:
-            return kind(cause, "This build imports torch: set build-isolation = false.")
-        if purpose == BUILD and re.search(r"No such file|not exist|not found|Cannot access", output, re.I):
-            return kind(
-                cause,
-                "The build gets a copy of the project folder, without what git ignores outside the package. "
-                "If it needs more, build the wheel yourself and name it in `wheel`.",
-            )
         if re.search(r"build backend|Failed to build", output):
-            return kind(cause, "If today's build tools refuse old code, set `as-of` to its time.")
+            kind = BuildFailed if "build backend returned an error" in output else CitasksError
+            return kind(cause, advice_on_build(output))
         return CitasksError(
             cause, "Check the network, the indexes that `python3 -m citasks plan` lists, and the disk."
         )
+
+
+def advice_on_build(output: str) -> str:
+    if "No module named 'torch'" in output:
+        return "This build imports torch: set build-isolation = false."
+    return "If today's build tools refuse old code, set `as-of` to its time."
 
 
 def accepted(config: UvConfig) -> UvConfig:

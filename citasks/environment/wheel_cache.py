@@ -1,108 +1,48 @@
-"""Keeps the wheels that were built from folders. It patches one where it can, and builds where it must."""
+"""Builds a folder's wheel from a new copy at a stable path, and keeps it for those who may share it."""
 
 import shutil
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from citasks import cache, console, files
 from citasks.environment import clean_copy
 from citasks.environment.sources import Sources
-from citasks.environment.wheel_inputs import Inputs, watch_build
 from citasks.environment.wheel_metadata import Wheel, read_wheel
-from citasks.environment.wheel_patch import write_patched
-from citasks.temporary import temporary_folder
 
-Build = Callable[[Path, Path], None]  # builds a wheel from the first folder into the second
+Build = Callable[[Path, Path, Path], None]  # is given the copy, a folder around it, and one for the wheel
 
-OTHER_BUILDS = 3  # that one folder and key keep, so that going back to another branch costs nothing
-OTHER_PATCHED = 1
+OTHER_WHEELS = 3  # that one family keeps, so that with `reuse-wheel` another branch costs nothing
 
 
-def wheel_of(sources: Sources, key: str, build: Build, held: ExitStack) -> Wheel:
-    """Return the wheel of these sources. `key` stands for all else that decides it."""
-    key, script = files.digest(key), files.digest(sources.build_script, clean_copy.commit(sources))
-    family = f"{key}-{files.digest(sources.root)[:8]}"
-    candidates = cache.stamped("wheels", f"{key}-*-built-{script}-*")  # another checkout's serves too
-    name = next((each.path.name for each in candidates if _patches(each, sources) is not None), "")
-    name = (
-        name or f"{family}-built-{script}-{files.digest(sources.names, *map(sources.state, sources.names))}"
-    )
+def wheel_of(sources: Sources, family: str, key: str, build: Build, held: ExitStack) -> Wheel:
+    """Return the wheel of these sources. `key` stands for all else that decides it.
+
+    The builds of one `family` take turns at one path, by which a compiler's cache knows their files.
+    """
+    name = f"{family}-{files.digest(key, sources.fingerprint, clean_copy.commit(sources))}"
     with cache.open_entry("wheels", name, held) as entry:
-        patches, wheel = _patches(entry, sources), _intact(entry)
-        if patches is None or wheel is None:
-            entry.clear()
-            patches, wheel = {}, _build_into(entry, build, sources)
-            cache.keep_newest("wheels", f"{family}-built-", OTHER_BUILDS, besides=entry)
-    return _patched(wheel, patches, sources, family, held) if patches else wheel
-
-
-def _patches(entry: cache.Entry, sources: Sources) -> dict[str, str] | None:
-    with suppress(KeyError, TypeError, AttributeError):  # the stamp is missing or damaged
-        return Inputs(**entry.read()["inputs"]).patches_for(sources)
-    return None
-
-
-def _intact(entry: cache.Entry) -> Wheel | None:
-    """Return the entry's wheel, unless it is damaged. It is read whole only if its size or time differ."""
-    stamp = entry.read()
-    with suppress(KeyError, TypeError, OSError):
-        path = entry.path / stamp["file"]
-        if stamp["signature"] != files.signature(path):
-            if stamp["sha256"] != files.sha256_of(path):
-                return None
-            entry.write({**stamp, "signature": files.signature(path)})
-        return read_wheel(path, stamp["origin"])
-    return None
-
-
-def _stamp(entry: cache.Entry, wheel: Wheel, **facts: object) -> None:
-    file = {"file": wheel.path.name, "signature": files.signature(wheel.path)}
-    entry.write({**file, "fingerprint": wheel.fingerprint, "origin": wheel.origin, **facts})
-
-
-def _build_into(entry: cache.Entry, build: Build, sources: Sources) -> Wheel:
-    for name in sources.names:
-        sources.state(name)  # as it is before the copy
-    with temporary_folder() as folder:
-        copy, git_index = clean_copy.make(sources, folder)
-        was_edited = sources.were_edited(sources.names)
-
-        def build_copy() -> Path:
-            build(copy, folder / "out")
-            return next((folder / "out").glob("*.whl"))
-
-        console.say("building the wheel")
-        inputs = watch_build(sources, copy, git_index, build_copy)
-        shutil.move(folder / "out", entry.path)
-    path = next(entry.path.glob("*.whl"))
-    wheel = read_wheel(path)
-    console.say(f"built {path.name}")
-    if not was_edited:  # otherwise it is not what its stamp would say, and serves only this run
-        _stamp(entry, wheel, sha256=files.sha256_of(path), inputs=asdict(inputs))
-    return wheel
-
-
-def _patched(
-    built: Wheel, patches: Mapping[str, str], sources: Sources, family: str, held: ExitStack
-) -> Wheel:
-    fingerprint = files.digest(
-        built.origin, {member: sources.state(name) for member, name in patches.items()}
-    )
-    with cache.open_entry("wheels", f"{family}-patched-{fingerprint}", held) as entry:
-        if wheel := _intact(entry):
-            return wheel
+        stamp = entry.read()
+        with suppress(KeyError, TypeError, OSError):
+            if files.sha256_of(entry.path / stamp["file"]) == stamp["sha256"]:
+                return read_wheel(entry.path / stamp["file"])
         entry.clear()
-        entry.path.mkdir()
-        path, contents = entry.path / built.path.name, {}
-        for member, name in patches.items():
-            with suppress(FileNotFoundError):
-                contents[member] = (sources.root / name).read_bytes()
-        write_patched(built.path, contents, path)
-        cache.keep_newest("wheels", f"{family}-patched-", OTHER_PATCHED, besides=entry)
-        if sources.were_edited(patches.values()):
-            return read_wheel(path, built.origin)
-        wheel = read_wheel(path, built.origin)
-        _stamp(entry, wheel)  # with no hash, as patching again is quicker than taking one
-        return wheel
+        with cache.open_entry("builds", family, doing=f"building {sources.root.name}") as place:
+            place.clear()
+            work = place.path / clean_copy.FOLDER
+            (work / "out").mkdir(parents=True)
+            try:
+                copy = clean_copy.make(sources, work)
+                was_edited = Sources(sources.root, sources.names).fingerprint != sources.fingerprint
+                started = time.monotonic()
+                build(copy, place.path, work / "out")
+                shutil.move(work / "out", entry.path)
+            finally:
+                place.remove_folder(work.name)
+        path = next(entry.path.glob("*.whl"))
+        console.say(f"built {path.name} in {time.monotonic() - started:.1f} s")
+        if not was_edited:  # otherwise it is not what its name says, and serves only this cell
+            entry.write({"file": path.name, "sha256": files.sha256_of(path)})
+        cache.keep_newest("wheels", f"{family}-", OTHER_WHEELS, besides=entry)
+        return read_wheel(path)

@@ -29,7 +29,7 @@ class Wheel:
     extras: tuple[str, ...]
     members: Mapping[str, int]  # each file as it lies in site-packages, and its size
     fingerprint: str = ""  # follows the members' names and bytes, and not their times or order
-    origin: str = ""  # the fingerprint of the built wheel that this one is, or was patched from
+    outline: str = ""  # the same after an edit to a module: follows the names, the metadata and .pth files
 
     @property
     def modules(self) -> set[str]:
@@ -53,11 +53,6 @@ class Wheel:
                 found.add(".".join(parts[:depth]))
         return tuple(sorted(found))
 
-    def has_tests(self, sizes: Mapping[str, int]) -> bool:
-        """Say whether it holds one of these files. A build may move them, so name and size count too."""
-        held = {(Path(name).name, size) for name, size in self.members.items()} - {("__init__.py", 0)}
-        return any(name in self.members or (Path(name).name, size) in held for name, size in sizes.items())
-
     def dependencies(self, extras: Sequence[str], python: str) -> list[RequirementLine]:
         """List what the wheel needs with these extras, on this version of Python."""
         wanted, found = ["", *map(canonicalize_name, extras)], []
@@ -77,7 +72,7 @@ class Wheel:
         return list(dict.fromkeys(found))
 
 
-def read_wheel(path: Path, origin: str = "") -> Wheel:
+def read_wheel(path: Path) -> Wheel:
     import zipfile
     from email.parser import BytesHeaderParser
 
@@ -87,6 +82,7 @@ def read_wheel(path: Path, origin: str = "") -> Wheel:
             member = next(name for name in sizes if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             metadata = BytesHeaderParser().parsebytes(archive.read(member))
             fingerprint = _fingerprint(archive)
+            of_the_site = [archive.getinfo(name).CRC for name in sizes if name.endswith((".pth", member))]
     except (OSError, zipfile.BadZipFile, StopIteration):
         raise CitasksError(f"{path} is not a wheel.", "Build or download it again.") from None
     requires = (" ".join(str(each).split()) for each in metadata.get_all("Requires-Dist", []))
@@ -97,7 +93,7 @@ def read_wheel(path: Path, origin: str = "") -> Wheel:
         extras=tuple(map(canonicalize_name, metadata.get_all("Provides-Extra", []))),
         members={re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name): size for name, size in sizes.items()},
         fingerprint=fingerprint,
-        origin=origin or fingerprint,
+        outline=files.digest(sorted(sizes), sorted(of_the_site)),
     )
 
 

@@ -1,30 +1,29 @@
 """Puts the wheels of an environment, and those that its builds need, into a folder."""
 
-import json
+import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import ExitStack
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
-from citasks import console, files, http_client, process
+from citasks import console, files, http_client
 from citasks.config import variables
-from citasks.environment import clean_copy, sources, torch_index, wheel_patch
-from citasks.environment.build import build_limits
+from citasks.environment import clean_copy, damage, sources, torch_index
+from citasks.environment.backend import Backend
 from citasks.environment.lock import File, Lock, LockedPackage
 from citasks.environment.make import Made
 from citasks.environment.recipe import Recipe
-from citasks.environment.uv_request import Request
 from citasks.errors import CitasksError
 from citasks.masking import CREDENTIALS, without_credentials
 from citasks.requirements import pyproject
-from citasks.requirements.lines import FLAT_INDEX, INDEX, RequirementLine, Role, parse
+from citasks.requirements.lines import FLAT_INDEX, INDEX
 from citasks.temporary import temporary_folder
 
-ASK_BACKEND = Path(__file__).parent.parent / "guest/build_requires.py"
 INSTALLERS_OWN = ("INSTALLER", "REQUESTED", "RECORD", "direct_url.json", "uv_cache.json", "uv_build.json")
 
 
@@ -65,16 +64,16 @@ def collect_build_requirements(made: Made, folder: Path) -> None:
                 f"The build of {source} requires {remote[0]} by its URL, which no bundle can stand in for.",
                 "Require it by name, and give the URL in [tool.uv.sources].",
             )
-        lines += [replace(each, role=Role.CONSTRAINT) for each in build_limits(recipe, source).lines]
-        with temporary_folder() as scratch:
-            recipe.uv().make_venv(scratch / "venv")
-            uv = recipe.uv(scratch / "venv/bin/python")
-            uv.install(Request(tuple(lines)), "")
-            lines += _asked_by_backend(made, source, uv.python, "editable" if source in editable else "wheel")
-            lock = uv.compile(request := Request(tuple(lines)))
-            uv.sync(lock, request)
-            lock = Lock(tuple(each for each in lock.packages if not each.line.local_path))
-            collect(recipe, lock, list(map(str, scratch.glob("venv/lib/*/site-packages"))), folder, folder)
+        backend = Backend(recipe, source)
+        with temporary_folder() as scratch, ExitStack() as held:
+            copy = clean_copy.make(sources.of_local(source, cell), scratch)
+            python = backend.isolated_environment((), held)
+            more = backend.call(python, copy, scratch, ask="editable" if source in editable else "wheel")
+            for added in dict.fromkeys([(), tuple(more)]):
+                home = backend.isolated_environment(added, held).parent.parent
+                packages = backend.isolated_lock(added).packages
+                lock = Lock(tuple(package for package in packages if not package.line.local_path))
+                collect(recipe, lock, list(map(str, home.glob("lib/*/site-packages"))), folder, folder)
 
 
 def download(recipe: Recipe, file: File, folder: Path) -> Path | None:
@@ -97,24 +96,6 @@ def download(recipe: Recipe, file: File, folder: Path) -> Path | None:
         path.unlink()
         raise CitasksError(f"{file.url} does not have the locked hash.", "Run that cell with --refresh.")
     return path
-
-
-def _asked_by_backend(made: Made, source: Path, python: Path, kind: str) -> list[RequirementLine]:
-    cell, file = made.recipe.cell, source / "pyproject.toml"
-    system = pyproject.read_table(file, "build-system") if file.is_file() else {}
-    backend = system.get("build-backend", "setuptools.build_meta:__legacy__")
-    with temporary_folder() as scratch:
-        copy, _ = clean_copy.make(sources.of_local(source, cell), scratch)
-        arguments = [
-            backend,
-            f"get_requires_for_build_{kind}",
-            scratch / "answer",
-            *system.get("backend-path", ()),
-        ]
-        process.run(
-            [python, ASK_BACKEND, *arguments], cwd=copy, env=made.recipe.uv(python).variables, timeout=None
-        )
-        return [parse(each, backend) for each in json.loads((scratch / "answer").read_text())]
 
 
 def _has_hash(path: Path, file: File) -> bool:
@@ -160,7 +141,8 @@ def _pack(name: str, sites: Sequence[str], folder: Path) -> Path:
     )
     scripts = {each.name for each in package.entry_points if each.group.endswith("_scripts")}
     console.say(f"adding {path.name}, as it is installed")
-    rows = {}
+    record = io.StringIO()
+    rows = csv.writer(record, lineterminator="\n")
     with files.replacing(path) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
         for file in package.files or ():
             member, installed = str(file), metadata.parent / file
@@ -184,8 +166,7 @@ def _pack(name: str, sites: Sequence[str], folder: Path) -> Path:
                 content,
                 zipfile.ZIP_DEFLATED,
             )
-            rows[member] = wheel_patch.record_row(content)
-        archive.writestr(
-            f"{metadata.name}/RECORD", wheel_patch.write_record({**rows, f"{metadata.name}/RECORD": ["", ""]})
-        )
+            rows.writerow([member, *damage.record_row(content)])
+        rows.writerow([f"{metadata.name}/RECORD", "", ""])
+        archive.writestr(f"{metadata.name}/RECORD", record.getvalue())
     return path

@@ -11,7 +11,7 @@ from citasks.config.model import Cell, Project
 from citasks.data import download
 from citasks.data.fetch import fetch
 from citasks.environment import indexes, saved_lock, wheelhouse
-from citasks.environment.make import Made, origin
+from citasks.environment.make import Made, origin, vendored_files
 from citasks.environment.prepare import check_environment, each_environment, one_per_environment
 from citasks.environment.recipe import Options, Recipe
 from citasks.environment.uv import accepted
@@ -83,7 +83,8 @@ def _add_environment(made: Made | None, folder: Path) -> Recipe:
         recipe, made.lock, made.facts.sites, wheels, wheels / file.parent.name / file.stem
     )
     wheelhouse.collect_build_requirements(made, wheels)
-    files.write_text(file, lock.as_pylock(origin(recipe, made.local), folder))
+    made_for = {**origin(recipe, made.local), "files": vendored_files(recipe, made.local)}
+    files.write_text(file, lock.as_pylock(made_for, folder))
     return recipe
 
 

@@ -268,17 +268,15 @@ def test_an_edit_to_a_local_build_requirement_builds_the_project_again(project, 
         assert evaluate(project.prepare(), "pkg.built", "pkg.built.WITH") == value
 
 
-def test_an_extension_is_built_again_for_what_its_build_imports_and_for_nothing_else(project, index, capsys):
+def test_an_extension_is_built_again_for_what_its_build_imports(project, index):
     for version in "12":
         index.add("headers", version)
     declare(project)
     script = "import torch\n" + BUILT_WITH.format("pkg").replace("torch", "headers")
     project.write({"setup.py": script, "backend.py": f"exec(open('setup.py').read())\n{BACKEND}"})
-    for version, other in (("1", "wheel"), ("2", "wheel"), ("2", "pytest")):
-        capsys.readouterr()
-        environment = project.prepare(f'install = ["headers=={version}", "{other}"]', torch="2.4.0")
+    for version in "12":
+        environment = project.prepare(f'install = ["headers=={version}"]', torch="2.4.0")
         assert evaluate(environment, "pkg.built", "pkg.built.WITH") == version
-    assert "building" not in capsys.readouterr().out
 
 
 def test_settings_of_a_later_uv_are_named_or_let_be(project, index, capsys):

@@ -12,7 +12,7 @@ import pytest
 from citasks.config.load import load
 from citasks.errors import CitasksError
 from citasks.pipeline.bundle import write_bundle
-from tests.environment.packages import BACKEND, BUILD_SYSTEM, nightly
+from tests.environment.packages import BACKEND, BUILD_SYSTEM, nightly, wheel
 from tests.workspace import BIN, PYTHON, need
 
 CUT_OFF = ("unshare", "--map-root-user", "--net")
@@ -181,3 +181,19 @@ def test_a_bundle_is_refused_by_a_cell_that_now_chooses_other_versions(project, 
     assert project.prepare(asked).record.packages == {"numpy": "2.1.0"}
     with pytest.raises(CitasksError, match=f"made for another checkout: .*{key.split()[0]}"):
         project.prepare(asked + key)
+
+
+@pytest.mark.parametrize("asked", ['"./vendor/dep-1-py3-none-any.whl"', '"--find-links vendor", "dep"'])
+def test_a_bundle_does_not_stand_in_for_a_wheel_of_the_checkout(project, tmp_path, monkeypatch, asked):
+    monkeypatch.setattr("citasks.pipeline.bundle._add_launcher", lambda *_: None)  # it needs a real index
+    settings = f"install = [{asked}]"
+    vendored = wheel(project.root / "vendor", "dep", "1")
+    cell = project.cell(settings)
+    write_bundle(load(project.root), [cell], tmp_path / "bundle")
+    monkeypatch.setenv("CITASKS_BUNDLE", str(tmp_path / "bundle"))
+    assert project.prepare(settings).record.packages == {"dep": "1"}
+    wheel(project.root / "vendor", "dep", "1", files={"dep/new.py": ""})
+    for change in (vendored.touch, vendored.unlink):
+        change()
+        with pytest.raises(CitasksError, match="the files differ: -vendor/dep-1-py3"):
+            project.prepare(settings)

@@ -6,9 +6,12 @@ import shutil
 import signal
 import sys
 import time
+import zipfile
 
 import pytest
 
+from citasks import process
+from citasks.environment.damage import record_row
 from citasks.environment.prepare import prepare_environment
 from citasks.errors import CitasksError
 from tests.environment.conftest import OLD, evaluate
@@ -47,8 +50,8 @@ def hold(project, tmp_path):
 def test_when_nothing_changed_neither_uv_nor_torch_is_started(project, index, monkeypatch, tmp_path):
     project.with_package()
     first = project.prepare(python=OLD, torch="1.11")
-    version = next(first.python.parent.parent.rglob("torch/version.py"))
-    version.write_text("raise SystemExit".ljust(version.stat().st_size))
+    monkeypatch.setenv(process.COMMAND, "")
+    monkeypatch.setattr("citasks.environment.prove.PROBE", "absent")
     monkeypatch.setattr("uv.find_uv_bin", lambda: pytest.fail("uv was started"))
     assert project.prepare(python=OLD, torch="1.11").record == first.record
 
@@ -135,7 +138,7 @@ def test_runs_that_start_together_install_once_and_share_the_result(project, hol
     wait_until(lambda: len(list(tmp_path.glob("holding-*"))) == 3)
     (tmp_path / "release").touch()
     output = "".join(finish(child).expect(0).stdout for child in children)
-    assert (output.count("installing"), output.count("building"), output.count("reusing")) == (1, 1, 2)
+    assert (output.count("installing into"), output.count("built"), output.count("reusing")) == (1, 3, 2)
 
 
 def test_an_environment_in_use_is_neither_changed_nor_pruned(project, hold, tmp_path):
@@ -219,7 +222,7 @@ def test_cells_side_by_side_build_one_wheel_and_get_their_own_torch(project):
     check = "import pkg, torch; assert torch.__version__ == '{torch}'"
     suite = f'[tool.citasks.suites.unit]\ncommand = ["python", "-I", "-c", "{check}"]'
     project.cell(f'matrix = [{{ python = "{OLD}", torch = ["1.11.0", "1.12.0"] }}]', rest=suite)
-    assert project.nox("-j", "2").expect(0).text.count("building the wheel") == 1
+    assert project.nox("-j", "2").expect(0).text.count("built pkg-") == 1
     assert [outcome for _, outcome in project.outcomes()] == ["passed", "passed"]
 
 
@@ -254,10 +257,9 @@ def test_damaged_resolutions_and_copies_of_the_torch_index_heal(project, index, 
     assert project.prepare(**cell).record == first
 
 
-def test_an_edited_module_starts_neither_uv_nor_the_proof(project, monkeypatch):
+def test_an_edited_module_does_not_start_the_proof(project, monkeypatch):
     project.with_package()
     project.prepare(python=OLD, torch="1.11")
-    monkeypatch.setattr("uv.find_uv_bin", lambda: pytest.fail("uv was started"))
     monkeypatch.setattr("citasks.environment.prove.PROBE", "absent")
     for value in "23":
         project.write({"pkg/__init__.py": f"VALUE = {value}\n"})
@@ -269,9 +271,7 @@ def test_a_long_build_shows_how_far_it_has_come(project, monkeypatch, capsys):
     project.with_package()
     project.write({"backend.py": f"import time\nprint('[1/9] nvcc', flush=True)\ntime.sleep(0.4)\n{BACKEND}"})
     project.prepare()
-    assert re.search(
-        r"waiting for uv to build the wheel, \d+ s so far: \[1/9\] nvcc", capsys.readouterr().err
-    )
+    assert re.search(r"building project, \d+ s so far: \[1/9\] nvcc", capsys.readouterr().err)
 
 
 def test_a_run_bounds_the_cache_unless_it_is_offline(project, monkeypatch, tmp_path):
@@ -283,13 +283,22 @@ def test_a_run_bounds_the_cache_unless_it_is_offline(project, monkeypatch, tmp_p
         assert old.exists() == stays
 
 
-def test_a_large_package_is_checked_after_a_failure_or_on_request(project, index, tmp_path):
-    index.add("large", "1", files={f"large/m{number}.py": "#" for number in range(1600)})
-    project.cell('install = ["large"]\nsuites.a.command = ["python", "-c", "import large.m7"]')
-    project.nox().expect(0)
-    (file,) = tmp_path.glob("cache/environments/*/lib/*/site-packages/large/m7.py")
-    file.unlink()
-    project.nox("--", "--refresh").expect(0)
-    file.unlink()
-    assert "large/m7.py is gone" in project.nox().expect(1).stderr
-    project.nox().expect(0)
+def test_an_edit_of_a_dependency_that_keeps_its_size_heals(project, index):
+    published = index.add("six", "1")
+    with zipfile.ZipFile(published) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    row = ",".join(["six/__init__.py", *record_row(members["six/__init__.py"])])
+    with zipfile.ZipFile(published, "w") as archive:
+        for name, content in {**members, "six-1.dist-info/RECORD": row}.items():
+            archive.writestr(name, content)
+    file = next(project.prepare('install = ["six"]').python.parent.parent.rglob("six/__init__.py"))
+    file.write_text("__version__ = '2'\n")  # also in uv's cache, if the file is linked from there
+    os.utime(file, (time.time() + 5,) * 2)
+    assert evaluate(project.prepare('install = ["six"]'), "six", "six.__version__") == "1"
+
+
+def test_a_pin_on_nothing_is_reported(project, capsys):
+    suite = 'suites.a = { command = ["true"], requirements = ["wheel"] }'
+    project.prepare(f'install = ["numpy"]\npin = ["NumPy<2", "nunpy==1.17.0", "wheel<1"]\n{suite}')
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "the pin nunpy==1.17.0 changes nothing" in warning

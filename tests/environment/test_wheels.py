@@ -1,11 +1,9 @@
-"""The installed wheel is always that of today's sources, and is built no more often than that takes."""
+"""The installed wheel is always that of today's sources."""
 
 import os
 
 import pytest
 
-from citasks.environment.build import variables_read_by
-from citasks.environment.sources import of_folder
 from citasks.errors import CitasksError, UsageError
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND, wheel
@@ -61,7 +59,7 @@ def test_ignored_sources_reach_the_wheel_of_a_package_in_any_subfolder(project):
     assert evaluate(project.prepare(), "pkg", MODULES) == "['generated.py']"
 
 
-def test_reports_data_and_edited_tests_cause_no_rebuild(packaged, capsys):
+def test_reports_and_data_are_no_sources(packaged, capsys):
     rest = """
         [tool.citasks.data.legacy]
         url = "legacy.zip"
@@ -78,7 +76,7 @@ def test_reports_data_and_edited_tests_cause_no_rebuild(packaged, capsys):
         "pkg/__pycache__/a.pyc",
         ".coverage",
     ]
-    packaged.write({**dict.fromkeys(written, ""), "tests/test_a.py": "# edited", "../imagenet/1.jpg": ""})
+    packaged.write({**dict.fromkeys(written, ""), "../imagenet/1.jpg": ""})
     (packaged.root / "data").symlink_to(packaged.root.parent / "imagenet")
     capsys.readouterr()
     packaged.prepare(rest=rest)
@@ -108,24 +106,6 @@ def test_a_package_that_the_wheel_lacks_is_refused_also_in_a_reused_environment(
     project.write({"ort/__init__.py": ""})
     with pytest.raises(UsageError, match='Set package = "ort"'):
         project.prepare('wheel = "dist/*.whl"')
-
-
-@pytest.mark.parametrize(
-    ("script", "text", "variable"),
-    [
-        ("hatch_build.py", "os.environ['WITH_OPS']", "WITH_OPS"),
-        ("CMakeLists.txt", "if($ENV{WITH_OPS})", "WITH_OPS"),
-        ("setup.py", "os.getenv('DS_BUILD_OPS')", "DS_BUILD_CPU_ADAM"),
-        ("pyproject.toml", "", "SKBUILD_CMAKE_DEFINE"),
-    ],
-)
-def test_variables_count_as_inputs_wherever_a_build_may_read_them(tmp_path, script, text, variable):
-    (tmp_path / script).write_text(text)
-    plain, unrelated, changed = (
-        variables_read_by(of_folder(tmp_path).build_script, each)
-        for each in ({}, {"BUILD_ID": "7"}, {variable: "1"})
-    )
-    assert plain == unrelated != changed
 
 
 def test_a_variable_that_the_build_reads_causes_a_rebuild(project, monkeypatch):

@@ -142,7 +142,6 @@ def test_on_friday_only_the_failed_job_runs_again(github):
     run = github.pull_request({"tests/test_it.py": TESTS + "# reviewed\n"})
     (github.folder / "outage").unlink()
     run.expect(["plan", "checks"], failed=[CELL, "report"])
-    assert "building the wheel" not in run.jobs[CELL].log  # Monday's came from the cache
     checks = run.jobs["checks"]
 
     run.attempt().expect(["plan", CELL, "checks", "report"])

@@ -50,7 +50,7 @@ jobs:
         fetchDepth: "0"
         fetchTags: "true"
         submodules: recursive
-      - bash: mkdir -p "$CITASKS_HISTORY" ~/.cache/citasks/wheels
+      - bash: mkdir -p "$CITASKS_HISTORY" ~/.cache/ccache
         displayName: Make the cached folders
       # This task always saves, so it gets a key that no later run reads.
       - task: Cache@2
@@ -61,9 +61,9 @@ jobs:
       - task: Cache@2
         condition: and(succeeded(), ne(variables.MATRIX_IMAGE, '')) # other machines keep the whole cache
         inputs:
-          path: $(HOME)/.cache/citasks/wheels
-          key: wheels | "$(MATRIX_JOB)" | $(Build.SourceVersion)
-          restoreKeys: wheels | "$(MATRIX_JOB)"
+          path: $(HOME)/.cache/ccache
+          key: compiler | "$(MATRIX_JOB)" | $(Build.SourceVersion)
+          restoreKeys: compiler | "$(MATRIX_JOB)"
       # With exec, the signal of a cancelled job reaches citasks and not just the shell.
       - bash: exec python3 -m citasks nox -s "$MATRIX_CELL" -- --shard "$MATRIX_SHARD" --changed-since "$MATRIX_BASE"
         displayName: Run the cell

@@ -72,9 +72,9 @@ jobs:
       - uses: actions/cache@v5
         if: runner.environment == 'github-hosted' # other machines keep the whole cache
         with:
-          path: ~/.cache/citasks/wheels
-          key: citasks-wheels-${{ matrix.cell }}@${{ github.sha }}
-          restore-keys: citasks-wheels-${{ matrix.cell }}@
+          path: ~/.cache/ccache
+          key: citasks-compiler-${{ matrix.cell }}@${{ github.sha }}
+          restore-keys: citasks-compiler-${{ matrix.cell }}@
       - uses: actions/download-artifact@v8
         with:
           pattern: split # unlike a name, a pattern may match nothing

@@ -1,0 +1,124 @@
+"""Keeps the installed wheels under test as a fresh installation leaves them.
+
+One that still is so, byte for byte, is not written again, so that other runs can go on using it.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from citasks import cache, files, ownership, process
+from citasks.environment import damage
+
+RECORD, BYTECODE = "citasks-wheels.json", "citasks-bytecode.json"
+
+
+def remember(entry: cache.Entry, sites: Sequence[str], names: Collection[str]) -> None:
+    """Note the content of each file of these packages, and the names of all else in their folders."""
+    found = {}
+    for site in reversed(sites):  # the first that has a package counts
+        for name, rows in damage.records(site, names):
+            found[name] = {"site": site, "files": list(rows), "states": _states(site, rows)}
+    entry.write(found, RECORD)
+
+
+def touched(entry: cache.Entry, name: str) -> bool:
+    """Say whether a file of the package was edited, added or deleted."""
+    noted = entry.read(RECORD).get(name)
+    return not noted or _states(noted["site"], noted["files"]) != noted["states"]
+
+
+def remove_additions(entry: cache.Entry, *, is_ours: bool) -> None:
+    """Remove what has appeared in the packages' folders, as uninstalling would leave it."""
+    for noted in entry.read(RECORD).values():
+        site = noted["site"]
+        added = set(_walk(site, noted["files"])).difference(noted["states"])
+        if added:  # a namespace's folder may have been given another package
+            owned = [Path(path) for _, rows in damage.records(site) for path in rows]
+            added -= {str(part) for path in owned for part in (path, *path.parents)}
+        for path in (Path(site, name) for name in sorted(added)):
+            if not os.path.lexists(path):
+                continue  # it went with its folder
+            if not is_ours:
+                ownership.set_aside(path)
+            elif path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+@contextmanager
+def own_bytecode(entry: cache.Entry, python: Path) -> Iterator[None]:
+    """Leave the packages only bytecode that was compiled here, and carry that over a new installation.
+
+    What a test left may be that of an edit that was undone. It does tell which modules are worth compiling.
+    Ours holds the hash of its source, which Python checks at each import.
+    """
+    digests, kept, wanted = entry.read(BYTECODE), {}, set()
+    for file, module in _bytecode(entry):
+        with suppress(OSError):  # nobody may be able to write there
+            content = file.read_bytes()
+            if hashlib.sha256(content).hexdigest() == digests.get(str(file)):
+                kept[file] = module, content
+            else:
+                file.unlink()
+                wanted.add(module)
+    yield
+    for file, (module, content) in kept.items():
+        if not file.exists() and module.exists():
+            with files.replacing(file) as stream:
+                stream.write(content)
+    if wanted:
+        command = [
+            python,
+            "-I",
+            "-S",
+            "-m",
+            "compileall",
+            "-qq",
+            "--invalidation-mode=checked-hash",
+            "-i",
+            "-",
+        ]
+        listed = "".join(f"{module}\n" for module in wanted)
+        process.run(command, stdin=listed, timeout=None, check=False)  # Python 3.6 has no such bytecode
+        compiled = (file for file, module in _bytecode(entry) if module in wanted or file in kept)
+        entry.write({str(file): files.sha256_of(file) for file in compiled if _is_checked(file)}, BYTECODE)
+
+
+def _is_checked(bytecode: Path) -> bool:
+    """Tell ours from what another run's tests have written meanwhile, by the flags of PEP 552."""
+    return bytecode.read_bytes()[4:8] == b"\x03\0\0\0"
+
+
+def _bytecode(entry: cache.Entry) -> Iterator[tuple[Path, Path]]:
+    """Yield each file of bytecode that the packages have, with its module."""
+    for noted in entry.read(RECORD).values():
+        modules = {Path(noted["site"], path) for path in noted["files"] if path.endswith(".py")}
+        for folder in {module.parent for module in modules}:
+            for file in folder.glob("__pycache__/*.pyc"):
+                module = folder / f"{file.name.partition('.')[0]}.py"
+                if module in modules:
+                    yield file, module
+
+
+def _states(site: str, recorded: Collection[str]) -> dict[str, str]:
+    states = dict.fromkeys(_walk(site, recorded), "")
+    for name in recorded:
+        with suppress(OSError):
+            path = Path(site, name)
+            states[name] = f"{path.lstat().st_mode:o} {files.sha256_of(path)}"
+    return states
+
+
+def _walk(site: str, recorded: Collection[str]) -> Iterator[str]:
+    """Name the files and folders, except bytecode, in the top folders that hold the recorded files."""
+    for top in {name.partition("/")[0] for name in recorded} - {".."}:
+        for parent, folders, names in os.walk(f"{site}/{top}"):
+            for name in (*folders, *names):
+                is_bytecode = name == "__pycache__" or (parent.endswith("__pycache__") and ".pyc" in name)
+                if not is_bytecode:
+                    yield f"{parent}/{name}".removeprefix(f"{site}/")

@@ -1,0 +1,46 @@
+"""Calls a build backend, as PEP 517 describes. Usage: backend.py ORDER_AS_JSON ANSWER_FILE
+
+If the order names a hook under "ask", its further requirements go to the answer file. Unless there are any,
+a wheel is then built into the folder under "into".
+"""
+
+import atexit
+import functools
+import gc
+import importlib
+import json
+import os
+import sys
+
+
+def main(order_as_json: str, answer: str) -> None:
+    order = json.loads(order_as_json)
+    # Searching setuptools' many objects for garbage, above all at exit, slows a small build.
+    gc.set_threshold(50_000)
+    atexit.register(getattr(gc, "freeze", gc.disable))
+    del sys.argv[1:]
+    os.dup2(2, 1)  # one stream keeps the order of a compiler's commands and its errors
+    sys.path[:1] = map(os.path.abspath, order["path"])
+    module, _, attributes = order["backend"].partition(":")
+    backend = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
+    if order["ask"] and hasattr(backend, order["ask"]):
+        # Each hook is due a process of its own. A fork spares importing the backend twice.
+        sys.stdout.flush()
+        child = os.fork()
+        if child == 0:
+            requirements = getattr(backend, order["ask"])(order["settings"])
+            with open(answer, "w") as file:
+                json.dump(list(requirements), file)
+            return
+        _, status = os.waitpid(child, 0)
+        if status:
+            sys.exit(1)
+        with open(answer) as file:
+            if json.load(file):
+                return
+    if order["into"]:
+        backend.build_wheel(order["into"], order["settings"])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

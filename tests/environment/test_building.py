@@ -1,0 +1,254 @@
+"""Each command builds the wheel and finds it freshly installed, and a compiler's cache makes that cheap."""
+
+import os
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from citasks import process
+from citasks.environment import build
+from citasks.environment.sources import of_folder
+from citasks.environment.wheel_metadata import read_wheel
+from citasks.errors import CitasksError
+from tests.environment.conftest import Project, evaluate
+from tests.environment.packages import BACKEND, wheel
+from tests.environment.test_wheels import GIT, commit
+from tests.workspace import Workspace, need
+
+EXTENSION = {
+    "setup.py": """
+        from setuptools import Extension, setup
+        setup(packages=["pkg"], ext_modules=[Extension("pkg.native", ["csrc/a.c"])])
+    """,
+    "csrc/a.c": '#include <Python.h>\n#include "a.h"\nint value = VALUE;',
+    "csrc/a.h": "#define VALUE 1",
+    "pkg/__init__.py": "",
+}
+NATIVE_VALUE = "ctypes.c_int.in_dll(ctypes.CDLL(glob.glob(pkg.__path__[0] + '/*.so')[0]), 'value').value"
+
+
+@pytest.fixture
+def command(project, monkeypatch):
+    """Prepares the environment as a new command would."""
+
+    def prepare(settings="", **options):
+        monkeypatch.setenv(process.COMMAND, "")
+        return project.prepare(settings, **options)
+
+    project.with_package()
+    return prepare
+
+
+def record_at_build(project, expression):
+    project.write({"backend.py": f"import os\nopen('pkg/made.txt', 'w').write({expression})\n{BACKEND}"})
+
+
+def made(environment):
+    return evaluate(environment, "pkg", "open(pkg.__path__[0] + '/made.txt').read()")
+
+
+def installed(environment):
+    return Path(evaluate(environment, "pkg", "pkg.__path__[0]"))
+
+
+def test_a_file_outside_the_project_reaches_the_next_wheel(project, command, tmp_path):
+    record_at_build(project, f"open('{tmp_path}/abi.h').read()")
+    for abi in "12":
+        project.write({"../abi.h": abi})
+        assert made(command()) == abi
+
+
+def test_reuse_wheel_builds_only_for_other_sources_or_variables(project, command, monkeypatch):
+    record_at_build(project, "os.urandom(8).hex()")
+    first = made(command("reuse-wheel = true"))
+    monkeypatch.setenv("OLDPWD", "/elsewhere")
+    assert made(command("reuse-wheel = true")) == first
+    monkeypatch.setenv("ANY_NAME", "1")
+    second = made(command("reuse-wheel = true"))
+    project.write({"tests/test_a.py": ""})
+    assert len({first, second, made(command("reuse-wheel = true"))}) == 3
+
+
+def test_a_damaged_wheel_is_not_reused(command, tmp_path):
+    home = command("reuse-wheel = true").python.parent.parent
+    os.truncate(next(tmp_path.glob("cache/wheels/*/*.whl")), 99)
+    shutil.rmtree(home)
+    assert evaluate(command("reuse-wheel = true"), "pkg", "pkg.VALUE") == "1"
+
+
+def test_many_commands_do_not_grow_the_cache(command, tmp_path):
+    for _ in range(6):
+        command()
+    assert len(list(tmp_path.glob("cache/wheels/*/*.whl"))) == 4
+    assert not list(tmp_path.glob("cache/builds/**/*.py"))
+
+
+def test_a_long_build_names_the_remedies_once(command, monkeypatch, capsys):
+    monkeypatch.setattr(build, "LONG_BUILD_SECONDS", 0)
+    build._advise_on_long_builds.cache_clear()
+    command()
+    command()
+    advice = capsys.readouterr().err
+    assert advice.count("reuse-wheel") == advice.count("With ccache") == 1
+
+
+def test_the_fingerprint_follows_content_and_not_times(tmp_path):
+    first = wheel(tmp_path / "a", "pkg", "1", files={"pkg/a.py": "a < b"})
+    edited = wheel(tmp_path / "b", "pkg", "1", files={"pkg/a.py": "a > b"})
+    with zipfile.ZipFile(first) as source, zipfile.ZipFile(tmp_path / "old.whl", "w") as older:
+        for name in reversed(source.namelist()):
+            older.writestr(zipfile.ZipInfo(name, (2001, 1, 1, 0, 0, 0)), source.read(name))
+    fingerprint = read_wheel(first).fingerprint
+    assert read_wheel(tmp_path / "old.whl").fingerprint == fingerprint != read_wheel(edited).fingerprint
+
+
+def test_an_edit_of_the_installed_package_does_not_survive(command):
+    module = installed(command()) / "__init__.py"
+    before = module.stat()
+    module.write_text("VALUE = 2\n")
+    os.utime(module, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert evaluate(command(), "pkg", "pkg.VALUE") == "1"
+
+
+def test_bytecode_of_an_undone_edit_does_not_survive(command, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    environment = command()
+    module = next(environment.python.parent.parent.glob("lib/*/site-packages/pkg/__init__.py"))
+    for value in "21":
+        module.write_text(f"VALUE = {value}\n")
+        os.utime(module, (1e9, 1e9))
+        assert evaluate(environment, "pkg", "pkg.VALUE") == "2"
+    assert evaluate(command(), "pkg", "pkg.VALUE") == "1"
+
+
+def test_files_added_to_the_installed_package_do_not_survive(command):
+    folder = installed(command())
+    added = [folder / name for name in ("extra.py", "generated/deep/a.py", "__pycache__/kernel.nbi")]
+    for path in added:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    command()
+    assert sorted(path.name for path in folder.rglob("*") if path.is_file()) == ["__init__.py"]
+    assert not (folder / "generated").exists()
+
+
+def test_an_addition_in_the_users_own_interpreter_is_set_aside(project, command, tmp_path):
+    project.run(sys.executable, "-m", "venv", "--without-pip", "../image").expect(0)
+    folder = installed(command(in_place=tmp_path / "image/bin/python"))
+    (folder / "mine.py").write_text("kept")
+    command(in_place=tmp_path / "image/bin/python")
+    assert {path.name: path.read_text() for path in folder.glob("mine*")} == {"mine.py.~1~": "kept"}
+
+
+def test_a_requirement_that_the_backend_no_longer_asks_for_is_gone(project, command, index):
+    index.add("late", "1")
+    backend = BACKEND.replace("    name =", "    import late\n    name =")
+    project.write({"backend.py": f"{backend}\nget_requires_for_build_wheel = lambda settings: ['late']"})
+    command()
+    project.write({"backend.py": backend})
+    with pytest.raises(CitasksError, match="No module named 'late'"):
+        command()
+
+
+def test_the_builds_environment_is_kept_and_has_nothing_of_the_cell(project, command, index, capsys):
+    project.header = project.header.replace("requires = []", 'requires = ["numpy"]')
+    record_at_build(project, "__import__('numpy').__version__")
+    settings = 'install = ["numpy"]\npin = ["numpy<2"]'
+    command(settings)
+    index.requests.clear()
+    capsys.readouterr()
+    assert made(command(settings)) == "2.1.0"
+    assert (index.requests, "installing" in capsys.readouterr().out) == ([], False)
+
+
+def test_uvs_settings_for_builds_reach_the_backend(project, command):
+    note = "    open('pkg/made.txt', 'w').write(f'{sorted(config_settings.items())} {os.environ[\"OPS\"]}')\n"
+    project.header += '[project]\nname = "pkg"\n'
+    project.write(
+        {
+            "backend.py": BACKEND.replace("    name =", f"{note}    name ="),
+            "uv.toml": """
+                config-settings = { a = "1" }
+                config-settings-package = { pkg = { b = ["2", "3"] } }
+                extra-build-variables = { pkg = { OPS = "on" } }
+            """,
+        }
+    )
+    assert made(command()) == "[('a', '1'), ('b', ['2', '3'])] on"
+
+
+def test_ccache_compiles_only_edited_native_code(project, command, monkeypatch, tmp_path):
+    need("ccache")
+    monkeypatch.delenv("PIP_INDEX_URL")
+    monkeypatch.delenv("UV_CACHE_DIR")
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
+    monkeypatch.setenv("CCACHE_STATSLOG", str(tmp_path / "outcomes"))
+    project.header = '[project]\nname = "pkg"\nversion = "1"\n'
+    for edits, value, misses in (
+        (EXTENSION, "1", 1),
+        ({"pkg/__init__.py": "EDITED = 1"}, "1", 1),
+        ({"csrc/a.h": "#define VALUE 2"}, "2", 2),
+    ):
+        project.write(edits)
+        assert evaluate(command(), "ctypes, glob, pkg", NATIVE_VALUE) == value
+        assert (tmp_path / "outcomes").read_text().splitlines().count("cache_miss") == misses
+
+
+@pytest.mark.parametrize("words", [["sh", "ci/setup.sh"], ["python", "-m", "ci.helper"]])
+def test_post_install_runs_again_after_an_edit_to_any_file(project, index, words):
+    index.add("pip", "24.0")
+    project.write({"ci/setup.sh": "python ci/helper.py", "ci/helper.py": ""})
+    project.prepare(f"post-install = [{words}]")
+    project.write({"ci/helper.py": "raise SystemExit('broken')"})
+    with pytest.raises(CitasksError, match="broken"):
+        project.prepare(f"post-install = [{words}]")
+
+
+def test_post_install_that_only_calls_pip_outlasts_an_edit(project, index, capsys):
+    index.add("pip", "24.0", files={"pip/__main__.py": ""})
+    for text in "12":
+        project.write({"notes.py": text})
+        project.prepare('post-install = [["python", "-m", "pip", "install", "--no-deps", "six==1.16.0"]]')
+    assert capsys.readouterr().out.count("post-install:") == 1
+
+
+def test_a_workspace_member_sees_the_files_above_it_and_the_repository(project, tmp_path):
+    folder = Project(tmp_path / "repository/project", project.tools)
+    folder.with_package()
+    script = """
+        import os, pathlib
+        version = (pathlib.Path(__file__).absolute().parent.parent / "VERSION").read_text()
+        open("pkg/made.txt", "w").write(version + open("../README.md").read() + open("LICENSE").read())
+        os.system("git describe --tags --dirty >> pkg/made.txt")
+    """
+    above = {"../VERSION": "1 ", "../README.md": "a ", "../LICENSE": "MIT "}
+    folder.write({"backend.py": f"import setup\n{BACKEND}", "setup.py": script, **above})
+    folder.cell()
+    (folder.root / "LICENSE").symlink_to("../LICENSE")
+    repository = Workspace(folder.root.parent, folder.tools)
+    commit(repository)
+    repository.run(*GIT, "tag", "v1").expect(0)
+    assert made(folder.prepare()) == "1 a MIT v1"
+    folder.write({"../VERSION": "2 "})
+    assert made(folder.prepare()) == "2 a MIT v1-dirty"
+
+
+@pytest.mark.parametrize("state", ["no git", "tracked", "untracked", "ignored"])
+def test_data_and_logs_are_no_sources_and_generated_modules_are(isolated, tmp_path, state):
+    folder = Workspace(tmp_path / "repository/project", tmp_path / "tools")
+    repository = Workspace(folder.root.parent, folder.tools)
+    folder.write({"setup.py": "open('table.csv'); 'datasets>=2'", "MANIFEST.in": "graft assets\nprune data"})
+    repository.write({".gitignore": "*_pb2.py\n" + "project\n" * (state == "ignored")})
+    if state != "no git":
+        commit(repository)
+    if state == "untracked":
+        repository.run(*GIT, "rm", "-r", "--cached", "project").expect(0)
+    sources = ["pkg/__init__.py", "pkg/api_pb2.py", "pkg/data/a.npy", "table.csv", "assets/a.png", "NOTES"]
+    sources += ["tools/make.py", "tools/template.txt", "tests/__init__.py", "nested/lib/a.c"]
+    others = ["data/a.txt", "datasets/a.bin", "tools/a.ckpt", "tests/a.npy", "a.log", "wandb/run/train.py"]
+    folder.write(dict.fromkeys(sources + others, ""))
+    folder.run("git", "init", "nested").expect(0)
+    assert set(of_folder(folder.root).names) == {"setup.py", "MANIFEST.in", *sources}
