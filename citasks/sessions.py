@@ -39,6 +39,7 @@ def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["O
         profile = project.profile()
     defaults = project.cells_of(profile) if profile else project.default_cells
     run_name()
+    process.command_name()
     signals.interrupt_on_signals()  # `nox -j` stops its sessions only on a KeyboardInterrupt
     if "--parallel-worker" in sys.argv:
         signals.stop_with_parent()

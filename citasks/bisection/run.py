@@ -147,7 +147,7 @@ def _trials(failure: Failure, orders: Orders, log: Path) -> Iterator[Trials]:
         held.callback(entry.remove_folder, clones.name)
         outermost = (uv_config.nearest_file(top.parent) or top).parent
         place = top.relative_to(outermost)
-        for kind in ("environments", "wheels"):
+        for kind in ("environments", "wheels", "builds"):
             held.callback(cache.remove, kind, f"*-{files.digest(clones / root.relative_to(outermost))[:8]}*")
         file = held.enter_context(log.open("a", encoding="utf-8"))
         clone = Clone(top, clones / place)

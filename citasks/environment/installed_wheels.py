@@ -72,19 +72,9 @@ def own_bytecode(entry: cache.Entry, python: Path) -> Iterator[None]:
             with files.replacing(file) as stream:
                 stream.write(content)
     if wanted:
-        command = [
-            python,
-            "-I",
-            "-S",
-            "-m",
-            "compileall",
-            "-qq",
-            "--invalidation-mode=checked-hash",
-            "-i",
-            "-",
-        ]
+        options = ["-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode=checked-hash", "-i", "-"]
         listed = "".join(f"{module}\n" for module in wanted)
-        process.run(command, stdin=listed, timeout=None, check=False)  # Python 3.6 has no such bytecode
+        process.run([python, *options], stdin=listed, timeout=None, check=False)  # it fails on Python 3.6
         compiled = (file for file, module in _bytecode(entry) if module in wanted or file in kept)
         entry.write({str(file): files.sha256_of(file) for file in compiled if _is_checked(file)}, BYTECODE)
 

@@ -11,7 +11,6 @@ from citasks import console, files
 from citasks.config import placeholders
 from citasks.config.model import Cell
 from citasks.config.suites import ONE, Suite, in_every_shard
-from citasks.environment import damage
 from citasks.environment.prepare import Environment, suite_environment
 from citasks.environment.recipe import Options
 from citasks.errors import CitasksError
@@ -89,8 +88,6 @@ class SuiteStep:
                 ) as own:
                     own.watch.check()
                     self.recording.add(self._run(self._job(own, paths), own))
-                    if self.recording.has_failed(name):
-                        damage.look_after_failure(own.python)
             except (CitasksError, OSError) as error:
                 self.recording.add_error(name, "setup", error)
 

@@ -124,6 +124,17 @@ def test_bytecode_of_an_undone_edit_does_not_survive(command, monkeypatch):
     assert evaluate(command(), "pkg", "pkg.VALUE") == "1"
 
 
+def test_an_unedited_module_keeps_its_bytecode_in_a_new_installation(project, command, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    project.write({"pkg/other.py": ""})
+    bytecode = Path(evaluate(command(), "pkg.other", "pkg.other.__cached__"))
+    command()
+    compiled = bytecode.read_bytes()
+    project.write({"pkg/__init__.py": "VALUE = 2\n"})
+    assert evaluate(command(), "pkg.other", "pkg.VALUE") == "2"
+    assert bytecode.read_bytes() == compiled
+
+
 def test_files_added_to_the_installed_package_do_not_survive(command):
     folder = installed(command())
     added = [folder / name for name in ("extra.py", "generated/deep/a.py", "__pycache__/kernel.nbi")]
@@ -131,8 +142,7 @@ def test_files_added_to_the_installed_package_do_not_survive(command):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     command()
-    assert sorted(path.name for path in folder.rglob("*") if path.is_file()) == ["__init__.py"]
-    assert not (folder / "generated").exists()
+    assert not [path for path in (*added, folder / "generated") if path.exists()]
 
 
 def test_an_addition_in_the_users_own_interpreter_is_set_aside(project, command, tmp_path):

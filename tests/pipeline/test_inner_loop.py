@@ -78,9 +78,7 @@ def test_editable_tests_the_checkout_at_a_stable_path_and_never_makes_a_whole_ce
     assert project.run(python, "-I", "-c", WHERE).expect(0).stdout == "2 False\n"
     ran = project.nox("--", "--editable").expect(1)
     assert (
-        "reusing" in ran.stdout
-        and "building" not in ran.stdout
-        and "-- --editable --suite unit" in ran.stdout
+        "reusing" in ran.stdout and "built " not in ran.stdout and "-- --editable --suite unit" in ran.stdout
     )
     project.configure(
         PROJECT.replace('"d"', '"d"\ndependencies = ["six"]') + 'suites.unit.pytest = ["tests"]'
