@@ -1,7 +1,6 @@
 """A project's own pytest set-up keeps working."""
 
 import re
-import xml.etree.ElementTree as ET
 
 import pytest
 
@@ -93,8 +92,7 @@ def test_the_printed_command_reruns_just_the_failure(suite, kind):
     (command,) = (line.partition("rerun: ")[2] for line in ran.stdout.splitlines() if "rerun: " in line)
     suite.workspace.run("sh", "-c", command).expect(1)
     assert suite.outcomes() == {"test_it[a b]": "passed", "test_it[it's]": "failure"}
-    merged = ET.parse(suite.workspace.root / "test-reports/junit.xml")
-    assert merged.find(".//property[@name='citasks.earlier']").get("value") == "1"
+    assert suite.workspace.outcomes("test-reports/narrowed/junit.xml") == [("test_it[it's]", "failure")]
 
 
 def test_the_projects_own_sitecustomize_still_runs(suite):
