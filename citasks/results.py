@@ -255,6 +255,7 @@ class CellResult:
     required: tuple[str, ...] = ()  # the suites that make up the whole cell
     only: tuple[str, ...] = ()  # those that were asked for; none means all
     narrowed: bool = False  # it is a report of its own, and none of its suites counts towards a whole
+    selection: str = ""  # a digest of its arguments, which tells apart the narrowed runs of one pipeline
     editable: bool = False  # it tested the checkout and no wheel, and so is narrowed
     by_default: bool = False  # a bare `nox` ran it, with the other default cells
     profile: str = ""  # the one that chose its suites

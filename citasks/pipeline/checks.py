@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import replace
 
-from citasks import console
+from citasks import console, files
 from citasks.config.model import Project
 from citasks.config.suites import Check, Suite
 from citasks.environment.prepare import check_environment, one_per_environment
@@ -24,6 +24,7 @@ def run_checks(project: Project, selection: Selection) -> CellResult:
     checks, options = _chosen(project, selection), selection.options(project.root, CHECKS)
     is_some = not {check.name for check in checks}.issuperset(_whole(project, selection))
     blank = CellResult(CHECKS, CHECKS, planned=(CHECKS,), required=(CHECKS,), narrowed=is_some)
+    blank = replace(blank, selection=files.digest(selection.arguments)[:8])
     blank = replace(blank, profile=selection.profile.name if selection.profile else "")
     with record(project, blank, RERUN) as recording:
         cases = []

@@ -1,5 +1,6 @@
 """Begins, records and publishes a cell's result, however its run ends."""
 
+import os
 import shutil
 import signal
 import time
@@ -28,6 +29,7 @@ from citasks.reports.masked_folder import mask_reports
 from citasks.reports.past import Past
 from citasks.reports.publish import print_report, write_narrowed, write_reports, write_unfinished
 from citasks.results import EDITABLE, SETUP, Case, CaseKind, CellResult, Outcome, Step, SuiteResult
+from citasks.suites.arguments import from_outside
 from citasks.temporary import temporary_folder
 
 
@@ -135,6 +137,7 @@ def blank_result(cell: Cell, selection: Selection, planned: Iterable[Suite] = ()
         required=tuple(suite.name for suite in cell.suites),
         only=selection.names,
         narrowed=selection.has_arguments or selection.editable,
+        selection=files.digest(selection.arguments, from_outside(os.environ), selection.editable)[:8],
         editable=selection.editable,
         profile=profile.name
         if profile and selection == replace(selection, names=()).within(profile, cell)

@@ -190,7 +190,8 @@ class Merge:
             unrun |= {name} if _has_unrun(part.suite) else set()
             checks += [case.name for case in part.suite.cases] if cell.name == CHECKS else []
             yield part
-        self._parts.append(Part(cell, totals, () if is_red else unrun, checks=checks, folder=folder))
+        if folder != store.kept_folder(folder.parent, cell):  # or its shard would seem doubled
+            self._parts.append(Part(cell, totals, () if is_red else unrun, checks=checks, folder=folder))
         for gap in completeness.cell_gaps(
             cell, label, [path.parent.name for path in folder.glob(f"*/{store.JUNIT}")]
         ):

@@ -20,6 +20,8 @@ def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> P
         for replaced in (folder, *_other_splits(reports, result)):
             ownership.refuse_known(replaced)
         ownership.hide_from_git(reports)
+        if result.narrowed:
+            _keep_other_selections(folder, result)
         _make_way(folder)
         if previous := _worth_keeping(folder, result):
             store.save_cell(folder, previous)  # gives each suite its own record, which citasks 0.1 did not
@@ -32,6 +34,30 @@ def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> P
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         store.save_cell(folder, result)
     return folder
+
+
+def _keep_other_selections(folder: Path, result: CellResult) -> None:
+    """Keep what the same pipeline or command has run with other arguments. Any later one replaces that."""
+    for kept in _kept_beside(folder):
+        with suppress(CitasksError):
+            other = store.load_cell(kept)
+            if other.run != result.run or other.selection == result.selection:
+                _keep_only(kept, _left_out(result))
+    with suppress(CitasksError):
+        last = store.load_cell(folder)
+        if last.finished and last.run == result.run and last.selection != result.selection:
+            kept = store.kept_folder(folder.parent, last)
+            shutil.rmtree(kept, ignore_errors=True)
+            folder.rename(kept)
+
+
+def _kept_beside(folder: Path) -> list[Path]:
+    pattern = f"{folder.name.removesuffix(store.APART)}.{'[0-9a-f]' * 8}{store.APART}/{store.RECORD}"
+    return [record.parent for record in folder.parent.glob(pattern)]
+
+
+def _left_out(result: CellResult) -> set[str]:
+    return {name for name in result.required if not result.asks_for(name)}
 
 
 def _make_way(folder: Path) -> None:
@@ -50,12 +76,11 @@ def replace_other_splits(reports: Path, result: CellResult) -> None:
 
     A whole run also replaces narrowed ones. A folder whose run is still going is left alone.
     """
-    left_out = {name for name in result.required if not result.asks_for(name)}
     own_lock = store.run_lock(store.folder_of(reports, result))
     with store.lock(reports):
         for other in _other_splits(reports, result):
             if store.run_lock(other) == own_lock or not files.is_locked(store.run_lock(other)):
-                _keep_only(other, left_out)
+                _keep_only(other, _left_out(result))
 
 
 def _other_splits(reports: Path, result: CellResult) -> Iterator[Path]:
@@ -72,6 +97,8 @@ def _other_splits(reports: Path, result: CellResult) -> Iterator[Path]:
             is_replaced = match[1] != total or other == narrowed
         if is_replaced:
             yield other
+    if not result.narrowed:
+        yield from _kept_beside(narrowed)
 
 
 def _worth_keeping(folder: Path, result: CellResult) -> CellResult | None:

@@ -52,6 +52,11 @@ def folder_of(reports: Path, result: CellResult) -> Path:
     return narrowed if result.narrowed else whole
 
 
+def kept_folder(reports: Path, result: CellResult) -> Path:
+    """Name the folder of a narrowed run that another of the same pipeline has followed."""
+    return reports / f"{cell_folder(reports, result.name, result.shard).name}.{result.selection}{APART}"
+
+
 def latest_folder(reports: Path, name: str, shard: Shard | None) -> Path:
     """Find where the cell's last run here has put its record."""
     folders = both_folders(reports, name, shard)

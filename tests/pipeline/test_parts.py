@@ -105,6 +105,14 @@ def test_a_job_that_is_only_narrowed_has_the_usual_files(unit):
     assert unit.outcomes() == [("test_one", "failure")]
 
 
+def test_only_a_later_pipeline_replaces_another_selection(unit):
+    unit.nox("--", "-k", "one", env={"CITASKS_RUN": "1"}).expect(1)
+    unit.nox("--", "-k", "good", env={"CITASKS_RUN": "1"}).expect(0)
+    assert unit.outcomes() == [("test_good", "passed"), ("test_one", "failure")]
+    unit.nox("--", "-k", "good", env={"CITASKS_RUN": "2"}).expect(0)
+    assert unit.outcomes() == [("test_good", "passed")]
+
+
 def test_addopts_from_the_shell_narrows(unit):
     unit.nox(env={"PYTEST_ADDOPTS": "--deselect tests/test_it.py::test_one -k 'not two'"}).expect(0)
     assert "Passed in part" in (unit.root / "test-reports/index.html").read_text()

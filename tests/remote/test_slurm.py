@@ -70,6 +70,15 @@ def test_a_failed_test_is_a_failure_and_not_a_lost_job(workspace, cluster):
     assert workspace.outcomes() == [("test_fails", "failure")]
 
 
+def test_a_job_decides_whether_its_arguments_narrow_it(workspace, cluster):
+    configure(workspace, "def test_good(): pass\ndef test_fails(): assert False\n", "venv = false")
+    workspace.invoke("submit-slurm", "--", "-v").expect(1)
+    workspace.invoke("submit-slurm", "--", "-k", "good").expect(0)
+    assert workspace.outcomes() == [("test_fails", "failure"), ("test_good", "passed")]
+    assert workspace.outcomes("test-reports/narrowed/junit.xml") == [("test_good", "passed")]
+    assert len(list(workspace.root.glob("test-reports/*/slurm.log"))) == 2
+
+
 @pytest.mark.parametrize(
     ("accident", "message"),
     [
