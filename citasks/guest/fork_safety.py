@@ -32,9 +32,6 @@ _LIBRARIES = (
 INSTALLED = tuple(
     spelling + os.sep for folder in _LIBRARIES for spelling in (folder, os.path.realpath(folder))
 )
-UNDER_TEST = tuple(
-    wheel_guard.installed_location(name) + end for name in wheel_guard.SOURCES for end in (os.sep, ".")
-)
 
 Resource = Tuple[str, object]  # what it is, in words, and which
 
@@ -50,7 +47,7 @@ def is_own(file: str) -> bool:
     This goes by the path's text, as it is asked while a test's mocks of `os.path` are in force.
     """
     is_library = file.startswith(INSTALLED) or "/site-packages/" in file
-    return file.startswith(UNDER_TEST) or (file.startswith("/") and not is_library)
+    return file.startswith(wheel_guard.INSTALLED) or (file.startswith("/") and not is_library)
 
 
 @contextlib.contextmanager

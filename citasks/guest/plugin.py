@@ -122,7 +122,9 @@ def pytest_make_collect_report(collector: Any) -> Wrapper:
     twin = ""
     if isinstance(collector, pytest.Module):
         twin = wheel_guard.module_name(str(getattr(collector, "path", None) or collector.fspath))
-    if not twin or wheel_guard.is_test_code(twin) or "PY_IGNORE_IMPORTMISMATCH" in os.environ:
+        wheel_guard.note_collected(twin)
+    is_from_checkout = wheel_guard.is_test_code(twin) and twin not in sys.modules
+    if not twin or is_from_checkout or "PY_IGNORE_IMPORTMISMATCH" in os.environ:
         yield
         return
     if collector.config.getoption("importmode") == "importlib":  # which loads by path what is not yet loaded

@@ -4,10 +4,16 @@ import functools
 import os
 import site
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any, Dict, List, Optional, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, all_suffixes
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
-PACKAGE = os.environ.get("CITASKS_PACKAGE", "")  # the one that the configuration names
+VARIABLES: Mapping[str, str] = getattr(sys, "citasks_variables", os.environ)  # see run_hook.py
+PACKAGE = VARIABLES.get("CITASKS_PACKAGE", "")  # the one that the configuration names
+COLLECTED = "CITASKS_PACKAGE_TESTS"  # a variable, so that a test's children can import its module
+TEST_FOLDERS = {"tests", "test"}
+
+# The packages that have tests among their modules, as a test runner has collected one there.
+_collected = set(VARIABLES.get(COLLECTED, "").split())
 
 
 @functools.lru_cache(maxsize=None)
@@ -19,7 +25,7 @@ def installed_location(package: str) -> str:
     user_site = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     for folder in user_site + site.getsitepackages():
         location = os.path.realpath(os.path.join(folder, *package.split(".")))
-        if os.path.isdir(location) or os.path.isfile(location + ".py") or _is_extension(location):
+        if holds_module(location):
             return location
     return ""
 
@@ -32,7 +38,7 @@ def install() -> None:
         cls: Any, name: str, path: Optional[Sequence[str]] = None, target: Any = None
     ) -> Optional[ModuleSpec]:
         package = _owner(name)
-        if name == package:
+        if name == package and not is_test_code(name):
             return search(name, [os.path.dirname(installed_location(package))], target)
         if not package or path is None:
             return search(name, path, target)
@@ -42,23 +48,39 @@ def install() -> None:
             folders = [_moved(folder, installed, checkout) for folder in folders] + folders
         return search(name, folders, target)
 
-    if SOURCES:
-        PathFinder.find_spec = classmethod(find_spec)  # type: ignore[method-assign, assignment]
+    PathFinder.find_spec = classmethod(find_spec)  # type: ignore[method-assign, assignment]
+
+
+def note_collected(module: str) -> None:
+    """Learn that pytest or unittest is about to import a module, for its tests or its doctests."""
+    package = _owner(module)
+    if package and _is_named_as_test(module) and not is_test_code(module):
+        _collected.add(package)
+        os.environ[COLLECTED] = " ".join(sorted(_collected))
 
 
 def is_test_code(module: str) -> bool:
-    """Say whether a module is a test inside a guarded package.
+    """Say whether a module of a guarded package is a conftest, in a `tests` folder, or a collected test.
 
-    Those stay the checkout's: wheels often leave them out, and pytest goes by path.
+    Those stay the checkout's: wheels often leave them out, and pytest goes by path. A name alone proves
+    nothing, as `test_time_augmentation` shows.
     """
-    return is_named_as_test(module[len(_owner(module)) + 1 :])
+    package = _owner(module)
+    if not package:
+        return False
+    *folders, last = module[len(package) + 1 :].split(".")
+    if last == "conftest" or not TEST_FOLDERS.isdisjoint(folders):
+        return True
+    if last in TEST_FOLDERS and os.path.isdir(_place_in_checkout(module)):
+        return True
+    return package in _collected and _is_named_as_test(module)
 
 
 def module_name(path: str) -> str:
     """Name the module of the wheel that a file of the checkout is. Empty for any other file."""
     stem, suffix = os.path.splitext(os.path.realpath(path))
     for package, checkout in SOURCES.items():
-        if suffix == ".py" and _is_within(stem, checkout):
+        if suffix == ".py" and is_within(stem, checkout):
             name = package + stem[len(checkout) :].replace(os.sep, ".")
             return name[: -len(".__init__")] if name.endswith(".__init__") else name
     return ""
@@ -83,36 +105,41 @@ def _owner(module: str) -> str:
     return module
 
 
-def is_named_as_test(module: str) -> bool:
-    parts = module.split(".")
-    last = parts[-1]
-    return (
-        "tests" in parts
-        or "test" in parts
-        or last == "conftest"
-        or last.startswith("test_")
-        or last.endswith("_test")
-    )
+def _is_named_as_test(module: str) -> bool:
+    """Say whether a module is a file with a name that pytest or unittest collects."""
+    name = module.rpartition(".")[2]
+    is_named = name in TEST_FOLDERS or name.startswith("test_") or name.endswith("_test")
+    return is_named and os.path.isfile(_place_in_checkout(module) + ".py")
 
 
-def _is_extension(location: str) -> bool:
-    from importlib.machinery import EXTENSION_SUFFIXES
+def _place_in_checkout(module: str) -> str:
+    package = _owner(module)
+    return SOURCES[package] + module[len(package) :].replace(".", os.sep)
 
-    return any(os.path.isfile(location + suffix) for suffix in EXTENSION_SUFFIXES)
+
+def holds_module(location: str) -> bool:
+    """Say whether there is a package or a module at this path, which has no suffix."""
+    return os.path.isdir(location) or any(os.path.isfile(location + suffix) for suffix in all_suffixes())
 
 
-def _is_within(path: str, folder: str) -> bool:
+def is_within(path: str, folder: str) -> bool:
     return bool(folder) and (path + os.sep).startswith(folder + os.sep)
 
 
 def _moved(folder: str, old: str, new: str) -> str:
     real = os.path.realpath(folder)
-    return new + real[len(old) :] if new and _is_within(real, old) else folder
+    return new + real[len(old) :] if new and is_within(real, old) else folder
 
 
 # Each guarded import name, with its place in the checkout: a folder, or a module without its suffix.
 SOURCES: Dict[str, str] = {
     package: source
-    for package, _, source in (line.partition("=") for line in os.getenv("CITASKS_PACKAGES", "").splitlines())
-    if installed_location(package) and (package == PACKAGE or not is_named_as_test(package))
+    for package, _, source in (
+        line.partition("=") for line in VARIABLES.get("CITASKS_PACKAGES", "").splitlines()
+    )
+    if installed_location(package)
+    and (package == PACKAGE or {*TEST_FOLDERS, "conftest"}.isdisjoint(package.split(".")))
 }
+INSTALLED = tuple(
+    installed_location(name) + end for name in SOURCES for end in (os.sep, ".")
+)  # files' starts

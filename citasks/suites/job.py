@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from citasks import process
+from citasks import cache, process
 from citasks.config.hosts import Data, Mount
 from citasks.config.suites import Suite
 from citasks.reports.figures import Needs
@@ -123,6 +123,8 @@ def guarded(
     names += [name for name in provides if not f"{name}.".startswith(f"{package}.")]
     names = [] if variables.get("CITASKS_EDITABLE") else names
     variables["CITASKS_PACKAGE"] = package
+    variables["CITASKS_PACKAGE_ROOTS"] = "\n".join(str(path.resolve()) for path in (root, *provides.values()))
+    variables["CITASKS_PACKAGE_CACHE"] = str(cache.root().resolve())  # it may lie inside the checkout
     variables["CITASKS_PACKAGES"] = "\n".join(
         f"{name}={package_source(provides.get(name, root), name) or ''}" for name in names
     )

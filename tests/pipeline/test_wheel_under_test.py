@@ -143,6 +143,77 @@ def test_tests_that_are_packed_along_keep_their_data_files(workspace):
     assert workspace.outcomes() == [("test_it", "passed")]
 
 
+HOLES = {
+    "flat/fit.py": """
+        import importlib
+
+        def statement():
+            import flat_ops.kernels
+
+        def by_name():
+            importlib.import_module("flat_ops.kernels")
+
+        def relative():
+            from . import test_time_pool
+
+        def load(name):
+            return importlib.import_module(name)
+    """,
+    "flat/test_time_pool.py": "",
+    "flat/test_time_aug/__init__.py": "",
+    "flat_ops/kernels.py": "",
+    "examples/demo.py": "",
+    "setup.py": """
+        from setuptools import setup
+        from setuptools.command.build_py import build_py
+
+        class WithoutTests(build_py):
+            def find_package_modules(self, *arguments):
+                modules = super().find_package_modules(*arguments)
+                return [module for module in modules if not module[1].startswith("test_")]
+
+        setup(cmdclass={"build_py": WithoutTests})
+    """,
+    "tests/test_it.py": """
+        import pytest
+        import flat.fit, flat_ops.kernels
+
+        @pytest.mark.parametrize("way", ["statement", "by_name"])
+        def test_the_wheel_lacks_a_package(way):
+            with pytest.raises(ModuleNotFoundError, match="only the checkout has it"):
+                getattr(flat.fit, way)()
+
+        @pytest.mark.parametrize("name", ["flat.test_time_pool", "flat.test_time_aug"])
+        def test_a_name_makes_no_test(name):
+            with pytest.raises(ModuleNotFoundError):
+                __import__(name)
+
+        def test_the_wheel_loads_what_a_test_names():
+            assert flat.fit.load("examples.demo")
+    """,
+    "flat/test_base.py": "VALUE = 1",
+    "flat/test_beside.py": """
+        import pytest
+        from flat import fit, test_base, test_time_pool
+
+        def test_the_wheel_does_not_get_what_pytest_collects():
+            with pytest.raises(ModuleNotFoundError, match="flat.test_time_pool"):
+                fit.relative()
+    """,
+}
+
+
+def test_the_checkout_fills_no_hole_in_the_wheel(workspace):
+    workspace.configure(f"""{PROJECT}
+suites.apart = {{ pytest = ["tests"] }}
+suites.beside = {{ pytest = ["flat/test_beside.py"], isolate = true }}
+suites.command = {{ command = ["python", "-m", "pytest", "flat/test_beside.py"] }}
+    """)
+    workspace.write({**FILES, **HOLES})
+    workspace.nox().expect(0)
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 7
+
+
 def test_two_copies_of_the_startup_folder_do_not_run_each_other(workspace):
     copies = [str(root / "citasks/guest/startup") for root in (workspace.root, REPOSITORY)]
     ran = workspace.run(sys.executable, "-c", "pass", env={"PYTHONPATH": os.pathsep.join(copies)})

@@ -18,8 +18,9 @@ def _run_shadowed_sitecustomize():  # type: () -> None
 
 if sys.version_info >= (3, 6):  # a test may start any Python, even 2.7
     _run_shadowed_sitecustomize()
-    if os.environ.get("CITASKS_PACKAGES"):
+    if importlib.import_module("citasks_guest.wheel_guard").SOURCES:
         importlib.import_module("citasks_guest.wheel_guard").install()
+        importlib.import_module("citasks_guest.import_guard").install()
     importlib.import_module("citasks_guest.coverage_paths").install()
     if os.environ.get("CITASKS_COVERAGE"):
         importlib.import_module("citasks_guest.measuring").start()
