@@ -226,6 +226,7 @@ class Plan:
             dependencies=dependencies.marks(config, self._suite),
             shortcuts=self._shortcuts,
             kept=self._kept,
+            marked_skip=[item.nodeid for item in self._suite if item.get_closest_marker("skip")],
             has_pytest_cov=cov_plugin.is_active(config),
         )
 

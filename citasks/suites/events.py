@@ -42,6 +42,7 @@ class Collection:
     dependencies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # see guest/dependencies.py
     shortcuts: Mapping[str, str] = field(default_factory=dict)  # see guest/shortcuts.py
     has_pytest_cov: bool = False
+    marked_skip: Sequence[str] = ()
     kept: Sequence[str] = ()  # the tests that are not among the targets because their earlier passes stand
 
     def missing_from(self, other: "Collection") -> list[str]:

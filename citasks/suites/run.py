@@ -120,7 +120,10 @@ def _is_narrowed(tracker: ResultTracker) -> bool:
         return effect.narrows
     if ours and not plain:
         console.say("This run counts as narrowed: without its arguments, the suite cannot be collected.")
-    return not (ours and plain) or bool(plain.missing_from(ours))
+    if not (ours and plain):
+        return True
+    newly_skipped = set(ours.marked_skip).intersection(plain.parameters).difference(plain.marked_skip)
+    return bool(newly_skipped or plain.missing_from(ours))
 
 
 def _require_tests(tracker: ResultTracker) -> None:

@@ -11,8 +11,11 @@ FILES = {
         def pytest_addoption(parser):
             parser.addoption("--runslow", action="store_true")
             parser.addoption("--data")
+            parser.addoption("--quick", action="store_true")
         def pytest_collection_modifyitems(config, items):
             with open("collections", "a") as file: file.write(".")
+            if config.option.quick:
+                items[0].add_marker("skip")
             items[:] = [item for item in items if config.option.runslow or item.name != "test_slow"]
     """,
     "tests/test_it.py": """
@@ -36,6 +39,7 @@ def is_narrowed(suite):
         ("--lf", True, 1),
         ("--runslow --deselect=tests/test_it.py::test_b", True, 2),
         ("-o python_functions=test_a", True, 2),
+        ("--quick", True, 2),
         ("--runslow", False, 2),
         ("--data data", False, 2),
         ("-vx --durations 5", False, 1),
