@@ -44,7 +44,7 @@ PIPELINES = {
             (r"^jobs:", r"defaults:\n  run:\n    working-directory: FOLDER\n\n\g<0>"),
             (r"^  report:", r"\g<0>\n    name: report of FOLDER"),  # a required check goes by this name alone
             (r"(?<=path: )(test-reports|\.nox)|(?<=\}/)\.nox", r"FOLDER/\g<0>"),
-            (r"citasks-(?=wheels)", r"\g<0>SLUG-"),
+            (r"citasks-(?=compiler)", r"\g<0>SLUG-"),
         ),
         without={
             PULL_REQUEST: (r"^  pull_request:\n", ""),

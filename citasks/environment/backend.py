@@ -149,6 +149,7 @@ def _advice(output: str) -> str:
 def _without_the_cell(recipe: Recipe) -> Recipe:
     """Keep the indexes and dates, and leave out the cell's torch, its locks and its rules."""
     settings = replace(recipe.cell.settings, drop=(), resolve="newest", backend="uv", build_isolation=None)
+    settings = replace(settings, env={}, unset=(), sdk=None)  # the recipe's variables have them already
     return replace(
         recipe,
         cell=replace(recipe.cell, torch="", cuda="", settings=settings),

@@ -1,8 +1,10 @@
 """Keeps the installed wheels under test as a fresh installation leaves them.
 
 One that still is so, byte for byte, is not written again, so that other runs can go on using it.
+Paths are mostly strings here, as pathlib would double the time that each run spends on them.
 """
 
+import glob
 import hashlib
 import os
 import shutil
@@ -10,10 +12,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from citasks import cache, files, ownership, process
+from citasks import cache, ownership, process
 from citasks.environment import damage
 
 RECORD, BYTECODE = "citasks-wheels.json", "citasks-bytecode.json"
+CHECKED_BY_HASH = b"\x03\0\0\0"  # the flags in the header of such bytecode, by PEP 552
 
 
 def remember(entry: cache.Entry, sites: Sequence[str], names: Collection[str]) -> None:
@@ -57,50 +60,55 @@ def own_bytecode(entry: cache.Entry, python: Path) -> Iterator[None]:
     What a test left may be that of an edit that was undone. It does tell which modules are worth compiling.
     Ours holds the hash of its source, which Python checks at each import.
     """
-    digests, kept, wanted = entry.read(BYTECODE), {}, set()
+    digests, kept, wanted = entry.read(BYTECODE), {}, {}
     for file, module in _bytecode(entry):
         with suppress(OSError):  # nobody may be able to write there
-            content = file.read_bytes()
-            if hashlib.sha256(content).hexdigest() == digests.get(str(file)):
+            content = _read(file)
+            if hashlib.sha256(content).hexdigest() == digests.get(file):
                 kept[file] = module, content
             else:
-                file.unlink()
-                wanted.add(module)
+                Path(file).unlink()
+                wanted[file] = module
     yield
     for file, (module, content) in kept.items():
-        if not file.exists() and module.exists():
-            with files.replacing(file) as stream:
+        if not os.path.exists(file) and os.path.exists(module):  # noqa: PTH110
+            os.makedirs(os.path.dirname(file), exist_ok=True)  # noqa: PTH103, PTH120
+            with open(file, "wb") as stream:  # noqa: PTH123
                 stream.write(content)
     if wanted:
         options = ["-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode=checked-hash", "-i", "-"]
-        listed = "".join(f"{module}\n" for module in wanted)
+        listed = "".join(f"{module}\n" for module in wanted.values())
         process.run([python, *options], stdin=listed, timeout=None, check=False)  # it fails on Python 3.6
-        compiled = (file for file, module in _bytecode(entry) if module in wanted or file in kept)
-        entry.write({str(file): files.sha256_of(file) for file in compiled if _is_checked(file)}, BYTECODE)
+        digests = {file: digests[file] for file in kept}
+        for file in filter(os.path.exists, wanted):
+            content = _read(file)
+            if content[4:8] == CHECKED_BY_HASH:  # another run's tests may have written it meanwhile
+                digests[file] = hashlib.sha256(content).hexdigest()
+        entry.write(digests, BYTECODE)
 
 
-def _is_checked(bytecode: Path) -> bool:
-    """Tell ours from what another run's tests have written meanwhile, by the flags of PEP 552."""
-    return bytecode.read_bytes()[4:8] == b"\x03\0\0\0"
-
-
-def _bytecode(entry: cache.Entry) -> Iterator[tuple[Path, Path]]:
+def _bytecode(entry: cache.Entry) -> Iterator[tuple[str, str]]:
     """Yield each file of bytecode that the packages have, with its module."""
     for noted in entry.read(RECORD).values():
-        modules = {Path(noted["site"], path) for path in noted["files"] if path.endswith(".py")}
-        for folder in {module.parent for module in modules}:
-            for file in folder.glob("__pycache__/*.pyc"):
-                module = folder / f"{file.name.partition('.')[0]}.py"
+        modules = {f"{noted['site']}/{path}" for path in noted["files"] if path.endswith(".py")}
+        for folder in set(map(os.path.dirname, modules)):
+            for name in glob.glob("*.pyc", root_dir=f"{folder}/__pycache__"):  # noqa: PTH207
+                module = f"{folder}/{name.partition('.')[0]}.py"
                 if module in modules:
-                    yield file, module
+                    yield f"{folder}/__pycache__/{name}", module
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read()
 
 
 def _states(site: str, recorded: Collection[str]) -> dict[str, str]:
     states = dict.fromkeys(_walk(site, recorded), "")
     for name in recorded:
         with suppress(OSError):
-            path = Path(site, name)
-            states[name] = f"{path.lstat().st_mode:o} {files.sha256_of(path)}"
+            path = f"{site}/{name}"
+            states[name] = f"{os.lstat(path).st_mode:o} {hashlib.sha256(_read(path)).hexdigest()}"
     return states
 
 

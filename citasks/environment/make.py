@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from citasks.environment.lock import Lock
 from citasks.environment.prove import Facts, check_still_installed, prove
 from citasks.environment.recipe import LocalPackage, Recipe, activated
 from citasks.environment.resolve import check_may_be_old, is_to_renew, resolve
-from citasks.environment.staleness import Stale, Stamp, intact_stamp, settings_key, staleness
+from citasks.environment.staleness import Stale, Stamp, intact_stamp, last_undamaged, settings_key, staleness
 from citasks.git import git
 from citasks.requirements.lines import ARCHIVES, Source, parse
 
@@ -59,12 +60,15 @@ def locked(recipe: Recipe, held: ExitStack) -> tuple[Recipe, Sequence[LocalPacka
 
 def _from_lock(recipe: Recipe, report: Path | None, held: ExitStack, while_installing: ExitStack) -> Made:
     """Make or reuse the virtual environment that is filed under the recipe's lock."""
-    recipe, local, lock = locked(recipe, while_installing)
+    # The lock is seldom a new one, so the last environment's files are checked during the build.
+    with ThreadPoolExecutor(1) as meanwhile:
+        undamaged = meanwhile.submit(last_undamaged, recipe)
+        recipe, local, lock = locked(recipe, while_installing)
     _note_lock(recipe, local, lock, report)
     with cache.open_entry("environments", recipe.entry_name(lock), held) as entry:
         python = python_in(entry)
         settings = settings_key(recipe, lock)
-        stamp = intact_stamp(entry, python, settings)
+        stamp = intact_stamp(entry, python, settings, undamaged.result())
         if (stale := staleness(stamp, recipe, local)) is not Stale.NOTHING and not recipe.editable:
             cache.keep_newest("environments", f"{recipe.name}-", OTHER_ENVIRONMENTS, besides=entry)
         if stale is Stale.EVERYTHING:

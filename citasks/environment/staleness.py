@@ -1,5 +1,6 @@
 """Tells whether an environment that was made earlier still holds. It only reads, and uses no network."""
 
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -75,7 +76,16 @@ def staleness(stamp: Stamp | None, recipe: Recipe, local: Sequence[LocalPackage]
     return Stale.EVERYTHING if recipe.cell.settings.post_install else Stale.WHEELS
 
 
-def intact_stamp(entry: cache.Entry, python: Path, settings: str) -> Stamp | None:
+def last_undamaged(recipe: Recipe) -> Stamp | None:
+    """Return the stamp of the environment that the cell used last, if none of its files has changed."""
+    entry = next(cache.stamped("environments", f"{glob.escape(recipe.name)}-*"), None)
+    stamp = entry.read_as(Stamp) if entry else None
+    return stamp if entry and stamp and not damage.changed(entry) else None
+
+
+def intact_stamp(
+    entry: cache.Entry, python: Path, settings: str, undamaged: Stamp | None = None
+) -> Stamp | None:
     """Return the environment's stamp if it still holds, without the wheels that were touched since."""
     stamp = entry.read_as(Stamp)
     if stamp is None or stamp.settings != settings or not python.exists():
@@ -83,7 +93,8 @@ def intact_stamp(entry: cache.Entry, python: Path, settings: str) -> Stamp | Non
     if stamp.listing != files.digest(listing(stamp.facts.sites)):
         console.say("the environment was changed since it was proven")
         return None
-    if changed := damage.changed(entry):
+    changed = [] if stamp == undamaged else damage.changed(entry)
+    if changed:
         console.say(f"the environment is damaged: {min(changed)} is gone, or was changed")
         return None
     untouched = {
