@@ -23,8 +23,8 @@ from citasks.requirements.lines import Role
 from citasks.requirements.torch_family import FAMILY
 from citasks.version import VERSION
 
-# Suites put their start-up code on PYTHONPATH. This brings it back for a child whose PYTHONPATH was replaced.
-GUEST_HOOK = 'import os, sys; p = os.environ.get("CITASKS_GUEST"); p and sys.path.insert(0, p)\n'
+_RUN_HOOK = (Path(__file__).parent.parent / "guest/run_hook.py").read_text()
+GUEST_HOOK = f"import sys; exec({_RUN_HOOK!a}, {{}})\n"  # a .pth file runs only lines that begin so
 
 
 def install(recipe: Recipe, entry: cache.Entry, lock: Lock, request: Request) -> None:
@@ -85,7 +85,7 @@ def installation_key(recipe: Recipe, lock: Lock) -> str:
     search_path = [each for each in search_path if each not in ("", recipe.variables.get("CITASKS_GUEST"))]
     editable = fingerprints(recipe, (each.line for each in lock.packages if each.editable))
     return files.digest(
-        (VERSION, recipe.base.path, recipe.base.version, editable),
+        (VERSION, GUEST_HOOK, recipe.base.path, recipe.base.version, editable),
         (without_credentials(str(options)), search_path, recipe.requested.uv.config.identity),
         (settings.env, settings.unset, settings.sdk, settings.build_isolation, settings.as_of),
     )

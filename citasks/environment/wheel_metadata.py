@@ -18,7 +18,7 @@ from citasks.requirements.lines import RequirementLine, parse
 if TYPE_CHECKING:
     from zipfile import ZipFile
 
-_NAMED_AS_TESTS = re.compile(r"(^|_)(unit|conf)?test(s|ing)?(_|$)")
+_NAMED_AS_TESTS = re.compile(r"(^|_)(unit)?tests(_|$)|^(test|testing|conftest)$")
 
 
 @dataclass(frozen=True)

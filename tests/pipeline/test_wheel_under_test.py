@@ -46,7 +46,7 @@ FILES = {
         def test_here():
             assert "site-packages" in flat.core.where()
 
-        @pytest.mark.parametrize("variables", [None, {**os.environ, "PYTHONPATH": "."}])
+        @pytest.mark.parametrize("variables", [None, {**os.environ, "PYTHONPATH": "."}, {}])
         def test_child(variables):
             script = "import flat.core; print(flat.core.where())"
             assert b"site-packages" in subprocess.check_output([sys.executable, "-c", script], env=variables)
@@ -67,7 +67,7 @@ suites.importlib = {{ pytest = ["flat/core.py", "tests", "--doctest-modules", "-
     """)
     workspace.write(FILES)
     workspace.nox().expect(0)
-    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 17
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 20
     report = ET.parse(workspace.root / f"test-reports/py{PYTHON}/together/coverage/coverage.xml")
     assert report.find(".//class[@filename='flat/core.py']").get("line-rate") == "1"
 
@@ -175,7 +175,7 @@ HOLES = {
         setup(cmdclass={"build_py": WithoutTests})
     """,
     "tests/test_it.py": """
-        import pytest
+        import subprocess, sys, pytest
         import flat.fit, flat_ops.kernels
 
         @pytest.mark.parametrize("way", ["statement", "by_name"])
@@ -190,6 +190,12 @@ HOLES = {
 
         def test_the_wheel_loads_what_a_test_names():
             assert flat.fit.load("examples.demo")
+
+        def test_a_child_without_variables():
+            script = "import os; assert 'CITASKS' not in str(os.environ); import flat.forgotten"
+            child = subprocess.run([sys.executable, "-c", script], env={}, capture_output=True)
+            assert b"No module named 'flat.forgotten'" in child.stderr
+            open("python", "w").write(sys.executable)
     """,
     "flat/test_base.py": "VALUE = 1",
     "flat/test_beside.py": """
@@ -211,7 +217,9 @@ suites.command = {{ command = ["python", "-m", "pytest", "flat/test_beside.py"] 
     """)
     workspace.write({**FILES, **HOLES})
     workspace.nox().expect(0)
-    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 7
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 8
+    outside_a_run = workspace.run((workspace.root / "python").read_text(), "-c", "import flat.forgotten")
+    assert outside_a_run.expect(0).stderr == ""
 
 
 def test_two_copies_of_the_startup_folder_do_not_run_each_other(workspace):
