@@ -1,7 +1,7 @@
 """Decides which of a cell's suites this run leaves out, and whether each of them is excused."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -37,32 +37,10 @@ def find(project: Project, cell: Cell, suites: Sequence[Suite], selection: Selec
 def _unaffected(
     project: Project, cell: Cell, suites: Sequence[Suite], selection: Selection
 ) -> dict[str, Absence]:
-    failed = set(_failed_last(project, cell, selection))
-    reasons = _reasons_to_leave_out(project, cell, selection, failed)
-    measured = {suite.name for suite in cell.suites if suite.coverage}
-    if measured.intersection(reasons) and _measures_anything(project, cell, selection, reasons):
-        reasons = _reasons_to_leave_out(project, cell, selection, failed | measured)
-    return {suite.name: Absence(reasons[suite.name]) for suite in suites if suite.name in reasons}
-
-
-def _measures_anything(project: Project, cell: Cell, selection: Selection, reasons: dict[str, str]) -> bool:
-    """Say whether a suite with coverage runs in any cell. Then all must, as only the whole is gated."""
-    if any(suite.coverage and suite.name not in reasons for suite in cell.suites):
-        return True
-    for other in project.cells:
-        measured = {suite.name for suite in other.suites if suite.coverage}
-        if other.name != cell.name and measured:
-            left_out = _reasons_to_leave_out(project, other, Selection(changed_since=selection.changed_since))
-            if measured.difference(left_out):
-                return True
-    return False
-
-
-def _reasons_to_leave_out(
-    project: Project, cell: Cell, selection: Selection, must_run: Collection[str] = ()
-) -> dict[str, str]:
     from citasks.pipeline.changes import unaffected
 
+    must_run = set(_failed_last(project, cell, selection))
+    must_run.update(suite.name for suite in cell.suites if suite.coverage)  # only the whole is gated
     reasons = unaffected(project, cell, cell.suites, selection.changed_since)
     affected: set[str] = set()
     for suite in cell.suites:  # each may read what those that it needs have made
@@ -74,7 +52,7 @@ def _reasons_to_leave_out(
             is_asked_for = suite.name in (selection.names or [suite.name])
             for name in (suite.name, *(suite.needs if is_asked_for else ())):
                 reasons.pop(name, None)
-    return reasons
+    return {suite.name: Absence(reasons[suite.name]) for suite in suites if suite.name in reasons}
 
 
 def _failed_last(project: Project, cell: Cell, selection: Selection) -> Iterator[str]:

@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 from citasks import console
@@ -28,7 +27,6 @@ SHARED = (
     *(".buildkite", ".circleci", "Jenkinsfile*"),
 )
 DOCUMENTS = ("**/*.md", "**/*.rst", "docs", "doc")
-TESTS = ("**/tests", "**/test", "**/test_*.py", "**/*_test.py")  # for a suite that names no path
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,7 @@ def unaffected(project: Project, cell: Cell, suites: Sequence[Suite], ref: str) 
     except CitasksError as doubt:
         console.say(f"All suites of {cell.name} run, because {doubt.cause.splitlines()[0].rstrip('.')}.")
         return {}
-    built_from = _find_build_inputs(cell, changes.changed)
-    reasons = {suite.name: _why_unaffected(cell, suite, changes, built_from, ref) for suite in ruled}
+    reasons = {suite.name: _why_unaffected(cell, suite, changes, ref) for suite in ruled}
     return {name: reason for name, reason in reasons.items() if reason}
 
 
@@ -64,9 +61,10 @@ def matching(patterns: Sequence[str], paths: Sequence[str], given: Iterable[str]
     return found
 
 
-def _why_unaffected(cell: Cell, suite: Suite, changes: Changes, built_from: set[str], ref: str) -> str:
+def _why_unaffected(cell: Cell, suite: Suite, changes: Changes, ref: str) -> str:
     patterns = suite.when_changed or ()
-    if matching([*patterns, *_own_paths(cell, suite)], changes.changed, built_from):
+    possible_inputs = _find_possible_inputs(cell, suite, changes.changed)
+    if matching([*patterns, *_own_paths(cell, suite)], changes.changed, possible_inputs):
         return ""
     known = (*changes.tracked, *changes.changed)
     if idle := [each for each in patterns if not each.startswith("!") and not matching([each], known)]:
@@ -75,45 +73,34 @@ def _why_unaffected(cell: Cell, suite: Suite, changes: Changes, built_from: set[
     return f"not affected: no change since {ref} matches {', '.join(patterns)}"
 
 
-def _find_build_inputs(cell: Cell, changed: Sequence[str]) -> set[str]:
-    """List what the build may read: all but the documents and modules that its own files do not name."""
+def _find_possible_inputs(cell: Cell, suite: Suite, changed: Sequence[str]) -> set[str]:
+    """List what `post-install`, pytest's own search or the build may read without naming it."""
+    if cell.settings.post_install or _searches_for_tests(cell, suite):
+        return set(changed)
     if not cell.settings.has_wheel:
         return set()
-    tested = [suite for suite in cell.suites if not suite.command]
-    folders = [path for suite in tested for path in _argument_paths(cell, suite) if path != "."]
-    if cell.settings.package:
-        folders.append("**/" + cell.settings.package.replace(".", "/"))
-    modules = {name for name in matching(folders, changed) if name.endswith(".py")}
     script = build_files.script(cell.root, (*build_files.CONFIGURATION, *build_files.HOOKS))
-    inputs = set(changed)
-    for name in modules | matching(DOCUMENTS, changed):
-        if (cell.root / name).exists() and Path(name).name not in script:
-            inputs.remove(name)
-    return inputs
+    documents = [cell.root / name for name in matching(DOCUMENTS, changed)]
+    unread = {path for path in documents if path.exists() and path.name not in script}
+    return {name for name in changed if cell.root / name not in unread}
+
+
+def _searches_for_tests(cell: Cell, suite: Suite) -> bool:
+    """Only pytest's first argument is surely a path. A later one may be a value, as in `--ignore docs`."""
+    if suite.pytest:
+        return not os.path.lexists(cell.root / suite.cwd / suite.pytest[0].partition("::")[0])
+    return suite.pytest is not None
 
 
 def _own_paths(cell: Cell, suite: Suite) -> list[str]:
     """List patterns for what the suite's own keys name."""
-    words = [*suite.env.values(), *([suite.curve.baseline] if suite.curve else ())]
+    words = [*(suite.command or suite.pytest or ()), *suite.env.values()]
+    if suite.curve:
+        words.append(suite.curve.baseline)
     sources = [cell.data[name].url.removeprefix("file://") for name in suite.data or ()]
-    paths = [*_argument_paths(cell, suite), *_as_paths(words, cell.root, suite.cwd)]
-    paths += _as_paths(sources, cell.root)
     if suite.cwd != ".":
-        paths += _as_paths([suite.cwd], cell.root)
-    if suite.coverage:  # any module may lower the figure
-        paths.append("**/*.py")
-    return paths
-
-
-def _argument_paths(cell: Cell, suite: Suite) -> list[str]:
-    paths = list(_as_paths(suite.command or suite.pytest or (), cell.root, suite.cwd))
-    if suite.pytest is not None:
-        # A word after an option may be its value, as in `--ignore tests/slow`.
-        words = [word for before, word in pairwise(("", *suite.pytest)) if not before.startswith("-")]
-        named = [cell.root / suite.cwd / word.partition("::")[0] for word in words]
-        if not any(map(os.path.exists, named)):
-            paths += TESTS
-    return paths
+        sources.append(suite.cwd)
+    return [*_as_paths(words, cell.root, suite.cwd), *_as_paths(sources, cell.root)]
 
 
 def _as_paths(words: Sequence[str], root: Path, cwd: str = ".") -> set[str]:

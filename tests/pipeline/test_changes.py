@@ -15,7 +15,6 @@ pytestmark = pytest.mark.quick
 PROJECT = """
     [tool.citasks]
     requirements = ["deps/all.list"]
-    post-install = [["true", "ci/patch.py"]]
 
     [tool.citasks.suites]
     build = { command = "true", when-changed = ["csrc"] }
@@ -76,7 +75,6 @@ def running(root, ref="main"):
         ("../libs/a.py", {"unit"}),
         ("csrc/a.cu", {"build", "kernels"}),
         ("../broken", {"unit"}),
-        ("ci/patch.py", ALL),
         ("../.gitlab/citasks-project.yml", ALL),
         ("kernels/a.py", {"kernels", "build"}),
         *((path, ALL) for path in ("../uv.lock", "deps/inner.list", "deps/empty.list", "docs/conftest.py")),
@@ -103,12 +101,10 @@ def test_both_ends_of_a_move_count_and_later_commits_of_main_do_not(branch):
 @pytest.mark.parametrize("script", ["../ci/run.sh", "{project}/ci/run.sh", "--rcfile={project}/ci/run.sh"])
 def test_a_file_that_a_command_names_counts_however_it_is_spelled(branch, script):
     project = PROJECT.replace('"test ! -e ../broken"', f'"bash {script}", cwd = "src"')
-    branch.configure(project.replace("ci/patch.py", "{project}/ci/patch.py"))
+    branch.configure(project)
     commit(branch)
     branch.write({"ci/run.sh": "exit 1"})
     assert running(branch.root, "HEAD") == {"unit"}
-    branch.write({"ci/patch.py": ""})
-    assert running(branch.root, "HEAD") == ALL
 
 
 def running_after(branch, path):
@@ -124,21 +120,40 @@ def test_all_that_a_suite_names_is_its_input(branch):
         data.golden = { url = "golden.zip", into = "golden" }
         [tool.citasks.suites]
         folder = { pytest = "checks/dist", when-changed = ["src", "!**/*.md"], data = "golden" }
-        bare = { pytest = "--ignore docs", when-changed = ["src"] }
         module = { command = "python -m tools.export", env.RECIPE = "a.yaml", when-changed = ["src"] }
     """)
     assert running_after(branch, "checks/dist/deep/usage.md") == {"folder"}
     assert running_after(branch, "golden.zip") == {"folder"}
-    assert running_after(branch, "other/test_new.py") == {"bare"}
     assert running_after(branch, "tools/export.py") == {"module"}
     assert running_after(branch, "a.yaml") == {"module"}
-    assert running_after(branch, "kernels/a.py") == {"folder", "bare", "module"}
+    assert running_after(branch, "kernels/a.py") == {"folder", "module"}
+
+
+@pytest.mark.parametrize("arguments", ["", "--ignore docs"])
+def test_a_suite_that_names_no_path_may_read_anything(branch, arguments):
+    branch.configure(f"""
+        [tool.citasks.suites]
+        bare = {{ pytest = "{arguments}", when-changed = ["src", "!**/*.md"] }}
+    """)
+    assert running_after(branch, "checks/check_new.py") == {"bare"}
+    assert running_after(branch, "README.md") == set()
+
+
+def test_post_install_may_read_anything(branch):
+    branch.configure("""
+        [tool.citasks]
+        post-install = [["python", "{project}/tools/setup_env.py"]]
+        suites.unit = { command = "true", when-changed = ["src", "!docs", "!tools/setup_env.py"] }
+    """)
+    assert running_after(branch, "tools/helper.py") == {"unit"}
+    assert running_after(branch, "tools/setup_env.py") == {"unit"}
+    assert running_after(branch, "docs/a.md") == set()
 
 
 def test_what_a_build_may_read_runs_the_suites(branch):
     branch.configure("""
         [tool.hatch.version]
-        path = "src/app/about.py"
+        path = "docs/release.md"
         [tool.citasks]
         package = "app"
         [tool.citasks.suites]
@@ -146,27 +161,23 @@ def test_what_a_build_may_read_runs_the_suites(branch):
         lint = { command = "ruff check hatch_build.py", when-changed = ["**"] }
     """)
     assert running_after(branch, "src/app/vision.py") == {"vision", "lint"}
-    for path in ("hatch_build.py", "src/app/ops.cu", "src/app/about.py", "../VERSION"):
+    for path in ("hatch_build.py", "src/app/ops.cu", "src/app/_version.py", "docs/release.md", "../VERSION"):
         assert running_after(branch, path) == {"vision", "lint"}, path
-    for path in ("src/app/audio.py", "README.md", "docs/conf.py", "benchmarks/a.py"):
+    for path in ("README.md", "docs/conf.py", "benchmarks/a.py"):
         assert running_after(branch, path) == {"lint"}, path
     commit(branch)
     (branch.root / "README.md").unlink()
     assert running(branch.root, "HEAD") == {"vision", "lint"}
 
 
-def test_measured_suites_run_together_or_not_at_all(branch):
+def test_a_measured_suite_is_never_left_out(branch):
     branch.configure("""
-        [tool.citasks]
-        matrix = [{ variant = "a", only-suites = ["build", "unit"] }, { variant = "b" }]
         [tool.citasks.suites]
         build = { command = "true", when-changed = ["csrc"] }
         unit = { command = "true", coverage = true, when-changed = ["kernels"], needs = "build" }
-        docs = { command = "true", coverage = true, when-changed = ["docs"] }
+        docs = { command = "true", when-changed = ["docs"], needs = "unit" }
     """)
-    assert running_after(branch, "src/README.md") == set()
-    assert running_after(branch, "docs/a.md") == {"build", "unit"}
-    assert running_after(branch, "src/untested.py") == {"build", "unit"}
+    assert running_after(branch, "src/README.md") == {"build", "unit"}
 
 
 def test_a_change_behind_a_link_counts(branch):
