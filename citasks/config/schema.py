@@ -37,7 +37,6 @@ _TAKES_ARGUMENTS = re.compile(
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[&|;<>]+|`|\$\(")
-_OPERATORS = ("&&", "||", "|", "|&", "&", ";", "<", ">", ">>", "2>", "&>", "2>&1")
 
 GIVEN = {"given": True}  # metadata of a field that the reader fills in, and so is no key
 
@@ -99,7 +98,8 @@ def convert(kind: Any, value: Any, path: str) -> Any:
         return convert(arguments[0], value, path)
     if kind in (Command, Arguments):
         words = _words(value, path)
-        _refuse_shell_syntax(value, path, is_one_line=kind is Command)
+        if isinstance(value, str):
+            _refuse_shell_syntax(value, path, is_one_line=kind is Command)
         if kind is Command and not words:
             raise Invalid(path, "the command is empty.", "Name a program to run.")
         return words
@@ -172,27 +172,21 @@ def _join_continued_lines(text: str) -> str:
     return _QUOTED.sub(lambda found: "" if found[0] == "\\\n" else found[0], text)
 
 
-def _refuse_shell_syntax(value: str | list[str], path: str, *, is_one_line: bool = True) -> None:
+def _refuse_shell_syntax(text: str, path: str, *, is_one_line: bool) -> None:
     """Refuse what only a shell understands. The program would get it as arguments, and might pass."""
-    if isinstance(value, str):
-        script = value.strip()
-        unquoted = _QUOTED.sub("_", _join_continued_lines(value)).strip()
-        found = [f"`{operator}`" for operator in _SHELL_SYNTAX.findall(unquoted)]
-        if is_one_line and "\n" in unquoted:
-            found.append("a second line")
-    else:
-        script = " ".join(word if word in _OPERATORS else shlex.quote(word) for word in value)
-        is_find = value[:1] == ["find"]  # its -exec ends with a semicolon
-        found = [f"`{word}`" for word in value if word in _OPERATORS and not (is_find and word == ";")]
+    unquoted = _QUOTED.sub("_", _join_continued_lines(text)).strip()
+    found = [f"`{operator}`" for operator in _SHELL_SYNTAX.findall(unquoted)]
+    if is_one_line and "\n" in unquoted:
+        found.append("a second line")
     if not found:
         return
-    in_shell = json.dumps(["bash", "-eo", "pipefail", "-c", script], ensure_ascii=False)
-    how = f"Give each command an entry of its own, or write {in_shell}." if is_one_line else "Remove it."
-    raise Invalid(
-        path,
-        f"{found[0]} needs a shell, and none runs this.",
-        f"{how} If it is part of an argument, write the command as one string and quote that argument.",
-    )
+    in_shell = json.dumps(["bash", "-eo", "pipefail", "-c", text.strip()], ensure_ascii=False)
+    how = f"give each command an entry of its own, or write {in_shell}" if is_one_line else "remove it"
+    as_argument = "quote that argument"
+    if set(found) <= {"`<`", "`>`"}:  # as in `numpy>=2`, where a shell would drop the bound
+        as_argument = f"write {json.dumps(_words(text, path), ensure_ascii=False)}"
+    next_step = f"If it is part of an argument, {as_argument}. Otherwise {how}."
+    raise Invalid(path, f"{found[0]} needs a shell, and none runs this.", next_step)
 
 
 class BareWords(tuple[str, ...]):
@@ -216,7 +210,6 @@ def _commands(value: object, path: str) -> tuple[Command, ...]:
     words = _words(value, path) if is_flat else ()
     if not words or len(words[0].split()) > 1:
         return tuple(convert(tuple[Command, ...], value, path))
-    _refuse_shell_syntax(list(words), path)
     first, *rest = words
     if _TAKES_ARGUMENTS.fullmatch(first) or any(word.startswith("-") for word in rest):
         return (Command(words),)

@@ -27,14 +27,18 @@ def load_with(root, key, value):
         "python a.py >log 2>&1",
         "python a.py $(cat flags)",
         "python a.py\npython b.py",
-        ["python", "a.py", "&&", "python", "b.py"],
     ],
 )
 def test_shell_syntax_is_refused(tmp_path, key, command):
     with pytest.raises(UsageError, match="needs a shell") as caught:
         load_with(tmp_path, key, command)
-    script = command if isinstance(command, str) else " ".join(command)
-    assert json.dumps(["bash", "-eo", "pipefail", "-c", script]) in caught.value.next_step
+    assert json.dumps(["bash", "-eo", "pipefail", "-c", command]) in caught.value.next_step
+
+
+def test_the_first_advice_keeps_a_version_bound(tmp_path):
+    with pytest.raises(UsageError, match="needs a shell") as caught:
+        load_with(tmp_path, "post-install", "pip install numpy>=1.20")
+    assert '["pip", "install", "numpy>=1.20"]' in caught.value.next_step.partition("bash")[0]
 
 
 def test_each_of_several_commands_is_checked(tmp_path):
@@ -48,7 +52,7 @@ def test_each_of_several_commands_is_checked(tmp_path):
         ('python -c "a; b(\\"|\\")\nc"', ("python", "-c", 'a; b("|")\nc')),
         ("\npython a.py \\\n  --fast\n", ("python", "a.py", "--fast")),
         ("pip install 'numpy<2' a\\&b", ("pip", "install", "numpy<2", "a&b")),
-        (["find", "-exec", "true", ";"], ("find", "-exec", "true", ";")),
+        (["python", "x.py", "--sep", "|"], ("python", "x.py", "--sep", "|")),
     ],
 )
 def test_quotes_and_continued_lines_are_accepted(tmp_path, command, words):
