@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -131,31 +131,13 @@ def read_json(text: str) -> Table:
         return Table([(f"line {line}", _json_cells(value)) for line, value in values])
     content = values[0][1]
     facts = _json_cells(content) if isinstance(content, dict) else {}
-    points = _points(content)
+    points, unused = _points(content)
     if points is None:  # one record, such as the final loss
         return Table([("line 1", facts)])
     rows = [(f"point {number}", _json_cells(point)) for number, point in enumerate(points, 1)]
-    return Table(rows, facts, unread=_unread_names(content, rows))
-
-
-def _unread_names(content: object, rows: list[Row]) -> list[str]:
-    """Name what `_points` has passed over. Numbers are told apart by identity, as two series may be equal."""
-    read = {id(number) for _, cells in rows for _, number in _named_numbers(list(cells.values()), "")}
-    last_numbers = dict(_named_numbers(content, ""))
-    unread = [name for name, number in last_numbers.items() if id(number) not in read]
-    return [name for name in unread if name and name.rpartition(".")[2] not in STEPS]
-
-
-def _named_numbers(content: object, name: str) -> Iterator[tuple[str, object]]:
-    if isinstance(content, dict):
-        for key, value in content.items():
-            inner = name if is_number(key) else f"{name}.{column_name(key)}".lstrip(".")
-            yield from _named_numbers(value, inner[:LONGEST_NAME])
-    elif isinstance(content, list):
-        for value in content:
-            yield from _named_numbers(value, name)
-    elif is_number(content):
-        yield name, content
+    unread = [name for name, cell in _json_cells(unused).items() if is_number(cell) or isinstance(cell, list)]
+    series = dict.fromkeys(re.sub(r"\.\d+\b", "", name) for name in unread)  # `loss.10` is a step of `loss`
+    return Table(rows, facts, unread=[name for name in series if name.rpartition(".")[2] not in STEPS])
 
 
 def _json_values(text: str) -> Iterator[tuple[int, object]]:
@@ -169,37 +151,42 @@ def _json_values(text: str) -> Iterator[tuple[int, object]]:
         yield line, value
 
 
-def _points(content: object) -> list[object] | None:
-    """Find the points at any depth: records, a list or table for each column, or a value for each step."""
+def _points(content: object) -> tuple[list[object] | None, dict[str, object]]:
+    """Find the points at any depth: records, a list or table for each column, or a value for each step.
+
+    Return them with the part of `content` that they do not come from.
+    """
     if not isinstance(content, dict):
-        return content if isinstance(content, list) else None
+        return content if isinstance(content, list) else None, {}
     if content and all(map(is_number, content)):
-        return [{**_json_cells(value), "step": step} for step, value in content.items()]
+        return [{**_json_cells(value), "step": step} for step, value in content.items()], {}
     lists = {name: value for name, value in content.items() if isinstance(value, list) and value}
-    if records := {name: value for name, value in lists.items() if isinstance(value[0], dict)}:
-        return _joined_records(records)
-    if joined := _joined_series(content):
-        return joined
-    if rows := [value for value in lists.values() if isinstance(value[0], list)]:
-        return max(rows, key=len)
+    records = {name: value for name, value in lists.items() if isinstance(value[0], dict)}
+    stepped = {name: value for name, value in records.items() if _json_cells(value[0]).keys() & STEPS}
+    if len(stepped) > 1:
+        return _joined_records(stepped), _without(content, stepped)
+    if not records and (joined := _joined_series(content)):
+        return [*joined], _without(content, {name for point in joined for name in point})
+    if tables := stepped or records or {name: rows for name, rows in lists.items() if type(rows[0]) is list}:
+        longest = max(tables, key=lambda name: len(tables[name]))
+        return tables[longest], _without(content, [longest])
     if columns := {name: value for name, value in lists.items() if any(map(is_number, value))}:
         points: list[dict[str, object]] = [{} for _ in max(columns.values(), key=len)]
         for name, cells in columns.items():
             for point, cell in zip(points, cells, strict=False):
                 point[name] = cell
-        return [*points]
-    inner = [found for found in map(_points, content.values()) if found is not None]
-    return max(inner, key=len, default=None)
+        return [*points], _without(content, columns)
+    inner = {name: _points(value) for name, value in content.items()}
+    found = [(rows, content | {name: rest}) for name, (rows, rest) in inner.items() if rows is not None]
+    return max(found, key=lambda pair: len(pair[0])) if found else (None, {})
 
 
-def _joined_records(lists: dict[str, list[object]]) -> list[object]:
-    """Join lists that each have steps.
+def _without(content: dict[str, object], used: Container[str]) -> dict[str, object]:
+    return {name: value for name, value in content.items() if name not in used}
 
-    `{"train": [...], "eval": [...]}` gives `train.loss` and `eval.loss`.
-    """
-    stepped = {name: records for name, records in lists.items() if _json_cells(records[0]).keys() & STEPS}
-    if len(stepped) < 2:
-        return max((stepped or lists).values(), key=len)
+
+def _joined_records(stepped: dict[str, list[object]]) -> list[object]:
+    """Join lists that each have steps, so `{"train": [...], "eval": [...]}` gives `train.loss` and so on."""
     return [
         {key if key in STEPS else f"{name}.{key}": cell for key, cell in _json_cells(record).items()}
         for name, records in stepped.items()
@@ -207,7 +194,7 @@ def _joined_records(lists: dict[str, list[object]]) -> list[object]:
     ]
 
 
-def _joined_series(content: dict[str, object]) -> list[object]:
+def _joined_series(content: dict[str, object]) -> list[dict[str, object]]:
     """Join series that each bring their steps, as `{"loss": {"10": 2.5}}` or `{"loss": [[10, 2.5]]}`.
 
     Beside a series named "step", as pandas writes it, those numbers only count the rows.

@@ -71,6 +71,8 @@ def test_a_list_of_one_number_is_compared(check, curve):
     [
         ('step,loss,speed_mae,per_class\n1,2,3,"[1.0, 2.0]"', "speed_mae, per_class"),
         ('{"train": {"loss": [2.5, 1.5]}, "eval": {"loss": [2.5]}}', "eval.loss"),
+        ('{"train": {"step": [7, 8, 9], "loss": [3, 2, 2]}, "eval": {"errors": [7, 9, 2]}}', "eval.errors"),
+        ('{"train": {"loss": {"1": 3, "2": 2}}, "eval": {"loss": {"1": 3, "2": 2}}}', "eval.loss"),
         ('{"steps": [{"step": 1, "loss": 2.5}], "accuracy": 0.5}', "accuracy"),
     ],
 )
