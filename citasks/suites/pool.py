@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
 from citasks import console, files, masking
 from citasks.reports.figures import Needs
@@ -55,6 +55,8 @@ class Pool(ExitStack):
                 self._shared.preloads.recall(self._job.needs.imports, self._queue)
             tests = _interleaved(self._queue) if len(self._workers) > 1 else self._queue
             self._queue = deque(sorted(tests, key=lambda test: -self._job.order_by.get(test, math.inf)))
+        elif suite.retries:
+            console.say("No test is retried: a suite with `ranks` needs `isolate` for that.")
         with ExitStack() as bar, ThreadPoolExecutor(len(self._workers)) as threads:
             self._tracker.advance = bar.enter_context(console.progress(suite.name, len(self._queue)))
             try:
@@ -128,42 +130,15 @@ class Pool(ExitStack):
         console.say(f"Each test starts a new interpreter: {why}.")
 
     def _work(self, worker: Worker, collection: Collection) -> None:
-        tracker, is_isolated = self._tracker, self._job.suite.isolate
-        predecessors: list[str] = []  # the tests that have run on the worker's present ranks
+        tracker = self._tracker
         while not tracker.should_stop() and (test := self._take()):
+            if not self._job.suite.isolate:  # a failure ends its ranks, and new ones lack what broke the test
+                tracker.final.add(test)
             self._record(worker.run(Request(test, self._peek(), self._gpu_need(test)), collection))
             while tracker.wants_retry(test) and not tracker.should_stop():
-                if not self._repeat_predecessors(worker, predecessors, test, collection):
-                    break
                 # It gets a new interpreter and the whole GPU, as the failure may have come from sharing.
-                request = Request(test, self._peek(), math.inf, is_fresh=is_isolated)
-                self._record(worker.run(request, collection))
-            if worker.server and not is_isolated:
-                predecessors.append(test)
-            else:
-                predecessors.clear()
+                self._record(worker.run(Request(test, self._peek(), math.inf, is_fresh=True), collection))
         self._check_end(worker.stop_server())
-
-    def _repeat_predecessors(
-        self, worker: Worker, predecessors: Sequence[str], test: str, collection: Collection
-    ) -> bool:
-        """Bring new ranks to where the old ones failed, and say whether they got there.
-
-        Ranks cannot go on after a failure, as their collectives are out of step. Without the earlier tests,
-        a retry would pass a test that they had broken, and nobody would judge their teardowns.
-        """
-        if predecessors:
-            console.say(f"New ranks repeat the {len(predecessors)} test(s) before {test}, to retry it.")
-        for earlier, following in pairwise([*predecessors, test]):
-            if self._tracker.should_stop():
-                return False
-            attempt = worker.run(Request(earlier, following, self._gpu_need(earlier)), collection)
-            if not worker.server:
-                console.say(
-                    f"{test} is not retried, as {earlier} ended the new ranks: {attempt.case.message}"
-                )
-                return False
-        return True
 
     def _record(self, attempt: Attempt) -> None:
         case, tracker, preloads = attempt.case, self._tracker, self._shared.preloads
@@ -214,7 +189,7 @@ class Pool(ExitStack):
             output = rank.supervised.take_output()
             if shows_coverage and (table := _COVERAGE_TABLE.search(output)):
                 console.say(table[0])
-            if after:  # that test may yet pass in a retry
+            if after:  # that test's failure may be an expected one
                 is_excused = bool(rank.why_ended or PEER_ERROR.search(output))
             else:
                 is_excused = tracker.journal.is_red or not tracker.executed

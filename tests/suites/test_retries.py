@@ -161,17 +161,16 @@ def test_a_shared_teardown_is_judged_after_the_retry(workspace):
     assert {case.name for case in run(workspace, tests).failures} == {"test_it", "shared teardown"}
 
 
-def test_new_ranks_meet_the_state_that_the_old_ones_failed_in(workspace):
-    tests = f"""{FLAKY}
-    STATE = []
-    def test_pollutes():
-        STATE.append(1)
-    def test_polluted():
-        assert not STATE
+def test_ranks_that_tests_share_make_no_retry(workspace, capfd):
+    tests = """
+        STATE = []
+        def test_pollutes():
+            STATE.append(1)
+        def test_polluted():
+            assert not STATE
     """
-    result = run(workspace, tests, ranks=1)
-    assert result.counts == Counts(passed=2, flaky=1, failed=1)
-    assert [case.name for case in result.failures] == ["test_polluted"]
+    assert run(workspace, tests, ranks=1).counts == Counts(passed=1, failed=1)
+    assert "No test is retried" in capfd.readouterr().out
 
 
 def test_a_crash_of_a_shared_process_is_not_retried(workspace):

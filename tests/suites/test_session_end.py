@@ -27,7 +27,7 @@ OTHER = """
 WAYS = {
     "forked": (f"{FORKED}\nworkers = 2", []),
     "fresh": (f"{FRESH}\nworkers = 2", []),
-    "ranks": ('ranks = 1\nretries = 1\nenv = { FLAKE = "1" }', []),
+    "ranks": ("ranks = 1", []),
     "shard": ("", ["--shard", "1/4"]),
     "retry": ('retries = 1\nenv = { FLAKE = "1" }', []),
     "narrowed": ("", ["--", "tests/test_other.py"]),
