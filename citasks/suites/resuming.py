@@ -18,8 +18,6 @@ from citasks.suites.journal import Journal, checked
 
 FORMAT = 1
 
-# If only these differ, the suite has the same tests. Its passes prove nothing then, and its failures stand.
-_SURROUNDINGS = {"lock", "wheel", "data"}
 _NOT_COLLECTED = "It failed in an earlier run and has not passed since: this run did not collect it."
 _STOPPED_FROM_OUTSIDE = re.compile(r"citasks was killed|the run was interrupted|killed by SIGTERM")
 
@@ -133,13 +131,15 @@ class Resumption:
         other = [name for name, digest in ours.digests.items() if theirs.digests.get(name) != digest]
         if other:
             self._must_run = f"the run {theirs.run} differs in its {' and '.join(other)}"
-        if not _SURROUNDINGS.issuperset(other):
+        if "sources" in other:  # they have other tests. After any other difference, the failures stand.
             self._refuse(self._must_run)
             return
         cases = store.read_cases(self._folder / store.CASES, self._job.suite.name).cases
         for case in cases:
             checked({"case": case.to_json()})
             case.earlier = case.earlier or theirs.run
+            if case.kind is CaseKind.KNOWN and "known failures" in other:  # its entry may have expired
+                case.outcome, case.kind = Outcome.FAILED, CaseKind.TEST
         self._theirs, self._cases = theirs, cases
 
     def _refuse(self, why: str) -> None:

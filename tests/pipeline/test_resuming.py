@@ -93,9 +93,9 @@ class Attempts:
         self.folder = self.root / "test-reports/cell/s"
         self.earlier = self.folder.parent / store.RESUMED / "s"
 
-    def run(self, lock="one"):
+    def run(self, other=""):
         job = SuiteJob(self.suite, self.root, self.folder, Path(sys.executable), variables(), ("rerun",))
-        return run_suite(job, resumption=Resumption(job, Conditions("run", {"lock": lock})))
+        return run_suite(job, resumption=Resumption(job, Conditions("run", {other: "new"} if other else {})))
 
     def fail_once(self):
         assert not self.run().ok
@@ -124,8 +124,8 @@ def test_a_suite_that_is_judged_as_a_whole_runs_whole(workspace, keys):
     assert take_ran(workspace.root) == list("abcd")
 
 
-@pytest.mark.parametrize(("keys", "lock"), [({}, "two"), ({"isolate": True}, "one")])
-def test_a_failure_stands_until_its_test_passes(workspace, keys, lock):
+@pytest.mark.parametrize(("keys", "other"), [({}, "arguments"), ({"isolate": True}, "")])
+def test_a_failure_stands_until_its_test_passes(workspace, keys, other):
     tests = """
         import os, pytest
         has_gpu = os.path.exists("broken")
@@ -141,8 +141,24 @@ def test_a_failure_stands_until_its_test_passes(workspace, keys, lock):
             def test_uncollected():
                 assert False
     """
-    result = Attempts(workspace, tests, **keys).fail_once().run(lock)
+    result = Attempts(workspace, tests, **keys).fail_once().run(other)
     assert {case.name for case in result.failures} == {"test_skipped", "test_uncollected"}
+
+
+def test_an_expired_known_failure_stands_too(workspace):
+    tests = """
+        import pytest
+        def test_cpu():
+            pass
+        def test_gpu():
+            pytest.skip("no GPU")
+    """
+    attempts = Attempts(workspace, tests)
+    test = "tests/test_it.py::test_gpu"
+    known = Case("tests.test_it", "test_gpu", Outcome.SKIPPED, kind=CaseKind.KNOWN, test_id=test)
+    store.write_suite(attempts.earlier.parent, "s", [known], 0.0)
+    Conditions("run", {}).save(attempts.earlier)
+    assert [case.name for case in attempts.run("known failures").failures] == ["test_gpu"]
 
 
 def test_passes_are_kept_only_for_the_same_data(workspace):
