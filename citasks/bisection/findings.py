@@ -34,6 +34,9 @@ def known_failure(failure: Failure, reason: str) -> tuple[str, str]:
     """Return the advice to list the failure as known, and the entry. A suite's problem cannot be one."""
     if not (test := rule_id(failure.case, failure.suite_name)):
         return "", ""
+    path, file = test.partition("::")[0], failure.case.file
+    if file.endswith(f"/{path}") and not file.startswith(("/", ".")):  # another suite may have the same id
+        test = file + test.removeprefix(path)
     until = datetime.date.today() + datetime.timedelta(KNOWN_DAYS)
     pairs = files.toml_pairs({"test": test, "cells": [failure.cell.name], "reason": reason, "until": until})
     entry = f"[[tool.citasks.known-failures]]\n{pairs.rstrip()}"

@@ -79,6 +79,10 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
         serving.leave(int(outcome.get_result()))
 
 
+def _rootdir(config: Any) -> str:
+    return str(getattr(config, "rootpath", None) or config.rootdir)
+
+
 def pytest_configure(config: Any) -> None:
     if IS_DESCENDANT and not hasattr(config, "workerinput"):
         config.pluginmanager.register(RankRecorder(), "citasks-rank")
@@ -86,13 +90,14 @@ def pytest_configure(config: Any) -> None:
         is_parted = bool(ORDERS["isolated"] or ORDERS["shard"] or ORDERS["only"])
         recorder = Recorder(config, is_parted)
         config.pluginmanager.register(recorder, "citasks-recorder")
+        known = [selection.from_rootdir(rule, ORDERS["root"], _rootdir(config)) for rule in ORDERS["known"]]
         if ORDERS.get("retries"):  # after the recorder, so that its hooks go around the recorder's
-            retrying = retries.Retries(recorder, ORDERS["retries"], ORDERS["known"])
+            retrying = retries.Retries(recorder, ORDERS["retries"], known)
             config.pluginmanager.register(retrying, "citasks-retries")
         config.pluginmanager.register(Plan(), "citasks-plan")
         config.pluginmanager.register(parameters, "citasks-parameters")
-        if ORDERS["known"]:
-            config.pluginmanager.register(known_failures.KnownFailures(ORDERS["known"]), "citasks-known")
+        if known:
+            config.pluginmanager.register(known_failures.KnownFailures(known), "citasks-known")
     if ORDERS["terminal"]:
         config.pluginmanager.register(debugger.Debugger(*ORDERS["terminal"]), "citasks-debugger")
     serving.take_shortcut(config)
@@ -218,7 +223,7 @@ class Plan:
             targets={item.nodeid: selection.target(item) for item in session.items},
             size=len(self._suite),
             digest=hashlib.sha256(json.dumps(sorted(ids)).encode()).hexdigest()[:16],
-            options=["--rootdir={}".format(getattr(config, "rootpath", None) or config.rootdir), *options],
+            options=["--rootdir={}".format(_rootdir(config)), *options],
             maxfail=config.option.maxfail or 0,
             halted=bool(session.testsfailed and not config.option.continue_on_collection_errors),
             idle_rules=[rule for rule in ORDERS["skip"] if not any(selection.is_named(t, rule) for t in ids)],

@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from citasks.guest.selection import covers
+from citasks.guest.selection import covers, from_rootdir
 from citasks.results import Case, CaseKind, KnownEntry, Outcome
 from citasks.suites import identity
 from citasks.suites.events import Collection, joined
 from citasks.suites.job import SuiteJob
 
 
-def judge(job: SuiteJob, case: Case) -> Case:
+def judge(job: SuiteJob, case: Case, collection: Collection | None) -> Case:
     """Return a failure that an entry covers as a known one, and any other case as it is."""
     if not (job.known and case.outcome.is_bad and _is_its_own(job, case)):
         return case
-    naming = [entry for entry in job.known if covers(rule_id(case, job.suite.name), entry.test)]
+    test = rule_id(case, job.suite.name)
+    naming = [entry for entry in job.known if covers(test, _rule(job, entry, collection))]
     entry = max(naming, key=lambda each: each.until, default=None)
     if entry is None:
         return case
@@ -59,13 +60,19 @@ def with_states(
         is_certain = has_listed_all and not any(_may_hold(path, rule) for path in uncollected)
         return KnownEntry.ABSENT if is_certain else ""
 
-    return tuple(replace(entry, state=state(entry.test)) for entry in job.known)
+    return tuple(replace(entry, state=state(_rule(job, entry, collection))) for entry in job.known)
 
 
 def rule_id(case: Case, suite: str) -> str:
     """Return the id that rules are held against. What is no test, command or curve has none."""
     is_curve = case.classname == "curve" and case.kind in (CaseKind.TEST, CaseKind.KNOWN)
     return case.test_id or (f"curve::{suite}::{case.name}" if is_curve else "")
+
+
+def _rule(job: SuiteJob, entry: KnownEntry, collection: Collection | None) -> str:
+    if collection is None:
+        return entry.test
+    return from_rootdir(entry.test, str(job.root), collection.options[0].removeprefix("--rootdir="))
 
 
 def _is_its_own(job: SuiteJob, case: Case) -> bool:

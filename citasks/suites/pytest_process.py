@@ -159,6 +159,7 @@ def _standing_orders(job: SuiteJob) -> dict[str, object]:
         "exactly": job.exactly,
         "skip": job.suite.skip,
         "known": [each.test for each in job.known if not (each.is_expired or job.suite.has_workers)],
+        "root": str(job.root),
         "passed": job.passed,
         "shard": job.shard,
         "durations": job.split_by if job.shard else {},

@@ -83,7 +83,7 @@ class _Results:
                 return
             self.tests[case.test_id] = case.outcome
         # pytest does not know of those, and takes a known failure for an expected one.
-        is_bad = known_failures.judge(tracker.job, case).outcome.is_bad
+        is_bad = known_failures.judge(tracker.job, case, tracker.collection).outcome.is_bad
         self.bad += is_bad and case.kind not in (CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)
         checked = identity.check(case, tracker.collection, self._events)
         tracker.add(checked, show=show or checked is not case)

@@ -46,13 +46,13 @@ class ResultTracker:
         """Take in a result. `show` prints it, for one that pytest's own output does not tell of."""
         with self._lock:
             if not case.test_id:
-                self._add_problem(known_failures.judge(self.job, case), show)
+                self._add_problem(known_failures.judge(self.job, case, self.collection), show)
                 return
             error = case.message if case.outcome is Outcome.ERROR else ""
             if case.outcome is Outcome.ERROR:  # it may have been killed during a build
                 remove_dead_locks(self.job)
             self.executed += case.outcome is not Outcome.SKIPPED
-            case = known_failures.judge(self.job, case)
+            case = known_failures.judge(self.job, case, self.collection)
             show |= case.kind is CaseKind.KNOWN
             if case.kind is CaseKind.KNOWN and error:
                 console.warn(f"the known failure {case.test_id} ended in an error: {error}")

@@ -8,8 +8,9 @@ import pytest
 import tomli
 
 from citasks.config import load
-from citasks.errors import UsageError
+from citasks.errors import CitasksError, UsageError
 from citasks.guest.selection import covers
+from citasks.pipeline.known_failures import entries_for
 from citasks.reports import store
 from citasks.reports.publish import write_reports
 from citasks.reports.tolerated import known_failure_notes
@@ -120,6 +121,36 @@ def test_a_known_crash_leaves_a_shared_process_without_a_verdict(workspace, keys
 def test_a_path_covers_no_namesake(rule, expected):
     folders = ["tests/", "plugins/tests/", ""]
     assert [covers(f"{folder}test_a.py::test_x[a/b]", rule) for folder in folders] == expected
+
+
+NAMESAKES = {
+    "a/pytest.ini": "",
+    "a/tests/test_a.py": "def test_x(): assert False",
+    "b/pytest.ini": "",
+    "b/tests/test_a.py": "def test_x(): assert False",
+}
+
+
+@pytest.mark.parametrize(("cwd", "is_covered"), [("a", True), ("b", False)])
+def test_a_path_of_the_project_covers_one_of_two_equal_ids(workspace, cwd, is_covered):
+    workspace.write(NAMESAKES)
+    result = run_directly(workspace.root, {"cwd": cwd}, known=known("a/tests/test_a.py::test_x"))
+    assert result.ok is is_covered
+    assert result.known[0].state == (KnownEntry.FAILED if is_covered else KnownEntry.ABSENT)
+
+
+def test_an_id_is_refused_only_if_two_files_have_it(workspace):
+    workspace.write(NAMESAKES)
+    suites = """[tool.citasks.suites]
+        a = { pytest = "tests", cwd = "a" }
+        b = { pytest = "b/tests" }
+    """
+    workspace.configure(suites + entry("tests/test_a.py::test_x"))
+    project = load.load(workspace.root)
+    with pytest.raises(CitasksError, match=r"a/tests/test_a\.py::test_x or b/tests/test_a\.py::test_x"):
+        entries_for(project, project.cells[0])
+    (workspace.root / "b/tests/test_a.py").unlink()
+    assert run_directly(workspace.root, {"cwd": "a"}, known=entries_for(project, project.cells[0])).ok
 
 
 def test_a_tests_timeout_is_covered_and_the_suites_is_not(workspace):
