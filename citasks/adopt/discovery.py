@@ -9,7 +9,7 @@ from typing import Any
 
 from citasks.adopt.edits import read_if_there
 from citasks.adopt.layout import repository_of
-from citasks.suites.pytest_settings import read_settings
+from citasks.adopt.pytest_settings import read_settings
 
 TEST_FILES = ("test_*.py", "*_test.py", "*_tests.py", "test*.py")
 SCRIPTS = (

@@ -16,7 +16,7 @@ QUESTION = json.loads(os.environ["CITASKS_QUESTION"])
 
 # Options, by the names under which pytest keeps their values.
 LISTS = "collectonly showfixtures show_fixtures_per_test markers setupplan cacheshow help version"
-NARROWS = "keyword lf stepwise stepwise_skip setuponly"
+NARROWS = "keyword lf stepwise stepwise_skip setuponly " + LISTS  # a listing by PYTEST_ADDOPTS is no pass
 # These only spare a second collection: any other option is judged by what it does to the tests.
 SELECTS_NOTHING = (
     "verbose maxfail capture tbstyle color durations durations_min reportchars showlocals no_header usepdb "
@@ -30,7 +30,7 @@ def pytest_load_initial_conftests(
 ) -> Generator[None, Any, None]:
     """Answer before the conftests, which may import for seconds, unless some option may be theirs."""
     _answer(early_config, parser, args)
-    if not _parse(parser, args if QUESTION["needs_own_paths"] else QUESTION["given"])[1]:
+    if not _parse(parser, args)[1]:
         sys.exit(0)
     yield
     _answer(early_config, parser, args)
@@ -60,6 +60,7 @@ def _answer(config: Any, parser: Any, words: List[str]) -> None:
         "is_understood": not given_unknown,
         "narrows": bool(paths) or any(joined[name] for name in changed.intersection(NARROWS.split())),
         "may_narrow": bool(changed.difference(SELECTS_NOTHING.split())) or unknown != own_unknown,
+        "may_stop": bool(changed.intersection(["maxfail", "usepdb", "trace"])),
         "lists": any(given.get(name) for name in LISTS.split()),
         "debugs": bool(given.get("usepdb") or given.get("trace")),
         "stops_at_failure": given["maxfail"] == 1,

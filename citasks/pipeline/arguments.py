@@ -29,7 +29,7 @@ def plan_runs(cell: Cell, suites: Sequence[Suite], selection: Selection, environ
     stops = any(effect.stops_at_failure for effect in effects.values())
     if not tested:  # there may be no pytest to ask
         stops = any(word == "--exitfirst" or word.startswith("-x") for word in selection.arguments)
-    of_commands = replace(selection, effect=Effect(stops_at_failure=stops))
+    of_commands = replace(selection, effect=Effect(may_stop=stops, stops_at_failure=stops))
     runs = {suite.name: of_commands for suite in suites}
     runs |= {name: replace(selection, effect=effect) for name, effect in effects.items()}
     words = next((effect.paths for effect in effects.values() if effect.is_understood), None)
@@ -66,7 +66,7 @@ def _find_effect(
     if not job.cwd.is_dir():  # a command that it needs may yet make it
         return Effect(is_understood=False, may_narrow=True)
     command = [str(job.python), "-m", "pytest", "-p", "citasks_guest.arguments", *(suite.pytest or ())]
-    return ask_pytest(command, given, job.cwd, variables, needs_own_paths=not is_alone)
+    return ask_pytest(command, given, job.cwd, variables)
 
 
 def _share_paths(
@@ -87,9 +87,10 @@ def _share_paths(
         held = {name: parts for name, parts in held.items() if parts}
         if [path] not in held.values():
             first = next(iter(held or folders))
-            theirs = {part for parts in held.values() for part in parts}
-            ignored = sorted(part for part in theirs if not _overlaps(part, held.get(first, ())))
-            shares.setdefault(first, []).extend(f"--ignore={part}" for part in ignored)
+            own = held.get(first, ())
+            for part in sorted({part for parts in held.values() for part in parts}):
+                if not any(part.is_relative_to(other) or other.is_relative_to(part) for other in own):
+                    shares.setdefault(first, []).append(f"--ignore={part}")
             held[first] = [path]
         test = "".join(word.partition("::")[1:])
         for name, parts in held.items():
@@ -104,10 +105,6 @@ def _held_parts(cwd: Path, effect: Effect, path: Path) -> list[Path]:
     if any(map(path.is_relative_to, own)):
         return [path]
     return [part for part in own if part.is_relative_to(path)]
-
-
-def _overlaps(path: Path, others: Sequence[Path]) -> bool:
-    return any(path.is_relative_to(other) or other.is_relative_to(path) for other in others)
 
 
 def _resolve(start: Path, word: str) -> Path:

@@ -47,6 +47,7 @@ class Recording:
         self.folder = folder
         self.misses_coverage = False  # it completed a run whose combined coverage fails
         self.is_discarded = False  # it turned out to be a listing, and leaves no report
+        self.selects_all = False  # its arguments can at most stop it early
         self._resume = resume
 
     @property
@@ -81,9 +82,18 @@ class Recording:
     def has_proven_whole(self) -> bool:
         """Say whether arguments that might have narrowed the run have left out no test after all."""
         result = self.result
-        suites = [suite for suite in result.suites if suite.name in set(result.planned) - self.passed_over]
-        is_in_doubt = result.editable or any(suite.narrowed for suite in suites)
-        return result.narrowed and not is_in_doubt and any(suite.collected for suite in suites)
+        suites = [suite for suite in result.suites if suite.name in result.planned]
+        if not result.narrowed or result.editable or any(suite.narrowed for suite in suites):
+            return False
+        for suite in suites:
+            cases = store.read_suite(self.folder / suite.name, result, suite.name).cases
+            if any(case.kind is CaseKind.NOT_RUN for case in cases):
+                return False
+            skipped = reruns.find_newly_skipped(self.project.reports, result, suite.name, cases)
+            if skipped and not self.selects_all:
+                console.say(f"This run counts as narrowed: it skipped {skipped}, which ran last time.")
+                return False
+        return self.selects_all or any(suite.collected for suite in suites)
 
     def add(self, suite: SuiteResult) -> None:
         others = (each for each in self.result.suites if each.name != suite.name)
@@ -188,7 +198,7 @@ def record(
     """
     with ExitStack() as held:
         # This comes once the cell's lock is free, or two runs that end together would leave it to each other.
-        folders = store.both_folders(project.reports, result.name, result.shard)
+        folders = [store.folder_of(project.reports, replace(result, narrowed=kind)) for kind in (False, True)]
         held.callback(mask_reports, project.reports, folders)
         recording = held.enter_context(begin(project, result, rerun, resume, waits=waits))
         checkout, was_interrupted = Checkout.of(project.root), False

@@ -88,7 +88,7 @@ class Selection:
 
     @property
     def may_narrow(self) -> bool:
-        return self.editable or self.effect.narrows or self.effect.may_narrow
+        return self.editable or self.effect.narrows or self.effect.may_narrow or self.effect.may_stop
 
     def suites(self, cell: Cell) -> tuple[Suite, ...]:
         known = [suite.name for suite in cell.suites]

@@ -96,9 +96,10 @@ class Merge:
 
     def _as_reported(self, found: ReportFiles) -> Iterator[MergedSuite]:
         condensed = CondensedSuites(self._reports) if self._pending is not None else None
-        outranked = narrowed_runs.find_outranked(found.cells)
+        outranked = narrowed_runs.find_outranked(found.cells, is_final=self._pending is None)
         for folder in found.cells:
             yield from self._cell(folder, outranked.get(folder, ()), condensed)
+        self._parts = narrowed_runs.without_repeats(self._parts)
         if condensed:
             condensed.remove_unused()
         for path in found.loose:
@@ -190,8 +191,7 @@ class Merge:
             unrun |= {name} if _has_unrun(part.suite) else set()
             checks += [case.name for case in part.suite.cases] if cell.name == CHECKS else []
             yield part
-        if folder != store.kept_folder(folder.parent, cell):  # or its shard would seem doubled
-            self._parts.append(Part(cell, totals, () if is_red else unrun, checks=checks, folder=folder))
+        self._parts.append(Part(cell, totals, () if is_red else unrun, checks=checks, folder=folder))
         for gap in completeness.cell_gaps(
             cell, label, [path.parent.name for path in folder.glob(f"*/{store.JUNIT}")]
         ):

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from citasks import files, ownership
 from citasks.errors import CitasksError
 from citasks.reports import store
-from citasks.results import CellResult
+from citasks.results import Case, CaseKind, CellResult, Outcome
 
 
 def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> Path:
@@ -20,8 +20,6 @@ def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> P
         for replaced in (folder, *_other_splits(reports, result)):
             ownership.refuse_known(replaced)
         ownership.hide_from_git(reports)
-        if result.narrowed:
-            _keep_other_selections(folder, result)
         _make_way(folder)
         if previous := _worth_keeping(folder, result):
             store.save_cell(folder, previous)  # gives each suite its own record, which citasks 0.1 did not
@@ -34,30 +32,6 @@ def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> P
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         store.save_cell(folder, result)
     return folder
-
-
-def _keep_other_selections(folder: Path, result: CellResult) -> None:
-    """Keep what the same pipeline or command has run with other arguments. Any later one replaces that."""
-    for kept in _kept_beside(folder):
-        with suppress(CitasksError):
-            other = store.load_cell(kept)
-            if other.run != result.run or other.selection == result.selection:
-                _keep_only(kept, _left_out(result))
-    with suppress(CitasksError):
-        last = store.load_cell(folder)
-        if last.finished and last.run == result.run and last.selection != result.selection:
-            kept = store.kept_folder(folder.parent, last)
-            shutil.rmtree(kept, ignore_errors=True)
-            folder.rename(kept)
-
-
-def _kept_beside(folder: Path) -> list[Path]:
-    pattern = f"{folder.name.removesuffix(store.APART)}.{'[0-9a-f]' * 8}{store.APART}/{store.RECORD}"
-    return [record.parent for record in folder.parent.glob(pattern)]
-
-
-def _left_out(result: CellResult) -> set[str]:
-    return {name for name in result.required if not result.asks_for(name)}
 
 
 def _make_way(folder: Path) -> None:
@@ -74,31 +48,53 @@ def _make_way(folder: Path) -> None:
 def replace_other_splits(reports: Path, result: CellResult) -> None:
     """Remove the suites that this run is asked for from the cell's folders of any other split.
 
-    A whole run also replaces narrowed ones. A folder whose run is still going is left alone.
+    The same goes for the narrowed folders of other runs. A folder whose run is still going is left alone.
     """
     own_lock = store.run_lock(store.folder_of(reports, result))
     with store.lock(reports):
         for other in _other_splits(reports, result):
             if store.run_lock(other) == own_lock or not files.is_locked(store.run_lock(other)):
-                _keep_only(other, _left_out(result))
+                _keep_only(other, {name for name in result.required if not result.asks_for(name)})
+
+
+def find_newly_skipped(reports: Path, result: CellResult, suite: str, cases: Iterable[Case]) -> str:
+    """Name a test that is skipped now, and that ran in the whole run which this one would replace."""
+    skipped = {case.key for case in cases if case.outcome is Outcome.SKIPPED and case.kind is CaseKind.TEST}
+    for folder, _ in _folders_of_cell(reports, result.name):
+        if skipped and not folder.name.endswith(store.APART):
+            for case in store.read_suite(folder / suite, result, suite).cases:
+                if case.key in skipped and case.outcome is not Outcome.SKIPPED:
+                    return case.name
+    return ""
+
+
+def _folders_of_cell(reports: Path, name: str) -> Iterator[tuple[Path, int]]:
+    """Yield each with the number of shards in its split, or 0."""
+    for record in list(reports.glob(f"*/{store.RECORD}")):
+        match = re.fullmatch(rf"{re.escape(name)}(?:-shard-\d+-of-(\d+))?", store.whole_name(record.parent))
+        if match:
+            yield record.parent, int(match[1] or 0)
 
 
 def _other_splits(reports: Path, result: CellResult) -> Iterator[Path]:
-    total = str(result.shard.total) if result.shard else None
-    _, narrowed = store.both_folders(reports, result.name, result.shard)
-    for other in list(reports.iterdir()):
-        name = other.name.removesuffix(store.APART)
-        match = re.fullmatch(rf"{re.escape(result.name)}(?:-shard-\d+-of-(\d+))?", name)
-        if not (match and (other / store.RECORD).is_file()):
-            continue
-        if result.narrowed:
-            is_replaced = match[1] != total and name != other.name
-        else:
-            is_replaced = match[1] != total or other == narrowed
-        if is_replaced:
+    own = store.folder_of(reports, result)
+    for other, total in _folders_of_cell(reports, result.name):
+        is_other_split = total != (result.shard.total if result.shard else 0)
+        if other.name.endswith(store.APART):
+            is_same_shard = other != own and store.whole_name(other) == store.whole_name(own)
+            if (is_other_split or is_same_shard) and not _is_other_selection(other, result):
+                yield other
+        elif is_other_split and not result.narrowed:
             yield other
-    if not result.narrowed:
-        yield from _kept_beside(narrowed)
+
+
+def _is_other_selection(folder: Path, result: CellResult) -> bool:
+    """Say whether the same pipeline or command has run something there with other arguments."""
+    with suppress(CitasksError):
+        other = store.load_cell(folder)
+        has_begun = bool(other.planned or other.finished)  # or it only holds a remote job's place
+        return has_begun and other.run == result.run and other.selection != result.selection
+    return False
 
 
 def _worth_keeping(folder: Path, result: CellResult) -> CellResult | None:

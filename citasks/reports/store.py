@@ -41,27 +41,21 @@ def cell_folder(reports: Path, name: str, shard: Shard | None) -> Path:
     return reports / (f"{name}-shard-{shard.number}-of-{shard.total}" if shard else name)
 
 
-def both_folders(reports: Path, name: str, shard: Shard | None) -> tuple[Path, Path]:
-    """Name the folders of a cell's whole run and of its narrowed one."""
-    folder = cell_folder(reports, name, shard)
-    return folder, folder.with_name(folder.name + APART)
-
-
 def folder_of(reports: Path, result: CellResult) -> Path:
-    whole, narrowed = both_folders(reports, result.name, result.shard)
-    return narrowed if result.narrowed else whole
+    whole = cell_folder(reports, result.name, result.shard)
+    return reports / f"{whole.name}.{result.selection}{APART}" if result.narrowed else whole
 
 
-def kept_folder(reports: Path, result: CellResult) -> Path:
-    """Name the folder of a narrowed run that another of the same pipeline has followed."""
-    return reports / f"{cell_folder(reports, result.name, result.shard).name}.{result.selection}{APART}"
+def whole_name(folder: Path) -> str:
+    """Name the folder that the run in this one would have, were it whole."""
+    return folder.name.rsplit(".", 2)[0] if folder.name.endswith(APART) else folder.name
 
 
 def latest_folder(reports: Path, name: str, shard: Shard | None) -> Path:
     """Find where the cell's last run here has put its record."""
-    folders = both_folders(reports, name, shard)
-    recorded = [folder for folder in folders if (folder / RECORD).is_file()]
-    return max(recorded, key=lambda folder: (folder / RECORD).stat().st_mtime_ns, default=folders[0])
+    whole = cell_folder(reports, name, shard)
+    recorded = [path.parent for path in reports.glob(f"*/{RECORD}") if whole_name(path.parent) == whole.name]
+    return max(recorded, key=lambda folder: (folder / RECORD).stat().st_mtime_ns, default=whole)
 
 
 def lock(reports: Path) -> AbstractContextManager[None]:
@@ -71,7 +65,7 @@ def lock(reports: Path) -> AbstractContextManager[None]:
 
 def run_lock(folder: Path) -> Path:
     """Name the lock that is held while a cell runs, which tells a live run from a killed one."""
-    return folder.with_name(f".{folder.name.removesuffix(APART)}.lock")
+    return folder.with_name(f".{whole_name(folder)}.lock")
 
 
 def save_cell(folder: Path, result: CellResult) -> None:

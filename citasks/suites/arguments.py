@@ -19,6 +19,7 @@ class Effect:
     is_understood: bool = True  # pytest knew every given option, and so could tell paths from values
     narrows: bool = False  # it leaves out tests by design, as -k does
     may_narrow: bool = False  # unless it `narrows`, only a collection without the arguments can tell
+    may_stop: bool = False  # it can end before its last test, as with -x
     lists: bool = False  # pytest prints something, and runs no test
     debugs: bool = False
     stops_at_failure: bool = False
@@ -35,28 +36,16 @@ def from_outside(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def ask_pytest(
-    command: Sequence[str],
-    given: Sequence[str],
-    cwd: Path,
-    variables: Mapping[str, str],
-    *,
-    needs_own_paths: bool,
+    command: Sequence[str], given: Sequence[str], cwd: Path, variables: Mapping[str, str]
 ) -> Effect:
     """Have pytest parse the `given` arguments after those of `command`, which starts the suite's pytest."""
     outside = from_outside(variables)
     with temporary_folder() as folder:
         file = folder / "answer.json"
-        question = {
-            "given": given,
-            "variable": outside.get(ADDOPTS, ""),
-            "needs_own_paths": needs_own_paths,
-            "file": str(file),
-        }
+        question = {"given": given, "variable": outside.get(ADDOPTS, ""), "file": str(file)}
         variables = {**variables, "CITASKS_QUESTION": json.dumps(question)}
         ended = process.run([*command, *given], timeout=PATIENCE, cwd=cwd, env=variables, check=False)
-        if (
-            not file.exists()
-        ):  # pytest prints its version before it loads a plugin; the run will show any error
+        if not file.exists():  # pytest prints its version before it loads a plugin; the run shows any error
             return Effect(is_understood=False, may_narrow=True, lists=ended.ok)
         answer = json.loads(file.read_bytes())
     answer["may_narrow"] |= PLUGINS in outside

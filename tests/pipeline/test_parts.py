@@ -113,6 +113,45 @@ def test_only_a_later_pipeline_replaces_another_selection(unit):
     assert unit.outcomes() == [("test_good", "passed")]
 
 
+@pytest.mark.parametrize("jobs", [[["-m", "slow"], []], [[], ["-m", "slow"]]], ids=["first", "last"])
+def test_a_narrowed_failure_fails_the_merge_of_its_pipeline(unit, jobs):
+    (unit.root / "broken").unlink()
+    slow = """
+        import pytest
+        @pytest.mark.slow
+        def test_slow(): assert False
+    """
+    unit.write(
+        {"pytest.ini": "[pytest]\nmarkers = slow\naddopts = -m 'not slow'", "tests/test_slow.py": slow}
+    )
+    for arguments in jobs:
+        unit.nox("--", *arguments, env={"CITASKS_RUN": "1"}).expect(1 if arguments else 0)
+    expect_all(unit, 1)
+    assert [failure["name"] for failure in summary(unit)["failures"]] == ["test_slow"]
+
+
+def test_a_run_that_leaves_tests_unrun_clears_no_failure(unit):
+    conftest = """
+        import pytest
+        def pytest_addoption(parser): parser.addoption("--fast", action="store_true")
+        def pytest_runtest_setup(item):
+            if item.config.option.fast and item.name != "test_good": pytest.skip("slow")
+    """
+    unit.write({"tests/conftest.py": conftest})
+    unit.nox().expect(1)
+    before = main_report(unit)
+    unit.nox("--", "-x").expect(1)
+    unit.nox(env={"PYTEST_ADDOPTS": "--collect-only"}).expect(1)
+    assert "it skipped test_one" in unit.nox("--", "--fast").expect(0).stdout
+    assert before.items() <= main_report(unit).items()
+
+
+def test_commands_that_x_does_not_stop_are_whole(workspace):
+    workspace.configure(COMMANDS)
+    workspace.nox("--", "-x").expect(0)
+    expect_all(workspace, 0)
+
+
 def test_addopts_from_the_shell_narrows(unit):
     unit.nox(env={"PYTEST_ADDOPTS": "--deselect tests/test_it.py::test_one -k 'not two'"}).expect(0)
     assert "Passed in part" in (unit.root / "test-reports/index.html").read_text()

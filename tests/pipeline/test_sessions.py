@@ -121,7 +121,7 @@ def test_every_suite_runs_after_a_failure_unless_it_needs_that_suite(workspace):
         "last": "passed",
     }
     workspace.nox("--", "-xv").expect(1)
-    assert by_suite(workspace)["last"] == "skipped"
+    assert ("last", "skipped") in workspace.outcomes("test-reports/narrowed/junit.xml")
     workspace.nox("--", "--suite", "last", "--suite=second").expect(0)
     assert by_suite(workspace) == {"second": "passed", "last": "passed"}
     assert "Did you mean 'last'?" in workspace.nox("--", "--suite", "lats").expect(2).stderr
