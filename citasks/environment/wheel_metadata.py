@@ -30,6 +30,7 @@ class Wheel:
     members: Mapping[str, int]  # each file as it lies in site-packages, and its size
     fingerprint: str = ""  # follows the members' names and bytes, and not their times or order
     outline: str = ""  # the same after an edit to a module: follows the names, the metadata and .pth files
+    entry_modules: tuple[str, ...] = ()  # that its entry points name
 
     @property
     def modules(self) -> set[str]:
@@ -81,6 +82,8 @@ def read_wheel(path: Path) -> Wheel:
             sizes = {each.filename: each.file_size for each in archive.infolist()}
             member = next(name for name in sizes if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             metadata = BytesHeaderParser().parsebytes(archive.read(member))
+            listing = member.replace("/METADATA", "/entry_points.txt")
+            entry_points = archive.read(listing).decode(errors="replace") if listing in sizes else ""
             fingerprint = _fingerprint(archive)
             of_the_site = [archive.getinfo(name).CRC for name in sizes if name.endswith((".pth", member))]
     except (OSError, zipfile.BadZipFile, StopIteration):
@@ -94,6 +97,7 @@ def read_wheel(path: Path) -> Wheel:
         members={re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name): size for name, size in sizes.items()},
         fingerprint=fingerprint,
         outline=files.digest(sorted(sizes), sorted(of_the_site)),
+        entry_modules=tuple(re.findall(r"= *([\w.]+)", entry_points)),
     )
 
 
@@ -119,9 +123,20 @@ def check_package(wheel: Wheel, cell: Cell) -> None:
             "Give the name that follows `import`, or correct the build's list of packages. "
             "[tool.citasks] belongs in the folder that the package is built from.",
         )
+    for name in wheel.entry_modules:
+        if name not in modules and _is_in_checkout(name, cell):
+            raise UsageError(
+                f"An entry point of {wheel.path.name} names {name}, which only the checkout has.",
+                "Add it to the build's list of packages or modules.",
+            )
     for name in () if package else tops:
-        if (cell.root / name / "__init__.py").is_file() or (cell.root / f"{name}.py").is_file():
+        if _is_in_checkout(name, cell):
             raise UsageError(
                 f"Tests could import {name} from the checkout, in place of {wheel.path.name}.",
                 f'Set package = "{name}" beside `wheel`.',
             )
+
+
+def _is_in_checkout(module: str, cell: Cell) -> bool:
+    path = module.replace(".", "/")
+    return (cell.root / path / "__init__.py").is_file() or (cell.root / f"{path}.py").is_file()

@@ -17,8 +17,9 @@ import pytest
 from _pytest.assertion import rewrite
 from _pytest.reports import CollectReport
 
-from . import fork_safety, forking, shutdown, supervisor
+from . import fork_safety, forking, seeds, shutdown, supervisor
 from .recorder import Wrapper
+from .wheel_guard import is_within
 
 INTERVAL = 0.3  # seconds between copies, and so about the most that is done twice
 MOST_SPOILERS = 8  # each costs a copy; after so many, the server imports no further test module
@@ -54,6 +55,9 @@ class Checkpoints:
         self._copy: Optional[Copy] = None
         self._last: Optional[str] = None  # the test module that was imported last, if nothing else was since
         self._obstacle = ""
+        self._seeds = seeds.current()  # as they were before that module
+        self._seeded_folders: List[str] = []  # by their conftests
+        self._files: List[str] = []
         self._session: Any = None
 
     def watch_conftests(self, plugins: Any) -> None:
@@ -64,8 +68,12 @@ class Checkpoints:
             __tracebackhide__ = True
             if self._last:
                 self._inspect()
+            before = seeds.current()
             with fork_safety.running(own_code=True):
-                return load(*arguments, **keywords)
+                conftest = load(*arguments, **keywords)
+            if seeds.current() != before:
+                self._seeded_folders.append(os.path.dirname(str(arguments[0])))
+            return conftest
 
         plugins._importconftest = watched
 
@@ -77,7 +85,8 @@ class Checkpoints:
             is_due = self._copy is None or time.monotonic() - self._copy.made > INTERVAL
             if is_due and self._may_leave_out and not self._obstacle:
                 self._make_copy()
-            self._last = collector.nodeid
+            self._last, self._seeds = collector.nodeid, seeds.current()
+            self._files.append(str(getattr(collector, "path", None) or collector.fspath))
         is_left_out = (
             is_file and self.is_copy and (self._last in self.spoilers or len(self.spoilers) >= MOST_SPOILERS)
         )
@@ -119,6 +128,8 @@ class Checkpoints:
         if self._obstacle and self._copy:
             self._hand_over()
         self._drop_copy()
+        if not all(is_within(file, folder) for folder in self._seeded_folders for file in self._files):
+            return "a conftest has set a seed for only some of the tests"
         return self._obstacle or fork_safety.trial()
 
     def _inspect(self) -> None:
@@ -126,6 +137,8 @@ class Checkpoints:
         if self._obstacle:
             return
         self._obstacle = fork_safety.obstacle([self._copy.pid] if self._copy else [])
+        if last and not self._obstacle and seeds.current() != self._seeds:
+            self._obstacle = "a seed is set"
         if self._obstacle and last:
             self.spoilers[last] = self._obstacle
             if self.is_copy:  # citasks has the collection already

@@ -17,7 +17,7 @@ import threading
 import weakref
 from typing import Any, Callable, Collection, Dict, Iterator, List, Set, Tuple
 
-from . import gpu, seeds, shutdown, supervisor, wheel_guard
+from . import gpu, shutdown, supervisor, wheel_guard
 
 THREAD_POOL_SECONDS = 5.0  # an inherited OpenMP pool does not fail, it hangs
 CUDA_SECONDS = 120.0
@@ -74,6 +74,11 @@ def note_exit_handler(file: str) -> None:
         note("{} has registered an exit handler".format(file.rpartition("/")[2]))
 
 
+def note_unseeded_generator() -> None:
+    if _is_own_code[-1]:
+        note("a random generator without a seed has been made")
+
+
 def tally() -> Tuple[int, ...]:
     """Count the obstacles that cost nothing to see. An import that changes the result spoils forking."""
     return len(_threads()), gpu.is_in_use(), len(_made_by_own_code), len(_findings)
@@ -98,8 +103,6 @@ def obstacle(spared: Collection[int] = ()) -> str:
         return "a child process has not been waited for"  # a fork would be told that it exited with 0
     if signal.getitimer(signal.ITIMER_REAL)[0]:
         return "an alarm is set"
-    if seeds.has_unseeded_object(is_own):
-        return "there is a random generator without a seed"
     if any(what == NATIVE_THREAD for what, _ in _made_by_own_code):
         _try("", lambda: None, THREAD_POOL_SECONDS)  # OpenBLAS ends its threads at a fork, and does no harm
         _account()

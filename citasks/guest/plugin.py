@@ -126,11 +126,15 @@ def pytest_make_collect_report(collector: Any) -> Wrapper:
     """Let pytest collect doctests from the checkout while it imports the wheel's copy of each module."""
     twin = ""
     if isinstance(collector, pytest.Module):
-        twin = wheel_guard.module_name(str(getattr(collector, "path", None) or collector.fspath))
+        path = os.path.realpath(str(getattr(collector, "path", None) or collector.fspath))
+        twin = wheel_guard.module_name(path)
+        wheel_guard.folders.add(os.path.dirname(path))
         wheel_guard.note_collected(twin)
     is_from_checkout = wheel_guard.is_test_code(twin) and twin not in sys.modules
     if not twin or is_from_checkout or "PY_IGNORE_IMPORTMISMATCH" in os.environ:
-        yield
+        report = (yield).get_result()
+        if is_from_checkout and type(collector) is pytest.Module and report.passed and not report.result:
+            wheel_guard.note_no_tests(twin)
         return
     if collector.config.getoption("importmode") == "importlib":  # which loads by path what is not yet loaded
         with contextlib.suppress(Exception, pytest.skip.Exception):

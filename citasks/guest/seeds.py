@@ -1,18 +1,13 @@
 """Gives each forked test its own random numbers, as a new interpreter has, unless a seed was set."""
 
-import gc
 import pickle
 import random
 import sys
-import weakref
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List
 
 _is_in_test = False
 _generators: Dict[str, Any] = {}  # the global ones, by their module
-
-# Generator objects without a seed, each with the file that made it.
-_random_objects: Any = weakref.WeakKeyDictionary()
-_numpy_entropy: Dict[int, str] = {}  # by what numpy took from the system, as it allows no weak reference
+_on_unseeded: List[Callable[[], None]] = []
 
 
 class _Twister:
@@ -56,8 +51,9 @@ class _Torch:
         self._random_seed = seed
 
 
-def watch() -> None:
+def watch(on_unseeded_object: Callable[[], None]) -> None:
     """Begin to note seeds. `note_import` must then be told of each module that is loaded."""
+    _on_unseeded.append(on_unseeded_object)
     _generators["random"] = _Twister(random, "getstate", "setstate")
     _observe(random.Random, "seed", _note_object_seed)
     for name in ("numpy.random", "torch"):
@@ -71,23 +67,12 @@ def note_import(name: str) -> None:
     elif name == "numpy.random" and hasattr(module, "get_state"):
         _generators[name] = _Twister(module, "get_state", "set_state")
         if hasattr(module, "bit_generator"):  # since numpy 1.17
-            _observe(module.bit_generator, "randbits", _note_entropy)
+            _observe(module.bit_generator, "randbits", lambda *_: _on_unseeded[0]())
 
 
 def current() -> Dict[str, object]:
     """Return the seed of each global generator that has been given one."""
     return {name: generator.seed for name, generator in _generators.items() if generator.seed is not None}
-
-
-def has_unseeded_object(is_own: Callable[[str], bool]) -> bool:
-    """Say whether the project's code holds a generator object that would draw the same in every fork."""
-    own_entropy = {entropy: file for entropy, file in _numpy_entropy.items() if is_own(file)}
-    _numpy_entropy.clear()
-    if own_entropy:
-        sequences = (found for found in gc.get_objects() if type(found).__name__ == "SeedSequence")
-        alive = [sequence.entropy for sequence in sequences if isinstance(sequence.entropy, int)]
-        _numpy_entropy.update((entropy, own_entropy[entropy]) for entropy in own_entropy.keys() & alive)
-    return bool(_numpy_entropy) or any(map(is_own, _random_objects.values()))
 
 
 def begin_test(random_state: Any) -> None:
@@ -101,19 +86,8 @@ def begin_test(random_state: Any) -> None:
 
 
 def _note_object_seed(result: object, generator: Any, seed: object = None, *_: object) -> None:
-    if type(generator) is random.Random:
-        _random_objects[generator] = _calling_file() if seed is None else ""
-
-
-def _note_entropy(entropy: int, bits: int) -> None:
-    _numpy_entropy[entropy] = _calling_file()
-
-
-def _calling_file() -> str:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "random"):
-        frame = frame.f_back
-    return frame.f_code.co_filename
+    if seed is None:
+        _on_unseeded[0]()
 
 
 def _observe(owner: Any, name: str, note: Callable[..., None]) -> None:

@@ -24,7 +24,7 @@ _checkpoints: Optional[Checkpoints] = None
 def prepare() -> None:
     """Begin to watch what a process does that will later fork tests."""
     supervisor.adopt_orphans()
-    seeds.watch()
+    seeds.watch(fork_safety.note_unseeded_generator)
     shutdown.watch_exit_handlers(fork_safety.note_exit_handler)
     imports.watch(preloading.find)
 

@@ -4,16 +4,18 @@ import functools
 import os
 import site
 import sys
+import zlib
 from importlib.machinery import ModuleSpec, PathFinder, all_suffixes
-from typing import Any, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Dict, List, Mapping, Optional, Sequence, Set
 
 VARIABLES: Mapping[str, str] = getattr(sys, "citasks_variables", os.environ)  # see run_hook.py
 PACKAGE = VARIABLES.get("CITASKS_PACKAGE", "")  # the one that the configuration names
 COLLECTED = "CITASKS_PACKAGE_TESTS"  # a variable, so that a test's children can import its module
 TEST_FOLDERS = {"tests", "test"}
 
-# The packages that have tests among their modules, as a test runner has collected one there.
+# The tests among the wheel's modules. These are checksums, as thousands of names would not fit the variable.
 _collected = set(VARIABLES.get(COLLECTED, "").split())
+folders: Set[str] = set()  # in which pytest has collected a file
 
 
 @functools.lru_cache(maxsize=None)
@@ -43,20 +45,29 @@ def install() -> None:
         if not package or path is None:
             return search(name, path, target)
         checkout, installed = SOURCES[package], installed_location(package)
-        folders = [_moved(folder, checkout, installed) for folder in path]
+        places = [_moved(folder, checkout, installed) for folder in path]
         if is_test_code(name):
-            folders = [_moved(folder, installed, checkout) for folder in folders] + folders
-        return search(name, folders, target)
+            places = [_moved(folder, installed, checkout) for folder in places] + places
+        return search(name, places, target)
 
     PathFinder.find_spec = classmethod(find_spec)  # type: ignore[method-assign, assignment]
 
 
 def note_collected(module: str) -> None:
     """Learn that pytest or unittest is about to import a module, for its tests or its doctests."""
-    package = _owner(module)
-    if package and _is_named_as_test(module) and not is_test_code(module):
-        _collected.add(package)
-        os.environ[COLLECTED] = " ".join(sorted(_collected))
+    if _owner(module) and _is_named_as_test(module) and not is_test_code(module):
+        _collected.add(_checksum(module))
+        os.environ[COLLECTED] = " ".join(_collected)
+
+
+def note_no_tests(module: str) -> None:
+    """Take back the checkout's copy of a module in which pytest has found no test."""
+    _collected.discard(_checksum(module))
+    if module in sys.modules and not is_test_code(module):
+        os.environ[COLLECTED] = " ".join(_collected)
+        parent, _, name = module.rpartition(".")
+        getattr(sys.modules.get(parent), "__dict__", {}).pop(name, None)
+        del sys.modules[module]
 
 
 def is_test_code(module: str) -> bool:
@@ -68,12 +79,12 @@ def is_test_code(module: str) -> bool:
     package = _owner(module)
     if not package:
         return False
-    *folders, last = module[len(package) + 1 :].split(".")
-    if last == "conftest" or not TEST_FOLDERS.isdisjoint(folders):
+    *parents, last = module[len(package) + 1 :].split(".")
+    if last == "conftest" or not TEST_FOLDERS.isdisjoint(parents):
         return True
     if last in TEST_FOLDERS and os.path.isdir(_place_in_checkout(module)):
         return True
-    return package in _collected and _is_named_as_test(module)
+    return _checksum(module) in _collected and _is_named_as_test(module)
 
 
 def module_name(path: str) -> str:
@@ -96,6 +107,10 @@ def strays() -> Dict[str, List[str]]:
             if isinstance(file, str) and module_name(file) and not is_test_code(module_name(file)):
                 found.setdefault(_owner(name), []).append(file)
     return found
+
+
+def _checksum(module: str) -> str:
+    return "{:x}".format(zlib.crc32(os.fsencode(module)))
 
 
 def _owner(module: str) -> str:

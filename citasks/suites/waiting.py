@@ -3,20 +3,13 @@
 import time
 from collections.abc import Sequence
 
+from citasks import console
 from citasks.results import Outcome
 from citasks.suites.rank import Rank
 
 WINDOW_SECONDS = 10  # over which the use of the processor is measured
 IDLE_SHARE = 0.03  # of one core; gloo's threads take a little even while they wait
-IDLE_SECONDS = 300  # for a wait that cannot be told from a sleep
-
-# The innermost frame of a process that only another can wake. DDP waits in the backward pass.
-_WAITS_FOR_RANK = (
-    "/torch/distributed/distributed_c10d.py",
-    "/torch/distributed/rendezvous.py",
-    "/torch/autograd/",
-    "/torch/nn/parallel/",
-)
+IDLE_SECONDS = 300  # unless the suite has a `test-timeout`
 
 
 class WaitWatch:
@@ -26,9 +19,10 @@ class WaitWatch:
         self._ranks = ranks
         self._measured_at = self._active_at = time.monotonic()
         self._processor_seconds: dict[int, float] = {}  # by the number of each rank that is at work
+        self._has_warned = False
 
     def why_stuck(self) -> str:
-        """Say who waits for whom, once it is clear that the wait will not end."""
+        """Say who waits for whom, once the wait has passed its limit."""
         now = time.monotonic()
         if now - self._measured_at < WINDOW_SECONDS:
             return ""
@@ -43,32 +37,27 @@ class WaitWatch:
         return self._judge_idle_ranks(now - self._active_at)
 
     def _judge_idle_ranks(self, idle_seconds: float) -> str:
-        stacks = [rank.main_stack() for rank in self._ranks]
-        endings = list(map(_how_it_ended, self._ranks, stacks))
+        endings = list(map(_how_it_ended, self._ranks))
         left = [f"rank {number} had {ending}" for number, ending in enumerate(endings) if ending]
         waiting = [number for number, ending in enumerate(endings) if not ending]
         at_work = [number for number, rank in enumerate(self._ranks) if not rank.has_answered]
         if not left or (not waiting and len(at_work) == len(self._ranks)):  # no rank is ahead of another
             return ""
-        is_certain = all(_waits_for_rank(stacks[number]) for number in at_work)
-        has_own_limit = self._ranks[0].job.suite.test_timeout is not None
-        if not is_certain and (has_own_limit or idle_seconds < IDLE_SECONDS):
-            return ""
         waiters = " and ".join(f"rank {number}" for number in waiting or at_work)
-        return f"{' and '.join(left)}, but {waiters} still waited, and did nothing for {idle_seconds:.0f} s"
+        why = f"{' and '.join(left)}, but {waiters} still waited, and did nothing for {idle_seconds:.0f} s"
+        has_own_limit = self._ranks[0].job.suite.test_timeout is not None
+        if not self._has_warned:
+            self._has_warned = True
+            limit = "`test-timeout`" if has_own_limit else f"{IDLE_SECONDS} s; `test-timeout` changes it"
+            console.warn(f"{why}. The limit is {limit}.")
+        return "" if has_own_limit or idle_seconds < IDLE_SECONDS else why
 
 
-def _how_it_ended(rank: Rank, stack: str) -> str:
+def _how_it_ended(rank: Rank) -> str:
     if rank.events.expected_failures:
         return "failed as expected"
     if any(case.outcome is Outcome.SKIPPED for case in rank.results):
         return "skipped the test"
     if rank.has_answered:
         return "finished"
-    return "reached its teardown" if " in pytest_runtest_teardown" in stack else ""
-
-
-def _waits_for_rank(stack: str) -> bool:
-    innermost_frame = stack.partition("\n")[0]
-    is_listening = "/socket.py" in innermost_frame and innermost_frame.endswith(" in accept")
-    return is_listening or any(place in innermost_frame for place in _WAITS_FOR_RANK)
+    return "reached its teardown" if " in pytest_runtest_teardown" in rank.main_stack() else ""

@@ -145,7 +145,9 @@ def test_tests_that_are_packed_along_keep_their_data_files(workspace):
 
 HOLES = {
     "flat/fit.py": """
-        import importlib
+        import importlib, importlib.resources, subprocess, sys
+
+        NAMES = {"backend": "flat_backend", "assets": "flat_assets"}
 
         def statement():
             import flat_ops.kernels
@@ -153,16 +155,26 @@ HOLES = {
         def by_name():
             importlib.import_module("flat_ops.kernels")
 
-        def relative():
-            from . import test_time_pool
-
         def load(name):
-            return importlib.import_module(name)
+            return {"settings": importlib.import_module(name)}
+
+        def from_table():
+            load(NAMES["backend"])
+
+        def resource():
+            importlib.resources.files(NAMES["assets"])
+
+        def child():
+            subprocess.run([sys.executable, "-m", "flat_backend"])
     """,
     "flat/test_time_pool.py": "",
     "flat/test_time_aug/__init__.py": "",
     "flat_ops/kernels.py": "",
+    "flat_backend.py": "",
+    "flat_assets/words.txt": "",
     "examples/demo.py": "",
+    "helper.py": "",
+    "tests/settings.py": "",
     "setup.py": """
         from setuptools import setup
         from setuptools.command.build_py import build_py
@@ -176,9 +188,11 @@ HOLES = {
     """,
     "tests/test_it.py": """
         import subprocess, sys, pytest
-        import flat.fit, flat_ops.kernels
+        import flat.fit, flat_ops.kernels, helper
 
-        @pytest.mark.parametrize("way", ["statement", "by_name"])
+        WAYS = ["statement", "by_name", "from_table", "from_table", "resource", "child"]
+
+        @pytest.mark.parametrize("way", WAYS)
         def test_the_wheel_lacks_a_package(way):
             with pytest.raises(ModuleNotFoundError, match="only the checkout has it"):
                 getattr(flat.fit, way)()
@@ -188,8 +202,9 @@ HOLES = {
             with pytest.raises(ModuleNotFoundError):
                 __import__(name)
 
-        def test_the_wheel_loads_what_a_test_names():
-            assert flat.fit.load("examples.demo")
+        @pytest.mark.parametrize("name", ["examples.demo", "tests.settings", "helper"])
+        def test_the_wheel_loads_what_a_test_names(name):
+            assert flat.fit.load(name)
 
         def test_a_child_without_variables():
             script = "import os; assert 'CITASKS' not in str(os.environ); import flat.forgotten"
@@ -197,14 +212,15 @@ HOLES = {
             assert b"No module named 'flat.forgotten'" in child.stderr
             open("python", "w").write(sys.executable)
     """,
-    "flat/test_base.py": "VALUE = 1",
     "flat/test_beside.py": """
-        import pytest
-        from flat import fit, test_base, test_time_pool
+        import subprocess, sys, pytest
 
-        def test_the_wheel_does_not_get_what_pytest_collects():
+        def test_a_neighbour_without_tests_is_missing():
             with pytest.raises(ModuleNotFoundError, match="flat.test_time_pool"):
-                fit.relative()
+                import flat.test_time_pool
+
+        def test_a_child_imports_this_module():
+            subprocess.run([sys.executable, "-c", "import flat.test_beside"], check=True)
     """,
 }
 
@@ -212,14 +228,22 @@ HOLES = {
 def test_the_checkout_fills_no_hole_in_the_wheel(workspace):
     workspace.configure(f"""{PROJECT}
 suites.apart = {{ pytest = ["tests"] }}
-suites.beside = {{ pytest = ["flat/test_beside.py"], isolate = true }}
+suites.beside = {{ pytest = ["flat/test_beside.py", "flat/test_time_pool.py"], isolate = true }}
 suites.command = {{ command = ["python", "-m", "pytest", "flat/test_beside.py"] }}
     """)
     workspace.write({**FILES, **HOLES})
     workspace.nox().expect(0)
-    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 8
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 15
     outside_a_run = workspace.run((workspace.root / "python").read_text(), "-c", "import flat.forgotten")
     assert outside_a_run.expect(0).stderr == ""
+
+
+def test_an_entry_point_that_only_the_checkout_has_is_refused(workspace):
+    project = PROJECT.replace("[tool.setuptools]", 'scripts.flat = "flat_cli:main"\n[tool.setuptools]')
+    workspace.configure(f"{project}suites.unit.pytest = 'tests'")
+    workspace.write({**FILES, "flat_cli.py": "def main(): pass"})
+    ran = workspace.nox().expect(1)
+    assert "names flat_cli, which only the checkout has" in ran.stdout + ran.stderr
 
 
 def test_two_copies_of_the_startup_folder_do_not_run_each_other(workspace):

@@ -224,6 +224,7 @@ def run_impatiently(suite, monkeypatch):
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_rank_that_waits_in_vain_in_a_collective_is_ended(gloo, run_impatiently, monkeypatch, isolate):
     monkeypatch.setattr(sys, "executable", gloo.command[-1])
+    monkeypatch.setattr(waiting, "IDLE_SECONDS", 1)
     tests = f"""{HEADER}
 def test_left_alone():
     if RANK == 0:
@@ -238,13 +239,20 @@ def test_after():
     assert messages["test_after"] == ""
 
 
-def test_a_slow_rank_is_left_to_finish(run_impatiently):
+@pytest.mark.parametrize(("limit", "keys"), [(300, {}), (0, {"test_timeout": 60})])
+def test_a_slow_rank_is_named_and_left_to_finish(run_impatiently, monkeypatch, capfd, limit, keys):
+    monkeypatch.setattr(waiting, "IDLE_SECONDS", limit)
     tests = f"""{PLAIN}
-def test_saves():
+import socket, threading
+
+def test_serves():
     if RANK == 0:
-        time.sleep(2.5)
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            threading.Timer(4, socket.create_connection, [server.getsockname()]).start()
+            server.accept()
 """
-    assert run_impatiently(tests) == {"test_saves": ""}
+    assert run_impatiently(tests, **keys) == {"test_serves": ""}
+    assert "rank 1 had finished, but rank 0 still waited" in "".join(capfd.readouterr())
 
 
 def test_a_rank_that_polls_for_ever_is_ended(run_impatiently, monkeypatch):

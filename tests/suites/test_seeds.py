@@ -63,7 +63,7 @@ def test_tests_draw_the_same_numbers_only_under_a_seed(suite, conftest, differen
 
 
 def test_a_modules_unseeded_generator_is_made_for_each_test(suite):
-    seeded = {"tests/test_seeded.py": GENERATOR.format("RandomState(1)", "seeded")}
+    seeded = {"tests/test_seeded.py": GENERATOR.format("default_rng(1)", "seeded")}
     ran = suite.define(GENERATOR.format("default_rng()", "free"), FORKED, seeded).run().expect(0)
     assert [len(list(suite.root.glob(f"drawn/{kind}/*"))) for kind in ("free", "seeded")] == [2, 1]
     assert "test_seeded.py imports that module" not in ran.stdout

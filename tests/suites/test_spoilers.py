@@ -1,6 +1,7 @@
 """A module that spoils forking costs only itself, and a forked test ends as an interpreter would."""
 
 import gzip
+import textwrap
 
 import pytest
 
@@ -243,3 +244,23 @@ def test_a_conftests_seed_holds_beside_a_spoiler(suite):
     files = {"tests/conftest.py": "import random\nrandom.seed(1)", "tests/test_a.py": SPOIL_FORKING}
     tests = "import random\ndef test_it(): assert random.random() == random.Random(1).random()"
     suite.define(tests, FORKED, files).run().expect(0)
+
+
+@pytest.mark.parametrize("seeder", ["tests/a/test_a.py", "tests/a/conftest.py"])
+def test_a_seed_does_not_reach_other_tests(suite, seeder):
+    seeded = """
+        import random
+
+        def test_seeded():
+            assert random.random() == random.Random(1).random()
+    """
+    free = """
+        import random
+
+        def test_free():
+            assert random.random() != random.Random(1).random()
+    """
+    files = {"tests/a/test_a.py": textwrap.dedent(seeded)}
+    files[seeder] = files.get(seeder, "") + "import random\nrandom.seed(1)"
+    suite.define(free, FORKED, files).run().expect(0)
+    assert list(suite.outcomes().values()) == ["passed"] * 2
