@@ -70,21 +70,21 @@ def test_a_timeout_shows_every_ranks_stack(gloo, kind):
     assert ("in all_reduce" in first, "in lost" in second) == (True, True)
 
 
-def test_shards_retries_and_coverage(gloo):
+def test_shards_and_coverage(gloo):
     library = "def work(rank):\n    if rank:\n        return 1\n    return 0\n"
     tests = f"""{HEADER}import lib
 def test_a_work(): lib.work(RANK)
 def test_b_other_shard(): pass
-def test_c_flaky():
-    assert RANK == 0 or os.path.exists("tried") or os.mkdir("tried")
+def test_c_fails():
+    assert RANK == 0
     total()
 """
-    gloo.define(tests, "ranks = 2\nretries = 1\ncoverage = true", {"lib.py": library})
-    gloo.run("--shard", "1/2").expect(0)
+    gloo.define(tests, "ranks = 2\ncoverage = true", {"lib.py": library})
+    gloo.run("--shard", "1/2").expect(1)
     folder = gloo.root / "test-reports/suite-s-shard-1-of-2/s"
-    assert [[part.tag for part in case] for case in gloo.workspace.cases(folder / "junit.xml")] == [
-        [],
-        ["flakyFailure"],
+    assert gloo.workspace.outcomes(folder / "junit.xml") == [
+        ("test_a_work", "passed"),
+        ("test_c_fails", "failed"),
     ]
     (line,) = (
         line for line in (folder / "coverage/coverage.txt").read_text().splitlines() if "lib.py" in line
