@@ -158,6 +158,17 @@ class Entry:
     def write(self, record: Mapping[str, object], name: str = STAMP) -> None:
         files.write_json(self.path / name, FORMAT, record)
 
+    def has_other_users(self) -> bool:
+        """Say whether `claim` would wait. No new user can come while the entry is open."""
+        self._lock.close()
+        try:
+            with files.locked(_use_lock(self.path), wait=False):
+                return False
+        except BlockingIOError:
+            return True
+        finally:
+            self._lock.enter_context(files.locked(_use_lock(self.path), shared=True))
+
     def claim(self) -> None:
         """Wait until no other run uses the entry, and remove its stamp, so that it can be changed."""
         if os.environ.get(HELD) == str(self.path):

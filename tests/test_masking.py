@@ -296,9 +296,9 @@ def test_a_lock_has_a_variable_where_a_url_has_a_secret():
 
 def test_a_bundle_whose_requirements_have_a_mask_still_serves():
     saved = SavedLock(Lock(()), {"requirements": ["a @ https://example.com/***/a.whl"]}, is_of_bundle=True)
-    saved.compare({"requirements": ["a @ https://example.com/${MIRROR_TOKEN}/a.whl"]})
+    saved.compare({"requirements": ["a @ https://example.com/${MIRROR_TOKEN}/a.whl"], "files": []})
     with pytest.raises(CitasksError, match="made for another checkout"):
-        saved.compare({"requirements": ["a @ https://example.com/${MIRROR_TOKEN}/b.whl"]})
+        saved.compare({"requirements": ["a @ https://example.com/${MIRROR_TOKEN}/b.whl"], "files": []})
 
 
 def test_unfinished_output_waits_only_where_a_secret_could_be_cut():

@@ -16,22 +16,13 @@ OTHER_TOOLS = (
     *("citasks", "pytest", "coverage", "tox", "nox", "ruff", "black", "isort", "flake8", "pylint", "yapf"),
     *("mypy", "pyright", "ty", "codespell", "typos", "bandit", "pydocstyle", "docformatter", "importlinter"),
 )
-NAMING_NO_FILES = ("dependencies", "optional-dependencies", "description", "keywords", "classifiers", "urls")
 
 _CLIMBS = re.compile(r"""["']\.\.["'/]|\.parent\.parent|\.parents\[|dirname\([\w.]*dirname\(|pardir""")
-_SAYS_NOTHING = re.compile(r"(?m)^\s*(#|prune |(recursive-|global-)?exclude [^=]).*|[\w.-]+ ?[<>=~]= ?\d")
 
 
 def script(root: Path, names: Collection[str]) -> str:
     """Join the build files among `names`. pyproject.toml comes as JSON, without the tables of other tools."""
     return "\n".join(_text(root / name) for name in (*CONFIGURATION, *HOOKS) if name in names)
-
-
-def words(root: Path) -> set[str]:
-    """Collect what may be the name of a file or folder that the build uses, or a glob such as `*.json`."""
-    names = (*CONFIGURATION, *HOOKS, "MANIFEST.in", "Cargo.toml", "Makefile")
-    text = "\n".join(_text(root / name, NAMING_NO_FILES) for name in names)
-    return set(re.findall(r"\*\.\w+|[\w.+-]+", _SAYS_NOTHING.sub("", text)))
 
 
 def named_above(root: Path, names: Collection[str]) -> set[str]:
@@ -45,21 +36,19 @@ def named_above(root: Path, names: Collection[str]) -> set[str]:
     return {name for name in found if name.count("../") <= depth and os.path.isfile(root / name)}  # noqa: PTH113
 
 
-def _text(file: Path, without: tuple[str, ...] = ()) -> str:
+def _text(file: Path) -> str:
     try:
         text = files.decode(file.read_bytes())
     except (OSError, ValueError):
         return ""
-    return _for_the_build(text, without) if file.name == "pyproject.toml" else text
+    return _for_the_build(text) if file.name == "pyproject.toml" else text
 
 
 @lru_cache
-def _for_the_build(pyproject: str, without: tuple[str, ...]) -> str:
+def _for_the_build(pyproject: str) -> str:
     with suppress(ValueError, AttributeError, RecursionError):  # the backend will say what is wrong with it
         tables = files.parse_toml(pyproject)
-        for table, dropped in (("tool", OTHER_TOOLS), ("project", without)):
-            tables[table] = {key: value for key, value in tables.pop(table, {}).items() if key not in dropped}
-        if without:
-            tables.pop("dependency-groups", None)
+        tools = tables.pop("tool", {})
+        tables["tool"] = {name: table for name, table in tools.items() if name not in OTHER_TOOLS}
         return json.dumps(tables, ensure_ascii=False, default=str)
     return pyproject

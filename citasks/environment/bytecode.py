@@ -5,18 +5,21 @@ for itself, and replaces what does not fit.
 """
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from citasks import cache
+from citasks import cache, files
 
 
-def restore(key: str, packages: Path) -> None:
+def carry_over(python: str, lock: str, packages: Path, held: ExitStack) -> None:
+    """Give a new environment the bytecode of the last with this lock, and save its own once `held` ends."""
+    key = files.digest(python, lock)
+    held.callback(_save, key, packages)
     with cache.open_entry("bytecode", key) as entry:
         _link(entry.path, packages, add_folders=False)  # any folder in site-packages can be imported
 
 
-def save(key: str, packages: Path) -> None:
+def _save(key: str, packages: Path) -> None:
     with suppress(OSError), cache.open_entry("bytecode", key) as entry:
         _link(packages, entry.path, add_folders=True)
 

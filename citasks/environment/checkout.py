@@ -1,6 +1,7 @@
 """Identifies the checkout that a run tests, by its commit and by its content."""
 
 import hashlib
+import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import NamedTuple
 from citasks import files
 from citasks.config.model import REPORTS, Project
 from citasks.environment.sources import LARGEST_HASHED, not_ignored, written_by
-from citasks.environment.untracked import CODE
 from citasks.git import SUBMODULE, git
 from citasks.reports.store import RECORD
+
+# Experiment trackers leave a requirements.txt deep among their logs, so only one near the top counts.
+CODE = re.compile(r"\.(pyi?|pyx|c|cc|cpp|cuh?|h|hpp|rs|sh|toml|cfg|ini)$|^([^/]+/)?requirements.*\.(txt|in)$")
 
 
 class Checkout(NamedTuple):
@@ -58,7 +61,8 @@ def _tracked(root: Path) -> dict[str, str]:
 @lru_cache
 def _code_at_start(root: Path, written: tuple[str, ...]) -> list[str]:
     """List the code that is there at a command's first cell. What its tests write later is not a source."""
-    code = [name for name in not_ignored(root, "", written) if CODE.search(name)]
+    tracked, untracked = not_ignored(root, "", written)
+    code = [name for name in tracked | untracked if CODE.search(name)]
     # A downloaded report, such as one to resume, has locks and may have code among its artifacts.
     locks = (name.rpartition("/")[0] for name in code if "/pylock" in name)
     reports = tuple(f"{folder}/" for folder in locks if (root / folder / RECORD).is_file())

@@ -10,10 +10,14 @@ from citasks import cache, files
 from citasks.environment.backend import variables_of_builds
 from citasks.environment.recipe import Recipe
 from citasks.environment.sources import Sources
-from citasks.environment.untracked import NATIVE
 from citasks.environment.wheel_metadata import Wheel, read_wheel
 from citasks.errors import CitasksError
 
+_NATIVE = re.compile(
+    r"(\.(pyx|px[di]|[ch](c|h|pp|xx)?|cuh?|hip|in[cl]?|[it]pp|rs|go|f(90)?|s|mm?|metal|cl|proto|[ao]|so|cmake)"
+    r"|CMakeLists\.txt|Makefile|meson\.build)$",
+    re.IGNORECASE,
+)
 _LISTS_REQUIREMENTS = re.compile(r"(requirements|constraints).*\.(txt|in)$")
 
 
@@ -27,7 +31,7 @@ def described(recipe: Recipe, sources: Sources, build: Callable[[], Wheel]) -> W
     def states(pattern: re.Pattern[str]) -> dict[str, str]:
         return {name: sources.state(name) for name in filter(pattern.search, sources.names)}
 
-    native = states(NATIVE)
+    native = states(_NATIVE)
     variables = variables_of_builds(recipe) if native else recipe.cell.settings.env
     target = (recipe.base.path, recipe.settled_torch, recipe.cell.build, recipe.requested.uv.config.identity)
     script = (sources.build_script, states(_LISTS_REQUIREMENTS))
@@ -53,7 +57,7 @@ def _described_by(path: Path, fingerprint: str) -> Wheel:
     return replace(read_wheel(path), fingerprint=fingerprint, outline=fingerprint)
 
 
-def extensions(folder: Path, wheel: Wheel | None) -> Iterator[Path]:
+def extensions(folder: Path, wheel: Wheel) -> Iterator[Path]:
     """Find the wheel's compiled modules in the folder, where most backends put them."""
-    for member in (member for member in (wheel.members if wheel else ()) if member.endswith(".so")):
+    for member in (member for member in wheel.members if member.endswith(".so")):
         yield from (path for pattern in (member, f"src/{member}") for path in folder.glob(pattern))

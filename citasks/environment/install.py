@@ -1,6 +1,7 @@
 """Installs a lock into a new virtual environment, and runs `post-install`."""
 
 import os
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,7 +10,7 @@ from shutil import which
 
 from citasks import cache, console, files, process
 from citasks.config.schema import BareWords, may_be_several
-from citasks.environment import damage, torch_index
+from citasks.environment import bytecode, torch_index
 from citasks.environment.lock import Lock
 from citasks.environment.prove import probe
 from citasks.environment.recipe import Recipe, activated
@@ -29,15 +30,6 @@ GUEST_HOOK = f"import sys; exec({_RUN_HOOK!a}, {{}})\n"  # a .pth file runs only
 
 def install(recipe: Recipe, entry: cache.Entry, lock: Lock, request: Request) -> None:
     """Make `entry` a virtual environment that holds `lock` and nothing else."""
-    suspects = set(damage.changed(entry))
-    _install(recipe, entry, lock, request)
-    if broken := damage.broken(entry, suspects):
-        console.warn(f"uv's cache has a damaged copy of {', '.join(broken)}, which is fetched again")
-        recipe.uv().forget(broken)
-        _install(recipe, entry, lock, request)
-
-
-def _install(recipe: Recipe, entry: cache.Entry, lock: Lock, request: Request) -> None:
     request = Request() if recipe.is_bundled else request  # its wheels are built, and need no login
     python = make_venv(recipe, entry, inherit=recipe.cell.settings.backend == "conda")
     # Without isolation, torch must be there before a requirement that builds against it.
@@ -65,15 +57,17 @@ def build_environment(
 ) -> Path:
     """Return the interpreter of an environment for builds, which holds `lock` and `wheels`."""
     contents = [wheel.fingerprint for wheel in wheels]
-    inputs = {"inputs": files.digest(installation_key(recipe, lock), lock.digest, contents)}
+    inputs = files.digest(installation_key(recipe, lock), lock.digest, contents)
     with cache.open_entry("environments", name, held) as entry:
-        if entry.read() != inputs or not python_in(entry).exists() or damage.changed(entry):
+        stamp = entry.read()
+        holds = stamp.get("inputs") == inputs and python_in(entry).exists()
+        if not holds or recipe.is_to_remake(stamp.get("installed_at", 0)):
             console.say(f"installing what builds need into {entry.path}")
             install(recipe, entry, lock, request)
+            bytecode.carry_over(recipe.base.version, lock.digest, site_packages(entry), held)
             if wheels:
                 recipe.uv(python_in(entry)).install_wheels([wheel.path for wheel in wheels])
-            damage.remember(entry)
-            entry.write(inputs)
+            entry.write({"inputs": inputs, "installed_at": time.time()})
     return python_in(entry)
 
 

@@ -4,27 +4,33 @@ One that still is so, byte for byte, is not written again, so that other runs ca
 Paths are mostly strings here, as pathlib would double the time that each run spends on them.
 """
 
+import csv
 import glob
 import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from citasks import cache, ownership, process
-from citasks.environment import damage
 
 RECORD, BYTECODE = "citasks-wheels.json", "citasks-bytecode.json"
 CHECKED_BY_HASH = b"\x03\0\0\0"  # the flags in the header of such bytecode, by PEP 552
 
 
-def remember(entry: cache.Entry, sites: Sequence[str], names: Collection[str]) -> None:
-    """Note the content of each file of these packages, and the names of all else in their folders."""
+def remember(entry: cache.Entry, sites: Sequence[str], packages: Mapping[str, Collection[Path]]) -> None:
+    """Note the content of each file of these packages, and the names of all else in their folders.
+
+    A package comes with its files elsewhere: the extensions that an editable build has left in the checkout.
+    """
     found = {}
     for site in reversed(sites):  # the first that has a package counts
-        for name, rows in damage.records(site, names):
-            found[name] = {"site": site, "files": list(rows), "states": _states(site, rows)}
+        for name, paths in _records(site, packages):
+            paths += [os.path.relpath(path, os.path.realpath(site)) for path in packages[name]]
+            found[name] = {"site": site, "files": paths, "states": _states(site, paths)}
     entry.write(found, RECORD)
 
 
@@ -40,7 +46,7 @@ def remove_additions(entry: cache.Entry, *, is_ours: bool) -> None:
         site = noted["site"]
         added = set(_walk(site, noted["files"])).difference(noted["states"])
         if added:  # a namespace's folder may have been given another package
-            owned = [Path(path) for _, rows in damage.records(site) for path in rows]
+            owned = [Path(path) for _, paths in _records(site) for path in paths]
             added -= {str(part) for path in owned for part in (path, *path.parents)}
         for path in (Path(site, name) for name in sorted(added)):
             if not os.path.lexists(path):
@@ -96,6 +102,15 @@ def _bytecode(entry: cache.Entry) -> Iterator[tuple[str, str]]:
                 module = f"{folder}/{name.partition('.')[0]}.py"
                 if module in modules:
                     yield f"{folder}/__pycache__/{name}", module
+
+
+def _records(site: str, only: Collection[str] | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Yield each package in a folder with the paths in its RECORD, except those of cached bytecode."""
+    for folder in Path(site).glob("*.dist-info"):
+        name = canonicalize_name(folder.name.partition("-")[0])
+        if (only is None or name in only) and (folder / "RECORD").is_file():
+            rows = csv.reader((folder / "RECORD").read_text("utf-8", "replace").splitlines())
+            yield name, [row[0] for row in rows if row and "__pycache__/" not in row[0]]
 
 
 def _read(path: str) -> bytes:

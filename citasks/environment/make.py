@@ -1,15 +1,15 @@
 """Makes or reuses one environment, in four steps: build, resolve, install and prove."""
 
+import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from citasks import cache, console, files
-from citasks.environment import bytecode, damage, editable, indexes, installed_wheels, saved_lock, stale_lock
+from citasks.environment import bytecode, editable, indexes, installed_wheels, saved_lock, stale_lock
 from citasks.environment.backend import build_limits
 from citasks.environment.build import build
 from citasks.environment.existing_python import ExistingPython
@@ -18,7 +18,7 @@ from citasks.environment.lock import Lock
 from citasks.environment.prove import Facts, check_still_installed, prove
 from citasks.environment.recipe import LocalPackage, Recipe, activated
 from citasks.environment.resolve import check_may_be_old, is_to_renew, resolve
-from citasks.environment.staleness import Stale, Stamp, intact_stamp, last_undamaged, settings_key, staleness
+from citasks.environment.staleness import Stale, Stamp, intact_stamp, settings_key, staleness
 from citasks.git import git
 from citasks.requirements.lines import ARCHIVES, Source, parse
 
@@ -60,15 +60,17 @@ def locked(recipe: Recipe, held: ExitStack) -> tuple[Recipe, Sequence[LocalPacka
 
 def _from_lock(recipe: Recipe, report: Path | None, held: ExitStack, while_installing: ExitStack) -> Made:
     """Make or reuse the virtual environment that is filed under the recipe's lock."""
-    # The lock is seldom a new one, so the last environment's files are checked during the build.
-    with ThreadPoolExecutor(1) as meanwhile:
-        undamaged = meanwhile.submit(last_undamaged, recipe)
-        recipe, local, lock = locked(recipe, while_installing)
+    recipe, local, lock = locked(recipe, while_installing)
     _note_lock(recipe, local, lock, report)
-    with cache.open_entry("environments", recipe.entry_name(lock), held) as entry:
+    settings = settings_key(recipe, lock)
+
+    def is_current(entry: cache.Entry) -> bool:
+        stamp = intact_stamp(recipe, entry, python_in(entry), settings)
+        return staleness(stamp, recipe, local) is Stale.NOTHING
+
+    with _open_environment(recipe, lock, held, is_current) as entry:
         python = python_in(entry)
-        settings = settings_key(recipe, lock)
-        stamp = intact_stamp(entry, python, settings, undamaged.result())
+        stamp = intact_stamp(recipe, entry, python, settings)
         if (stale := staleness(stamp, recipe, local)) is not Stale.NOTHING and not recipe.editable:
             cache.keep_newest("environments", f"{recipe.name}-", OTHER_ENVIRONMENTS, besides=entry)
         if stale is Stale.EVERYTHING:
@@ -83,11 +85,11 @@ def _on_existing_python(
     recipe: Recipe, report: Path | None, held: ExitStack, while_installing: ExitStack
 ) -> Made:
     """Add to an image's packages, unless the last run's additions still hold."""
-    with cache.open_entry("environments", recipe.entry_name(None), held) as entry:
+    with _open_environment(recipe, None, held, is_current=lambda _: False) as entry:
         target = ExistingPython(recipe, entry)
         python = target.python
         settings = settings_key(recipe, Lock(()))
-        stamp = intact_stamp(entry, python, settings)
+        stamp = intact_stamp(recipe, entry, python, settings)
         if stamp and is_to_renew(recipe, recipe.request(), stamp.installed_at):
             stamp = None
         present = Lock.from_versions(stamp.facts.packages if stamp else {})
@@ -116,6 +118,23 @@ def _on_existing_python(
         with installed_wheels.own_bytecode(entry, python):
             facts = _finish(recipe, entry, python, lock, local, settings, stamp, held)
         return Made(recipe, python, local, target.additions, facts)
+
+
+@contextmanager
+def _open_environment(
+    recipe: Recipe, lock: Lock | None, held: ExitStack, is_current: Callable[[cache.Entry], bool]
+) -> Iterator[cache.Entry]:
+    """Open the environment, or a further one if another run is using it and it may have to change."""
+    has_fixed_path = recipe.editable or recipe.in_place
+    for number in itertools.count(1):
+        name = recipe.entry_name(lock) + (f".{number}" if number > 1 else "")
+        with ExitStack() as in_use:
+            with cache.open_entry("environments", name, in_use) as entry:
+                if not has_fixed_path and entry.has_other_users() and not is_current(entry):
+                    continue
+                yield entry
+            held.push(in_use.pop_all())
+            return
 
 
 def _settle(
@@ -199,9 +218,7 @@ def _finish(
     kept = stamp if stale is not Stale.EVERYTHING else None
     wheels = kept.outdated(local) if kept else [wheel for _, wheel in local if wheel]
     if not recipe.in_place and not kept:
-        key = files.digest(recipe.base.version, lock.digest)
-        bytecode.restore(key, site_packages(entry))
-        held.callback(bytecode.save, key, site_packages(entry))
+        bytecode.carry_over(recipe.base.version, lock.digest, site_packages(entry), held)
     installed_wheels.remove_additions(entry, is_ours=not recipe.in_place)
     if recipe.editable:
         for folder in (each.folder for each in local if each.wheel in wheels):
@@ -218,12 +235,12 @@ def _finish(
     facts = kept.facts if kept and is_proven else _prove(recipe, python, lock)
     for wheel in wheels if recipe.cell.settings.post_install and not recipe.editable else ():
         check_still_installed(wheel.path, facts)
-    names = [wheel.name for _, wheel in local if wheel]
-    installed_wheels.remember(entry, facts.sites, names)
-    if not kept:
-        damage.remember(entry, names)
-    if recipe.editable:
-        damage.remember_outside(entry, (path for each in local for path in editable.extensions(*each)))
+    elsewhere = {
+        wheel.name: list(editable.extensions(folder, wheel)) if recipe.editable else []
+        for folder, wheel in local
+        if wheel
+    }
+    installed_wheels.remember(entry, facts.sites, elsewhere)
     entry.write(asdict(Stamp.of(recipe, settings, local, facts, kept.installed_at if kept else time.time())))
     return facts
 

@@ -157,6 +157,10 @@ class Recipe:
         in_every_run = self.refresh or is_nightly or any(line.is_moving for line in request.lines)
         return resolved_at < self.started - (0 if in_every_run else RESOLUTION_MAX_AGE)
 
+    def is_to_remake(self, installed_at: float) -> bool:
+        """Say whether --refresh does away with an environment. Offline, it might not be made again."""
+        return self.refresh and not self.offline and installed_at < self.started
+
     def _tools_request(self) -> Request:
         tools = [parse(name, "citasks") for name in ("setuptools", "wheel")]
         for folder in self.torch_builds:

@@ -1,5 +1,6 @@
 """Finds the files that a wheel is built from, and fingerprints them."""
 
+import glob
 import hashlib
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 from citasks import cache, files
 from citasks.config.model import REPORTS, Cell
 from citasks.environment import build_files
-from citasks.environment.untracked import TEST_FOLDERS, Untracked
+from citasks.environment.untracked import TEST_FOLDERS, beyond_the_limit
 from citasks.git import git
 
 LARGEST_HASHED = 4 << 20  # a larger file is known by its size and times
@@ -93,11 +94,14 @@ def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sou
     """
     homes = {package, f"src/{package}"} if package else set()
     patterns = [each for each in written if each not in ("src", *homes)]
-    names = not_ignored(root, package, patterns)
+    tracked, untracked = not_ignored(root, package, patterns)
+    names = tracked | untracked
     if package:
         homes.update(name.rpartition("/")[0] for name in names if name.endswith(f"/{package}/__init__.py"))
     else:
         homes = _packages(root, names)
+    inside = tuple(f"{home}/" for home in homes)
+    names -= beyond_the_limit(root, (name for name in untracked if not name.startswith(inside)))
     # A glob such as **/*.json is not meant to take files out of the package.
     literal = path_matcher(each for each in patterns if "*" not in each)
     for home in homes:
@@ -108,59 +112,39 @@ def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sou
 
 
 def _packages(root: Path, names: set[str]) -> set[str]:
-    """Find the outermost packages. One may be generated as a whole, or have no `__init__.py`."""
+    """Find the outermost packages. One may be generated as a whole."""
     marked = [*names, *(f"{path.parent.name}/__init__.py" for path in root.glob("*/__init__.py"))]
-    found = {name.rpartition("/")[0] for name in marked if name.endswith("/__init__.py")}
-    tops = {name.partition("/")[0] for name in names if name.endswith(".py") and "/" in name}
-    found |= {"src", *(tops & build_files.words(root))}
+    found = {"src", *(name.rpartition("/")[0] for name in marked if name.endswith("/__init__.py"))}
     found = {each for each in found if not f"{each}/".startswith((*TEST_FOLDERS, "citasks/"))}
     return {each for each in found if found.isdisjoint(map(str, Path(each).parents))}
 
 
-def not_ignored(root: Path, package: str, written: Iterable[str]) -> set[str]:
-    """List what git tracks or would track, without outputs, data and logs. A tracked file is none of them."""
+def not_ignored(root: Path, package: str, written: Iterable[str]) -> tuple[set[str], set[str]]:
+    """List the files that git tracks, and those that it would track, except outputs and environments."""
     vendored = () if package == "citasks" else ("citasks",)
-    outputs, untracked = path_matcher([*written, *OUTPUTS, *vendored]), Untracked(root)
-
-    def is_skipped(name: str) -> object:
-        return untracked.is_data(name) or outputs.match(name) or _LITTER.search(name)
-
-    tracked, others = _known_to_git(root, is_skipped)
-    if {*tracked, *others}.isdisjoint(build_files.CONFIGURATION):
-        return set(_walk(root, "", is_skipped))
-    names: set[str] = set()
-    ours = path_matcher(vendored)
-    for name in tracked:
+    paths = [*written, *OUTPUTS, *vendored]
+    outputs, ours = path_matcher(paths), path_matcher(vendored)
+    unread = [f"--exclude=/{glob.escape(path)}" for path in paths]  # fetched data may be a million files
+    entries = git(root, "ls-files", "-z", "-t", "-co", "--exclude-standard", *unread).split("\0")[:-1]
+    known = [entry[2:] for entry in entries if entry[0] != "?"]
+    others = [entry[2:] for entry in entries if entry[0] == "?"]
+    if {*known, *others}.isdisjoint(build_files.CONFIGURATION):
+        return set(), set(_walk(root, "", outputs.match))
+    tracked: set[str] = set()
+    for name in known:
         if not (_LITTER.search(name) or ours.match(name)):
-            names.update([name] if _is_file(root, name) else _walk(root, f"{name}/", outputs.match))
-    environments = tuple(name.removesuffix("pyvenv.cfg") for name in others if name.endswith("/pyvenv.cfg"))
+            tracked.update([name] if _is_file(root, name) else _walk(root, f"{name}/", outputs.match))
+    marks = (name.partition(f"/{mark}") for name in others for mark in NO_SOURCES_BESIDE)
+    foreign = tuple({f"{folder}/" for folder, mark, _ in marks if mark})
+    untracked: set[str] = set()
     for name in others:
-        if name.startswith(environments):
+        if name.startswith(foreign) or outputs.match(name) or _LITTER.search(name):
             continue
-        if _is_file(root, name):
-            names.add(name)
-        elif not (root / name).is_symlink():  # `data/` in .gitignore does not match a link
-            names.update(_walk(root, f"{name.rstrip('/')}/", is_skipped))
-    return names
-
-
-def _known_to_git(root: Path, is_skipped: Callable[[str], object]) -> tuple[list[str], list[str]]:
-    """List the tracked files, and the others that are not ignored. git does not enter a skipped folder."""
-    listing = ("--literal-pathspecs", "ls-files", "-z", "--others", "--exclude-standard")
-    entries = git(root, *listing, "-t", "--cached", "--directory").split("\0")[:-1]
-    tracked = [entry[2:] for entry in entries if entry[0] != "?"]
-    found, inner = [], []
-    for name in (entry[2:].removeprefix("./") for entry in entries if entry[0] == "?"):
-        if name and is_skipped(name):
-            continue
-        if name and (not name.endswith("/") or (root / name / ".git").exists()):
-            found.append(name)
-        else:
-            inner += [each.rstrip("/") for each in _listed(root, name) if not is_skipped(each)]
-    for start in range(0, len(inner), 1000):  # a command line has a limit
-        listed = git(root, *listing, "--", *inner[start : start + 1000]).split("\0")[:-1]
-        found += [name for name in listed if not is_skipped(name)]
-    return tracked, found
+        if name.endswith("/"):  # a nested repository
+            untracked.update(_walk(root, name, outputs.match))
+        elif _is_file(root, name):  # a link to a folder is left out, as `data/` in .gitignore misses it
+            untracked.add(name)
+    return tracked, untracked
 
 
 def _listed(root: Path, prefix: str) -> list[str]:

@@ -1,6 +1,5 @@
 """Tells whether an environment that was made earlier still holds. It only reads, and uses no network."""
 
-import glob
 import os
 import re
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from citasks import cache, console, files
-from citasks.environment import damage, installed_wheels, sources
+from citasks.environment import installed_wheels, sources
 from citasks.environment.install import installation_key
 from citasks.environment.lock import Lock
 from citasks.environment.prove import Facts
@@ -76,26 +75,15 @@ def staleness(stamp: Stamp | None, recipe: Recipe, local: Sequence[LocalPackage]
     return Stale.EVERYTHING if recipe.cell.settings.post_install else Stale.WHEELS
 
 
-def last_undamaged(recipe: Recipe) -> Stamp | None:
-    """Return the stamp of the environment that the cell used last, if none of its files has changed."""
-    entry = next(cache.stamped("environments", f"{glob.escape(recipe.name)}-*"), None)
-    stamp = entry.read_as(Stamp) if entry else None
-    return stamp if entry and stamp and not damage.changed(entry) else None
-
-
-def intact_stamp(
-    entry: cache.Entry, python: Path, settings: str, undamaged: Stamp | None = None
-) -> Stamp | None:
+def intact_stamp(recipe: Recipe, entry: cache.Entry, python: Path, settings: str) -> Stamp | None:
     """Return the environment's stamp if it still holds, without the wheels that were touched since."""
     stamp = entry.read_as(Stamp)
     if stamp is None or stamp.settings != settings or not python.exists():
         return None
+    if recipe.is_to_remake(stamp.installed_at):
+        return None
     if stamp.listing != files.digest(listing(stamp.facts.sites)):
         console.say("the environment was changed since it was proven")
-        return None
-    changed = [] if stamp == undamaged else damage.changed(entry)
-    if changed:
-        console.say(f"the environment is damaged: {min(changed)} is gone, or was changed")
         return None
     untouched = {
         name: stamp.wheels[name] for name in stamp.wheels if not installed_wheels.touched(entry, name)
@@ -122,7 +110,7 @@ def _read_by_post_install(recipe: Recipe) -> list[str]:
     cell, commands = recipe.cell, recipe.cell.settings.post_install
     paths = (cell.root / word for command in commands for word in command)
     named = [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (a word may be too long)
-    reads_no_more = recipe.editable or all(_only_fetches(command, cell.root) for command in commands)
+    reads_no_more = all(_only_fetches(command, cell.root) for command in commands)
     return [sources.fingerprint(path, cell) for path in (named if reads_no_more else [*named, cell.root])]
 
 
@@ -130,7 +118,7 @@ def _only_fetches(command: Sequence[str], root: Path) -> bool:
     """Say whether this is a call of pip in which no word can be a path in the project."""
     if not re.match(r"(uv |python3? -m )?pip3? ", " ".join(command)):
         return False
-    values = (re.sub(r"^(--[\w-]+=|-\w)", "", word).partition("[")[0] for word in command)
+    values = (value for word in command for value in re.split(r"^-\w|[=\[]", word))
     return not any("file:" in value or os.path.lexists(root / value) for value in values if value)
 
 

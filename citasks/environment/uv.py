@@ -127,10 +127,6 @@ class Uv:
         command = ["pip", "install", ANY_PYTHON, "-e", str(folder), *options]
         self._run(command, "install the checkout", limits, written)
 
-    def forget(self, names: Sequence[str]) -> None:
-        """Remove packages from uv's cache. Other processes that use it would make uv wait for them."""
-        self._run(["cache", "clean", "--force", *names], "clean its cache")
-
     def uninstall(self, names: Sequence[str]) -> None:
         self._run(["pip", "uninstall", ANY_PYTHON, *names], "uninstall")
 

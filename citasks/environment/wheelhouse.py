@@ -1,6 +1,8 @@
 """Puts the wheels of an environment, and those that its builds need, into a folder."""
 
+import base64
 import csv
+import hashlib
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from citasks import console, files, http_client
 from citasks.config import variables
-from citasks.environment import clean_copy, damage, sources, torch_index
+from citasks.environment import clean_copy, sources, torch_index
 from citasks.environment.backend import Backend
 from citasks.environment.lock import File, Lock, LockedPackage
 from citasks.environment.make import Made
@@ -166,7 +168,8 @@ def _pack(name: str, sites: Sequence[str], folder: Path) -> Path:
                 content,
                 zipfile.ZIP_DEFLATED,
             )
-            rows.writerow([member, *damage.record_row(content)])
+            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+            rows.writerow([member, f"sha256={digest}", len(content)])
         rows.writerow([f"{metadata.name}/RECORD", "", ""])
         archive.writestr(f"{metadata.name}/RECORD", record.getvalue())
     return path

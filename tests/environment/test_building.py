@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from citasks import process
-from citasks.environment import build
-from citasks.environment.sources import of_folder
+from citasks.environment import build, sources
+from citasks.environment.prepare import Options, prepare_environment
 from citasks.environment.wheel_metadata import read_wheel
 from citasks.errors import CitasksError
 from tests.environment.conftest import Project, evaluate
@@ -217,6 +217,22 @@ def test_post_install_runs_again_after_an_edit_to_any_file(project, index, words
         project.prepare(f"post-install = [{words}]")
 
 
+@pytest.mark.parametrize("editable", [False, True])
+def test_post_install_runs_again_after_an_edit_to_untracked_data(project, index, editable):
+    index.add("pip", "24.0")
+    project.write({"gen.py": "import json; json.load(open('model.json'))"})
+    cell = project.cell('post-install = [["python", "gen.py"]]')
+    commit(project)
+    project.write({"model.json": "{}"})
+    with prepare_environment(cell, Options(editable=editable)):
+        project.write({"model.json": "{"})
+    with (
+        pytest.raises(CitasksError, match="JSONDecodeError"),
+        prepare_environment(cell, Options(editable=editable)),
+    ):
+        pass
+
+
 def test_post_install_that_only_calls_pip_outlasts_an_edit(project, index, capsys):
     index.add("pip", "24.0", files={"pip/__main__.py": ""})
     for text in "12":
@@ -247,18 +263,32 @@ def test_a_workspace_member_sees_the_files_above_it_and_the_repository(project, 
 
 
 @pytest.mark.parametrize("state", ["no git", "tracked", "untracked", "ignored"])
-def test_data_and_logs_are_no_sources_and_generated_modules_are(isolated, tmp_path, state):
+def test_untracked_files_of_any_kind_are_sources(isolated, tmp_path, state):
     folder = Workspace(tmp_path / "repository/project", tmp_path / "tools")
     repository = Workspace(folder.root.parent, folder.tools)
-    folder.write({"setup.py": "open('table.csv'); 'datasets>=2'", "MANIFEST.in": "graft assets\nprune data"})
+    folder.write({"setup.py": ""})
     repository.write({".gitignore": "*_pb2.py\n" + "project\n" * (state == "ignored")})
     if state != "no git":
         commit(repository)
     if state == "untracked":
         repository.run(*GIT, "rm", "-r", "--cached", "project").expect(0)
-    sources = ["pkg/__init__.py", "pkg/api_pb2.py", "pkg/data/a.npy", "table.csv", "assets/a.png", "NOTES"]
-    sources += ["tools/make.py", "tools/template.txt", "tests/__init__.py", "nested/lib/a.c"]
-    others = ["data/a.txt", "datasets/a.bin", "tools/a.ckpt", "tests/a.npy", "a.log", "wandb/run/train.py"]
-    folder.write(dict.fromkeys(sources + others, ""))
+    names = ["pkg/__init__.py", "pkg/api_pb2.py", "model.json", "logs/a.log", "data/a.npy", "nested/lib/a.c"]
+    others = ["env/pyvenv.cfg", "env/a.py", "conda/conda-meta/history", "conda/a.py", "build/a.py"]
+    folder.write(dict.fromkeys(names + others, ""))
     folder.run("git", "init", "nested").expect(0)
-    assert set(of_folder(folder.root).names) == {"setup.py", "MANIFEST.in", *sources}
+    assert set(sources.of_folder(folder.root).names) == {"setup.py", *names}
+
+
+def test_untracked_files_beyond_the_limit_are_left_out_and_named(isolated, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("citasks.environment.untracked.LIMIT_FILES", 3)
+    folder = Workspace(tmp_path / "project", tmp_path / "tools")
+    folder.write({"setup.py": "", "pkg/__init__.py": "", "tracked.bin": ""})
+    commit(folder)
+    folder.write(
+        dict.fromkeys(["model.json", "last.ckpt", "pkg/a.bin", *(f"images/{n}" for n in "1234")], "")
+    )
+    for name in ("tracked.bin", "last.ckpt", "pkg/a.bin"):
+        os.truncate(folder.root / name, 200_000_000)
+    found = sources.of_folder(folder.root, "pkg").names
+    assert found == ("model.json", "pkg/__init__.py", "pkg/a.bin", "setup.py", "tracked.bin")
+    assert "those in last.ckpt, images are left out" in capsys.readouterr().err

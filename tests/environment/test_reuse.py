@@ -6,12 +6,10 @@ import shutil
 import signal
 import sys
 import time
-import zipfile
 
 import pytest
 
 from citasks import process
-from citasks.environment.damage import record_row
 from citasks.environment.prepare import prepare_environment
 from citasks.errors import CitasksError
 from tests.environment.conftest import OLD, evaluate
@@ -21,9 +19,9 @@ from tests.workspace import finish, need_python, wait_until
 HOLD = """
     import pathlib, sys, time
     from citasks.config.load import load
-    from citasks.environment.prepare import Options, prepare_environment
+    from citasks.environment.prepare import prepare_environment
 
-    with prepare_environment(load(pathlib.Path()).cells[0], Options("--refresh" in sys.argv)) as environment:
+    with prepare_environment(load(pathlib.Path()).cells[0]) as environment:
         pathlib.Path(f"../holding-{sys.argv[1]}").touch()
         while not pathlib.Path("../release").exists():
             time.sleep(0.02)
@@ -134,7 +132,7 @@ def test_a_killed_installation_is_not_reused(project, index, hold, tmp_path, cap
 def test_runs_that_start_together_install_once_and_share_the_result(project, hold, tmp_path):
     project.with_package("Requires-Dist: numpy\n")
     project.cell()
-    children = [hold(name, "--refresh") for name in "abc"]
+    children = [hold(name) for name in "abc"]
     wait_until(lambda: len(list(tmp_path.glob("holding-*"))) == 3)
     (tmp_path / "release").touch()
     output = "".join(finish(child).expect(0).stdout for child in children)
@@ -152,7 +150,7 @@ def test_an_environment_in_use_is_neither_changed_nor_pruned(project, hold, tmp_
     project.with_package()
     project.cell('install = ["wheel"]')
     same_lock = hold("c")
-    assert "waiting for another citasks run" in same_lock.stderr.readline()
+    wait_until((tmp_path / "holding-c").exists)
     (tmp_path / "release").touch()
     assert "['wheel-0.40.dist-info']" in finish(first).expect(0).stdout
     assert "['pytest-8.0.dist-info']" in finish(other_lock).expect(0).stdout
@@ -180,7 +178,7 @@ def test_finding_an_environment_current_changes_none_of_its_files(project):
     project.with_package("Requires-Dist: wheel\n")
     home = project.prepare().python.parent.parent
     before = {path: path.lstat().st_mtime_ns for path in home.rglob("*")}
-    project.prepare(refresh=True)
+    project.prepare()
     assert {path: path.lstat().st_mtime_ns for path in home.rglob("*")} == before
 
 
@@ -233,16 +231,15 @@ def test_a_failed_proof_fails_the_cell_and_is_in_the_report(project):
     assert "import poptorch fails" in (project.root / "test-reports/junit.xml").read_text()
 
 
-@pytest.mark.parametrize("content", [None, "", "cut"], ids=["gone", "emptied", "cut short"])
-def test_a_damaged_file_of_any_package_heals_also_in_uvs_cache(project, content):
+def test_refresh_makes_the_environments_anew(project, tmp_path):
     project.with_package("Requires-Dist: wheel\n")
-    home = project.prepare().python.parent.parent
-    for name in ("pkg", "wheel"):
-        (file,) = home.glob(f"lib/*/site-packages/{name}/__init__.py")
-        whole = file.read_text()
-        file.unlink() if content is None else file.write_text(content)
-        project.prepare()
-        assert file.read_text() == whole
+    project.header = project.header.replace("requires = []", 'requires = ["wheel"]')
+    project.prepare()
+    of_cell, of_build = tmp_path.glob("cache/environments/*/lib/*/site-packages/wheel/__init__.py")
+    of_cell.unlink()
+    of_build.unlink()
+    project.prepare(refresh=True)
+    assert of_cell.exists() and of_build.exists()
 
 
 def test_damaged_resolutions_and_copies_of_the_torch_index_heal(project, index, tmp_path):
@@ -281,20 +278,6 @@ def test_a_run_bounds_the_cache_unless_it_is_offline(project, monkeypatch, tmp_p
         monkeypatch.setenv("CITASKS_OFFLINE", switch)
         project.prepare()
         assert old.exists() == stays
-
-
-def test_an_edit_of_a_dependency_that_keeps_its_size_heals(project, index):
-    published = index.add("six", "1")
-    with zipfile.ZipFile(published) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    row = ",".join(["six/__init__.py", *record_row(members["six/__init__.py"])])
-    with zipfile.ZipFile(published, "w") as archive:
-        for name, content in {**members, "six-1.dist-info/RECORD": row}.items():
-            archive.writestr(name, content)
-    file = next(project.prepare('install = ["six"]').python.parent.parent.rglob("six/__init__.py"))
-    file.write_text("__version__ = '2'\n")  # also in uv's cache, if the file is linked from there
-    os.utime(file, (time.time() + 5,) * 2)
-    assert evaluate(project.prepare('install = ["six"]'), "six", "six.__version__") == "1"
 
 
 def test_a_pin_on_nothing_is_reported(project, capsys):

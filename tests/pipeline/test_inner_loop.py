@@ -196,10 +196,11 @@ def test_coverage_is_judged_where_the_path_has_tests_and_by_patterns_for_site_pa
     assert len(re.findall(r"pkg/__init__\.py +1 +0 +100%", ran.stdout)) == 1
 
 
-def test_a_run_inside_exec_reuses_the_environment_or_says_that_it_cannot(project):
-    project.invoke("exec", "--", BIN / "nox", timeout=60).expect(0)
-    ran = project.invoke("exec", "--", "sh", "-c", f"echo >> pkg/__init__.py; {BIN}/nox", timeout=60)
-    assert "Leave that shell first" in ran.expect(1).stderr
+def test_a_run_inside_exec_leaves_its_environment_alone(project):
+    show = 'python -I -c \'import pkg; print("edited:", hasattr(pkg, "EDITED"))\''
+    script = f"echo EDITED = 1 >> pkg/__init__.py && {BIN}/nox && {show}"
+    ran = project.invoke("exec", "--", "sh", "-c", script, timeout=120).expect(0)
+    assert "edited: False" in ran.stdout
 
 
 def test_init_leaves_an_extension_buildable_and_editable_builds_it_again_when_it_is_gone(tmp_path):
