@@ -17,7 +17,8 @@ def beyond_the_limit(root: Path, untracked: Iterable[str]) -> set[str]:
     for name in sorted(untracked):
         groups.setdefault(name.partition("/")[0], []).append(name)
     shares = {top: _share_of_the_limit(root, names) for top, names in groups.items()}
-    size, count, left_out = 0.0, 0.0, []
+    left_out: list[str] = []
+    size = count = 0.0
     for top in sorted(groups, key=lambda top: max(shares[top])):
         size, count = size + shares[top][0], count + shares[top][1]
         if size > 1 or count > 1:

@@ -231,13 +231,14 @@ def test_a_failed_proof_fails_the_cell_and_is_in_the_report(project):
     assert "import poptorch fails" in (project.root / "test-reports/junit.xml").read_text()
 
 
-def test_refresh_makes_the_environments_anew(project, tmp_path):
+def test_refresh_makes_the_environments_anew(project, tmp_path, monkeypatch):
     project.with_package("Requires-Dist: wheel\n")
     project.header = project.header.replace("requires = []", 'requires = ["wheel"]')
     project.prepare()
     of_cell, of_build = tmp_path.glob("cache/environments/*/lib/*/site-packages/wheel/__init__.py")
     of_cell.unlink()
     of_build.unlink()
+    monkeypatch.setenv(process.COMMAND, "")
     project.prepare(refresh=True)
     assert of_cell.exists() and of_build.exists()
 
