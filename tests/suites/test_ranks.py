@@ -84,7 +84,7 @@ def test_c_fails():
     folder = gloo.root / "test-reports/suite-s-shard-1-of-2/s"
     assert gloo.workspace.outcomes(folder / "junit.xml") == [
         ("test_a_work", "passed"),
-        ("test_c_fails", "failed"),
+        ("test_c_fails", "failure"),
     ]
     (line,) = (
         line for line in (folder / "coverage/coverage.txt").read_text().splitlines() if "lib.py" in line
