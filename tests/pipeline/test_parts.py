@@ -264,10 +264,10 @@ def test_after_a_sigkill_no_merged_file_says_passed(workspace):
     assert "<h1>Not finished" in (workspace.root / "test-reports/index.html").read_text()
 
 
-def test_report_removes_the_copy_that_a_killed_build_has_left(workspace, tmp_path):
+def test_later_runs_remove_what_a_killed_build_has_left(workspace, tmp_path):
     temporary, started = tmp_path / "tmp", tmp_path / "started"
     temporary.mkdir()
-    workspace.env["TMPDIR"] = str(temporary)
+    workspace.env |= {"TMPDIR": str(temporary), "CITASKS_CACHE": str(tmp_path / "own-cache")}
     backend = f"import time\nopen({str(started)!r}, 'w').close()\ntime.sleep(100)"
     workspace.write({"backend.py": backend, "pkg/__init__.py": ""})
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
@@ -276,8 +276,10 @@ def test_report_removes_the_copy_that_a_killed_build_has_left(workspace, tmp_pat
     wait_until(started.exists)
     child.send_signal(signal.SIGKILL)
     finish(child)
-    assert list(temporary.glob("citasks-*/**/backend.py"))
-    workspace.nox("-s", "report").expect(1)
+    (copy,) = tmp_path.glob("own-cache/builds/**/backend.py")
+    workspace.write({"backend.py": "raise SystemExit('no wheel today')"})
+    assert "no wheel today" in workspace.nox().expect(1).text
+    assert not copy.exists()
     assert list(temporary.glob("citasks-*")) == []
 
 
