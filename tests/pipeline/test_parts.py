@@ -280,6 +280,7 @@ def test_later_runs_remove_what_a_killed_build_has_left(workspace, tmp_path):
     workspace.write({"backend.py": "raise SystemExit('no wheel today')"})
     assert "no wheel today" in workspace.nox().expect(1).text
     assert not copy.exists()
+    workspace.nox("-s", "report").expect(1)
     assert list(temporary.glob("citasks-*")) == []
 
 
