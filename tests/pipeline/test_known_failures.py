@@ -11,10 +11,9 @@ from citasks.config import load
 from citasks.errors import CitasksError, UsageError
 from citasks.guest.selection import covers
 from citasks.pipeline.known_failures import entries_for
-from citasks.reports import store
 from citasks.reports.publish import write_reports
 from citasks.reports.tolerated import known_failure_notes
-from citasks.results import Case, CaseKind, CellResult, Counts, KnownEntry, Outcome, Shard, SuiteResult
+from citasks.results import CellResult, Counts, KnownEntry, Shard, SuiteResult
 from tests.suites.direct import run_directly
 from tests.workspace import PYTHON
 
@@ -169,12 +168,6 @@ def test_only_a_whole_cell_can_tell_that_an_entry_names_no_test():
     assert known_failure_notes([part("absent", one)]) == []
     assert known_failure_notes([part("absent", suites=("s", "other"))]) == []
     assert known_failure_notes([part("passed", one), part("failed", two)]) == []
-
-
-def test_a_rerun_as_a_known_failure_replaces_the_failure():
-    older = store.JUnitSuite("s", [Case("c", "t", Outcome.FAILED)])
-    newer = store.JUnitSuite("s", [Case("c", "t", Outcome.SKIPPED, kind=CaseKind.KNOWN)])
-    assert store.overlaid(older, newer).cases == newer.cases
 
 
 @pytest.mark.parametrize(

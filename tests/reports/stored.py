@@ -25,6 +25,7 @@ def store_cell(reports, name, suites, *, collected="", durations="", **more):
         more["shard"] = more["shard"] and Shard(*more["shard"])
     cell = CellResult(name=name, **facts | more)
     folder = reruns.begin_cell(reports, cell)
+    reruns.replace_other_splits(reports, cell)
     results = [
         store.write_suite(folder, suite, cases, sum(c.seconds for c in cases))
         for suite, cases in suites.items()
