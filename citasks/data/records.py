@@ -30,8 +30,9 @@ class Records:
     They are kept in the cache, for projects that share the folder, and in the project, which may outlast it.
     """
 
-    def __init__(self, entry: cache.Entry, project: Path | None) -> None:
+    def __init__(self, entry: cache.Entry, into: Path, project: Path | None) -> None:
         self._entry = entry
+        self._into = into
         self._copies = project / IN_PROJECT / entry.path.name if project else None
 
     def read(self) -> dict[str, Record]:
@@ -45,7 +46,9 @@ class Records:
         for key, record in records.items():
             with suppress(FileNotFoundError, ValueError):  # a kill may have cut the last line
                 for line in self._journal(key).read_text().splitlines():
-                    record.files.update(json.loads(line))
+                    stamps = json.loads(line)
+                    if unchanged(self._into, [stamps]):  # or the kill came before the file got its name
+                        record.files.update(stamps)
         return records
 
     def add_file(self, key: str, path: str, draft: Path) -> None:
@@ -79,7 +82,7 @@ def open_records(into: Path, project: Path | None) -> Iterator[Records]:
     """Open the records of what was unpacked into a folder. No other run unpacks there meanwhile."""
     name = f"unpacked-{files.digest(into)}"
     with cache.open_entry("downloads", name, doing=f"unpacking into {into}") as entry:
-        yield Records(entry, project)
+        yield Records(entry, into, project)
 
 
 def stamp_of(into: Path, path: str) -> list[int] | None:

@@ -297,5 +297,6 @@ def test_being_killed_at_any_moment_leaves_nothing_that_passes_for_complete(fetc
         child.kill()
         finish(child)
         interrupted += tree(workspace.root / "legacy") != files
-        assert fetched() == files
+        found = fetched()  # pytest would take hours to show the difference of two such tables
+        assert [name for name in {*found, *files} if found.get(name) != files.get(name)] == []
     assert interrupted >= 1

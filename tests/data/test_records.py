@@ -7,6 +7,7 @@ import pytest
 
 from citasks.config.hosts import Data
 from citasks.data.fetch import fetch
+from citasks.data.records import Record, open_records, stamps_of, unchanged
 from tests.data.servers import tarred, tree
 
 pytestmark = pytest.mark.quick
@@ -71,3 +72,12 @@ def test_identical_files_need_no_git(fetched, into):
     (into / "labels").write_bytes(b"same")
     (into.parent / ".git").write_text("gitdir: /not/mounted")
     assert fetched({"labels": b"same", "new": b"1"}) == {"labels": b"same", "new": b"1"}
+
+
+def test_a_file_stays_ours_if_a_kill_comes_just_before_it_is_replaced(tmp_path):
+    (tmp_path / "model.ckpt").write_text("old")
+    (tmp_path / "draft").write_text("a newer one")
+    with open_records(tmp_path, None) as records:
+        records.write("origin", Record(files=stamps_of(tmp_path, ["model.ckpt"])))
+        records.add_file("origin", "model.ckpt", tmp_path / "draft")
+        assert unchanged(tmp_path, [records.read()["origin"].files]) == {"model.ckpt"}
