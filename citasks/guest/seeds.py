@@ -86,7 +86,8 @@ def begin_test(random_state: Any) -> None:
 
 
 def _note_object_seed(result: object, generator: Any, seed: object = None, *_: object) -> None:
-    if seed is None:
+    maker = sys._getframe(3)  # above the wrapper of `seed`, and `Random.__init__`
+    if seed is None and maker.f_globals.get("__name__") != "tempfile":  # which makes one in each process
         _on_unseeded[0]()
 
 
