@@ -1,4 +1,4 @@
-"""The cache that all cells, checkouts and processes share: its entries, their locks, and pruning.
+"""The cache that all cells, checkouts and processes share: its entries and their locks.
 
 An entry is a folder. What it holds counts only once a small JSON record, usually its stamp, says so.
 """
@@ -10,14 +10,13 @@ import re
 import shutil
 import stat
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
-from citasks import console, files, mount_table
+from citasks import files, mount_table
 from citasks.errors import CitasksError
 
 # Only these subfolders are pruned: history must stay, and CITASKS_CACHE may hold other things too.
@@ -40,12 +39,9 @@ STAMP = "citasks-stamp.json"
 TRASH = ".citasks-trash-"
 HELD = "CITASKS_EXEC"  # names the entry that an enclosing `exec` holds
 DAY = 24 * 3600
-KEPT_DAYS = 30
-KEPT_GB = 50
 NEXT_STEP = "Set CITASKS_CACHE to a folder that you can write to."
 
 Stamp = TypeVar("Stamp")
-Inode = tuple[int, int]  # a device, and a number on it
 
 
 def root() -> Path:
@@ -217,74 +213,6 @@ def open_entry(
             held.enter_context(files.locked(_use_lock(path), shared=True))
 
 
-class Usage(NamedTuple):
-    path: Path
-    last_used: float
-    size: int  # in bytes, without the files that are counted for another entry
-
-
-class _Inventory(NamedTuple):
-    path: Path
-    last_used: float
-    sizes: dict[Inode, int]
-
-    def usage(self, counted: set[Inode]) -> Usage:
-        size = sum(length for inode, length in self.sizes.items() if inode not in counted)
-        return Usage(self.path, self.last_used, size)
-
-
-def prune(
-    days: float, size: float, *, dry_run: bool
-) -> Iterator[tuple[Usage, Literal["removed", "in use", "kept"]]]:
-    """Keep the entries that were used within `days` and fit into `size` bytes, the last used first.
-
-    Yields each entry with what became of it. Environments share files by hard links, and such a file counts
-    once: for an entry that stays, if there is one.
-    """
-    found = sorted(_inventories(), key=lambda entry: entry.last_used, reverse=True)
-    in_use = set()
-    if sum({inode: length for entry in found for inode, length in entry.sizes.items()}.values()) >= size:
-        in_use = {entry.path for entry in found if not _remove_if_unused(entry.path, dry_run=True)}
-    counted: set[Inode] = set()
-    total, unwanted = 0, []
-    for entry in sorted(found, key=lambda entry: entry.path not in in_use):  # those take room in any case
-        usage = entry.usage(counted)
-        is_wanted = time.time() - entry.last_used < days * DAY and total + usage.size < size
-        if is_wanted or entry.path in in_use:
-            counted.update(entry.sizes)
-            total += usage.size
-            yield usage, "kept" if is_wanted else "in use"
-        else:
-            unwanted.append(entry)
-    for entry in unwanted:
-        usage = entry.usage(counted)
-        counted.update(entry.sizes)
-        yield usage, "removed" if _remove_if_unused(entry.path, dry_run) else "in use"
-    for kind in () if dry_run else get_args(EntryKind):
-        for gate in (folder() / kind).glob("*.gate.lock"):
-            if not os.path.lexists(path := gate.with_name(gate.name.removesuffix(".gate.lock"))):
-                _remove_if_unused(path, dry_run=True)
-
-
-def bound() -> None:
-    """Prune the cache, unless that was done within a day. No failure of it is the run's."""
-    with suppress(OSError, CitasksError):
-        marker = folder() / "last-pruned"
-        if not marker.exists() or abs(time.time() - marker.stat().st_mtime) > DAY:
-            marker.touch()
-            list(prune(KEPT_DAYS, size_limit() * 1e9, dry_run=False))
-
-
-def size_limit() -> float:
-    """Return how many GB the cache may hold."""
-    text = os.environ.get("CITASKS_CACHE_SIZE") or str(KEPT_GB)
-    with suppress(ValueError):
-        if float(text) >= 0:
-            return float(text)
-    console.warn(f"CITASKS_CACHE_SIZE is {text!r}, which is no number of GB; going on with {KEPT_GB}")
-    return KEPT_GB
-
-
 def stamped(kind: EntryKind, pattern: str) -> Iterator[Entry]:
     """Yield the finished entries that match a glob, the last used first. They are not locked: only read."""
     times = {}
@@ -298,16 +226,25 @@ def keep_newest(kind: EntryKind, prefix: str, count: int, *, besides: Entry) -> 
     """Remove the other entries whose names start with `prefix`, except the last `count` that are stamped."""
     others = (entry.path for entry in stamped(kind, f"{glob.escape(prefix)}*") if entry.path != besides.path)
     kept = [besides.path, *islice(others, count)]
-    for path in list(_entry_paths(kind)):
+    for path in list(entry_paths(kind)):
         if path.name.startswith(prefix) and path not in kept:
             with suppress(FileNotFoundError, Unwritable):  # another run removed it, or it is another user's
-                _remove_if_unused(path, dry_run=False)
+                remove_if_unused(path, dry_run=False)
 
 
 def remove(kind: EntryKind, pattern: str) -> None:
     """Remove the entries that match a glob, unless they are in use."""
-    for path in [path for path in _entry_paths(kind) if path.match(pattern)]:
-        _remove_if_unused(path, dry_run=False)
+    for path in [path for path in entry_paths(kind) if path.match(pattern)]:
+        remove_if_unused(path, dry_run=False)
+
+
+def remove_spare_locks() -> None:
+    """Remove the lock files of entries that are gone."""
+    for kind in get_args(EntryKind):
+        for gate in (folder() / kind).glob("*.gate.lock"):
+            path = gate.with_name(gate.name.removesuffix(".gate.lock"))
+            if not os.path.lexists(path):
+                remove_if_unused(path, dry_run=True)
 
 
 def _gate_lock(path: Path) -> Path:
@@ -318,7 +255,7 @@ def _use_lock(path: Path) -> Path:
     return path.with_name(f"{path.name}.lock")
 
 
-def _entry_paths(kind: EntryKind) -> Iterator[Path]:
+def entry_paths(kind: EntryKind) -> Iterator[Path]:
     return filter(_is_entry, (folder() / kind).glob("*"))
 
 
@@ -335,15 +272,7 @@ def _is_entry(path: Path) -> bool:
     return os.path.lexists(path / STAMP) or (has_digest and _gate_lock(path).exists())
 
 
-def _inventories() -> Iterator[_Inventory]:
-    for path in (path for kind in get_args(EntryKind) for path in _entry_paths(kind)):
-        with suppress(FileNotFoundError):  # another run is replacing it
-            members = (Path(parent, name).lstat() for parent, _, names in os.walk(path) for name in names)
-            sizes = {(member.st_dev, member.st_ino): member.st_size for member in members}
-            yield _Inventory(path, path.lstat().st_mtime, sizes)
-
-
-def _remove_if_unused(path: Path, dry_run: bool) -> bool:
+def remove_if_unused(path: Path, dry_run: bool) -> bool:
     """Say whether the entry was free. Its lock files go once it is gone."""
     if Path(sys.prefix).resolve().is_relative_to(path.resolve()) or mount_table.has_mount_in(path):
         return False

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from citasks import cache, files
+from citasks import cache, cache_pruning, files
 from citasks.errors import CitasksError
 from tests.workspace import need_root
 
@@ -30,19 +30,19 @@ def test_the_cache_is_pruned_once_a_day_with_its_lock_files(monkeypatch):
     old, recent = add("old", days=40), add("recent", days=2)
     with cache.open_entry("wheels", "never-made"):
         pass
-    cache.bound()
+    cache_pruning.bound()
     assert {path.name.partition(".")[0] for path in old.parent.iterdir()} == {"recent"}
     monkeypatch.setenv("CITASKS_CACHE_SIZE", "0.0000015")
     newest = add("newest")
-    cache.bound()
+    cache_pruning.bound()
     assert recent.exists()
     os.utime(cache.folder() / "last-pruned", (0, 0))
-    cache.bound()
+    cache_pruning.bound()
     assert (recent.exists(), newest.exists()) == (False, True)
 
 
 def prune(*, days=30, size=1e9):
-    return {usage.path.name: fate for usage, fate in cache.prune(days, size, dry_run=False)}
+    return {usage.path.name: fate for usage, fate in cache_pruning.prune(days, size, dry_run=False)}
 
 
 def test_pruning_leaves_what_citasks_did_not_make():
@@ -90,10 +90,10 @@ def test_an_entry_whose_removal_frees_nothing_stays(tmp_path):
 def test_pruning_never_fails_a_run(monkeypatch, capsys):
     kept = add("kept")
     monkeypatch.setenv("CITASKS_CACHE_SIZE", "-1")
-    cache.bound()
+    cache_pruning.bound()
     assert kept.exists() and "no number of GB" in capsys.readouterr().err
     monkeypatch.setenv("CITASKS_CACHE", str(kept / cache.STAMP))
-    cache.bound()
+    cache_pruning.bound()
 
 
 def test_a_lock_excludes_others_although_its_holders_delete_the_file(tmp_path):
@@ -139,7 +139,7 @@ def test_a_second_user_gets_a_folder_of_their_own_and_the_first_keeps_theirs(sha
         with being(user):
             assert add("a") == home / "wheels/a"
             assert cache.folder("history", "project", "cell") == home / "history/project/cell"
-            cache.bound()
+            cache_pruning.bound()
     with being(first):
         shutil.rmtree(shared / "wheels")
         shutil.rmtree(shared / "history")

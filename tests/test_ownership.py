@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from citasks import cache, ownership, temporary
+from citasks import cache, cache_pruning, ownership, temporary
 from citasks.errors import CitasksError
 from tests.workspace import need_root
 
@@ -184,5 +184,5 @@ def test_a_mount_that_a_killed_bisection_left_keeps_its_files(bind):
         precious = bind(entry.path / "clone/data")
         with pytest.raises(CitasksError, match="holds a mount"):
             entry.remove_folder("clone")
-    assert [fate for _, fate in cache.prune(0, 0, dry_run=False)] == ["in use"]
+    assert [fate for _, fate in cache_pruning.prune(0, 0, dry_run=False)] == ["in use"]
     assert precious.exists()

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from citasks import cache, console, files, network
+from citasks import cache_pruning, console, files, network
 from citasks.config.model import Cell
 from citasks.config.settings import Settings
 from citasks.config.suites import Check, Suite
@@ -146,7 +146,7 @@ def _provided(cell: Cell, label: str, options: Options, torch: str = "") -> Iter
         if not label:
             _warn_of_idle_pins(recipe, facts)
         if not made.recipe.offline:  # there, what is removed cannot be fetched again
-            cache.bound()
+            cache_pruning.bound()
         own = {**recipe.variables, "CITASKS_EDITABLE": "1" * recipe.editable}
         variables = activated(cell, python, own)
         for_uv = _uv_run_variables(python, is_ours=not recipe.uses_existing_packages)

@@ -127,13 +127,13 @@ def adjust_requirements(
 )
 def prune_cache(context: Context, older_than: str = "30", max_size: str = "", dry_run: bool = False) -> None:
     """Bound the cache of environments, wheels, SDKs and downloads."""
-    from citasks import cache, console
+    from citasks import cache, cache_pruning, console
 
     days = number(older_than, "--older-than")
-    size = (number(max_size, "--max-size") if max_size else cache.size_limit()) * 1e9
+    size = (number(max_size, "--max-size") if max_size else cache_pruning.size_limit()) * 1e9
     verb = "would remove" if dry_run else "removed"
     gone = left = 0
-    for entry, fate in cache.prune(days, size, dry_run=dry_run):
+    for entry, fate in cache_pruning.prune(days, size, dry_run=dry_run):
         if fate != "kept":
             what = f"{entry.path.parent.name}/{entry.path.name} ({entry.size / 1e6:.0f} MB)"
             console.say(f"{verb} {what}" if fate == "removed" else f"spared {what}, which is in use")
