@@ -19,7 +19,7 @@ from citasks.environment.prove import Facts, check_still_installed, prove
 from citasks.environment.recipe import LocalPackage, Recipe, activated
 from citasks.environment.resolve import check_may_be_old, is_to_renew, resolve
 from citasks.environment.staleness import Stale, Stamp, intact_stamp, settings_key, staleness
-from citasks.git import git
+from citasks.git import top_of
 from citasks.requirements.lines import ARCHIVES, Source, parse
 
 OTHER_ENVIRONMENTS = 1  # that a cell keeps in a checkout, so that going back to the last lock costs nothing
@@ -186,7 +186,7 @@ def vendored_files(recipe: Recipe, local: Sequence[LocalPackage]) -> list[str]:
     }
     linked = indexes.configured(root, asked.lines, recipe.cell.settings.env, asked.uv.config).local_paths()
     paths.update(path for path in linked if path.name.endswith(ARCHIVES))
-    top = Path(git(root, "rev-parse", "--show-toplevel").strip() or root)
+    top = top_of(root) or root
     inside = (path.resolve() for path in paths if path.is_file() and path.resolve().is_relative_to(top))
     return sorted(f"{os.path.relpath(path, root)} {files.sha256_of(path)[:12]}" for path in inside)
 
