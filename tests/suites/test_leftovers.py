@@ -109,7 +109,7 @@ def test_a_killed_runs_temporary_folders_go_with_the_next_run_and_a_live_runs_st
     child = start_until_started(suite.define(tests, FORKED + WITH_SECRETS), HANG="1")
     live = set(temporary.glob("citasks-*"))
     other.run().expect(0)
-    assert live
+    assert len(live) == 3  # of the recording, the suite and its worker
     assert set(temporary.glob("citasks-*")) == live
     kill(suite, child)
     assert list(temporary.rglob("big.ckpt"))
