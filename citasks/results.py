@@ -68,6 +68,7 @@ class Case:
     target: str = ""  # the argument that names it to pytest, until `rerun` is made from that
     gpu_mib: int = 0  # the most that torch had allocated on any one GPU during it
     gpu_left_mib: int = 0  # what it left allocated, if that is much
+    is_blameless: bool = False  # the error is the run's: it was stopped, or ran another test under this id
     # Only other tools' files have these three.
     further: tuple["Case", ...] = ()  # lesser results, such as an error in the teardown after a failure
     error_type: str = ""
