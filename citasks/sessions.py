@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import nox
 
-from citasks import console, process, signals
+from citasks import console, files, process, signals
 from citasks.config.load import load
 from citasks.config.model import Cell, Project
 from citasks.errors import CitasksError, UsageError
@@ -157,14 +157,37 @@ def _groups(project: Project, asked: set[str]) -> dict[str, list[Cell]]:
     }
 
 
+def _queued(session: nox.Session) -> list[str]:
+    """Name the sessions that nox will run after this one. It has no public way to ask for them.
+
+    A group may have a cell's id, and is named as "".
+    """
+    return ["" if runner.func.requires else runner.name for runner in session._runner.manifest._queue]
+
+
 def _yet_to_start(project: Project, session: nox.Session) -> list[str]:
-    """Name the cells that nox will run after this session. It has no public way to ask for them."""
-    queued = {runner.name for runner in session._runner.manifest._queue}
+    queued = set(_queued(session))
     return [
         cell.name
         for cell in project.cells
         if queued & {cell.id, cell.name} and session.name not in (cell.id, cell.name)
     ]
+
+
+def _leaves_the_merge(project: Project, cell: Cell, session: nox.Session, *, passed: bool) -> bool:
+    """Say whether another cell of this command is sure to end after this one, and so to merge for it."""
+    from citasks.pipeline.selection import Selection
+    from citasks.reports import store
+
+    flags, queue = session._runner.global_config, _queued(session)
+    if flags.parallel_worker:
+        shard = Selection.parse(session.posargs).shard
+        folders = [store.cell_folder(project.reports, other.name, shard) for other in project.cells]
+        has_coverage = any(suite.coverage for suite in cell.suites)  # another process would not fail for it
+        return not has_coverage and any(files.is_locked(store.run_lock(folder)) for folder in folders)
+    if not queue or (flags.stop_on_first_error and not passed):
+        return False
+    return any(queue[0] in (other.id, other.name) for other in project.cells)
 
 
 def _names_sessions(session: nox.Session) -> bool:
@@ -188,7 +211,21 @@ def _describe(cell: Cell) -> str:
 
 def _cell_body(project: Project, cell: Cell, before: Sequence["OwnStep"], after: Sequence["OwnStep"]) -> Body:
     def body(session: nox.Session) -> bool:
+        from citasks.pipeline.recording import merge_ended_runs
+
+        # nox has no last step, so each cell merges unless it knows that another will.
+        passed = is_left = False
+        try:
+            passed = run(session)
+            is_left = _leaves_the_merge(project, cell, session, passed=passed)
+        finally:
+            if not is_left:
+                passed &= merge_ended_runs(project, _yet_to_start(project, session))
+        return passed
+
+    def run(session: nox.Session) -> bool:
         from citasks.pipeline.cell import has_work, install_cell, run_cell
+        from citasks.pipeline.recording import merge_ended_runs
         from citasks.pipeline.selection import Selection
 
         if session.python != cell.python:
@@ -206,11 +243,12 @@ def _cell_body(project: Project, cell: Cell, before: Sequence["OwnStep"], after:
 
                 install_checks(project, Selection())
             return True
-        passed = run_cell(project, cell, selection, before, after, _yet_to_start(project, session))
+        passed = run_cell(project, cell, selection, before, after)
         may_be_red = not passed or cell.settings.advisory
         if may_be_red and selection.profile and selection.profile.bisect_minutes:
             from citasks.bisection.run import bisect_if_red
 
+            passed &= merge_ended_runs(project, _yet_to_start(project, session))  # it may take long
             bisect_if_red(project, cell, selection, selection.profile.bisect_minutes)
         return passed
 

@@ -35,9 +35,8 @@ def run_cell(
     selection: Selection,
     before: Sequence[OwnStep] = (),
     after: Sequence[OwnStep] = (),
-    yet_to_start: Sequence[str] = (),
 ) -> bool:
-    """Run the cell's suites, and say whether all went well."""
+    """Run the cell's suites, and say whether all went well. The caller merges the reports."""
     suites, options = selection.suites(cell), selection.options(cell.root, cell.name)
     runs = [(suite, selection) for suite in suites]
     blank, absent = blank_result(cell, selection, suites), absences.find(project, cell, suites, selection)
@@ -46,12 +45,7 @@ def run_cell(
     blank = replace(blank, narrowed=asks_pytest or selection.editable)
     with (
         record(
-            project,
-            blank,
-            selection.rerun(cell),
-            yet_to_start=yet_to_start,
-            resume=selection.resume,
-            waits=asks_pytest,
+            project, blank, selection.rerun(cell), merges=False, resume=selection.resume, waits=asks_pytest
         ) as recording,
         ExitStack() as held,
     ):

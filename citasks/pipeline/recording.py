@@ -32,6 +32,8 @@ from citasks.results import EDITABLE, SETUP, Case, CaseKind, CellResult, Outcome
 from citasks.suites.arguments import from_outside
 from citasks.temporary import temporary_folder
 
+_unmerged: list[CellResult] = []  # the runs that this command has ended since its last merge
+
 
 class Recording:
     """A cell's result while it runs. Every change is saved at once, in case the process is killed."""
@@ -187,14 +189,14 @@ def record(
     rerun: Sequence[str] = (),
     *,
     summarize: bool = True,
-    yet_to_start: Sequence[str] = (),
+    merges: bool = True,
     resume: str = "",
     waits: bool = False,
 ) -> Iterator[Recording]:
     """Begin a cell's report, and finish and publish it however the block ends.
 
-    An expected error becomes a case in the report, and is not raised. `yet_to_start` names the cells that
-    the same command will run after this one.
+    An expected error becomes a case in the report, and is not raised. Unless this `merges`, the caller
+    must call `merge_ended_runs`, which it may put off until its last cell.
     """
     with ExitStack() as held:
         # This comes once the cell's lock is free, or two runs that end together would leave it to each other.
@@ -219,23 +221,28 @@ def record(
         finally:
             if not recording.is_discarded:
                 _finish(recording, checkout, was_interrupted=was_interrupted)
-                recording.misses_coverage = not publish(
-                    project, [recording.result], summarize=summarize, yet_to_start=yet_to_start
-                )
+                _announce(project, recording.result, summarize=summarize)
+                if merges:
+                    recording.misses_coverage = not merge_ended_runs(project)
 
 
-def publish(
-    project: Project,
-    results: Sequence[CellResult],
-    *,
-    summarize: bool = True,
-    yet_to_start: Sequence[str] = (),
-) -> bool:
-    """Merge the reports as they stand, and tell the CI provider and the log of these results.
+def publish(project: Project, results: Sequence[CellResult]) -> bool:
+    """Tell of runs that have ended elsewhere, and merge them as `merge_ended_runs` does."""
+    for result in results:
+        _announce(project, result)
+    return merge_ended_runs(project)
 
-    Returns False if they complete a run whose combined coverage fails.
+
+def merge_ended_runs(project: Project, yet_to_start: Sequence[str] = ()) -> bool:
+    """Merge the reports as they stand, if a run has ended since the last merge.
+
+    `yet_to_start` names the cells that the command still owes. Returns False if the runs complete one
+    whose combined coverage fails.
     """
     reports, history, figure = project.reports, History(project.root), None
+    results = list(_unmerged)
+    if not results:
+        return True
     if narrowed_runs.changes_main_report(reports, results):
         figure = write_reports(
             reports,
@@ -246,11 +253,8 @@ def publish(
             project=project,
         ).coverage
     write_narrowed(reports, history, yet_to_start if any(result.narrowed for result in results) else ())
-    past = Past(history)
-    for result in results:
-        annotate_ci(result, project.root, past)
-        if summarize:
-            summary.show_summary(result, reports, past)
+    mask_reports(reports, [])
+    _unmerged.clear()
     return figure is None or announce(figure, results, reports)
 
 
@@ -287,6 +291,15 @@ def publish_narrowed(project: Project) -> bool:
     if overview:
         print_report(overview, project.reports / store.NARROWED)
     return bool(overview and overview.ok)
+
+
+def _announce(project: Project, result: CellResult, *, summarize: bool = True) -> None:
+    """Tell the CI provider and the log of a run that has ended, and keep it for the next merge."""
+    _unmerged.append(result)
+    past = Past(History(project.root))
+    annotate_ci(result, project.root, past)
+    if summarize:
+        summary.show_summary(result, project.reports, past)
 
 
 def _not_ours(folder: Path, error: PermissionError) -> CitasksError:

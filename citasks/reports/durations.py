@@ -1,8 +1,6 @@
 """Reads and writes how long each test took, by cell and suite. Shards are balanced on that."""
 
-import json
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +12,6 @@ DURATIONS = "durations.json"
 SPLIT = "split.json"
 NOISE = 0.1  # a smaller change, as a ratio, keeps the old figure and so stays out of the diff
 NOISE_SECONDS = 0.01
-_HEAD, _TAIL = f'{{\n "format": {FORMAT},\n "cells": {{', "\n }\n}\n"
 
 Durations = dict[str, dict[str, dict[str, float]]]  # cell, suite, test id
 
@@ -42,28 +39,14 @@ def pinned_durations(reports: Path, cell_name: str, suite: str) -> dict[str, flo
     return _of_suite(_checked(lambda: stored["cells"], file), cell_name, suite)
 
 
-def write_durations(file: Path, measured: Durations, committed: Path | None, *, quick: bool = False) -> None:
-    """Lay this run's figures over the last merge's, and those over the committed ones.
-
-    If `quick`, the file's other cells are copied as text, so that their size costs next to nothing.
-    """
-    blocks = _blocks(file) if quick else {}
+def write_durations(file: Path, measured: Durations, committed: Path | None) -> None:
+    """Lay this run's figures over the last merge's, and those over the committed ones."""
     merged: Durations = {}
-    with suppress(CitasksError):  # this is how a damaged file gets replaced
-        _overlay(merged, _load(committed) if committed else {})
-    with suppress(CitasksError):
-        own = ",".join(block for cell, block in blocks.items() if cell in measured)
-        _overlay(merged, _checked(lambda: json.loads(f"{{{own}}}"), file) if blocks else _load(file))
+    for earlier in filter(None, [committed, file]):
+        with suppress(CitasksError):  # this is how a damaged file gets replaced
+            _overlay(merged, _load(earlier))
     _overlay(merged, measured)
-    blocks |= {
-        cell: _block(cell, suites)
-        for cell, suites in merged.items()
-        if cell in measured or cell not in blocks
-    }
-    with files.replacing(file) as output:
-        output.write(_HEAD.encode())
-        output.writelines(("," * bool(n) + blocks[cell]).encode() for n, cell in enumerate(sorted(blocks)))
-        output.write(_TAIL.encode())
+    files.write_json(file, FORMAT, {"cells": _sorted(merged)})
 
 
 def _of_suite(cells: Durations, cell_name: str, suite: str) -> dict[str, float]:
@@ -102,21 +85,8 @@ def _overlay(base: Durations, newer: Durations) -> None:
                     known[test] = seconds
 
 
-def _block(cell: str, suites: Mapping[str, Mapping[str, float]]) -> str:
-    """Spell one cell, sorted, with a test on each line. json's own indenting takes far more memory."""
-    lines = {
-        name: json.dumps(tests, sort_keys=True, separators=(",\n    ", ": "))[1:-1]
-        for name, tests in suites.items()
+def _sorted(cells: Durations) -> Durations:
+    return {
+        cell: {suite: dict(sorted(tests.items())) for suite, tests in sorted(suites.items())}
+        for cell, suites in sorted(cells.items())
     }
-    inner = ",".join(f"\n   {json.dumps(name)}: {{\n    {lines[name]}\n   }}" for name in sorted(lines))
-    return f"\n  {json.dumps(cell)}: {{{inner}\n  }}"
-
-
-def _blocks(file: Path) -> dict[str, str]:
-    """Cut a file that `write_durations` wrote into its cells. Any other file gives none."""
-    text = files.decode(file.read_bytes()) if file.exists() else ""
-    if not (text.startswith(_HEAD) and text.endswith(_TAIL)):
-        return {}
-    pieces = text[len(_HEAD) : -len(_TAIL)].split("\n  }")
-    named = ((re.match(r',?\n  "([\w.-]+)": ', piece), piece) for piece in pieces)
-    return {name[1]: piece.removeprefix(",") + "\n  }" for name, piece in named if name}

@@ -9,24 +9,14 @@ from pathlib import Path
 
 from citasks import console, files, masking, ownership
 from citasks.errors import CitasksError
-from citasks.reports import condensed, store
+from citasks.reports import store
 from citasks.reports.coverage.figure import HTML, XML
 from citasks.reports.durations import DURATIONS, SPLIT
 from citasks.reports.masked_copy import Mask, Unmaskable, has_secret, write_masked
 
 ARTIFACTS = "artifacts"
 LEFT_OUT = Path(".nox", "left-out-of-reports")  # beside the report folder
-MERGED = (
-    store.JUNIT,
-    store.PAGE,
-    store.SUMMARY,
-    store.NARROWED,
-    DURATIONS,
-    condensed.FOLDER,
-    SPLIT,
-    HTML,
-    XML,
-)
+MERGED = (store.JUNIT, store.PAGE, store.SUMMARY, store.NARROWED, DURATIONS, SPLIT, HTML, XML)
 SLURM_LOGS = ".citasks-"  # Slurm has them open, and each ends up in its cell's folder
 
 _masked: dict[Path, object] = {}  # the state in which each file was last found free of secrets

@@ -8,12 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from citasks import files, providers
+from citasks import providers
 from citasks.config.model import Project
 from citasks.errors import CitasksError
 from citasks.reports import completeness, narrowed_runs, store
 from citasks.reports.completeness import Gap, Part
-from citasks.reports.condensed import Condensed, CondensedSuites
 from citasks.reports.coverage.figure import COVERAGE, Figure, combine
 from citasks.reports.durations import Durations
 from citasks.reports.junit import JUnitSuite
@@ -41,16 +40,11 @@ class MergedSuite:
     name: str  # the suite's, within that
     cell: CellResult | None = None
     folder: Path | None = None  # the suite's, with its logs and curves
-    condensed: Condensed | None = None  # if given, `suite` has only the cases that people are told of
 
     @property
     def source(self) -> str:
         """The cell, whichever shard; or the file."""
         return self.cell.name if self.cell else self.label
-
-    @property
-    def counts(self) -> Counts:
-        return self.condensed.counts if self.condensed else Counts.of(self.suite.cases)
 
 
 class Merge:
@@ -95,13 +89,10 @@ class Merge:
             yield part
 
     def _as_reported(self, found: ReportFiles) -> Iterator[MergedSuite]:
-        condensed = CondensedSuites(self._reports) if self._pending is not None else None
         outranked = narrowed_runs.find_outranked(found.cells, is_final=self._pending is None)
         for folder in found.cells:
-            yield from self._cell(folder, outranked.get(folder, ()), condensed)
+            yield from self._cell(folder, outranked.get(folder, ()))
         self._parts = narrowed_runs.without_repeats(self._parts)
-        if condensed:
-            condensed.remove_unused()
         for path in found.loose:
             yield from self._loose(path)
         if any(suite.has_coverage for part in self._parts for suite in part.suites.values()):
@@ -157,9 +148,7 @@ class Merge:
                 case.detail = f"{case.detail}\n\nRerun: {case.rerun}".lstrip("\n")
             yield case
 
-    def _cell(
-        self, folder: Path, outranked: Collection[str], condensed: CondensedSuites | None
-    ) -> Iterator[MergedSuite]:
+    def _cell(self, folder: Path, outranked: Collection[str]) -> Iterator[MergedSuite]:
         try:
             cell = store.load_cell(folder)
         except CitasksError as error:
@@ -186,8 +175,8 @@ class Merge:
         for name in (name for name in store.suite_names(folder, cell) if name not in outranked):
             if found := store.load_totals(folder / name, cell):
                 found = totals[name] = replace(found, narrowed=found.narrowed or cell.narrowed)
-            part = self._cell_suite(cell, label, folder / name, found, condensed)
-            is_red |= not part.counts.ok
+            part = self._cell_suite(cell, label, folder / name, found)
+            is_red |= not Counts.of(part.suite.cases).ok
             unrun |= {name} if _has_unrun(part.suite) else set()
             checks += [case.name for case in part.suite.cases] if cell.name == CHECKS else []
             yield part
@@ -198,17 +187,8 @@ class Merge:
             yield self._gap(gap, label, cell)
 
     def _cell_suite(
-        self,
-        cell: CellResult,
-        label: str,
-        folder: Path,
-        totals: SuiteResult | None,
-        condensed: CondensedSuites | None,
+        self, cell: CellResult, label: str, folder: Path, totals: SuiteResult | None
     ) -> MergedSuite:
-        stored = [files.signature(folder / name) for name in (store.CASES, store.JUNIT)]
-        key = files.digest(folder, stored, label, _origin(cell), totals, cell.name in self._advisory)
-        if condensed and (saved := condensed.load(key)):
-            return MergedSuite(saved.suite, label, folder.name, cell, folder, saved)
         suite = store.read_suite(folder, cell, short_name(folder, self._reports))
         # Interned, so that all cells share one copy of an id.
         if measured := {sys.intern(case.test_id): case.seconds for case in suite.cases if case.test_id}:
@@ -220,12 +200,7 @@ class Merge:
             suite.properties.append((PARTIAL, "true"))
         if earlier := sum(bool(case.earlier) for case in suite.cases):
             suite.properties.append((EARLIER, str(earlier)))
-        if cell.name in self._advisory:  # before it is condensed
-            suite.cases = list(map(as_advisory, suite.cases))
-        part = MergedSuite(suite, label, folder.name, cell, folder)
-        if condensed and (saved := condensed.save(key, suite, self.for_junit_file(part))):
-            return replace(part, suite=saved.suite, condensed=saved)
-        return part
+        return MergedSuite(suite, label, folder.name, cell, folder)
 
     def _loose(self, path: Path) -> Iterator[MergedSuite]:
         name, origin = short_name(path, self._reports), _digest(path)

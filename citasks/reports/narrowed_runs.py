@@ -65,5 +65,5 @@ def changes_main_report(reports: Path, results: Sequence[CellResult]) -> bool:
         if asked - outranked.get(store.folder_of(reports, result), set()):
             return True
     with suppress(CitasksError, KeyError):
-        return not results or bool(files.read_json(reports / store.SUMMARY, store.FORMAT)["pending"])
+        return bool(files.read_json(reports / store.SUMMARY, store.FORMAT)["pending"])
     return True

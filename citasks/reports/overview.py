@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from citasks.reports import causes
 from citasks.reports.bisections import Answer
 from citasks.reports.causes import Cause
 from citasks.reports.completeness import UNRUN, Gap
 from citasks.reports.coverage.figure import Figure
-from citasks.reports.listing import Listing, Passes
+from citasks.reports.listing import Listing
 from citasks.reports.merge import COMPLETENESS, EARLIER, SOURCES, MergedSuite
 from citasks.reports.past import Change, Failing, Flake, Past
 from citasks.reports.run_file import has_failed, key_of
@@ -74,14 +73,13 @@ class Overview:
         self._causes: dict[str, Cause] = {}
         self._roots: dict[tuple[str, str], Cause] = {}  # by source and suite, what may have stopped it
         self._uncollected: set[tuple[str, str]] = set()
-        self._listing = Listing()
-        self._condensed: list[dict[str, Any]] = []  # the listings that came ready made
+        self.listing = Listing()
         self._text_kept = 0
 
     def add(self, part: MergedSuite) -> None:
         cases = part.suite.cases
         totals = self.totals.setdefault(part.source, {}).setdefault(part.name, SuiteTotals())
-        totals.counts += part.counts
+        totals.counts += Counts.of(cases)
         totals.seconds += part.suite.seconds
         totals.earlier += int(part.suite.lookup(EARLIER) or 0) if part.cell else 0
         notable = [case for case in cases if case.outcome is not Outcome.PASSED or case.attempts]
@@ -92,19 +90,7 @@ class Overview:
         for case in sorted(notable, key=lambda case: case.kind is CaseKind.NOT_RUN):
             totals.pending |= case.kind is CaseKind.PENDING
             self._note(part, case, failing.get(id(case)))
-        if part.condensed:
-            listing = part.condensed.listing
-            suites = [
-                {**each, "source": tidy(part.source), "suite": tidy(part.name)} for each in listing["suites"]
-            ]
-            self._condensed.append({**listing, "suites": suites})
-        else:
-            self._listing.add(part.source, part.name, cases)
-
-    @cached_property
-    def listings(self) -> list[dict[str, Any]]:
-        """Every result, for when the merge has ended."""
-        return [self._listing.describe(), *self._condensed]
+        self.listing.add(part.source, part.name, cases)
 
     @property
     def counts(self) -> Counts:
@@ -142,9 +128,8 @@ class Overview:
     def causes(self) -> list[tuple[Cause, str]]:
         """The causes, the commonest first, each with what its cells have in common. Ask after the merge."""
         matrix = [records[0] for records in self.sources().values() if records and records[0].python]
-        passes = Passes(self.listings)
         ordered = sorted(self._causes.values(), key=lambda cause: -cause.count)
-        return [(cause, self._in_common(cause, matrix, passes)) for cause in ordered]
+        return [(cause, self._in_common(cause, matrix)) for cause in ordered]
 
     def notes(self) -> list[str]:
         """Say what was tolerated or left out, and which known failures need a look."""
@@ -282,7 +267,7 @@ class Overview:
             return None
         return self._roots.get((part.source, SETUP if lack == "reported" else suite))
 
-    def _in_common(self, cause: Cause, matrix: Sequence[CellResult], passes: Passes) -> str:
+    def _in_common(self, cause: Cause, matrix: Sequence[CellResult]) -> str:
         """Compare the failing cells only with those in which the same tests passed on the same sources."""
         bad = [cell for cell in matrix if cell.name in cause.sources]
         of_bad = (
@@ -295,7 +280,9 @@ class Overview:
                 name: each for name, each in self.totals.get(cell.name, {}).items() if each.sources in sources
             }
             if cause.tests:
-                return any(test[0] in alike and passes.has(cell.name, *test) for test in cause.tests)
+                return any(
+                    test[0] in alike and self.listing.has_passed(cell.name, *test) for test in cause.tests
+                )
             if SETUP in cause.suites:
                 return SETUP not in alike and any(each.counts.passed for each in alike.values())
             return any(

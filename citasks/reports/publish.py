@@ -1,6 +1,5 @@
 """Merges what is there, writes the report in all its forms, and tells people of it."""
 
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from citasks import console, ownership
 from citasks.config.model import Project
 from citasks.errors import UsageError
-from citasks.reports import bisections, ci_summary, condensed, narrowed_runs, store
+from citasks.reports import bisections, ci_summary, narrowed_runs, store
 from citasks.reports.coverage.announce import announce
 from citasks.reports.durations import DURATIONS, write_durations
 from citasks.reports.history import History
@@ -61,7 +60,7 @@ def write_reports(
             history.take(found.cells)
         past = Past(history) if history else None
         overview = _write(reports, output, merge, merge.parts(found), past, bisections.load(found.cells))
-        write_durations(reports / DURATIONS, merge.durations, durations, quick=partial)
+        write_durations(reports / DURATIONS, merge.durations, durations)
     for run in () if partial else merge.left_out:
         console.say(f"The narrowed run of {run} is left out, as there is a whole one.")
     return overview
@@ -81,7 +80,6 @@ def write_narrowed(reports: Path, history: History, yet_to_start: Sequence[str] 
         for name, mark in {**MARKS, store.JUNIT: JUNIT_MARK}.items():
             if ownership.has_mark(home / name, mark):
                 (home / name).unlink()
-        shutil.rmtree(home / condensed.FOLDER, ignore_errors=True)
         with suppress(OSError):
             home.rmdir()
     return None
@@ -134,10 +132,7 @@ def _write(
         for part in parts:
             overview.add(part)
             page.add(part)
-            if part.condensed:
-                writer.copy(part.condensed.xml, part.counts, part.suite.seconds)
-            else:
-                writer.add(part.suite, merge.for_junit_file(part))
+            writer.add(part.suite, merge.for_junit_file(part))
     overview.coverage, overview.bisections = merge.coverage, answers
     write_summary(reports / SUMMARY, overview)
     page.write(reports / PAGE, overview)

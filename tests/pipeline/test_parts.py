@@ -296,6 +296,53 @@ def test_a_cell_that_is_yet_to_start_keeps_the_merge_pending(workspace):
     assert summary(workspace)["status"] == "passed"
 
 
+THREE_CELLS = """
+    [tool.citasks]
+    matrix = [{ variant = ["x", "y", "z"] }]
+    suites.a.command = ["sh", "{variant}.sh"]
+"""
+
+
+def passes_by_cell(workspace):
+    return {source["name"][-1]: source["counts"]["passed"] for source in summary(workspace)["sources"]}
+
+
+@pytest.mark.parametrize("flags", [[], ["-j", "2"]])
+def test_only_the_last_cell_merges(workspace, flags):
+    workspace.configure(THREE_CELLS)
+    workspace.write(
+        {"x.sh": "", "y.sh": "", "z.sh": "" if flags else "test ! -e test-reports/durations.json"}
+    )
+    workspace.nox(*flags).expect(0)
+    assert (summary(workspace)["status"], passes_by_cell(workspace)) == ("passed", {"x": 1, "y": 1, "z": 1})
+
+
+@pytest.mark.parametrize("by_signal", [False, True])
+def test_a_command_that_stops_early_merges_what_has_run(workspace, by_signal):
+    workspace.configure(THREE_CELLS)
+    workspace.write({"x.sh": "", "y.sh": "touch started; sleep 100" if by_signal else "false"})
+    if by_signal:
+        child = workspace.start(BIN / "nox")
+        wait_until((workspace.root / "started").exists)
+        child.send_signal(signal.SIGTERM)
+        finish(child)
+    else:
+        workspace.nox("--stop-on-first-error").expect(1)
+    assert passes_by_cell(workspace) == {"x": 1, "y": 0, "z": 0}
+    assert {failure["source"] for failure in summary(workspace)["failures"]} == {f"{CELL}-y"}
+    assert [case["source"] for case in summary(workspace)["pending"]] == [f"{CELL}-z"]
+
+
+def test_a_cell_that_cannot_begin_merges_those_before_it(workspace):
+    workspace.configure("""
+        [tool.citasks]
+        matrix = [{ variant = "x" }, { variant = "y", only-suites = ["b"] }]
+        suites = { a.command = "true", b.command = "true" }
+    """)
+    assert "has no suite 'a'" in workspace.nox("--", "--suite", "a").expect(2).text
+    assert passes_by_cell(workspace) == {"x": 1}
+
+
 def test_a_run_leaves_the_live_folder_of_another_split_alone(workspace):
     workspace.configure(WAITING)
     first = workspace.start(BIN / "nox", env={"WAIT": "1"})
@@ -311,6 +358,7 @@ def test_a_pythons_group_has_all_its_cells_although_one_has_that_id(workspace):
     workspace.configure('[tool.citasks]\nmatrix = [{}, { variant = "oldest" }]\nsuites.a.command = "true"')
     workspace.nox("-s", f"tests-{PYTHON}").expect(0)
     assert sorted(each["name"] for each in summary(workspace)["sources"]) == [CELL, f"{CELL}-oldest"]
+    assert summary(workspace)["status"] == "passed"
 
 
 @pytest.mark.parametrize("writes", [True, False])

@@ -276,6 +276,13 @@ def test_a_whole_nox_is_gated_and_a_rerun_of_one_test_does_not_lift_that(workspa
     assert "75.00%" in workspace.invoke("merge-reports").expect(1).text
 
 
+def test_the_gate_fails_a_command_whose_last_cell_measures_nothing(workspace):
+    matrix = 'matrix = [{ variant = "a" }, { variant = "b", only-suites = ["other"] }]'
+    workspace.write({**FILES, "lib/never.py": "X = 1\nY = 2"})
+    workspace.configure(f'[tool.citasks]\n{matrix}\n{SUITES}other.command = "true"')
+    assert "Combined coverage is 75.00%, and fail_under is 80." in workspace.nox().expect(1).text
+
+
 def test_a_module_that_cannot_be_parsed_fails_unless_errors_are_ignored(workspace):
     workspace.write({**FILES, "lib/never.py": "def export(:"})
     workspace.configure('[tool.citasks.suites.all]\npytest = "tests"\ncoverage = true')

@@ -1,7 +1,6 @@
 """Streams suites into a file that satisfies the Jenkins schema, whatever the text in them."""
 
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,13 +39,6 @@ class Writer:
         self.counts += counts
         self.seconds += suite.seconds
         return counts
-
-    def copy(self, element: Path, counts: Counts, seconds: float) -> None:
-        """Copy in a suite that another writer's `add` has written."""
-        with element.open("rb") as source:
-            shutil.copyfileobj(source, self._file)
-        self.counts += counts
-        self.seconds += seconds
 
     def open(self, start: str) -> int:
         self._write(start)

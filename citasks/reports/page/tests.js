@@ -1,29 +1,16 @@
 // Every test, with its result in each cell; and the slowest.
 
-const { statuses } = data.listing;
-const testsByName = new Map();
-const tables = data.listing.names.map(JSON.parse).map((table) =>
-  table.tests.map(([group, name]) => {
-    const [classname, key] = [table.classes[group], `${table.classes[group]}\n${name}`];
-    if (!testsByName.has(key)) testsByName.set(key, { classname, name, results: [] });
-    return testsByName.get(key);
-  }),
-);
-for (const { names, reasons, suites } of data.listing.parts) {
-  for (const suite of suites) {
-    for (const row of suite.results.split(";")) {
-      const [test, status, milliseconds, reason, gpuMib = 0] = row.split(",").map(Number);
-      tables[names][test].results.push({ suite, status, milliseconds, reason: reasons[reason], gpuMib });
-      suite.gpuMib = Math.max(suite.gpuMib ?? 0, gpuMib);
-    }
+const { statuses, classes, reasons } = data.listing;
+const tests = data.listing.tests.map(([group, name]) => ({ classname: classes[group], name, results: [] }));
+for (const suite of data.listing.suites) {
+  for (const row of suite.results.split(";")) {
+    const [test, status, milliseconds, reason, gpuMib = 0] = row.split(",").map(Number);
+    tests[test].results.push({ suite, status, milliseconds, reason: reasons[reason], gpuMib });
+    suite.gpuMib = Math.max(suite.gpuMib ?? 0, gpuMib);
   }
 }
-const tests = [...testsByName.values()];
 
-const listedSuites = groupBy(
-  data.listing.parts.flatMap((part) => part.suites),
-  (each) => `${each.source} ${each.suite}`,
-);
+const listedSuites = groupBy(data.listing.suites, (each) => `${each.source} ${each.suite}`);
 const failureIds = new Set(data.findings.map((each) => failureId(each.source, each.suite, each)));
 const most = (items, valueOf) => items.reduce((found, item) => Math.max(found, valueOf(item)), 0);
 

@@ -8,12 +8,10 @@ from html import escape
 from itertools import islice
 from pathlib import Path
 from string import Template
-from typing import Any
 from urllib.parse import quote
 
 from citasks import files
 from citasks.reports import bisections
-from citasks.reports.listing import MOST_RESULTS, STATUSES
 from citasks.reports.merge import MergedSuite
 from citasks.reports.overview import Overview
 from citasks.reports.plots import load_plots
@@ -25,7 +23,6 @@ SCRIPTS = ("dom", "view", "tests", "matrix", "findings", "curves", "files", "mac
 PROBE = "present.svg"  # if the page cannot load this, it was downloaded without its folder
 MOST_FILES = 20_000  # that are linked, shared evenly among the suites
 MOST_PLAIN_FAILURES = 200
-LONGEST_NAMES = 10_000_000  # characters, in all tables of names
 TITLES = {"passed": "Passed", "failed": "Failed", "pending": "Passing so far", "empty": "No tests found"}
 
 
@@ -45,7 +42,7 @@ class Page:
         home = file.parent.resolve()
         suites = [_files_of(*each, home, MOST_FILES // len(self._folders)) for each in self._folders]
         data = tidy_all(_describe(overview, home) | {"plots": self._plots, "files": suites, "probe": PROBE})
-        data["listing"] = _join_listings(overview.listings)
+        data["listing"] = overview.listing.describe()
         files.write_text(home / PROBE, '<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>')
         script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in SCRIPTS)
         page = Template(_asset("page.html")).substitute(
@@ -66,21 +63,6 @@ def _title(overview: Overview) -> str:
     if overview.status == "pending" and not overview.ok:  # a run has only just begun, or was killed
         return "Not finished"
     return "Passed in part" if overview.status == "passed" and overview.remarks else TITLES[overview.status]
-
-
-def _join_listings(listings: list[dict[str, Any]]) -> dict[str, object]:
-    """Put each table of names into the page once, and leave out the listings that would pass its limits."""
-    tables: dict[str, int] = {}
-    kept, results, left_out = [], 0, 0
-    for listing in listings:
-        is_full = listing["names"] not in tables and sum(map(len, tables)) > LONGEST_NAMES
-        if is_full or results + listing["results"] > MOST_RESULTS:
-            left_out += listing["results"]
-        else:
-            results += listing["results"]
-            kept.append({**listing, "names": tables.setdefault(listing["names"], len(tables))})
-        left_out += listing["leftOut"]
-    return {"statuses": STATUSES, "names": list(tables), "parts": kept, "leftOut": left_out}
 
 
 def _describe(overview: Overview, home: Path) -> dict[str, object]:
