@@ -126,7 +126,6 @@ def test_a_generated_file_may_differ_and_another_tools_report_is_kept(reports):
         (None, {}, f"The cell {B} left no report"),
         ({"shard": Shard(1, 2)}, {"partial": True}, "Shard 2/2"),
         ({"totals": {"narrowed": True}}, {}, "only some of its tests ran"),
-        ({"totals": {"excuse": "not affected"}}, {"expected": {B: ["one", "two"]}}, "was not affected"),
         ({}, {"expected": {A: ["one"], B: ["one"]}}, "leaves out the suite two"),
         ({}, {"partial": True, "yet_to_start": [B]}, f"{B} is yet to run"),
     ],
@@ -281,6 +280,26 @@ def test_the_gate_fails_a_command_whose_last_cell_measures_nothing(workspace):
     workspace.write({**FILES, "lib/never.py": "X = 1\nY = 2"})
     workspace.configure(f'[tool.citasks]\n{matrix}\n{SUITES}other.command = "true"')
     assert "Combined coverage is 75.00%, and fail_under is 80." in workspace.nox().expect(1).text
+
+
+@pytest.mark.parametrize(
+    ("secret_suites", "least", "code", "said"),
+    [
+        (["two"], 80, 1, "Combined coverage is 36.36%, and fail_under is 80."),
+        (["two"], 30, 0, "Combined coverage is 36.36%, which meets fail_under = 30."),
+        (["one", "two"], 30, 1, "fail_under is 30, and no suite measured any code."),
+    ],
+)
+def test_a_forks_pull_request_is_gated_on_the_suites_that_ran(workspace, secret_suites, least, code, said):
+    suites = SUITES
+    for name in secret_suites:
+        suites = suites.replace(f"{name} = {{", f'{name} = {{ secrets = ["HUB"], optional-on-forks = true,')
+    workspace.write(
+        {**FILES, "pyproject.toml": suites, "tox.ini": FILES["tox.ini"].replace("80", str(least))}
+    )
+    workspace.env["CITASKS_EVENT"] = "fork"
+    for ran in (workspace.nox(), workspace.invoke("merge-reports", "--expect-all")):
+        assert f"{said} The suite {secret_suites[0]} of py{PYTHON} was not run" in ran.expect(code).text
 
 
 def test_a_module_that_cannot_be_parsed_fails_unless_errors_are_ignored(workspace):

@@ -31,10 +31,14 @@ class Figure:
     not_gated: str = ""  # why the reports are only a part of a run
     xml: str = ""  # these two are relative to the reports, and empty unless they were written
     html: str = ""
+    left_out: list[str] = field(default_factory=list)  # words each measured suite that was excused
     problems: list[Case] = field(default_factory=list)
     runs: dict[str, set[str]] = field(default_factory=dict)  # by cell, those that it rests on
 
     def __str__(self) -> str:
+        return " ".join([self._verdict(), *self.left_out[:1]])
+
+    def _verdict(self) -> str:
         if self.problems:
             return " ".join(dict.fromkeys(case.message for case in self.problems[:3]))
         if self.not_gated and self.fail_under:
@@ -84,6 +88,11 @@ def _combine(
     for part, suite in _suites(parts, scope, is_closed=bool(expected) or not scope.lack):
         label = f"the suite {suite.name} of {part.cell.label}"
         figure.runs.setdefault(part.cell.name, set()).add(suite.run)
+        if suite.excuse:
+            figure.left_out.append(
+                f"The suite {suite.name} of {part.cell.name} was {suite.excuse.rstrip('.')}."
+            )
+            continue
         if not (suite.has_coverage and part.folder):
             unmeasured.append((label, part.folder and part.folder / suite.name / measurements.FOLDER))
             continue
@@ -98,20 +107,20 @@ def _combine(
         except CitasksError as error:
             if is_last:  # until then it may be an earlier run's, which is about to be replaced
                 figure.add_problem(error)
+    lost = []
     for label, folder in unmeasured:
         figure.not_gated = figure.not_gated or f"There is no coverage data of {label}."
         was_judged = folder and (folder / "coverage.txt").exists()  # by itself, in an earlier release
-        if (
-            expected
-            and not (scope.lack or was_judged or figure.problems)
-            and (total.fail_under or _fail_under(project))
-        ):
-            figure.add_problem(CitasksError(f"fail_under is set, and {label} has no coverage data.", _GATHER))
+        if expected and not (scope.lack or was_judged):
+            lost.append(label)
     key = files.digest(sorted(counted))
     try:
         has_reports = _keep_if_current(project, key)
+        if lost and not figure.problems and (total.fail_under or _fail_under(project)):
+            raise CitasksError(f"fail_under is set, and {lost[0]} has no coverage data.", _GATHER)
         if not figure.problems:
-            figure.fail_under = total.fail_under
+            has_only_excuses = figure.left_out and not counted
+            figure.fail_under = _fail_under(project) if has_only_excuses else total.fail_under
             if total.has_files:
                 must_write = is_last and not has_reports
                 figure.percent = _report(project, total, key if must_write else "")
@@ -179,11 +188,10 @@ def _report(project: Project, total: Total, key: str) -> float:
     return percent
 
 
-def _fail_under(project: Project) -> bool:
-    """Whether the checkout sets `fail_under`, for when no suite has told. coverage.py looks in the cwd."""
+def _fail_under(project: Project) -> float:
+    """Read the checkout's `fail_under`, for when no suite has told. coverage.py looks in the cwd."""
     code = "import coverage; print(float(coverage.Coverage().get_option('report:fail_under')))"
-    done = process.run([sys.executable, "-c", code], cwd=project.root, timeout=60, check=False)
-    return done.stdout.strip() != "0.0"
+    return float(process.run([sys.executable, "-c", code], cwd=project.root, timeout=60).stdout)
 
 
 @contextmanager

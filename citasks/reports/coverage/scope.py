@@ -58,8 +58,6 @@ def _lacks(
     for part in own:
         cell = part.cell
         for name in suites[cell.name]:
-            if name in part.suites and part.suites[name].excuse:
-                yield f"The suite {name} of {cell.name} was {part.suites[name].excuse.rstrip('.')}."
-            elif name in cell.planned and not (cell.finished and name in part.suites):
+            if name in cell.planned and not (cell.finished and name in part.suites):
                 yield f"{cell.label} has not finished the suite {name}."
     yield from (gap.message for gap in completeness.gaps(own, suites))
