@@ -48,7 +48,7 @@ def main() -> None:
         roots = {others: Path(name, str(others)) for others in OTHER_CELLS}
         for others, root in roots.items():
             write_project(root, others)
-            seconds(root, *run)  # as each of the other cells would have at its own end
+            seconds(root, *run)  # the first run fills the caches
         rounds = [{others: seconds(root, *run) for others, root in roots.items()} for _ in range(ROUNDS)]
         medians = {others: statistics.median(each[others] for each in rounds) for others in roots}
         print("other cells  seconds  x alone  a full merge")

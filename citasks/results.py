@@ -65,6 +65,7 @@ class Case:
     log: str = ""  # relative to the suite's folder
     kind: CaseKind = CaseKind.TEST
     earlier: str = ""  # the run that it comes from, if a later one of its cell has left it out or resumed it
+    blocked_by: str = ""  # the suite whose failure, if it has one, explains this case
     target: str = ""  # the argument that names it to pytest, until `rerun` is made from that
     gpu_mib: int = 0  # the most that torch had allocated on any one GPU during it
     gpu_left_mib: int = 0  # what it left allocated, if that is much

@@ -25,6 +25,7 @@ from citasks.errors import CitasksError
 from citasks.git import top_of
 from citasks.pipeline.selection import Selection
 from citasks.reports import bisections, ci_summary, store
+from citasks.reports.sections import print_sections
 from citasks.reports.text import tidy_all
 from citasks.requirements import uv_config
 from citasks.results import CaseKind
@@ -71,12 +72,12 @@ def bisect(project: Project, failure: Failure, reports: Path, orders: Orders) ->
             }
         )
     bisections.publish(reports, failure.folder, answer)
-    orders.say(f"\n{bisections.as_text(answer)}\nReport: {os.path.relpath(reports / store.PAGE)}")
+    sections = [bisections.as_section(answer)]
+    print_sections(sections, orders.say)
+    orders.say(f"Report: {os.path.relpath(reports / store.PAGE)}")
     if others := max(sum(case.kind is not CaseKind.NOT_RUN for case in failure.result.failures) - 1, 0):
         orders.say(f"The cell has {others} more failed, which may have other causes. Choose one with --test.")
-    ci_summary.post_summary(
-        f"bisection-{failure.folder.name}", lambda: ci_summary.bisection_summary([answer]), ok=False
-    )
+    ci_summary.post_summary(f"bisection-{failure.folder.name}", sections, ok=False)
     return answer
 
 

@@ -39,7 +39,9 @@ def check_curve(
             name: compare_series(name, actual, baseline, curve) for name in _compared(curve, baseline)
         }
     except CitasksError as error:
-        return [_case(Path(curve.actual).name, Verdict(False, error.cause, error.next_step))]
+        case = _case(Path(curve.actual).name, Verdict(False, error.cause, error.next_step))
+        case.blocked_by = "" if (cwd / curve.actual).is_file() else suite_folder.name
+        return [case]
     finals = {
         name: _final(actual, name) for name, verdict in verdicts.items() if verdict.worst_step is not None
     }

@@ -24,10 +24,12 @@ from citasks.pipeline.selection import Selection
 from citasks.reports import narrowed_runs, reruns, store
 from citasks.reports.ci_summary import annotate_ci
 from citasks.reports.coverage.announce import announce
+from citasks.reports.findings import sections_of_cell
 from citasks.reports.history import History
 from citasks.reports.masked_folder import mask_reports
 from citasks.reports.past import Past
 from citasks.reports.publish import print_report, write_narrowed, write_reports, write_unfinished
+from citasks.reports.sections import print_sections
 from citasks.results import EDITABLE, SETUP, Case, CaseKind, CellResult, Outcome, Step, SuiteResult
 from citasks.suites.arguments import from_outside
 from citasks.temporary import temporary_folder
@@ -296,10 +298,11 @@ def publish_narrowed(project: Project) -> bool:
 def _announce(project: Project, result: CellResult, *, summarize: bool = True) -> None:
     """Tell the CI provider and the log of a run that has ended, and keep it for the next merge."""
     _unmerged.append(result)
-    past = Past(History(project.root))
-    annotate_ci(result, project.root, past)
+    sections = sections_of_cell(result, Past(History(project.root)))
+    annotate_ci(result, sections, project.root)
     if summarize:
-        summary.show_summary(result, project.reports, past)
+        print_sections(sections)
+        summary.show_report(result, project.reports)
 
 
 def _not_ours(folder: Path, error: PermissionError) -> CitasksError:

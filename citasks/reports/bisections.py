@@ -10,6 +10,7 @@ from typing import Any
 from citasks import files
 from citasks.errors import CitasksError
 from citasks.reports import store
+from citasks.reports.sections import Entry, Section
 from citasks.reports.store import PAGE, SUMMARY
 
 FORMAT = 1
@@ -28,7 +29,7 @@ def load(cell_folders: Iterable[Path]) -> list[Answer]:
         with suppress(CitasksError, LookupError, TypeError):
             stored = files.read_json(file_of(folder), FORMAT)["answers"]
             started = store.load_cell(folder).started
-            answers += [each for each in stored if each["started"] == started and as_text(each)]
+            answers += [each for each in stored if each["started"] == started and as_section(each)]
     return answers
 
 
@@ -51,30 +52,24 @@ def publish(reports: Path, cell_folder: Path, answer: Answer) -> None:
         files.write_text(reports / PAGE, page)
 
 
-def title(answer: Answer) -> str:
-    return f"{answer['test']} in {answer['cell']}"
-
-
-def effort(answer: Answer) -> str:
+def as_section(answer: Answer) -> Section:
+    entries = []
+    for finding in answer["findings"]:
+        entries += [Entry(text) for text in (finding["text"], finding["advice"]) if text]
+        entries += [Entry("", code=finding["paste"])] if finding["paste"] else []
     trials, runs, seconds = answer["trials"], answer["runs"], answer["seconds"]
-    return (
-        f"That took {trials} trial{'s' * (trials != 1)}, {runs} run{'s' * (runs != 1)} and {seconds:.0f} s."
+    effort = f"{trials} trial{'s' * (trials != 1)}, {runs} run{'s' * (runs != 1)} and {seconds:.0f} s"
+    return Section(
+        [*entries, Entry(f"That took {effort}.")], f"What broke {answer['test']} in {answer['cell']}"
     )
-
-
-def as_text(answer: Answer) -> str:
-    blocks = [block for each in answer["findings"] for block in (each["text"], each["advice"], each["paste"])]
-    return "\n\n".join(filter(None, [f"{title(answer)}:", *blocks, effort(answer)]))
 
 
 def as_html(answers: Sequence[Answer]) -> str:
     """Write plain markup, which also shows where scripts are off."""
     parts = []
-    for answer in answers:
-        parts.append(f"<h2>What broke {escape(title(answer))}</h2>")
-        for each in answer["findings"]:
-            parts += [
-                f"<p>{escape(line)}</p>" for line in [*each["text"].splitlines(), each["advice"]] if line
-            ]
-            parts += [f"<pre>{escape(each['paste'])}</pre>"] * bool(each["paste"])
+    for section in map(as_section, answers):
+        parts.append(f"<h2>{escape(section.heading)}</h2>")
+        for entry in section.entries:
+            parts += [f"<p>{escape(line)}</p>" for line in entry.text.splitlines() if line]
+            parts += [f"<pre>{escape(entry.code)}</pre>"] if entry.code else []
     return f'<aside id="bisections">{"".join(parts)}</aside>'

@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from citasks.config.load import RESERVED_SUITES
-from citasks.results import CHECKS, EDITABLE, CellResult, Shard, SuiteResult
+from citasks.results import CHECKS, EDITABLE, SETUP, CellResult, Shard, SuiteResult
 
 MOST_NAMED = 20  # missing shards in one message
-
-UNRUN = "a failure kept some of its tests from running"
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,7 @@ class Gap:
     message: str
     next_step: str
     may_close: bool = False
+    blocked_by: str = ""  # see `Case`
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,14 @@ def cell_gaps(cell: CellResult, label: str, reported: Sequence[str]) -> Iterator
         if suite not in reported:
             message = f"The suite {suite} was planned in {label}, and left no report."
             next_step = "Look at its job's log, and check that the job uploads all of test-reports."
-            yield Gap(cell.name, f"{suite} reported", message, next_step, may_close=not cell.finished)
+            yield Gap(
+                cell.name,
+                f"{suite} reported",
+                message,
+                next_step,
+                may_close=not cell.finished,
+                blocked_by=SETUP,
+            )
 
 
 def _check_gaps(parts: Sequence[Part], checks: Sequence[str]) -> Iterator[Gap]:
@@ -102,7 +108,8 @@ def _whole_gaps(name: str, parts: Sequence[Part], suites: Sequence[str]) -> Iter
         shards = Counter(part.cell.shard or Shard(1, 1) for part in having)
         if not having and not any(suite in part.cell.planned for part in parts):  # or `cell_gaps` says so
             next_step = "Check that a job runs it, and that this job's test-reports folder was gathered."
-            yield Gap(name, f"{suite} reported", f"The suite {suite} of {name} left no report.", next_step)
+            message = f"The suite {suite} of {name} left no report."
+            yield Gap(name, f"{suite} reported", message, next_step, blocked_by=SETUP)
         elif any(part.suites[suite].sources == EDITABLE for part in having):
             message = f"The suite {suite} of {name} is partial: it ran with --editable, and tested no wheel."
             yield Gap(name, f"{suite} whole", message, f"Run all of {name} again, without --editable.")
@@ -110,8 +117,10 @@ def _whole_gaps(name: str, parts: Sequence[Part], suites: Sequence[str]) -> Iter
             message = f"The suite {suite} of {name} is partial: only some of its tests ran."
             yield Gap(name, f"{suite} whole", message, run_all)
         elif any(suite in part.with_unrun_tests for part in having):
-            message = f"The suite {suite} of {name} is partial: {UNRUN}."
-            yield Gap(name, f"{suite} whole", message, run_all)
+            message = (
+                f"The suite {suite} of {name} is partial: a failure kept some of its tests from running."
+            )
+            yield Gap(name, f"{suite} whole", message, run_all, blocked_by=suite)
         elif len({shard.total for shard in shards}) > 1 or any(times > 1 for times in shards.values()):
             message = f"The suite {suite} of {name} is doubled: several jobs reported the same tests."
             yield Gap(name, f"{suite} once", message, "Run it in one job, and gather that job once.")

@@ -230,6 +230,7 @@ class Merge:
         properties = _describe(cell, None) if cell else [(ORIGIN, gap.cell)]
         classname = "" if cell else f"{gap.cell}.{COMPLETENESS}"
         case = Case(classname, gap.name, Outcome.ERROR, message=gap.message, detail=gap.next_step)
+        case.blocked_by = gap.blocked_by
         if gap.may_close and self._pending is not None:
             properties.append((PENDING, "true"))
             case = Case(

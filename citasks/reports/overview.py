@@ -9,10 +9,10 @@ from pathlib import Path
 from citasks.reports import causes
 from citasks.reports.bisections import Answer
 from citasks.reports.causes import Cause
-from citasks.reports.completeness import UNRUN, Gap
+from citasks.reports.completeness import Gap
 from citasks.reports.coverage.figure import Figure
 from citasks.reports.listing import Listing
-from citasks.reports.merge import COMPLETENESS, EARLIER, SOURCES, MergedSuite
+from citasks.reports.merge import EARLIER, SOURCES, MergedSuite
 from citasks.reports.past import Change, Failing, Flake, Past
 from citasks.reports.run_file import has_failed, key_of
 from citasks.reports.text import tidy
@@ -167,18 +167,11 @@ class Overview:
                 found = self.past.flakes(source, suite) if self.past else {}
                 yield from ((source, suite, test, flake) for test, flake in found.items())
 
-    def change_lines(self) -> list[str]:
-        """Word each cell's changes. Cells with changed packages come first."""
-        found = [(source, change) for source in self.sources() for change in self.changes(source)]
-        return [
-            f"{source}: {change}" for source, change in sorted(found, key=lambda pair: not pair[1].packages)
-        ]
-
-    def flake_lines(self) -> list[str]:
-        """Word the rate of each test that the report's runs show to be flaky."""
+    def flakes_shown(self) -> list[tuple[str, Flake]]:
+        """List the tests that the report's runs show to be flaky, each named with its cell."""
         runs = {(cell.name, cell.run) for cell in self.cells.values()}
         return [
-            f"{source}: {test} is {flake}"
+            (f"{source}: {test}", flake)
             for source, _, test, flake in self.flakes()
             if any((source, run) in runs for run in flake.seen_in)
         ]
@@ -260,12 +253,10 @@ class Overview:
 
     def _root_of(self, part: MergedSuite, case: Case) -> Cause | None:
         """Find the failure that kept a test, a suite or a curve from running, if the case stands for that."""
-        suite, _, lack = case.name.partition(" ")
-        if case.kind is CaseKind.NOT_RUN or (case.classname == "curve" and "was not written" in case.message):
-            return self._roots.get((part.source, part.name)) or self._roots.get((part.source, SETUP))
-        if part.name != COMPLETENESS or not (lack == "reported" or UNRUN in case.message):
+        suite = part.name if case.kind is CaseKind.NOT_RUN else case.blocked_by
+        if not suite:
             return None
-        return self._roots.get((part.source, SETUP if lack == "reported" else suite))
+        return self._roots.get((part.source, suite)) or self._roots.get((part.source, SETUP))
 
     def _in_common(self, cause: Cause, matrix: Sequence[CellResult]) -> str:
         """Compare the failing cells only with those in which the same tests passed on the same sources."""

@@ -8,9 +8,11 @@ from citasks.reports import old_stores
 from citasks.reports.figures import as_versions, changed_versions
 from citasks.reports.history import History
 from citasks.reports.run_file import VERSIONS, Origin, Run, has_failed, key_of
+from citasks.reports.sections import Entry, Section, shortened
 from citasks.results import SETUP, Case, CellResult
 
 MOST_FLAKES = 1_000  # of one suite of a cell
+MOST_SHOWN = 20  # flaky tests, and comparisons of packages
 
 
 @dataclass(frozen=True)
@@ -68,15 +70,25 @@ class Change:
             f"{name}: {old or 'absent'} -> {new or 'absent'}" for name, (old, new) in self.packages.items()
         ]
 
-    def __str__(self) -> str:
-        return f"{self.heading} {', '.join(self.lines)}".strip()
-
     def describe(self) -> dict[str, object]:
         return {
             "suites": self.suites,
             "green": self.green and self.green.describe(),
             "packages": self.packages,
         }
+
+
+def history_sections(
+    changes: Iterable[tuple[str, Change]], flakes: Iterable[tuple[str, Flake]]
+) -> list[Section]:
+    """Word the changes, each after its prefix, and the rates of the named tests."""
+    changed_first = sorted(changes, key=lambda pair: not pair[1].packages)
+    compared = [Entry(prefix + change.heading, change.lines) for prefix, change in changed_first]
+    rates = [Entry(f"{test} is {flake}") for test, flake in flakes]
+    return [
+        Section(shortened(compared, MOST_SHOWN, "comparisons of packages")),
+        Section(shortened(rates, MOST_SHOWN, "flaky tests")),
+    ]
 
 
 def _is_narrowed(run: Run) -> bool:

@@ -10,6 +10,7 @@ from citasks.errors import UsageError
 from citasks.reports import bisections, ci_summary, narrowed_runs, store
 from citasks.reports.coverage.announce import announce
 from citasks.reports.durations import DURATIONS, write_durations
+from citasks.reports.findings import sections_of_merge
 from citasks.reports.history import History
 from citasks.reports.junit import MERGED
 from citasks.reports.junit.write import writing
@@ -18,11 +19,11 @@ from citasks.reports.overview import Overview
 from citasks.reports.page.write import PROBE, Page
 from citasks.reports.past import Past
 from citasks.reports.report_files import ReportFiles, find_report_files
+from citasks.reports.sections import print_sections
 from citasks.reports.store import PAGE, SUMMARY
 from citasks.reports.summary import write_summary
 from citasks.results import CellResult
 
-MOST_PRINTED = 10  # causes, and rows that passed
 JUNIT_MARK = f'<testsuites name="{MERGED}"'
 # What tells each of the merge's files from a file of that name that the user keeps in the folder.
 MARKS = {
@@ -101,20 +102,13 @@ def print_report(
     overview: Overview, reports: Path, sources: Sequence[str] = (), output: Path | None = None
 ) -> None:
     """Tell the log and the CI provider of a run's last merge."""
-    _print_sources(overview)
-    _print_causes(overview)
-    _print_past(overview)
-    for answer in overview.bisections:
-        console.say(f"\n{bisections.as_text(answer)}\n")
-    for remark in overview.remarks:
-        console.warn(f"{remark.message} --expect-all would fail for this.")
-    for note in overview.notes():
-        console.warn(note)
+    sections = sections_of_merge(overview)
+    print_sections(sections)
     if overview.status == "empty":
         places = ", ".join(sources) or _shown(reports)
         console.error(f"No test was found in {places}.\nRun a cell first, or name JUnit files with --source.")
-    console.say(f"{overview.counts}: {_shown(reports / PAGE)}, {_shown(output or reports / store.JUNIT)}")
-    ci_summary.post_summary("test-report", lambda: ci_summary.report_summary(overview), ok=overview.ok)
+    console.say(f"\n{overview.counts}: {_shown(reports / PAGE)}, {_shown(output or reports / store.JUNIT)}")
+    ci_summary.post_summary("test-report", sections, ok=overview.ok)
     if overview.coverage:
         announce(overview.coverage, None, reports)
 
@@ -158,49 +152,6 @@ def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) 
         ownership.refuse_tracked(output, "Choose another --output.")
     for name, mark in MARKS.items():
         ownership.make_way(reports / name, is_ours=ownership.has_mark(reports / name, mark))
-
-
-def _print_sources(overview: Overview) -> None:
-    """Print a row for every cell. Files may be thousands, so only a few get one, and all that failed."""
-    rows = []
-    for position, (source, records) in enumerate(overview.sources().items()):
-        counts = overview.counts_of(source)
-        earlier = next((cell for cell in records if cell.run != overview.latest_run), None)
-        run = f"{earlier.run} (earlier: {earlier.started})" if earlier else records[0].run if records else ""
-        if records or not counts.ok or position < MOST_PRINTED:
-            verdict = "advisory" if source in overview.advisory else "ok" if counts.ok else "FAILED"
-            rows.append([verdict, source, counts, run])
-    if rows:
-        console.table(["", "cell or file", "result", "run" if overview.cells else ""], rows)
-    if (left_out := len(overview.sources()) - len(rows)) > 0:
-        console.say(f"{left_out} more files have no failure.")
-
-
-def _print_causes(overview: Overview) -> None:
-    causes = overview.causes
-    for cause, shared in causes[:MOST_PRINTED]:
-        first = overview.first_failure(cause)
-        console.say(f"\n{cause.count} x {cause.message}{f' ({shared})' if shared else ''}")
-        console.say(f"  {first.case.rerun or f'{first.source}: {first.case.name}'}")
-        if cause.consequences:
-            console.say(f"  {cause.consequences} of these were only kept from running by it.")
-        for line in overview.ages(cause):
-            console.say(f"  {line}")
-    if len(causes) > MOST_PRINTED:
-        console.say(f"\n{len(causes) - MOST_PRINTED} more causes are on the page.")
-    if causes:
-        console.say()
-
-
-def _print_past(overview: Overview) -> None:
-    for lines, what in [
-        (overview.change_lines(), "comparisons of packages"),
-        (overview.flake_lines(), "flaky tests"),
-    ]:
-        for line in lines[:MOST_PRINTED]:
-            console.say(line)
-        if len(lines) > MOST_PRINTED:
-            console.say(f"{len(lines) - MOST_PRINTED} more {what} are in {SUMMARY}.")
 
 
 def _shown(path: Path) -> str:

@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from citasks.config.suites import Curve
+from citasks.curves.check import check_curve
 from citasks.reports.publish import write_reports
 from citasks.results import Case, Outcome
 from tests.reports.stored import failed, passed, store_cell, summary
@@ -63,7 +65,10 @@ def test_bare_assertions_are_one_cause_only_within_a_function(tmp_path):
 def test_a_failed_import_is_the_cause_of_unrun_tests_and_of_an_unwritten_curve(tmp_path):
     unrun = Case.not_run("tests.test_b", "t", Outcome.ERROR, "collection failed")
     broken = Case("collection", "tests/test_a.py", Outcome.ERROR, message="ImportError: no")
-    curve = Case("curve", "loss.csv", Outcome.FAILED, message="loss.csv was not written.")
+    unwritten = Curve(actual="loss.csv", baseline="old.csv")
+    (curve,) = check_curve(
+        unwritten, tmp_path, not_before=0, suite_folder=tmp_path / "unit", history=(), run="1"
+    )
     store_cell(tmp_path, "bad", {"unit": [unrun, broken, curve]}, python="3.8")
     store_cell(tmp_path, "skips it", {"unit": [replace(passed("t"), classname="tests.test_b")]}, python="3.9")
     store_cell(tmp_path, "good", {"unit": [passed("t")]}, python="3.8", variant="b")

@@ -14,11 +14,12 @@ from citasks.config.model import Project
 from citasks.environment.checkout import Checkout
 from citasks.pipeline.remember import remember
 from citasks.reports import history, run_file, store
-from citasks.reports.ci_summary import cell_summary, report_summary
 from citasks.reports.durations import pin_durations, pinned_durations
+from citasks.reports.findings import sections_of_cell, sections_of_merge
 from citasks.reports.history import History
 from citasks.reports.past import Past
 from citasks.reports.publish import write_reports
+from citasks.reports.sections import as_markdown
 from citasks.results import Case, CaseKind, EnvironmentRecord, Outcome
 from tests.reports.stored import failed, passed, rewrite, store_cell, summary
 
@@ -199,17 +200,17 @@ def test_shards_are_green_together_if_they_agree(run):
 def test_changes_go_by_suite_and_nothing_changed_is_not_nothing_known(run):
     run(failed("a"))
     assert run.changes() == [(("unit",), None, {})]
-    assert "No green run of unit is known." in cell_summary(run.cell, Past(run.history))
+    assert "No green run of unit is known." in as_markdown(sections_of_cell(run.cell, Past(run.history)))
     run(passed("a"))
     run(failed("a"))
-    assert "No package has changed since the last green run of unit, run 2" in cell_summary(
-        run.cell, Past(run.history)
+    assert "No package has changed since the last green run of unit, run 2" in as_markdown(
+        sections_of_cell(run.cell, Past(run.history))
     )
     run(others={"slow": [passed("b")]}, six="2")
     run(failed("a", "no six"), others={"slow": [failed("b", "no six")]}, six="3")
     assert run.changes() == [(("slow",), "4", {"six": ("2", "3")}), (("unit",), "2", {"six": ("1", "3")})]
-    text = report_summary(write_reports(run.reports, history=run.history))
-    assert "cell: Changed since the last green run of slow, run 4" in text and "six: 2 → 3" in text
+    text = as_markdown(sections_of_merge(write_reports(run.reports, history=run.history)))
+    assert "cell: Changed since the last green run of slow, run 4" in text and "six: 2 -&#62; 3" in text
     assert "1 new; 1 failing since run 3" in text
 
 

@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 from citasks import console, masking
-from citasks.reports.ci_summary import annotate_ci
+from citasks.reports import ci_summary
+from citasks.reports.findings import sections_of_cell
+from citasks.reports.history import History
+from citasks.reports.past import Past
 from citasks.reports.publish import print_report, write_reports
 from tests.reports.stored import failed, store_cell
 
@@ -76,6 +79,10 @@ def test_secrets_are_given_to_the_provider_escaped(monkeypatch, capsys, variable
     assert line in capsys.readouterr().out.splitlines()
 
 
+def annotate_ci(cell, root=None):
+    ci_summary.annotate_ci(cell, sections_of_cell(cell, Past(History(Path()))), root)
+
+
 def test_github_gets_annotations_and_summaries_in_which_text_stays_text(monkeypatch, capsys, tmp_path, cell):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
@@ -110,7 +117,7 @@ def test_azure_gets_an_issue_and_a_summary_file(monkeypatch, capsys, tmp_path, c
     issue, upload = capsys.readouterr().out.splitlines()
     assert issue.startswith("##vso[task.logissue type=error;sourcepath=tests/a,b.py;linenumber=3]py3.8: ")
     assert "50%AZP25; [x](y) <b>|%0Amore" in issue
-    assert "| unit | 1 failed |" in Path(upload.removeprefix("##vso[task.uploadsummary]")).read_text()
+    assert "| unit | 0 | 1 |" in Path(upload.removeprefix("##vso[task.uploadsummary]")).read_text()
 
 
 def test_buildkites_agent_gets_secrets_and_the_summary_on_its_input(monkeypatch, workspace, cell):

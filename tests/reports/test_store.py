@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 from citasks import masking
 from citasks.errors import CitasksError
 from citasks.reports import store
-from citasks.reports.ci_summary import cell_summary
+from citasks.reports.findings import sections_of_cell
+from citasks.reports.history import History
+from citasks.reports.past import Past
 from citasks.reports.publish import write_reports
+from citasks.reports.sections import as_markdown
 from citasks.results import Case, CaseKind, Counts, EnvironmentRecord, Outcome, Step
 from tests.reports.stored import errors, failed, outcomes, passed, store_cell, summary
 
@@ -122,4 +125,6 @@ def test_stored_cases_of_a_later_format_are_refused(tmp_path):
 
 
 def test_a_cells_job_summary_lists_its_suites(tmp_path):
-    assert "| | Suite | Result |" in cell_summary(store_cell(tmp_path, "cell", {"unit": [passed("a")]}))
+    cell = store_cell(tmp_path, "cell", {"unit": [passed("a")]})
+    markdown = as_markdown(sections_of_cell(cell, Past(History(tmp_path))))
+    assert "| suite | passed | failed |" in markdown and "| unit | 1 | 0 |" in markdown

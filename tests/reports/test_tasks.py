@@ -29,7 +29,7 @@ def test_merge_reports_names_failures_absent_cells_and_earlier_runs(workspace):
     store_cell(reports, "py3.8", {"unit": [failed("a", "OSError: full", rerun="nox -- a.py::a")]})
     store_cell(reports, "py3.9", {"unit": [passed("a")]}, run="3", started="2026-02-20T10:00:00+00:00")
     text = workspace.invoke("merge-reports", "--expect-all").expect(1).stdout
-    assert "1 x OSError: full\n  nox -- a.py::a\n" in text
+    assert "1 x OSError: full\n  1 new\n  nox -- a.py::a\n" in text
     assert "The cell py3.10 left no report." in text
     assert "3 (earlier: 2026-02-20" in text
     found = summary(reports)

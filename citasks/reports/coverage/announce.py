@@ -7,6 +7,7 @@ from pathlib import Path
 from citasks import console
 from citasks.reports import ci_summary
 from citasks.reports.coverage.figure import COVERAGE, Figure
+from citasks.reports.sections import Entry, Section, print_sections
 from citasks.results import CellResult
 
 
@@ -15,14 +16,21 @@ def announce(figure: Figure, results: Sequence[CellResult] | None, reports: Path
     if results is not None and not any(result.name in figure.runs for result in results):
         return True
     fails = bool(figure.problems) if results is None else any(map(figure.fails, results))
+    sections = coverage_sections(figure, fails=fails)
+    print_sections(sections)
+    if figure.html:
+        console.say(f"Coverage report: {os.path.relpath(reports / figure.html)}")
+    ci_summary.post_summary(COVERAGE, sections, ok=not fails)
+    return not fails
+
+
+def coverage_sections(figure: Figure, *, fails: bool) -> list[Section]:
     text = str(figure)
     if figure.problems and not fails:
         text += " This command ran only a part, and is not gated."
-    (console.error if fails else console.say)(text)
+    sections = [Section([Entry(text)], alert=console.error if fails else None)]
     if not fails and figure.percent is not None and figure.percent < figure.fail_under and figure.not_gated:
         gate = "python3 -m citasks merge-reports --expect-all"
-        console.warn(f"this part is under fail_under. Only `{gate}` gates separate jobs.")
-    if figure.html:
-        console.say(f"Coverage report: {os.path.relpath(reports / figure.html)}")
-    ci_summary.post_summary(COVERAGE, lambda: ci_summary.paragraph(text), ok=not fails)
-    return not fails
+        warning = Entry(f"this part is under fail_under. Only `{gate}` gates separate jobs.")
+        sections.append(Section([warning], alert=console.warn))
+    return sections
