@@ -44,6 +44,8 @@ def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["O
     if "--parallel-worker" in sys.argv:
         signals.stop_with_parent()
     logging.getLogger("urllib3").propagate = False  # nox prints all logs, and this has URLs with their tokens
+    # A job in a container or on Slurm is told so. Its builds and tests are not.
+    host_merges = bool(os.environ.pop("CITASKS_HOST_MERGES", ""))
     taken, asked = set(nox.registry.get()), _asked_for()
     groups = {} if "tests" in taken else _groups(project, asked)
 
@@ -52,7 +54,8 @@ def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["O
         return cell.name if cell.id in groups else cell.id
 
     for cell in project.cells:
-        body, default = _cell_body(project, cell, before, after), cell in defaults
+        body = _cell_body(project, cell, before, after, host_merges=host_merges)
+        default = cell in defaults
         _define(session_of(cell), _describe(cell), body, python=cell.python, tags=cell.tags, default=default)
         if cell.name in asked and session_of(cell) != cell.name:
             _define(cell.name, _describe(cell), body, python=cell.python)
@@ -209,7 +212,14 @@ def _describe(cell: Cell) -> str:
     return f"Run {suites} on Python {cell.python}{torch} ({cell.name})."
 
 
-def _cell_body(project: Project, cell: Cell, before: Sequence["OwnStep"], after: Sequence["OwnStep"]) -> Body:
+def _cell_body(
+    project: Project,
+    cell: Cell,
+    before: Sequence["OwnStep"],
+    after: Sequence["OwnStep"],
+    *,
+    host_merges: bool,
+) -> Body:
     def body(session: nox.Session) -> bool:
         from citasks.pipeline.recording import merge_ended_runs
 
@@ -217,7 +227,7 @@ def _cell_body(project: Project, cell: Cell, before: Sequence["OwnStep"], after:
         passed = is_left = False
         try:
             passed = run(session)
-            is_left = _leaves_the_merge(project, cell, session, passed=passed)
+            is_left = host_merges or _leaves_the_merge(project, cell, session, passed=passed)
         finally:
             if not is_left:
                 passed &= merge_ended_runs(project, _yet_to_start(project, session))

@@ -58,7 +58,12 @@ class RemoteJob:
     def variables(self) -> dict[str, str]:
         """What the job must be told of its pipeline, since it does not get the provider's own variables."""
         profile = {profiles.VARIABLE: self.profile.name} if self.profile else {}
-        return {"CITASKS_RUN": run_name(), **triggers.current().variables, **profile}
+        return {
+            "CITASKS_RUN": run_name(),
+            "CITASKS_HOST_MERGES": "1",
+            **triggers.current().variables,
+            **profile,
+        }
 
     def command(self, python: str, *, venv: bool) -> list[str]:
         """Spell the command that runs this job, in the `front_folder`."""
