@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 from citasks import cache, console, files, network, process
@@ -14,6 +15,8 @@ HERE = Path(__file__).absolute().parent
 DEPENDENCIES = HERE / "resources/dependencies.txt"
 FAILURE = "failure.json"
 INSTALL_SECONDS = 900
+# Runs the pip in the folder or wheel that is its first argument. Ubuntu 22.04's pip has no --python.
+RUN_PIP = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module('pip', run_name='__main__')"
 
 
 def launch(arguments: list[str]) -> None:
@@ -130,16 +133,10 @@ def _make_environment(home: Path, own_packages: list[str]) -> None:
         variables["PIP_NO_INDEX"] = "1"
     if bundle := network.bundle():
         variables["PIP_FIND_LINKS"] = (bundle / "launcher").as_uri()
+    # pip sees the packages that lie beside it, which are not the new environment's.
+    options = ["--ignore-installed", "--no-warn-conflicts", "--no-user", "--no-input", "--quiet"]
     process.run(
-        [
-            *_pip_for(python, variables),
-            "install",
-            "--no-user",
-            "--no-input",
-            "--quiet",
-            "-r",
-            TESTED_VERSIONS,
-        ],
+        [*_pip_for(python), "install", *options, "-r", TESTED_VERSIONS],
         timeout=INSTALL_SECONDS,
         env=variables,
         next_step="Check pip's index and proxy settings. With no network, set CITASKS_BUNDLE.",
@@ -148,43 +145,16 @@ def _make_environment(home: Path, own_packages: list[str]) -> None:
     (next(home.glob("lib/python*/site-packages")) / "citasks-inherited.pth").write_text("".join(lines))
 
 
-def _pip_for(python: Path, variables: dict[str, str]) -> list[str | Path]:
-    """Find a command that runs pip for `python`. Debian and Ubuntu may have neither pip nor ensurepip."""
-
-    def works(*command: str | Path) -> bool:
-        return process.run(command, timeout=INSTALL_SECONDS, env=variables, check=False).ok
-
-    if works(sys.executable, "-m", "pip", "--python", python, "--version"):
-        return [sys.executable, "-m", "pip", "--python", python]
-    if (bundle := network.bundle()) and (wheel := max(bundle.glob("launcher/pip-*.whl"), default=None)):
-        return [python, wheel / "pip"]
-    if works(python, "-m", "ensurepip"):
-        return [python, "-m", "pip"]
-    return [python, _download_pip(python.parent) / "pip"]
-
-
-def _download_pip(folder: Path) -> Path:
-    """Download pip's wheel, which can be run as it is. `http_client` needs requests, which pip must bring."""
-    import hashlib
-    from urllib.parse import urljoin
-    from urllib.request import urlopen
-
-    if network.is_off():
-        raise CitasksError("This Python has no pip or ensurepip, and the network is off.", network.advice())
-    page = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/") + "/pip/"
-    try:
-        with urlopen(page, timeout=60) as response:
-            # The 25 series runs on every Python that can run citasks.
-            pattern = r'href="([^"#]*pip-25\.[\d.]+-py3-none-any\.whl)(?:#sha256=(\w+))?"'
-            link, sha256 = re.findall(pattern, response.read().decode())[-1]
-        with urlopen(urljoin(response.url, link), timeout=60) as response:
-            content = response.read()
-        if sha256 and hashlib.sha256(content).hexdigest() != sha256:
-            raise ValueError("its checksum is wrong")
-    except (OSError, ValueError, IndexError) as error:
-        raise CitasksError(
-            f"This Python has no pip or ensurepip, and downloading pip failed ({type(error).__name__}).",
-            "Install the system's python3-venv package, or set PIP_INDEX_URL.",
-        ) from None
-    (folder / "pip.whl").write_bytes(content)
-    return folder / "pip.whl"
+def _pip_for(python: Path) -> list[str | Path]:
+    """Return a command that runs pip with `python`: this Python's own pip, the bundle's, or ensurepip's."""
+    own, bundle = find_spec("pip"), network.bundle()
+    if own and own.origin:
+        return [python, "-Ic", RUN_PIP, Path(own.origin).parent.parent]
+    if bundle and (wheel := max(bundle.glob("launcher/pip-*.whl"), default=None)):
+        return [python, "-Ic", RUN_PIP, wheel]
+    process.run(
+        [python, "-m", "ensurepip"],
+        timeout=INSTALL_SECONDS,
+        next_step="This Python has no pip. Install the system's python3-pip or python3-venv package.",
+    )
+    return [python, "-m", "pip"]

@@ -34,6 +34,16 @@ def test_two_first_uses_at_once_install_once_and_both_work(workspace, bare_pytho
     assert workspace.run(bare_python, "-c", "import nox").code == 1
 
 
+def test_a_pip_with_packages_beside_it_installs_them_all_anew(workspace, bare_python, tmp_path):
+    workspace.run(bare_python, "-m", "ensurepip").expect(0)
+    workspace.run(
+        BIN / "uv", "pip", "install", "--python", bare_python, f"invoke=={pinned('invoke')}"
+    ).expect(0)
+    workspace.run(bare_python, "-m", "citasks", "--list").expect(0)
+    assert list(tmp_path.glob("cache/launcher/*/lib/*/site-packages/invoke"))
+    workspace.run(bare_python, "-c", "import invoke").expect(0)
+
+
 def test_a_failed_install_is_a_few_lines_and_is_not_kept(workspace, bare_python, tmp_path):
     ran = workspace.run(bare_python, "-m", "citasks", "--list", env={"PIP_NO_INDEX": "1"}).expect(1)
     assert "Check pip's index" in ran.stderr
