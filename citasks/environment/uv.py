@@ -118,7 +118,7 @@ class Uv:
 
     def install_wheels(self, wheels: Sequence[Path]) -> None:
         """Install wheels under test. uv's cache would keep a copy of each for ever."""
-        options = ["--no-deps", "--no-index", "--reinstall", "--no-cache"]
+        options = ["--no-deps", "--no-index", "--offline", "--reinstall", "--no-cache"]
         self._run(["pip", "install", ANY_PYTHON, *options, *wheels], f"install {wheels[0].name}")
 
     def install_editable(self, folder: Path, limits: Request) -> None:
@@ -202,46 +202,27 @@ class Uv:
         return completed.stdout
 
     def _failure(self, purpose: str, output: str) -> CitasksError:
-        """Choose the next step by uv's wording. This is why the launcher installs a tested version."""
+        """Tell the kind of failure by uv's wording. This is why the launcher installs a tested version."""
         lines = [f"  {line}" for line in output.splitlines() if line and "missing an upload date" not in line]
         cause = "\n".join([f"uv could not {purpose}:", *lines[-process.SHOWN_LINES :]])
-        if too_new := ", ".join(re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", output)):
-            dates = [f"as-of = {self.cutoff:%Y-%m-%d}"] if self.cutoff else []
-            steps = ["move `as-of` later"] if self.cutoff else []
-            if self.has_own_dates or not self.cutoff:
-                dates.append("uv's own exclude-newer demands")
-                steps.append("give it a date in `exclude-newer-package`")
-            return Unsatisfiable(
-                f"{too_new} has no release that fits and is as old as {' and '.join(dates)}.\n{cause}",
-                f"Add it to `drop`, or {' and '.join(steps)}. "
-                "A mirror must give upload dates for this to work.",
-            )
-        if self.offline and re.search(
-            "network was disabled|connectivity is disabled|provided package loc", output
-        ):
-            return (Unsatisfiable if "No solution found" in output else CitasksError)(cause, network.advice())
+        indexes = "the indexes that `python3 -m citasks plan` lists, and their logins"
+        if "build backend returned an error" in output:
+            return BuildFailed(cause, advice_on_build(output))
+        if UNREACHABLE.search(output):
+            return network.NoNetwork(cause, f"Check the network, {indexes}.")
         if "Hash mismatch" in output:
             return CitasksError(cause, "The file is not the one that was locked. Check where it comes from.")
-        is_unreachable = UNREACHABLE.search(output) and "build backend returned" not in output
-        if is_unreachable or "Failed to fetch" in output:  # which uv may call "No solution found" too
-            return (network.NoNetwork if is_unreachable else CitasksError)(
-                cause,
-                "Check the network, the indexes that `python3 -m citasks plan` lists, and their logins.",
-            )
-        if "was not found in the package registry" in output:  # also where an index refuses the login
+        if too_new := ", ".join(re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", output)):
+            limits = [f"as-of = {self.cutoff:%Y-%m-%d}"] if self.cutoff else []
+            limits += ["uv's own exclude-newer demands"] if self.has_own_dates or not limits else []
             return Unsatisfiable(
-                cause, "Check that name, the indexes that `python3 -m citasks plan` lists, and their logins."
+                f"{too_new} has no release that fits and is as old as {' and '.join(limits)}.\n{cause}",
+                "Add it to `drop`, or move that date later. A mirror must give upload dates.",
             )
-        if "No solution found" in output:
-            return Unsatisfiable(
-                cause, "Loosen or `drop` what conflicts; `python3 -m citasks plan` lists what is asked for."
-            )
-        if re.search(r"build backend|Failed to build", output):
-            kind = BuildFailed if "build backend returned an error" in output else CitasksError
-            return kind(cause, advice_on_build(output))
-        return CitasksError(
-            cause, "Check the network, the indexes that `python3 -m citasks plan` lists, and the disk."
-        )
+        offline = network.advice() if self.offline else ""
+        if "No solution found" in output and (self.offline or "Failed to fetch" not in output):
+            return Unsatisfiable(cause, offline or f"Loosen or `drop` what conflicts, or check {indexes}.")
+        return CitasksError(cause, offline or f"Check the network and the disk, {indexes}.")
 
 
 def advice_on_build(output: str) -> str:
