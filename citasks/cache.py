@@ -5,6 +5,7 @@ An entry is a folder. What it holds counts only once a small JSON record, usuall
 
 import errno
 import glob
+import json
 import os
 import re
 import shutil
@@ -152,7 +153,8 @@ class Entry:
             return None
 
     def write(self, record: Mapping[str, object], name: str = STAMP) -> None:
-        files.write_json(self.path / name, FORMAT, record)
+        # With indentation, json takes several times as long.
+        files.write_text(self.path / name, json.dumps({"format": FORMAT, **record}))
 
     def has_other_users(self) -> bool:
         """Say whether `claim` would wait. No new user can come while the entry is open."""

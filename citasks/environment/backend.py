@@ -69,20 +69,20 @@ class Backend:
             raise BuildFailed(cause, _advice(completed.output))
         return [parse(text, order["backend"]) for text in json.loads(answer.read_text())]
 
-    def isolated_lock(self, more: Sequence[RequirementLine] = ()) -> Lock:
-        """Resolve the build's requirements and `more`, with nothing of the cell's."""
-        request = self.isolated_request(more)
+    def isolated_lock(self, request: Request) -> Lock:
+        """Resolve what `isolated_request` gave, with nothing of the cell's."""
         if all(line.constraint or not line.is_requirement for line in request.lines):
             return Lock(())
         return resolve(_without_the_cell(self.recipe), request)
 
     def isolated_environment(self, more: Sequence[RequirementLine], held: ExitStack) -> Path:
-        """Make or reuse the environment of that lock, and return its interpreter."""
+        """Make or reuse the environment for the build's requirements and `more`. Return its interpreter."""
         recipe, wheels = self.recipe, [wheel for _, wheel in self._local_requirements().values()]
         # The name does not follow the lock, as a compiler's cache goes by the paths of the headers.
         asked = (self.folder, recipe.base.path, [line.text for line in more], recipe.cell.settings.as_of)
         name = f"build-{files.digest(asked)[:8]}-{files.digest(recipe.cell.root)[:8]}"
-        lock, request = self.isolated_lock(more), self.isolated_request(more)
+        request = self.isolated_request(more)
+        lock = self.isolated_lock(request)
         return build_environment(_without_the_cell(recipe), lock, request, name, held, wheels)
 
     def isolated_request(self, more: Sequence[RequirementLine]) -> Request:

@@ -139,7 +139,8 @@ def _built(
             _advise_on_long_builds()
 
     if is_isolated:
-        lock, wheels = backend.isolated_lock(), list(recipe.for_builds.values())
+        lock = backend.isolated_lock(backend.isolated_request(()))
+        wheels = list(recipe.for_builds.values())
     elif recipe.uses_existing_packages:
         assert recipe.build_tools
         lock = recipe.build_tools

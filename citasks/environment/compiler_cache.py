@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from citasks import cache, files
+from citasks import cache
 
 # Debian's Python calls x86_64-linux-gnu-gcc, for example, and a project may ask for g++-12.
 COMPILER = re.compile(r"(.+-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?")
@@ -62,7 +62,8 @@ def _stand_in(script: Path, program: str, compiler: str | None) -> bool:
         "PATH=${PATH#*/compilers:}  # a compiler may itself be a script that looks for the next of its name",
         f'exec {shlex.join([program, compiler])} "$@"',
     ]
-    files.write_text(script, "\n".join([*lines, ""]))
+    script.parent.mkdir(parents=True, exist_ok=True)
+    script.write_bytes(os.fsencode("\n".join([*lines, ""])))
     script.chmod(0o755)
     os.utime(script, ns=(status.st_atime_ns, status.st_mtime_ns))
     return True

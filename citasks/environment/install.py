@@ -1,4 +1,4 @@
-"""Installs a lock into a new virtual environment, and runs `post-install`."""
+"""Installs a lock into a new virtual environment."""
 
 import os
 import time
@@ -6,21 +6,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from shutil import which
 
-from citasks import cache, console, files, process
-from citasks.config.schema import BareWords, may_be_several
+from citasks import cache, console, files
 from citasks.environment import bytecode, torch_index
 from citasks.environment.lock import Lock
 from citasks.environment.prove import probe
-from citasks.environment.recipe import Recipe, activated
+from citasks.environment.recipe import Recipe
 from citasks.environment.resolve import fingerprints
-from citasks.environment.resolver import constrained, resolver_for
+from citasks.environment.resolver import resolver_for
 from citasks.environment.uv import Uv
-from citasks.environment.uv_request import Request, uv_input
+from citasks.environment.uv_request import Request
 from citasks.environment.wheel_metadata import Wheel
 from citasks.masking import without_credentials
-from citasks.requirements.lines import Role
 from citasks.requirements.torch_family import FAMILY
 from citasks.version import VERSION
 
@@ -109,35 +106,6 @@ def python_in(entry: cache.Entry) -> Path:
 
 def site_packages(entry: cache.Entry) -> Path:
     return next(entry.path.glob("lib/python*/site-packages"))
-
-
-def post_install(recipe: Recipe, entry: cache.Entry, python: Path, lock: Lock) -> None:
-    """Run the cell's `post-install` commands, with pip and uv held to the lock's torch and to `pin`."""
-    if not recipe.cell.settings.post_install:
-        return
-    constraints = entry.path / "constraints.txt"
-    installed = {name: f"=={version}" for name, version in lock.torch_family.items()}
-    lines = constrained(recipe.cell, Request(recipe.requested.lines), installed).lines
-    limits = (line for line in lines if line.constraint and line.specifier and line.role is Role.CONSTRAINT)
-    files.write_text(constraints, "".join(f"{uv_input(line)}\n" for line in limits))
-    variables = activated(recipe.cell, python, recipe.variables)
-    variables |= dict.fromkeys(("PIP_CONSTRAINT", "UV_CONSTRAINT"), constraints.as_uri())
-    if recipe.offline:
-        variables |= {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1"}
-    for command in recipe.cell.settings.post_install:
-        program, *arguments = command
-        programs = (recipe.cell.root / word if "/" in word else word for word in arguments)
-        if isinstance(command, BareWords) and any(which(each, path=variables["PATH"]) for each in programs):
-            raise may_be_several(command, "post-install")
-        console.say(f"post-install: {process.show(command)}")
-        process.run(
-            [python if program == "python" else program, *arguments],
-            cwd=recipe.cell.root,
-            env=variables,
-            timeout=None,
-            echo=True,
-            next_step="Correct this command of `post-install`.",
-        )
 
 
 def _declare(packages: Path, name: str, version: str) -> None:

@@ -1,21 +1,25 @@
 """Keeps the installed wheels under test as a fresh installation leaves them.
 
-One that still is so, byte for byte, is not written again, so that other runs can go on using it.
+A file that still is so, byte for byte, is not written again.
 Paths are mostly strings here, as pathlib would double the time that each run spends on them.
 """
 
+import base64
 import csv
 import glob
 import hashlib
+import io
 import os
 import shutil
+import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from citasks import cache, ownership, process
+from citasks import cache, files, ownership, process
+from citasks.environment.wheel_metadata import INTERPRETED, Wheel, installed_name
 
 RECORD, BYTECODE = "citasks-wheels.json", "citasks-bytecode.json"
 CHECKED_BY_HASH = b"\x03\0\0\0"  # the flags in the header of such bytecode, by PEP 552
@@ -38,6 +42,32 @@ def touched(entry: cache.Entry, name: str) -> bool:
     """Say whether a file of the package was edited, added or deleted."""
     noted = entry.read(RECORD).get(name)
     return not noted or _states(noted["site"], noted["files"]) != noted["states"]
+
+
+def update(entry: cache.Entry, wheel: Wheel) -> None:
+    """Write the files in which `wheel` differs from the untouched installation of one with its outline."""
+    site, rows = entry.read(RECORD)[wheel.name]["site"], {}
+    with zipfile.ZipFile(wheel.path) as archive:
+        for member in archive.namelist():
+            name = installed_name(member)
+            if name.endswith("/") or INTERPRETED.match(name):
+                continue
+            path, content = f"{site}/{name}", archive.read(member)
+            if content != _read(path):
+                mode = os.lstat(path).st_mode
+                with files.replacing(Path(path)) as file:
+                    file.write(content)
+                    os.fchmod(file.fileno(), mode)
+                rows[name] = record_row(name, content)
+    record = Path(site, wheel.record)
+    earlier, text = csv.reader(record.read_text("utf-8").splitlines()), io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows.get(row[0], row) for row in earlier)
+    files.write_text(record, text.getvalue())
+
+
+def record_row(name: str, content: bytes) -> list[str]:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    return [name, f"sha256={digest}", str(len(content))]
 
 
 def remove_additions(entry: cache.Entry, *, is_ours: bool) -> None:

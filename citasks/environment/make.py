@@ -9,11 +9,19 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from citasks import cache, console, files
-from citasks.environment import bytecode, editable, indexes, installed_wheels, saved_lock, stale_lock
+from citasks.environment import (
+    bytecode,
+    editable,
+    indexes,
+    installed_wheels,
+    post_install,
+    saved_lock,
+    stale_lock,
+)
 from citasks.environment.backend import build_limits
 from citasks.environment.build import build
 from citasks.environment.existing_python import ExistingPython
-from citasks.environment.install import build_environment, install, post_install, python_in, site_packages
+from citasks.environment.install import build_environment, install, python_in, site_packages
 from citasks.environment.lock import Lock
 from citasks.environment.prove import Facts, check_still_installed, prove
 from citasks.environment.recipe import LocalPackage, Recipe, activated
@@ -221,13 +229,16 @@ def _finish(
         bytecode.carry_over(recipe.base.version, lock.digest, site_packages(entry), held)
     installed_wheels.remove_additions(entry, is_ours=not recipe.in_place)
     if recipe.editable:
-        for folder in (each.folder for each in local if each.wheel in wheels):
+        for folder in (package.folder for package in local if package.wheel in wheels):
             console.say(f"installing {folder} as editable")
             uv = replace(recipe.uv(python), isolated=folder not in recipe.torch_builds and recipe.is_isolated)
             uv.install_editable(folder, build_limits(recipe, folder))
+    elif kept and all(wheel.name in kept.wheels and wheel.outline in kept.outlines for wheel in wheels):
+        for wheel in wheels:
+            installed_wheels.update(entry, wheel)
     elif wheels:
         recipe.uv(python).install_wheels([wheel.path for wheel in wheels])
-    post_install(recipe, entry, python, lock)
+    post_install.run(recipe, entry, python, lock)
     # What a module holds matters to the proof only if the proof imports it.
     is_proven = (
         kept and all(wheel.outline in kept.outlines for wheel in wheels) and not recipe.cell.settings.imports

@@ -52,10 +52,11 @@ class Sources:
 
     def copy_to(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        for parent in set(map(os.path.dirname, self.names)):
+            (folder / parent).mkdir(parents=True, exist_ok=True)
         for name in self.names:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
-                shutil.copy(self.root / name, folder / name)
+                shutil.copy(f"{self.root}/{name}", f"{folder}/{name}")
 
 
 def _state(path: str) -> str:
@@ -74,6 +75,17 @@ def of_project(cell: Cell) -> Sources:
 
 def of_local(folder: Path, cell: Cell) -> Sources:
     return of_project(cell) if folder == cell.root else of_folder(folder)
+
+
+def ignored_fingerprint(cell: Cell) -> str:
+    """Fingerprint the project's files that are no sources, by their times: a data set may be one."""
+    written = path_matcher([*written_by(cell), "citasks"])
+    states = {}
+    for name in set(_walk(cell.root, "", written.match)).difference(of_project(cell).names):
+        with suppress(FileNotFoundError):
+            status = os.stat(f"{cell.root}/{name}")  # noqa: PTH116 (there may be very many)
+            states[name] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return files.digest(states)
 
 
 def written_by(cell: Cell) -> list[str]:

@@ -1,7 +1,5 @@
 """Tells whether an environment that was made earlier still holds. It only reads, and uses no network."""
 
-import os
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
@@ -9,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from citasks import cache, console, files
-from citasks.environment import installed_wheels, sources
+from citasks.environment import installed_wheels, post_install
 from citasks.environment.install import installation_key
 from citasks.environment.lock import Lock
 from citasks.environment.prove import Facts
@@ -38,6 +36,7 @@ class Stamp:
     wheels: dict[str, str]  # the fingerprint of each
     outlines: list[str]  # of the wheels
     listing: str  # of site-packages
+    ignored: str  # the files that git ignores, as `post-install` left them
     probed: dict[str, Any]
     installed_at: float
 
@@ -51,6 +50,7 @@ class Stamp:
             wheels={wheel.name: wheel.fingerprint for _, wheel in local if wheel},
             outlines=[wheel.outline for _, wheel in local if wheel],
             listing=files.digest(listing(facts.sites)),
+            ignored=post_install.ignored_key(recipe),
             probed=asdict(facts),
             installed_at=installed_at,
         )
@@ -85,6 +85,11 @@ def intact_stamp(recipe: Recipe, entry: cache.Entry, python: Path, settings: str
     if stamp.listing != files.digest(listing(stamp.facts.sites)):
         console.say("the environment was changed since it was proven")
         return None
+    if stamp.ignored != post_install.ignored_key(recipe):
+        console.say(
+            "`post-install` can read ignored files, and one has changed. Outputs belong in `artifacts`."
+        )
+        return None
     untouched = {
         name: stamp.wheels[name] for name in stamp.wheels if not installed_wheels.touched(entry, name)
     }
@@ -96,30 +101,13 @@ def settings_key(recipe: Recipe, lock: Lock) -> str:
     keys: list[object] = [installation_key(recipe, lock), settings.package, settings.imports, settings.drop]
     keys += [recipe.editable and lock.digest]
     if settings.post_install:  # it sees the constraints
-        keys += [settings.post_install, _read_by_post_install(recipe)]
+        keys += [settings.post_install, post_install.sources_key(recipe)]
         keys += [uv_input(line) for line in lines if line.constraint]
     if recipe.uses_existing_packages:  # it has no lock to stand for what was asked
         plain = replace(recipe, build_tools=None, torch_builds=(), indirect=())
         keys += [resolution_key(plain, plain.request()), settings.uninstall]
         keys += [recipe.saved and recipe.saved.lock.digest]
     return files.digest(keys)
-
-
-def _read_by_post_install(recipe: Recipe) -> list[str]:
-    """Fingerprint the files that the commands name, and all the project's unless they only fetch."""
-    cell, commands = recipe.cell, recipe.cell.settings.post_install
-    paths = (cell.root / word for command in commands for word in command)
-    named = [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (a word may be too long)
-    reads_no_more = all(_only_fetches(command, cell.root) for command in commands)
-    return [sources.fingerprint(path, cell) for path in (named if reads_no_more else [*named, cell.root])]
-
-
-def _only_fetches(command: Sequence[str], root: Path) -> bool:
-    """Say whether this is a call of pip in which no word can be a path in the project."""
-    if not re.match(r"(uv |python3? -m )?pip3? ", " ".join(command)):
-        return False
-    values = (value for word in command for value in re.split(r"^-\w|[=\[]", word))
-    return not any("file:" in value or os.path.lexists(root / value) for value in values if value)
 
 
 def _requires_key(recipe: Recipe, local: Sequence[LocalPackage]) -> str:

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -32,17 +33,24 @@ def wheel_of(sources: Sources, family: str, key: str, build: Build, held: ExitSt
             place.clear()
             work = place.path / clean_copy.FOLDER
             (work / "out").mkdir(parents=True)
+            copy = clean_copy.make(sources, work)
+            was_edited = Sources(sources.root, sources.names).fingerprint != sources.fingerprint
+            started = time.monotonic()
             try:
-                copy = clean_copy.make(sources, work)
-                was_edited = Sources(sources.root, sources.names).fingerprint != sources.fingerprint
-                started = time.monotonic()
                 build(copy, place.path, work / "out")
-                shutil.move(work / "out", entry.path)
-            finally:
-                place.remove_folder(work.name)
+            except BaseException:
+                place.clear()
+                raise
+            shutil.move(work / "out", entry.path)
         path = next(entry.path.glob("*.whl"))
         console.say(f"built {path.name} in {time.monotonic() - started:.1f} s")
         if not was_edited:  # otherwise it is not what its name says, and serves only this cell
             entry.write({"file": path.name, "sha256": files.sha256_of(path)})
-        cache.keep_newest("wheels", f"{family}-", OTHER_WHEELS, besides=entry)
+        held.enter_context(ThreadPoolExecutor(1)).submit(_remove_leftovers, family, entry)
         return read_wheel(path)
+
+
+def _remove_leftovers(family: str, newest: cache.Entry) -> None:
+    """Remove the copy and old wheels. The run need not wait for that, and pruning makes up for a failure."""
+    cache.remove("builds", family)
+    cache.keep_newest("wheels", f"{family}-", OTHER_WHEELS, besides=newest)

@@ -18,6 +18,8 @@ from citasks.requirements.lines import RequirementLine, parse
 if TYPE_CHECKING:
     from zipfile import ZipFile
 
+# An installer or Python's start acts on these files, or they go elsewhere. All others are merely unpacked.
+INTERPRETED = re.compile(r"[^/]+\.(dist-info|data)/|.*\.pth$|.*__pycache__/")
 _NAMED_AS_TESTS = re.compile(r"(^|_)(unit)?tests(_|$)|^(test|testing|conftest)$")
 
 
@@ -29,8 +31,12 @@ class Wheel:
     extras: tuple[str, ...]
     members: Mapping[str, int]  # each file as it lies in site-packages, and its size
     fingerprint: str = ""  # follows the members' names and bytes, and not their times or order
-    outline: str = ""  # the same after an edit to a module: follows the names, the metadata and .pth files
+    outline: str = ""  # follows the members' names and modes, and the bytes of the INTERPRETED ones
     entry_modules: tuple[str, ...] = ()  # that its entry points name
+
+    @property
+    def record(self) -> str:
+        return next(name for name in self.members if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
 
     @property
     def modules(self) -> set[str]:
@@ -84,8 +90,7 @@ def read_wheel(path: Path) -> Wheel:
             metadata = BytesHeaderParser().parsebytes(archive.read(member))
             listing = member.replace("/METADATA", "/entry_points.txt")
             entry_points = archive.read(listing).decode(errors="replace") if listing in sizes else ""
-            fingerprint = _fingerprint(archive)
-            of_the_site = [archive.getinfo(name).CRC for name in sizes if name.endswith((".pth", member))]
+            fingerprint, outline = _digests(archive)
     except (OSError, zipfile.BadZipFile, StopIteration):
         raise CitasksError(f"{path} is not a wheel.", "Build or download it again.") from None
     requires = (" ".join(str(each).split()) for each in metadata.get_all("Requires-Dist", []))
@@ -94,23 +99,30 @@ def read_wheel(path: Path) -> Wheel:
         name=canonicalize_name(metadata.get("Name", "")),
         requires=tuple(parse(each, path.name) for each in requires),
         extras=tuple(map(canonicalize_name, metadata.get_all("Provides-Extra", []))),
-        members={re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name): size for name, size in sizes.items()},
+        members={installed_name(name): size for name, size in sizes.items()},
         fingerprint=fingerprint,
-        outline=files.digest(sorted(sizes), sorted(of_the_site)),
+        outline=outline,
         entry_modules=tuple(re.findall(r"= *([\w.]+)", entry_points)),
     )
 
 
-def _fingerprint(archive: "ZipFile") -> str:
-    """Digest the checksums in the zip's directory and the hashes in RECORD, so that no module is unpacked."""
+def installed_name(member: str) -> str:
+    return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member)
+
+
+def _digests(archive: "ZipFile") -> tuple[str, str]:
+    """Make the fingerprint and the outline from the zip's checksums and RECORD, without unpacking modules."""
     content: list[object] = []
+    outline = []
     for member in sorted(archive.infolist(), key=lambda member: member.filename):
         if member.filename.endswith(".dist-info/RECORD"):
             content.append(sorted(archive.read(member).splitlines()))
         elif not member.is_dir():
             is_executable = bool(member.external_attr >> 16 & stat.S_IXUSR)
-            content.append((member.filename, member.file_size, member.CRC, is_executable))
-    return files.digest(content)
+            is_interpreted = INTERPRETED.match(installed_name(member.filename))
+            content.append((member.file_size, member.CRC))
+            outline.append((member.filename, is_executable, member.CRC if is_interpreted else None))
+    return files.digest(outline, content), files.digest(outline)
 
 
 def check_package(wheel: Wheel, cell: Cell) -> None:

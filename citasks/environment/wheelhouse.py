@@ -1,8 +1,6 @@
 """Puts the wheels of an environment, and those that its builds need, into a folder."""
 
-import base64
 import csv
-import hashlib
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +15,7 @@ from citasks import console, files, http_client
 from citasks.config import variables
 from citasks.environment import clean_copy, sources, torch_index
 from citasks.environment.backend import Backend
+from citasks.environment.installed_wheels import record_row
 from citasks.environment.lock import File, Lock, LockedPackage
 from citasks.environment.make import Made
 from citasks.environment.recipe import Recipe
@@ -73,7 +72,7 @@ def collect_build_requirements(made: Made, folder: Path) -> None:
             more = backend.call(python, copy, scratch, ask="editable" if source in editable else "wheel")
             for added in dict.fromkeys([(), tuple(more)]):
                 home = backend.isolated_environment(added, held).parent.parent
-                packages = backend.isolated_lock(added).packages
+                packages = backend.isolated_lock(backend.isolated_request(added)).packages
                 lock = Lock(tuple(package for package in packages if not package.line.local_path))
                 collect(recipe, lock, list(map(str, home.glob("lib/*/site-packages"))), folder, folder)
 
@@ -168,8 +167,7 @@ def _pack(name: str, sites: Sequence[str], folder: Path) -> Path:
                 content,
                 zipfile.ZIP_DEFLATED,
             )
-            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
-            rows.writerow([member, f"sha256={digest}", len(content)])
+            rows.writerow(record_row(member, content))
         rows.writerow([f"{metadata.name}/RECORD", "", ""])
         archive.writestr(f"{metadata.name}/RECORD", record.getvalue())
     return path

@@ -5,6 +5,7 @@ a wheel is then built into the folder under "into".
 """
 
 import atexit
+import contextlib
 import functools
 import gc
 import importlib
@@ -25,6 +26,8 @@ def main(order_as_json: str, answer: str) -> None:
     backend = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
     if order["ask"] and hasattr(backend, order["ask"]):
         # Each hook is due a process of its own. A fork spares importing the backend twice.
+        if module == "setuptools.build_meta" and not os.path.exists("setup.py"):
+            _import_commands_of_setuptools()
         sys.stdout.flush()
         child = os.fork()
         if child == 0:
@@ -40,6 +43,13 @@ def main(order_as_json: str, answer: str) -> None:
                 return
     if order["into"]:
         backend.build_wheel(order["into"], order["settings"])
+
+
+def _import_commands_of_setuptools() -> None:
+    """Import once what each hook would. A setup.py may want to prepare for these imports, so it gets none."""
+    for name in ("egg_info", "bdist_wheel", "develop", "editable_wheel", "build_ext"):
+        with contextlib.suppress(ImportError):  # each release has other commands
+            importlib.import_module("setuptools.command." + name)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """Each command builds the wheel and finds it freshly installed, and a compiler's cache makes that cheap."""
 
+import base64
+import hashlib
 import os
 import shutil
 import sys
 import zipfile
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import pytest
@@ -135,6 +138,40 @@ def test_an_unedited_module_keeps_its_bytecode_in_a_new_installation(project, co
     assert bytecode.read_bytes() == compiled
 
 
+def test_an_edit_is_installed_with_its_mode_and_its_record(project, command, monkeypatch):
+    project.write({"pkg/tool.sh": "echo 1"})
+    (project.root / "pkg/tool.sh").chmod(0o755)
+    folder = installed(command())
+    project.write({"pkg/tool.sh": "echo 2"})
+    monkeypatch.setattr("uv.find_uv_bin", lambda: pytest.fail("uv was started"))
+    command()
+    assert project.run("sh", "-c", folder / "tool.sh").expect(0).stdout == "2\n"
+    (recorded,) = (
+        file for file in PathDistribution(folder.parent / "pkg-1.0.dist-info").files if file.name == "tool.sh"
+    )
+    assert base64.urlsafe_b64decode(f"{recorded.hash.value}=") == hashlib.sha256(b"echo 2").digest()
+
+
+def test_an_edit_does_not_hide_a_change_to_the_installed_metadata(project, command):
+    metadata = installed(command()).parent / "pkg-1.0.dist-info/METADATA"
+    original = metadata.read_text()
+    metadata.write_text(f"{original}Summary: tampered\n")
+    project.write({"pkg/__init__.py": "VALUE = 2"})
+    assert evaluate(command(), "pkg", "pkg.VALUE") == "2"
+    assert metadata.read_text() == original
+
+
+def test_a_new_mode_and_an_edited_entry_point_are_installed(project, command):
+    points = "wheel.write('points.txt', info + 'entry_points.txt')\n        wheel.writestr(info + \"RECORD\""
+    project.write({"backend.py": BACKEND.replace('wheel.writestr(info + "RECORD"', points)})
+    for script in ("old", "new"):
+        project.write({"points.txt": f"[console_scripts]\n{script} = pkg:main"})
+        scripts = command().python.parent
+    assert ((scripts / "old").exists(), (scripts / "new").exists()) == (False, True)
+    (project.root / "pkg/__init__.py").chmod(0o755)
+    assert os.access(installed(command()) / "__init__.py", os.X_OK)
+
+
 def test_files_added_to_the_installed_package_do_not_survive(command):
     folder = installed(command())
     added = [folder / name for name in ("extra.py", "generated/deep/a.py", "__pycache__/kernel.nbi")]
@@ -239,6 +276,44 @@ def test_post_install_that_only_calls_pip_outlasts_an_edit(project, index, capsy
         project.write({"notes.py": text})
         project.prepare('post-install = [["python", "-m", "pip", "install", "--no-deps", "six==1.16.0"]]')
     assert capsys.readouterr().out.count("post-install:") == 1
+
+
+def test_post_install_runs_again_after_an_edit_to_an_ignored_file(project, index, capsys):
+    index.add("pip", "24.0")
+    script = "import json; json.dump(json.load(open('local/in.json')), open('local/out.json', 'w'))"
+    project.write({"gen.py": script, ".gitignore": "local/", "local/in.json": "{}"})
+    settings = 'post-install = ["python gen.py"]'
+    project.cell(settings)
+    commit(project)
+    project.prepare(settings)
+    project.prepare(settings)
+    assert capsys.readouterr().out.count("post-install:") == 1
+    project.write({"local/in.json": "{{"})
+    with pytest.raises(CitasksError, match="JSONDecodeError"):
+        project.prepare(settings)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "sees_the_project"),
+    [
+        ("flash-attn --no-build-isolation", False),
+        ("-U six[all]==1.16.0 -i http://127.0.0.1/simple", False),
+        ("six -f wheels", True),
+        ("six --target vendor", True),
+        ("six-1-py3-none-any.whl", True),
+        ("-e .", True),
+    ],
+)
+def test_pip_depends_on_the_project_exactly_if_it_can_see_it(
+    project, index, capsys, arguments, sees_the_project
+):
+    index.add(
+        "pip", "24.0", files={"pip/__main__.py": "import os; print('sees', os.path.exists('notes.py'))"}
+    )
+    for text in "12":
+        project.write({"notes.py": text})
+        project.prepare(f'post-install = ["python -m pip install {arguments}"]')
+    assert capsys.readouterr().out.count(f"sees {sees_the_project}") == (2 if sees_the_project else 1)
 
 
 def test_a_workspace_member_sees_the_files_above_it_and_the_repository(project, tmp_path):
