@@ -3,10 +3,14 @@
 import pickle
 import random
 import sys
+import weakref
 from typing import Any, Callable, Dict, List
 
 _is_in_test = False
 _generators: Dict[str, Any] = {}  # the global ones, by their module
+_unseeded: Any = (
+    weakref.WeakValueDictionary()
+)  # the objects of `random.Random` that were given no seed, by id
 _on_unseeded: List[Callable[[], None]] = []
 
 
@@ -52,10 +56,14 @@ class _Torch:
 
 
 def watch(on_unseeded_object: Callable[[], None]) -> None:
-    """Begin to note seeds. `note_import` must then be told of each module that is loaded."""
+    """Begin to note seeds. `note_import` must then be told of each module that is loaded.
+
+    numpy's generator objects are out of reach, so `on_unseeded_object` hears when one is made without a seed.
+    """
     _on_unseeded.append(on_unseeded_object)
     _generators["random"] = _Twister(random, "getstate", "setstate")
     _observe(random.Random, "seed", _note_object_seed)
+    _observe(random.Random, "setstate", _note_object_seed)
     for name in ("numpy.random", "torch"):
         note_import(name)
 
@@ -83,12 +91,15 @@ def begin_test(random_state: Any) -> None:
     for generator in _generators.values():
         if generator.seed is None:
             generator.reseed()
+    for unseeded in list(_unseeded.values()):
+        random.Random.seed(unseeded)
 
 
 def _note_object_seed(result: object, generator: Any, seed: object = None, *_: object) -> None:
-    maker = sys._getframe(3)  # above the wrapper of `seed`, and `Random.__init__`
-    if seed is None and maker.f_globals.get("__name__") != "tempfile":  # which makes one in each process
-        _on_unseeded[0]()
+    if seed is None:
+        _unseeded[id(generator)] = generator
+    else:
+        _unseeded.pop(id(generator), None)
 
 
 def _observe(owner: Any, name: str, note: Callable[..., None]) -> None:

@@ -29,11 +29,6 @@ HELD = {
         "assert child.wait() == 3",
         "a child process",
     ),
-    "generator": (
-        "import os, random\ngenerator = random.Random()",
-        "os.mkdir(str(generator.random()))",
-        "a random generator without a seed",
-    ),
     "alarm": ("import signal\nsignal.alarm(99)", "assert signal.alarm(0)", "an alarm"),
     "socket": (
         "import socket\na, b = socket.socketpair()",
@@ -238,6 +233,24 @@ def test_what_a_conftests_hook_opens_is_not_shared(suite, hook):
     )
     tests = TWICE.format("it", "from conftest import pair; assert pair[1].recv(1) == b'x'")
     suite.define(tests, FORKED, {"tests/conftest.py": conftest}).run().expect(0)
+
+
+def test_each_test_draws_its_own_numbers_from_a_generator_that_has_no_seed(suite):
+    tests = """
+        import copy, os, random, tempfile, pytest
+
+        free, seeded = random.Random(), random.Random(1)
+        copied = copy.deepcopy(seeded)
+        os.rmdir(tempfile.mkdtemp())  # which makes a generator too
+
+        @pytest.mark.parametrize("case", range(3))
+        def test_draw(case):
+            os.mkdir(str(free.random()))
+            assert seeded.random() == copied.random() == random.Random(1).random()
+    """
+    ran = suite.define(tests, FORKED).run().expect(0)
+    assert "has collected the suite" in ran.stdout
+    assert "imports that module itself" not in ran.stdout
 
 
 def test_a_conftests_seed_holds_beside_a_spoiler(suite):
