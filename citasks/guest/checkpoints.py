@@ -17,7 +17,8 @@ import pytest
 from _pytest.assertion import rewrite
 from _pytest.reports import CollectReport
 
-from . import fork_safety, forking, seeds, shutdown, supervisor
+from . import fork_safety, seeds, shutdown, supervisor
+from .messages import send
 from .recorder import Wrapper
 from .wheel_guard import is_within
 
@@ -186,7 +187,7 @@ class Checkpoints:
         """Wake the copy, and become a bare process that waits for it. That ends threads and contexts."""
         assert self._copy
         shutdown.abandon([self._copy.pid], kept=self._copy.cleanups)
-        forking.send(self._copy.pipe, self.spoilers)
+        send(self._copy.pipe, self.spoilers)
         os.execv(sys.executable, [sys.executable, "-I", "-S", "-c", WAIT, str(self._copy.pid)])
 
 

@@ -120,7 +120,7 @@ def trial() -> str:
 
 
 def native_state() -> Set[object]:
-    """List the descriptors and threads. An import that adds none has started no driver and no pool."""
+    """List the descriptors and threads."""
     return {*_descriptors(), *_native_threads()}
 
 

@@ -1,24 +1,19 @@
 """The fork server: takes one order a line from citasks, forks a child for it, and cleans up after that.
 
-The process that calls `serve` only stands by. Its child preloads and forks, and is replaced by a new one when
-something that it preloaded has turned out to be unfit.
+The process that calls `serve` only stands by. Its child serves, until `preloading` gives it a successor.
 """
 
 import contextlib
-import json
 import os
 import random
 import select
 import socket
 import sys
-from typing import Any, Dict, Iterator, List, NamedTuple, NoReturn, Optional, Sequence
+from typing import List, NamedTuple, NoReturn, Optional
 
 from . import fork_safety, imports, preloading, seeds, shutdown, supervisor
-from .recorder import FOLDER, emit
-
-START_AGAIN = 75  # an exit code
-
-Order = Dict[str, Any]
+from .messages import Message, receive, send
+from .recorder import FOLDER
 
 
 class Spare(NamedTuple):
@@ -28,32 +23,26 @@ class Spare(NamedTuple):
     socket: socket.socket
 
 
-def send(channel: int, message: Dict[str, Any]) -> None:
-    data = json.dumps(message).encode() + b"\n"
-    while data:
-        data = data[os.write(channel, data) :]
-
-
-def orders(channel: int) -> Iterator[Order]:
-    with open(channel, "rb", closefd=False) as lines:
-        for line in lines:
-            yield json.loads(line.decode())
-
-
-def serve(channel: int, ready_message: Dict[str, Any]) -> Optional[Order]:
+def serve(channel: int, ready_message: Message) -> Optional[Message]:
     """Fork a child for each order. Returns the order in each child, and None here when orders end."""
     server = _Server(channel)
     shutdown.freeze()
     send(channel, ready_message)
-    while True:
-        pid = _fork()
-        if not pid:
-            return server.run()
-        code = _wait_for(pid)
-        if code not in (0, START_AGAIN):  # a test has killed it; the supervisor ends the rest
-            os._exit(code if code > 0 else 128 - code)
-        if not code:
-            return None
+    pid = _fork()
+    if not pid:
+        return server.run()
+    code = _wait_for_server(pid)
+    if code:  # a test has killed it; the supervisor ends the rest
+        os._exit(code)
+    return None
+
+
+class _InChild(BaseException):
+    """Carries a test's order out of the server's loop, in the child."""
+
+
+class _Promoted(BaseException):
+    """Takes a candidate back to the start of the server's loop."""
 
 
 class _Server:
@@ -61,84 +50,102 @@ class _Server:
         self._channel = channel
         self._random_state = random.getstate()
         self._positions = fork_safety.reading_positions()
+        self._test: Optional[Spare] = None
         self._spare: Optional[Spare] = None
-        self._is_frozen = True
-        self._refused: List[str] = []  # a module that has spoiled this process, and how
+        self._candidate: Optional[preloading.Candidate] = None
 
-    def run(self) -> Order:
+    def run(self) -> Message:
         """Carry out orders. This returns only in a test's child, with that test's order."""
-        supervisor.adopt_orphans()
-        try:
-            for order in orders(self._channel):
-                imports.barred.update(order["barred"])
-                reply = self._run_test(order) if order["kind"] == "run" else {}
-                if order["kind"] == "preload":
-                    self._preload(order["name"], order["variables"])
-                send(self._channel, dict(reply, refused=self._refused))
-                if self._refused or order["kind"] == "forget":
-                    self._end(START_AGAIN)
-        except _InChild as child:
-            return self._become_test(child.args[0])
-        return self._end(0)
+        while True:
+            supervisor.adopt_orphans()
+            try:
+                for order in receive(self._channel):
+                    imports.barred.update(order["barred"])
+                    reply = self._run_test(order) if "test" in order else self._preload(order["libraries"])
+                    send(self._channel, reply)
+                self._end(0)
+            except _InChild as child:
+                return self._become_test(child.args[0])
+            except _Promoted:
+                self._positions = {**fork_safety.reading_positions(), **self._positions}
+                shutdown.freeze()
+                send(self._channel, {"has_imported": True})
 
-    def _preload(self, name: str, variables: Dict[str, str], spared: Sequence[int] = ()) -> None:
-        if not (self._refused or preloading.is_loaded(name)):
-            self._dismiss_spare()
-            self._is_frozen = False
-            refusal = preloading.preload(name, variables, spared)
-            self._refused = [name, refusal] if refusal else []
+    def _preload(self, libraries: List[preloading.Library]) -> Message:
+        """Give way to a fork that has imported them, and then replies. If it is unfit, reply here."""
+        missing = [library for library in libraries if library["name"] not in sys.modules]
+        if not missing:
+            return {}
+        if self._candidate and all(library["name"] != self._candidate.first for library in missing):
+            self._dismiss_candidate()
+        self._dismiss_spare()
+        self._candidate = self._candidate or self._fork_candidate(missing[0])
+        refused = self._candidate.finish(missing)
+        if not refused:
+            successor, self._candidate = self._candidate.pid, None
+            self._end(_wait_for_server(successor))
+        self._dismiss_candidate()
+        return {"refused": refused}
 
-    def _run_test(self, order: Order) -> Dict[str, Any]:
-        if not self._is_frozen:
-            self._positions = {**fork_safety.reading_positions(), **self._positions}
-            shutdown.freeze()
-            self._is_frozen = True
+    def _run_test(self, order: Message) -> Message:
+        self._dismiss_candidate()
         imports.forget()
         if self._spare and _has_ended(self._spare.pid):
             self._dismiss_spare()
-        child = self._spare or self._fork_spare()
+        test = self._test = self._spare or self._fork_spare()
         with contextlib.suppress(OSError):  # how it ended says more
-            send(child.socket.fileno(), order)
-        self._spare = None
-        if order["next"]:
-            self._spare = self._fork_spare(closing=child.socket)
-        with child.socket:
-            code = self._await(child, is_last=not order["next"])
-        leaks = supervisor.end_leftovers(child.pid, FOLDER, [self._spare.pid] if self._spare else [])
-        return {"exit": {"code": code, "leaks": leaks}}
+            send(test.socket.fileno(), order)
+        self._spare = self._fork_spare() if order["next"] else None
+        with test.socket:
+            code = self._await(test, is_last=not order["next"])
+        ours = [helper.pid for helper in (self._spare, self._candidate) if helper]
+        return {"exit": {"code": code, "leaks": supervisor.end_leftovers(test.pid, FOLDER, ours)}}
 
-    def _await(self, child: Spare, is_last: bool) -> int:
-        """Wait for a test. When it tells of a slow import that it has begun, preload that meanwhile."""
-        while not is_last:
-            if select.select([child.socket], [], [], 0.1)[0]:
-                names = b""
-                with contextlib.suppress(ConnectionError):
-                    names = child.socket.recv(4096)
-                if not names:
-                    break
-                for name in names.decode().split():
-                    emit("preloading", name=name)  # if it ends this process, that is not the test's doing
-                    self._preload(name, {}, spared=[child.pid])
-                    emit("preloading", name="")
-            pid, status = os.waitpid(child.pid, os.WNOHANG)  # its own children may keep the socket open
+    def _await(self, test: Spare, is_last: bool) -> int:
+        """Wait for a test. If it tells of a slow import that it has begun, let a candidate begin that too."""
+        while not (is_last or select.select([test.socket], [], [], 0.1)[0]):
+            pid, status = os.waitpid(test.pid, os.WNOHANG)  # its own children may keep the socket open
             if pid:
                 return supervisor.exit_code(status)
-        return _wait_for(child.pid)
+        with contextlib.suppress(ConnectionError, ValueError):  # it may have ended in mid-line
+            library = None if is_last else next(receive(test.socket.fileno()), None)
+            self._candidate = self._fork_candidate(library) if library else None
+        return _wait_for(test.pid)
 
-    def _fork_spare(self, closing: Optional[socket.socket] = None) -> Spare:
+    def _fork_candidate(self, first: preloading.Library) -> preloading.Candidate:
+        ours, theirs = socket.socketpair()
+        pid = _fork()
+        if pid:
+            theirs.close()
+            return preloading.Candidate(pid, ours, first["name"])
+        ours.close()
+        self._close_sockets()
+        try:
+            preloading.stand_as_candidate(theirs.detach(), first)
+        except Exception:  # the server has dismissed it
+            shutdown.vanish()
+        raise _Promoted
+
+    def _fork_spare(self) -> Spare:
         ours, theirs = socket.socketpair()
         pid = _fork()
         if pid:
             theirs.close()
             return Spare(pid, ours)
-        for each in filter(None, (ours, closing)):
-            each.close()
+        ours.close()
+        self._close_sockets()
         os.close(self._channel)
         os.setpgid(0, 0)
         imports.announce_on(theirs.fileno())
-        for order in orders(theirs.detach()):
+        for order in receive(theirs.detach()):
             raise _InChild(order)
         return shutdown.vanish()
+
+    def _close_sockets(self) -> None:
+        """In a new child, let go of the server's other children."""
+        for child in filter(None, (self._test, self._spare)):
+            child.socket.close()
+        self._test = self._spare = None
 
     def _dismiss_spare(self) -> None:
         spare, self._spare = self._spare, None
@@ -147,7 +154,13 @@ class _Server:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(spare.pid, 0)
 
-    def _become_test(self, order: Order) -> Order:
+    def _dismiss_candidate(self) -> None:
+        candidate, self._candidate = self._candidate, None
+        if candidate:
+            candidate.dismiss()
+            supervisor.end_descendants([self._spare.pid] if self._spare else [])  # what its imports started
+
+    def _become_test(self, order: Message) -> Message:
         for descriptor, position in self._positions.items():
             os.lseek(descriptor, position, os.SEEK_SET)
         seeds.begin_test(self._random_state)
@@ -159,13 +172,10 @@ class _Server:
         return order
 
     def _end(self, code: int) -> NoReturn:
+        self._dismiss_candidate()
         self._dismiss_spare()
         shutdown.abandon()
         os._exit(code)
-
-
-class _InChild(BaseException):
-    """Carries a test's order out of the server's loop, in the child."""
 
 
 def _fork() -> int:
@@ -188,3 +198,9 @@ def _wait_for(child: int) -> int:
     while pid != child:
         pid, status = os.wait()
     return supervisor.exit_code(status)
+
+
+def _wait_for_server(server: int) -> int:
+    """Return an exit code that passes on how it ended."""
+    code = _wait_for(server)
+    return code if code >= 0 else 128 - code

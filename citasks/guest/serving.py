@@ -10,8 +10,9 @@ from typing import Any, Dict, List, NoReturn, Optional
 import pytest
 from _pytest._code import ExceptionInfo
 
-from . import cov_plugin, exit_watch, fork_safety, forking, imports, preloading, seeds, shutdown, supervisor
+from . import cov_plugin, exit_watch, fork_safety, forking, imports, seeds, shutdown, supervisor
 from .checkpoints import Checkpoints, LateCollection
+from .messages import receive, send
 from .recorder import emit, report_strays
 from .shortcuts import Shortcut
 
@@ -26,7 +27,7 @@ def prepare() -> None:
     supervisor.adopt_orphans()
     seeds.watch(fork_safety.note_unseeded_generator)
     shutdown.watch_exit_handlers(fork_safety.note_exit_handler)
-    imports.watch(preloading.find)
+    imports.watch()
 
 
 def watch_collection(plugins: Any, may_leave_out: bool) -> None:
@@ -34,7 +35,6 @@ def watch_collection(plugins: Any, may_leave_out: bool) -> None:
     _checkpoints = Checkpoints(may_leave_out)
     _checkpoints.watch_conftests(plugins)
     plugins.register(_checkpoints, "citasks-checkpoints")
-    plugins.register(preloading, "citasks-preloading")
 
 
 def is_copy() -> bool:
@@ -50,7 +50,6 @@ def take_shortcut(config: Any) -> None:
 def fork_before_conftests(channel: int, early_config: Any, arguments: List[str]) -> None:
     """Serve. This returns in each child, which goes on as a pytest that was given just its test."""
     importlib.import_module("pdb")  # pytest itself imports it later
-    early_config.pluginmanager.register(preloading, "citasks-preloading")
     ours = len(sys.argv) - 1  # addopts stand before these
     if forking.serve(channel, {"obstacle": fork_safety.obstacle() or fork_safety.trial()}) is None:
         sys.exit(0)
@@ -97,14 +96,14 @@ def fork_after_collection(channel: int, session: Any) -> None:
 def follow(channel: int, session: Any) -> None:
     """Run each test in this process when told to, which keeps the ranks of a group in step."""
     by_id = _by_id(session.items)
-    forking.send(channel, {"obstacle": ""})
-    for order in forking.orders(channel):
+    send(channel, {"obstacle": ""})
+    for order in receive(channel):
         if order["test"] not in by_id:
             emit("missing", test=order["test"])
         _run(by_id.get(order["test"], []), by_id.get(order["next"], [None])[0])
         report_strays()  # these two cannot wait for the session's end, as this rank may be killed
         _save_coverage()
-        forking.send(channel, {"exit": {"code": 0}, "refused": []})
+        send(channel, {"exit": {"code": 0}})
     session.testsfailed = 0  # citasks has those, so the exit code is for the session's end alone
 
 

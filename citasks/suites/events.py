@@ -11,7 +11,7 @@ from typing import Any
 
 from citasks.guest import evidence
 from citasks.results import Case, CaseKind, Outcome
-from citasks.suites.preloads import Preload
+from citasks.suites.preloads import Library
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _XDIST_GROUP = re.compile(r"@[^\]:]*$")
@@ -74,10 +74,8 @@ class Events:
         self.has_lost_a_test = False  # its process crashed or was killed during it
         self.stuck = ""  # what kept the process alive after pytest's verdict
         self.is_spoiled = False  # by an error from which CUDA does not recover
-        self.imports: list[Preload] = []  # by conftests and test modules
-        self.imports_by_test: list[Preload] = []
-        self.preloading = ""  # the module that the server is importing while a test runs
-        self.unlike: dict[str, str] = {}  # by module, how preloading it may have changed the test
+        self.imports: list[Library] = []  # by conftests and test modules
+        self.imports_by_test: list[Library] = []
         self.may_fail = False  # the running test has an `xfail` mark that applies
         self._offset = 0
         self._ranks: list[str] = []
@@ -177,12 +175,8 @@ class Events:
             self.is_spoiled = True
         elif kind == "imports":
             (self.imports_by_test if event["by_test"] else self.imports).extend(
-                Preload(**each) for each in event["found"]
+                Library(**library) for library in event["found"]
             )
-        elif kind == "unlike":
-            self.unlike[event["module"]] = event["message"]
-        elif kind == "preloading":
-            self.preloading = event["name"]
         elif kind == "may fail":
             self.may_fail = True
         elif kind == "stuck":

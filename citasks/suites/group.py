@@ -64,16 +64,6 @@ class Group(ExitStack):
         is_uneven = len(self.ranks) > 1 and (len(ends) > 1 or any(each.has_failed for each in self.ranks))
         return is_uneven or not self.is_alive or any(each.events.is_spoiled for each in self.ranks)
 
-    @property
-    def was_interrupted(self) -> bool:
-        """Whether preloading has stopped the last test before it failed on any rank. Ask before `result`."""
-        stopped = [rank for rank in self.ranks if rank.events.unlike]
-        others = (rank for rank in self.ranks if not rank.events.unlike)
-        failures = (case for rank in others for case in rank.results if case.outcome.is_bad)
-        if stopped:
-            return all(case.message == ENDED or _is_consequence(case) for case in failures)
-        return any(rank.events.preloading for rank in self.ranks) and not any(failures)
-
     def tell(self, order: Mapping[str, object] | None) -> None:
         """Send each rank an order, or with None, tell it that there are no more."""
         for each in self.ranks:

@@ -3,19 +3,22 @@
 import json
 import math
 import re
-from collections import deque
+import threading
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from dataclasses import replace
 from itertools import zip_longest
 
 from citasks import console, files, masking
 from citasks.reports.figures import Needs
 from citasks.results import Outcome
 from citasks.suites import identity
-from citasks.suites.events import PROCESS_FAULTS, Collection, joined
+from citasks.suites.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.suites.group import PEER_ERROR, Group
 from citasks.suites.job import LEARNED
+from citasks.suites.preloads import COLLECTION
 from citasks.suites.pytest_process import NO_TESTS_COLLECTED
 from citasks.suites.seats import Seat
 from citasks.suites.tracker import ResultTracker, leak_note
@@ -35,7 +38,12 @@ class Pool(ExitStack):
         self._workers = [self.enter_context(Worker(self._shared, seat)) for seat in seats]
         self._peaks: dict[str, int] = {}
         self._times: list[tuple[float, float]] = []  # each attempt's, and its overhead
-        self._queue: deque[str] = deque()
+        self._places: dict[str, int] = {}  # in pytest's order
+        self._queue: OrderedDict[str, None] = (
+            OrderedDict()
+        )  # the tests that wait, in the order that we prefer
+        self._waiting: OrderedDict[str, int] = OrderedDict()  # the same, in pytest's order, with their places
+        self._lock = threading.Lock()
 
     def run(self, extra_test_ids: Sequence[str]) -> None:
         suite, first = self._job.suite, self._workers[0]
@@ -48,15 +56,16 @@ class Pool(ExitStack):
         if collection is None or not collection.targets:
             self._check_end(first.stop_server())
             return
-        self._queue.extend(collection.targets)
+        self._places = {test: place for place, test in enumerate(collection.targets)}
+        self._waiting.update(self._places)
+        tests = list(collection.targets)
         if suite.isolate:
             self._choose_start_method()
-            if not collection.has_pytest_cov:  # which must see some test do each import
-                self._shared.preloads.recall(self._job.needs.imports, self._queue)
-            tests = _interleaved(self._queue) if len(self._workers) > 1 else self._queue
-            self._queue = deque(sorted(tests, key=lambda test: -self._job.order_by.get(test, math.inf)))
+            tests = _interleaved(tests) if len(self._workers) > 1 else tests
+            tests.sort(key=lambda test: -self._job.order_by.get(test, math.inf))
         elif suite.retries:
             console.say("No test is retried: a suite with `ranks` needs `isolate` for that.")
+        self._queue = OrderedDict.fromkeys(tests)
         with ExitStack() as bar, ThreadPoolExecutor(len(self._workers)) as threads:
             self._tracker.advance = bar.enter_context(console.progress(suite.name, len(self._queue)))
             try:
@@ -73,7 +82,7 @@ class Pool(ExitStack):
         if collection.has_pytest_cov and not self._job.is_overdue:
             self._report_coverage(first)
         if suite.isolate:
-            learned = Needs(self._shared.preloads.to_remember(), self._peaks)
+            learned = Needs(gpu_mib=self._peaks)
             files.write_text(self._job.folder / LEARNED, json.dumps(learned._asdict()))
             self._say_overhead()
 
@@ -84,7 +93,7 @@ class Pool(ExitStack):
         for case in (case for rank in server.ranks for case in rank.cases):
             tracker.add(case, show=case.outcome.is_bad)
         collection = server.ranks[0].events.collection
-        self._shared.preloads.add(server.ranks[0].events.imports)
+        self._learn_imports([rank.events for rank in server.ranks], COLLECTION)
         if collection:
             tracker.plan(collection)
         theirs = (rank.events.collection for rank in server.ranks[1:])
@@ -131,20 +140,19 @@ class Pool(ExitStack):
 
     def _work(self, worker: Worker, collection: Collection) -> None:
         tracker = self._tracker
-        while not tracker.should_stop() and (test := self._take()):
+        while not tracker.should_stop() and (request := self._take()):
+            test = request.test
             if not self._job.suite.isolate:  # a failure ends its ranks, and new ones lack what broke the test
                 tracker.final.add(test)
-            self._record(worker.run(Request(test, self._peek(), self._gpu_need(test)), collection))
+            self._record(worker.run(request, collection))
             while tracker.wants_retry(test) and not tracker.should_stop():
                 # It gets a new interpreter and the whole GPU, as the failure may have come from sharing.
-                self._record(worker.run(Request(test, self._peek(), math.inf, is_fresh=True), collection))
+                self._record(worker.run(replace(request, gpu_mib=math.inf, is_fresh=True), collection))
         self._check_end(worker.stop_server())
 
     def _record(self, attempt: Attempt) -> None:
-        case, tracker, preloads = attempt.case, self._tracker, self._shared.preloads
-        for events in attempt.events:
-            preloads.add([*events.imports, *events.imports_by_test])
-            preloads.note_use(case.test_id, events.imports_by_test)
+        case, tracker = attempt.case, self._tracker
+        self._learn_imports(attempt.events, self._places[case.test_id])
         if self._job.suite.devices and not case.outcome.is_bad:
             self._peaks[masking.mask(case.test_id)] = case.gpu_mib
         if case.outcome.is_bad and attempt.failed_shared_teardown and not self._job.suite.isolate:
@@ -162,15 +170,24 @@ class Pool(ExitStack):
         if not (is_spoiled and has_failed):  # or its teardowns fail for that reason
             self._check_end(attempt.stopped, after=case.test_id)
 
-    def _take(self) -> str:
-        with suppress(IndexError):
-            return self._queue.popleft()
-        return ""
+    def _learn_imports(self, ranks: Sequence[Events], place: int) -> None:
+        """Note the libraries that every rank has imported, while it collected or in the test at `place`."""
+        for found, when in (
+            ([events.imports for events in ranks], COLLECTION),
+            ([events.imports_by_test for events in ranks], place),
+        ):
+            common = [library for library in found[0] if all(library in theirs for theirs in found)]
+            self._shared.preloads.add(common, when)
 
-    def _peek(self) -> str:
-        with suppress(IndexError):
-            return self._queue[0]
-        return ""
+    def _take(self) -> Request | None:
+        """Take the next test. One that holds up a preload, as it comes before the importer, goes first."""
+        with self._lock:
+            if not self._queue:
+                return None
+            first, earliest = next(iter(self._waiting.items()))
+            test = first if self._shared.preloads.is_imported_after(earliest) else next(iter(self._queue))
+            del self._queue[test], self._waiting[test]
+            return Request(test, next(iter(self._queue), ""), self._gpu_need(test), earliest)
 
     def _gpu_need(self, test: str) -> float:
         """Return the MiB to reserve. Under "auto", a test that was never measured runs alone."""

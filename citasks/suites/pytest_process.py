@@ -59,8 +59,6 @@ class PytestProcess:
             return f"timed out: {self.job.overdue_reason}"
         if not running and now - self.idle_since > limit + patience:
             return "timed out: the process hung outside the test, and was killed by SIGKILL"
-        if self.events.preloading and not running and now - self.idle_since > EXIT_SECONDS:
-            return "the import of a preload hung"
         is_late = any(now - each.since > limit for name, each in running.items() if test in ("", name))
         return f"timed out after {limit:g} s, and was killed by SIGKILL" if is_late else ""
 

@@ -6,25 +6,24 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from citasks import console
 from citasks.results import Case, Outcome
 from citasks.suites.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.suites.group import Group
 from citasks.suites.job import SuiteJob
 from citasks.suites.ports import Port
-from citasks.suites.preloads import Preloads
+from citasks.suites.preloads import COLLECTION, Library, Preloads
 from citasks.suites.pytest_process import EXIT_SECONDS
 from citasks.suites.seats import Seat
 from citasks.temporary import temporary_folder
 
-PRELOAD_SECONDS = 15  # on top of ten times what the import took in a test
-CRASHED = "importing it hung or crashed"
-PRELOAD_NOTE = 'The test used a preloaded library. To see whether that matters, set start = "fresh".'
+PRELOAD_NOTE = (
+    'Libraries were imported before this test began. To see whether that matters, set start = "fresh".'
+)
 COMPANY_NOTE = "The test shared its GPU. Raise `gpu-memory`, or set `retries`: a retry has it to itself."
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|_ALLOC_FAILED|RESOURCE_EXHAUSTED", re.IGNORECASE)
@@ -37,6 +36,7 @@ class Request:
     test: str
     following: str  # the test that is likely to come next, if any
     gpu_mib: float  # to reserve on a shared GPU
+    earliest: int = COLLECTION  # the first place, in pytest's order, of this test and those that still wait
     is_fresh: bool = False  # in a new interpreter
 
 
@@ -46,7 +46,6 @@ class Attempt:
     problems: list[Case]
     events: list[Events]  # of each rank
     overhead: float  # seconds in which its process started and ended
-    was_interrupted: bool  # by preloading, before it had a result
     failed_shared_teardown: bool
     stopped: Group | None = None  # the ranks that lived on until this test, and have now ended their session
 
@@ -71,15 +70,15 @@ class Worker(ExitStack):
         self.callback(self._drop_server)
         self._orders: dict[str, Any] = {}
         self._ready_message: dict[str, Any] | None = None
-        self._preloaded: set[str] = set()
-        self._withdrawals = 0
+        self._preloaded: set[str] = set()  # with what the collection has imported
+        self._has_preloaded = False
         self.server: Group | None = None
 
     def start_server(self, role: str, **orders: object) -> None:
         """Start, without waiting for it, the process that collects and may later run or fork the tests."""
         self._drop_server()
         self._orders, self._ready_message = {"role": role, **orders}, None
-        self._preloaded.clear()
+        self._preloaded, self._has_preloaded = set(), False
         self.server = self._start(role, {"MASTER_PORT": self._port.free()}, **orders)
 
     def ready_message(self) -> dict[str, Any]:
@@ -106,42 +105,24 @@ class Worker(ExitStack):
         self._orders = {}
 
     def run(self, request: Request, collection: Collection) -> Attempt:
-        """Run a test. If a way of saving time keeps it from getting to a result, start it without that."""
-        test, shared = request.test, self._shared
-        while True:
-            function = test.partition("[")[0]
-            shortcut = "" if function in shared.without_shortcut else collection.shortcuts.get(test, "")
-            attempt = self._attempt(request, collection, shortcut)
-            if shortcut and any(test in events.missing for events in attempt.events):
-                shared.without_shortcut.add(function)
-                continue
-            why = self._note_interruption(attempt)
-            if not attempt.was_interrupted:
-                return attempt
-            console.say(f"{test} was stopped, and starts again in a new interpreter: {why}.")
-            request = replace(request, is_fresh=True)
-
-    def _note_interruption(self, attempt: Attempt) -> str:
-        """Say how preloading got in a test's way, if it did, and do less of that from now on."""
-        preloads = self._shared.preloads
-        for events in attempt.events:
-            if events.preloading:
-                preloads.refuse(events.preloading, CRASHED)
-                return "its parent process has ended"
-            for name, why in events.unlike.items():
-                preloads.note_rerun(name)
-                return why
-        return ""
+        """Run a test. If its shortcut does not lead to it, start it without that."""
+        test, without_shortcut = request.test, self._shared.without_shortcut
+        function = test.partition("[")[0]
+        shortcut = "" if function in without_shortcut else collection.shortcuts.get(test, "")
+        attempt = self._attempt(request, collection, shortcut)
+        if shortcut and any(test in events.missing for events in attempt.events):
+            without_shortcut.add(function)
+            return self._attempt(request, collection, "")
+        return attempt
 
     def _attempt(self, request: Request, collection: Collection, shortcut: str) -> Attempt:
         test, memory = request.test, self._seat.gpu_memory
-        server = None if request.is_fresh else self._prepared_server()
+        server = None if request.is_fresh else self._prepared_server(request.earliest)
         arguments = [*collection.options, collection.targets[test]]
         variables = {"CITASKS_TEST": test, "CITASKS_SHORTCUT": shortcut}
         if self._job.suite.isolate or not server:  # ranks that live on keep their port
             variables["MASTER_PORT"] = self._port.free()
         order: dict[str, Any] = {
-            "kind": "run",
             "test": test,
             "next": request.following,
             "arguments": arguments,
@@ -155,13 +136,10 @@ class Worker(ExitStack):
                 if server
                 else stack.enter_context(self._start("run", variables, arguments=arguments))
             )
-            self._note_refusals(group.wait())
+            group.wait()
             seconds = time.monotonic() - started
-        was_interrupted = group.was_interrupted
         case = group.result(test, collection)
-        if case.outcome.is_bad and any(
-            found.was_preloaded for found in group.ranks[0].events.imports_by_test
-        ):
+        if case.outcome.is_bad and server and self._has_preloaded:
             case = replace(case, detail=joined(case.detail, PRELOAD_NOTE))
         if turn and turn.had_company and _ran_out_of_memory(case):
             # Otherwise an `xfail` mark would take the shortage for the failure that it expects.
@@ -172,7 +150,6 @@ class Worker(ExitStack):
             [each for rank in group.ranks for each in rank.cases if each.kind in PROCESS_FAULTS],
             [rank.events for rank in group.ranks],
             overhead=seconds - case.seconds,
-            was_interrupted=was_interrupted,
             failed_shared_teardown=group.failed_shared_teardown(test),
         )
         if server and not self._job.suite.isolate:
@@ -188,34 +165,32 @@ class Worker(ExitStack):
         for entry in os.scandir(self._scratch):
             shutil.rmtree(entry, ignore_errors=True)
 
-    def _prepared_server(self) -> Group | None:
-        """Return the server, once it has preloaded all that is wanted, or None if there can be none."""
-        preloads = self._shared.preloads
+    def _prepared_server(self, earliest: int) -> Group | None:
+        """Return the server, once it has preloaded all that is due, or None if there can be none."""
         while self._orders:
             if not (self.server and self.server.is_alive):
                 self.start_server(**{**self._orders, "is_continued": True})
+            due = self._shared.preloads.imported_before(earliest)
+            missing = [library for library in due if library.name not in self._preloaded]
             if self.ready_message()["obstacle"]:
                 self.use_new_interpreters()
-            elif self._withdrawals != preloads.withdrawals:
-                self._withdrawals = preloads.withdrawals
-                self._preloaded.clear()
-                self._tell({"kind": "forget"}).wait()
-            elif wanted := preloads.next_after(self._preloaded):
-                self._preloaded.add(wanted.name)
-                replies = self._tell({"kind": "preload", **asdict(wanted)}).wait(
-                    PRELOAD_SECONDS + 10 * wanted.seconds
-                )
-                self._note_refusals(replies or [{"refused": [wanted.name, CRASHED]}])
+            elif missing:
+                self._preload(missing)
             else:
                 return self.server
         return None
 
-    def _note_refusals(self, replies: Sequence[Mapping[str, Any]]) -> None:
-        """A server that refuses a module has forgotten all that it had preloaded."""
-        for reply in replies:
-            if reply["refused"]:
-                self._shared.preloads.refuse(*reply["refused"])
-                self._preloaded.clear()
+    def _preload(self, libraries: list[Library]) -> None:
+        """A server takes all of them or none."""
+        replies = self._tell({"libraries": [asdict(library) for library in libraries]}).wait()
+        refusals = [reply["refused"] for reply in replies if reply.get("refused")]
+        if not replies:
+            refusals = [(libraries[0].name, "the tests' parent process ended meanwhile")]
+        for name, why in refusals:
+            self._shared.preloads.refuse(name, why)
+        if not refusals:
+            self._preloaded.update(library.name for library in libraries)
+        self._has_preloaded |= any(reply.get("has_imported") for reply in replies)
 
     def _tell(self, order: dict[str, Any]) -> Group:
         server = self.server

@@ -7,7 +7,7 @@ TESTS = "import pytest\n@pytest.mark.parametrize('case', range(4))\ndef test_use
 
 
 @releases_since("b3cca7c")
-def test_its_learned_imports_are_preloaded(release, project, tmp_path):
+def test_a_history_that_lists_preloads_opens(release, project, tmp_path):
     project.configure("""
         [tool.citasks.suites.s]
         pytest = "tests"
@@ -16,7 +16,7 @@ def test_its_learned_imports_are_preloaded(release, project, tmp_path):
     """)
     project.write({"site-packages/slow.py": SLOW, "tests/test_it.py": TESTS})
     project.env["CITASKS_HISTORY"] = str(tmp_path / "history")
-    for version, imports in [(release, ".."), (TODAY, ".")]:  # by the first test, and by the server
-        project.write({"imports": ""})
-        project.use(version).citasks("run-suite", "s").expect(0)
-        assert (project.root / "imports").read_text() == imports
+    project.use(release).citasks("run-suite", "s").expect(0)
+    assert (project.root / "imports").read_text() == ".."  # by the first test, and by the server
+    ran = project.use(TODAY).citasks("run-suite", "s").expect(0)
+    assert "passes over" not in ran.stderr

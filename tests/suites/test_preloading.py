@@ -1,4 +1,4 @@
-"""What tests import is imported once, and that changes no verdict."""
+"""A forked test finds a library imported only if plain pytest would have had it imported by then."""
 
 import json
 import re
@@ -17,11 +17,11 @@ def library(name, body=""):
     return {f"site-packages/{name}.py": logging_module(name, body, seconds=0.06)}
 
 
-def test_an_import_is_learned_from_the_first_test_and_remembered_for_the_next_run(suite):
+def test_an_import_is_learned_from_the_first_test_of_each_run(suite):
     suite.define(USERS.format("slow"), LIBRARIES + FORKED, library("slow")).run().expect(0)
     assert suite.take_imports() == {"slow": 2}  # by the first test, and by the server
     suite.run().expect(0)
-    assert suite.take_imports() == {"slow": 1}
+    assert suite.take_imports() in ({"slow": 2}, {"slow": 3})  # the longest test may have gone first
 
 
 def test_a_damaged_memory_costs_only_time(suite, tmp_path):
@@ -29,9 +29,7 @@ def test_a_damaged_memory_costs_only_time(suite, tmp_path):
     for damage in ["{", json.dumps({"imports": {"tests/test_it.py": {"slow": "x"}}, "gpu_mib": 1})]:
         for file in (tmp_path / "cache/history").rglob("run-*.zip"):
             rewrite(file, "s/needs.json", damage)
-        suite.take_imports()
         assert "the history passes over" in suite.run().expect(0).stderr
-        assert suite.take_imports() == {"slow": 2}
 
 
 def test_one_test_does_not_wait_for_what_others_import(suite):
@@ -58,16 +56,6 @@ def test_a_module_that_only_the_server_cannot_import_is_left_to_the_tests(suite,
     assert list(suite.outcomes().values()) == ["passed"] * 6
 
 
-LATER = {
-    "sees only its own imports": ("assert 'slow' not in sys.modules", "passed"),
-    "sets a variable first": ("os.environ['MODE'] = 'b'; import slow; assert slow.MODE == 'b'", "passed"),
-    "relies on the default": ("os.environ['MODE'] = 'b'; import slow; assert slow.MODE is None", "failure"),
-    "expects its warning": ("with pytest.warns(UserWarning, match='old'): import slow", "passed"),
-    "forbids warnings": ("warnings.simplefilter('error'); import slow", "failure"),
-    "needs what it exports": ("assert 'SET' not in os.environ; import slow; os.environ['SET']", "passed"),
-    "finds another first": ("sys.path.insert(0, 'other'); import slow; assert slow.OTHER", "passed"),
-    "reloads it": ("import slow; assert importlib.reload(slow).MODE is None", "passed"),
-}
 SLOW = """
 import os, warnings
 MODE, os.environ["SET"] = os.environ.get("MODE"), "1"
@@ -75,12 +63,78 @@ warnings.warn("old")
 """
 
 
-@pytest.mark.parametrize(("body", "outcome"), LATER.values(), ids=list(LATER))
-def test_a_later_test_gets_what_a_new_interpreter_would_give(suite, body, outcome):
-    tests = "import importlib, os, sys, warnings, pytest\ndef test_first(): import slow\n"
-    files = {**library("slow", SLOW), "other/slow.py": "OTHER = True"}
-    suite.define(f"{tests}def test_later():\n {body}", LIBRARIES + FORKED, files).run()
-    assert suite.outcomes() == {"test_first": "passed", "test_later": outcome}
+def test_a_later_test_finds_the_library_as_under_plain_pytest(suite):
+    tests = """
+        import os, sys
+
+        def test_first():
+            import slow
+
+        def test_finds_it():
+            assert "slow" in sys.modules
+            assert os.environ["SET"] == "1"
+
+        def test_sets_a_variable_too_late():
+            os.environ["MODE"] = "b"
+            import slow
+            assert slow.MODE == "b"
+    """
+    suite.define(tests, LIBRARIES + FORKED, library("slow", SLOW)).run().expect(1)
+    assert suite.outcomes() == {
+        "test_first": "passed",
+        "test_finds_it": "passed",
+        "test_sets_a_variable_too_late": "failure",
+    }
+    assert 'start = "fresh"' in suite.text("test_sets_a_variable_too_late")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_earlier_test_gets_no_preload_although_it_runs_later(suite, workers):
+    tests = """
+        import sys, time, warnings, pytest
+
+        def test_forgets_to_import():
+            sys.modules["slow"]
+
+        def test_forbids_warnings():
+            warnings.simplefilter("error")
+            import slow
+
+        @pytest.mark.parametrize("case", range(2))
+        def test_longest(case):
+            import slow
+            time.sleep(1)
+
+        def test_last():
+            pass
+    """
+    suite.define(tests, f"{LIBRARIES}{FORKED}\nworkers = {workers}", library("slow", SLOW)).run().expect(1)
+    ran = suite.run().expect(1)
+    assert ran.stdout.index("::test_longest") < ran.stdout.index("::test_forgets_to_import")
+    outcomes = suite.outcomes()
+    assert outcomes["test_forgets_to_import"] == outcomes["test_forbids_warnings"] == "failure"
+    assert 'start = "fresh"' not in suite.text("test_forbids_warnings")
+
+
+def test_a_library_that_begins_to_warn_is_not_hidden_by_an_earlier_run(suite):
+    suite.define(USERS.format("slow"), LIBRARIES + FORKED, library("slow"), base='pytest = "tests -W error"')
+    suite.run().expect(0)
+    suite.workspace.write(library("slow", SLOW))
+    suite.run().expect(1)
+    assert list(suite.outcomes().values()) == ["failure"] * 6
+
+
+def test_a_namesake_of_the_tests_library_is_not_preloaded(suite):
+    files = {**library("slow"), "other/site-packages/slow.py": logging_module("other", "OTHER = 1", 0.06)}
+    tests = USERS.format("sys; sys.path.insert(0, 'other/site-packages'); from slow import OTHER")
+    ran = suite.define(tests, LIBRARIES + FORKED, files).run().expect(0)
+    assert "slow is not preloaded: the tests find another module of that name" in ran.stdout
+
+
+def test_a_library_that_imports_the_projects_code_is_not_preloaded(suite):
+    files = {**library("slow", "import helper"), "tests/helper.py": ""}
+    ran = suite.define(USERS.format("slow"), LIBRARIES + FORKED, files).run().expect(0)
+    assert "slow is not preloaded: it imports helper, which is the project's own" in ran.stdout
 
 
 def test_a_forgotten_import_of_a_submodule_and_a_circular_one_still_fail(suite):
@@ -95,12 +149,13 @@ def test_a_forgotten_import_of_a_submodule_and_a_circular_one_still_fail(suite):
     assert "circular import" in suite.text("test_b")
 
 
-def test_a_library_that_each_test_configures_is_given_up(suite):
+def test_a_library_that_each_test_configures_is_not_preloaded(suite):
     tests = USERS.format("os; os.environ['MODE'] = str(case); import slow; assert slow.MODE == str(case)")
     ran = suite.define(
         tests, LIBRARIES + FORKED, library("slow", "import os\nMODE = os.getenv('MODE')")
     ).run()
-    assert ran.expect(0).stdout.count("starts again in a new interpreter: MODE was changed before slow") == 3
+    ran.expect(0)
+    assert suite.take_imports() == {"slow": 6}
 
 
 def test_a_warning_at_import_is_still_put_down_to_the_importer(suite):
@@ -121,56 +176,6 @@ def test_a_tests_time_includes_its_start_and_a_costly_start_is_told(suite):
     assert durations["cells"]["suite-s"]["s"]["tests/test_it.py::test_it"] > 1.1
     assert float(re.search(r"PASS +([\d.]+) s", ran.stdout)[1]) > 1.1
     assert "Starting and ending the tests' processes took" in ran.stdout
-
-
-def test_a_variable_is_seen_by_a_module_that_scans_them_all(suite):
-    scan = "import os\nSETTINGS = [name for name in os.environ if name.startswith('SLOW_')]"
-    tests = """
-        import os
-
-        def test_first():
-            import slow
-
-        def test_with_a_variable():
-            os.environ["SLOW_MODE"] = "on"
-            import slow
-            assert slow.SETTINGS == ["SLOW_MODE"]
-    """
-    suite.define(tests, LIBRARIES + FORKED, library("slow", scan)).run().expect(0)
-    assert suite.take_imports() == {"slow": 3}  # by each test, and by the server
-
-
-def test_a_failure_after_a_preload_stands(suite):
-    tests = """
-        import os, sys, pytest
-
-        def test_first():
-            import slow
-
-        def fail_once(name):
-            import slow
-            assert "slow" in sys.modules
-            assert os.path.exists(name) or os.mkdir(name)
-
-        def test_mentions_sys_modules():
-            fail_once("a")
-
-        def test_is_stopped_before_it_fails():
-            os.environ["MODE"] = "b"
-            fail_once("b")
-
-        @pytest.fixture
-        def imports_late():
-            yield
-            os.environ["MODE"] = "c"
-            import slow
-
-        def test_fails_before_it_imports(imports_late):
-            assert os.path.exists("c") or os.mkdir("c")
-    """
-    suite.define(tests, LIBRARIES + FORKED, library("slow", SLOW)).run().expect(1)
-    assert sorted(suite.outcomes().values()) == ["failure", "failure", "failure", "passed"]
-    assert 'start = "fresh"' in suite.text("test_mentions_sys_modules")
 
 
 def test_each_test_imports_the_projects_own_modules(suite):
@@ -200,11 +205,44 @@ def test_an_import_under_mocks_calls_none_of_them(suite):
     suite.define(tests, FORKED, {"tests/helper.py": ""}).run().expect(0)
 
 
-def test_a_test_is_not_blamed_when_its_import_crashes_the_parent_meanwhile(suite):
+def test_a_test_is_not_disturbed_when_its_import_crashes_a_preload_meanwhile(suite):
     body = "import os, time, part\nif 'CITASKS_TEST' not in os.environ: os.abort()\ntime.sleep(0.5)"
     files = {**library("odd", body), "site-packages/part.py": ""}
     ran = suite.define(USERS.format("odd"), LIBRARIES + FORKED, files).run().expect(0)
-    assert (
-        "test_use[0] was stopped, and starts again in a new interpreter: its parent process has ended"
-        in ran.stdout
-    )
+    assert "odd is not preloaded: importing it hung or crashed" in ran.stdout
+    assert suite.take_imports() == {"odd": 7}  # by each test, and by one preload
+
+
+def test_a_preload_begins_while_the_first_test_still_runs(suite):
+    tests = """
+        import time
+
+        def test_first():
+            import slow
+            while open("imports").read().count("slow") < 2:
+                time.sleep(0.05)
+
+        def test_second():
+            import slow
+    """
+    files = {**library("slow", "import part"), "site-packages/part.py": ""}
+    suite.define(tests, f"{LIBRARIES}{FORKED}\ntest-timeout = 30", files).run().expect(0)
+    assert suite.take_imports() == {"slow": 2}
+
+
+def test_a_test_that_kills_a_parent_with_preloads_does_not_stop_the_suite(suite):
+    tests = """
+        import os, sys, time
+
+        def test_first():
+            import slow
+
+        def test_kills():
+            os.kill(os.getppid(), 9)
+            time.sleep(50)
+
+        def test_last():
+            assert "slow" in sys.modules
+    """
+    suite.define(tests, LIBRARIES + FORKED, library("slow")).run().expect(1)
+    assert suite.outcomes() == {"test_first": "passed", "test_kills": "error", "test_last": "passed"}
