@@ -91,7 +91,7 @@ def remove_additions(entry: cache.Entry, *, is_ours: bool) -> None:
 
 @contextmanager
 def own_bytecode(entry: cache.Entry, python: Path) -> Iterator[None]:
-    """Leave the packages only bytecode that was compiled here, and carry that over a new installation.
+    """Leave the packages only bytecode that was compiled here. The block may install them anew.
 
     What a test left may be that of an edit that was undone. It does tell which modules are worth compiling.
     Ours holds the hash of its source, which Python checks at each import.
@@ -99,28 +99,24 @@ def own_bytecode(entry: cache.Entry, python: Path) -> Iterator[None]:
     digests, kept, wanted = entry.read(BYTECODE), {}, {}
     for file, module in _bytecode(entry):
         with suppress(OSError):  # nobody may be able to write there
-            content = _read(file)
-            if hashlib.sha256(content).hexdigest() == digests.get(file):
-                kept[file] = module, content
+            if hashlib.sha256(_read(file)).hexdigest() == digests.get(file):
+                kept[file] = digests[file]
             else:
                 Path(file).unlink()
                 wanted[file] = module
+    before = {module: files.signature(module) for module in wanted.values()}
     yield
-    for file, (module, content) in kept.items():
-        if not os.path.exists(file) and os.path.exists(module):  # noqa: PTH110
-            os.makedirs(os.path.dirname(file), exist_ok=True)  # noqa: PTH103, PTH120
-            with open(file, "wb") as stream:  # noqa: PTH123
-                stream.write(content)
+    # A module that was just edited will likely be edited again.
+    wanted = {file: module for file, module in wanted.items() if files.signature(module) == before[module]}
     if wanted:
         options = ["-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode=checked-hash", "-i", "-"]
         listed = "".join(f"{module}\n" for module in wanted.values())
         process.run([python, *options], stdin=listed, timeout=None, check=False)  # it fails on Python 3.6
-        digests = {file: digests[file] for file in kept}
         for file in filter(os.path.exists, wanted):
             content = _read(file)
             if content[4:8] == CHECKED_BY_HASH:  # another run's tests may have written it meanwhile
-                digests[file] = hashlib.sha256(content).hexdigest()
-        entry.write(digests, BYTECODE)
+                kept[file] = hashlib.sha256(content).hexdigest()
+        entry.write(kept, BYTECODE)
 
 
 def _bytecode(entry: cache.Entry) -> Iterator[tuple[str, str]]:

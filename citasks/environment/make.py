@@ -225,6 +225,7 @@ def _finish(
     entry.claim()
     kept = stamp if stale is not Stale.EVERYTHING else None
     wheels = kept.outdated(local) if kept else [wheel for _, wheel in local if wheel]
+    has_same_outlines = kept and all(wheel.outline in kept.outlines for wheel in wheels)
     if not recipe.in_place and not kept:
         bytecode.carry_over(recipe.base.version, lock.digest, site_packages(entry), held)
     installed_wheels.remove_additions(entry, is_ours=not recipe.in_place)
@@ -233,16 +234,14 @@ def _finish(
             console.say(f"installing {folder} as editable")
             uv = replace(recipe.uv(python), isolated=folder not in recipe.torch_builds and recipe.is_isolated)
             uv.install_editable(folder, build_limits(recipe, folder))
-    elif kept and all(wheel.name in kept.wheels and wheel.outline in kept.outlines for wheel in wheels):
+    elif kept and has_same_outlines and all(wheel.name in kept.wheels for wheel in wheels):
         for wheel in wheels:
             installed_wheels.update(entry, wheel)
     elif wheels:
         recipe.uv(python).install_wheels([wheel.path for wheel in wheels])
     post_install.run(recipe, entry, python, lock)
     # What a module holds matters to the proof only if the proof imports it.
-    is_proven = (
-        kept and all(wheel.outline in kept.outlines for wheel in wheels) and not recipe.cell.settings.imports
-    )
+    is_proven = has_same_outlines and not recipe.cell.settings.imports
     facts = kept.facts if kept and is_proven else _prove(recipe, python, lock)
     for wheel in wheels if recipe.cell.settings.post_install and not recipe.editable else ():
         check_still_installed(wheel.path, facts)

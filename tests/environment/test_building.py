@@ -127,7 +127,7 @@ def test_bytecode_of_an_undone_edit_does_not_survive(command, monkeypatch):
     assert evaluate(command(), "pkg", "pkg.VALUE") == "1"
 
 
-def test_an_unedited_module_keeps_its_bytecode_in_a_new_installation(project, command, monkeypatch):
+def test_an_unedited_module_keeps_its_bytecode_after_an_edit(project, command, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     project.write({"pkg/other.py": ""})
     bytecode = Path(evaluate(command(), "pkg.other", "pkg.other.__cached__"))
