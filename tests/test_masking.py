@@ -113,6 +113,11 @@ def test_the_path_of_a_key_file_does_not_mask_other_paths(tmp_path):
     assert masking.mask(f"{tmp_path.parent}/other {tmp_path}") == f"{tmp_path.parent}/other ***"
 
 
+def test_the_fingerprint_of_a_gpg_key_is_no_secret():
+    masking.add_variables({"GPG_KEY": "0123456789ABCDEF0123456789ABCDEF01234567"})
+    assert not masking.secrets()
+
+
 def test_a_long_key_is_announced_line_by_line():
     masking.add_secret(KEY)
     assert set(BODY.split()) <= set(masking.secrets())
@@ -131,6 +136,9 @@ def test_a_long_key_is_announced_line_by_line():
         "GEMINI_KEY",
         "GCP_SA_KEY",
         "S3_KEY",
+        "GPG_KEY",
+        "SIGNING_KEY",
+        "SSH_KEY",
         "SUPABASE_SERVICE_ROLE_KEY",
         "API_KEYS",
         "NEXUS_PSW",
@@ -159,7 +167,6 @@ def test_a_credential_is_masked_by_its_name(name):
         "KEYPOINTS",
         "OLDPWD",
         "CACHE_KEY",
-        "GPG_KEY",
         "SSH_PUBLIC_KEY",
         "BYPASS",
         "PATH",

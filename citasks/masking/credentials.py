@@ -16,7 +16,8 @@ WORDS = {
     *("KEY", "KEYS", "PRIVATEKEY", "SECRETS", "CREDENTIAL", "CREDENTIALS", "CREDS", "AUTH", "AUTHORIZATION"),
     *("PASS", "SSHPASS", "PSW", "PW", "PWD", "PAT", "JWT", "SAS", "SIG", "SIGNATURE", "WEBHOOK"),
 }
-_OTHER_KEY = re.compile(r"\b(CACHE|PUBLIC|PUB|GPG|SORT|PARTITION|PROJECT|METRIC) KEYS?\b")
+_OTHER_KEY = re.compile(r"\b(CACHE|PUBLIC|PUB|SORT|PARTITION|PROJECT|METRIC) KEYS?\b")
+_GPG_FINGERPRINTS = re.compile(r"\w*GPG_KEY\w*=([0-9A-F]{8,40}\b\s*)+")  # Python's own image sets one
 
 
 def in_variable(name: str, value: str) -> list[str]:
@@ -51,7 +52,7 @@ def _is_credential(name: str, value: str) -> bool:
     meant = [word in WORDS or word.endswith(ENDINGS) for word in words]
     if not any(meant) or is_ordinary(value) or _PLACEHOLDER.fullmatch(value) or _is_path(value):
         return False
-    return meant[-1] or _has_token(value)
+    return (meant[-1] or _has_token(value)) and not _GPG_FINGERPRINTS.fullmatch(f"{name}={value}")
 
 
 def _has_token(value: str) -> bool:
