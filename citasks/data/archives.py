@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from citasks import console, files, ownership
-from citasks.data import archive_formats
+from citasks.data import archive_formats, substitutes
 from citasks.data.archive_formats import Member
 from citasks.data.cancellation import Cancellation
 from citasks.data.records import Record, open_records, stamp_of, stamps_of, unchanged
@@ -26,6 +26,7 @@ MOST_BYTES = 1 << 40
 MOST_LEVELS = 100
 MOST_LINK_HOPS = 40  # as in Linux
 LONGEST_NAME = 255
+LONGEST_POINTER = 1024
 
 
 def unpack(
@@ -37,6 +38,7 @@ def unpack(
     table: str = "",
     sha256: str | None = None,
     plain_name: str = "",
+    allows_pointers: bool = False,
     cancellation: Cancellation | None = None,
 ) -> None:
     """Make `into` hold what `archive` holds, writing only what is missing or changed.
@@ -79,7 +81,9 @@ def unpack(
                 for name in replaced:
                     records.forget(name)
                 announce = functools.partial(records.add_file, key)
-                _update(into, wanted, settled, own - needed, ours, announce, origin, cancellation)
+                _update(
+                    into, wanted, settled, own - needed, ours, announce, origin, cancellation, allows_pointers
+                )
             written, found = stamps_of(into, paths & ours), stamps_of(into, paths - ours)
             records.write(key, Record(identity, owner, written, found))
     except OSError as error:
@@ -98,6 +102,7 @@ def _update(
     announce: Callable[[str, Path], None],
     title: str,
     cancellation: Cancellation,
+    allows_pointers: bool,
 ) -> None:
     """Write what is not `settled`, and remove what has gone. `ours` follows what citasks has written."""
     contents = {path: member for path, member in wanted.items() if member.kind != "folder"}
@@ -121,6 +126,8 @@ def _update(
     for path, member in sorted(due.items(), key=lambda item: item[1].kind != "file"):
         place = into / path
         with _drafted(member, place, into, cancellation) as draft:
+            if member.kind == "file" and member.size < LONGEST_POINTER and not allows_pointers:
+                substitutes.refuse_pointer(draft, f"{path} in {title}")
             if os.path.lexists(place):
                 if _is_same(draft, place):
                     continue

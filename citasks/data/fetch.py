@@ -54,6 +54,7 @@ def fetch(
                 table=data.name,
                 sha256=unchecked_sha256,
                 plain_name=plain_name,
+                allows_pointers=bool(data.sha256),
                 cancellation=cancellation,
             )
     except OSError as error:

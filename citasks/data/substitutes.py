@@ -18,7 +18,7 @@ class Substitute(NamedTuple):
     next_step: str
 
 
-SUBSTITUTES = (
+POINTERS = (
     Substitute(
         "a Git LFS pointer",
         r"version https://(git-lfs|hawser)\.github\.com/spec/v1\s.*oid sha256:",
@@ -31,6 +31,9 @@ SUBSTITUTES = (
         (),
         "Run `git annex get`, or give the URL that serves the content.",
     ),
+)
+SUBSTITUTES = (
+    *POINTERS,
     Substitute(
         "a DVC pointer",
         r"((md5|frozen|deps|wdir):.*\n)?outs:\s*\n\s*- (md5|hash|etag|checksum|path): ",
@@ -67,3 +70,9 @@ def refuse(file: Path, filename: str, title: str, sha256: str | None = None) -> 
             f"{title} gave {found.description} in place of the file.",
             f"{found.next_step} If that is the file, set `sha256`.",
         )
+
+
+def refuse_pointer(member: Path, title: str) -> None:
+    """Judge a file from an archive, in which a page or a DVC file may well be meant."""
+    if find(member, "") in POINTERS:
+        refuse(member, "", title)

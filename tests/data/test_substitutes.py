@@ -1,4 +1,6 @@
 import hashlib
+import io
+import zipfile
 
 import pytest
 
@@ -59,6 +61,25 @@ def test_what_only_stands_for_the_file_is_refused_by_name(fetched, tmp_path, nam
 )
 def test_a_real_file_of_such_a_type_is_fetched(fetched, name, content):
     assert fetched(name, content) == {name: content}
+
+
+def zipped(content):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        writer.writestr("model.pt", content)
+    return archive.getvalue()
+
+
+def test_a_pointer_in_an_archive_is_refused_each_time(fetched):
+    archive = zipped(LFS)
+    for _ in range(2):
+        with pytest.raises(CitasksError, match=r"model\.pt in .* a Git LFS pointer"):
+            fetched("a.zip", archive)
+    assert fetched("a.zip", archive, sha256=hashlib.sha256(archive).hexdigest()) == {"model.pt": LFS}
+
+
+def test_an_archive_may_hold_a_page(fetched):
+    assert fetched("a.zip", zipped(PAGE)) == {"model.pt": PAGE}
 
 
 def test_a_hash_vouches_for_any_content(fetched):
