@@ -35,18 +35,6 @@ def held_by_git(paths: Collection[Path]) -> set[Path]:
     return held
 
 
-def known_to_git(path: Path) -> set[Path]:
-    """Find the tracked files at or inside `path`. There are none where git is absent or refuses to say.
-
-    That is enough for what is only renamed, or lies in a folder of citasks' own.
-    """
-    if not os.path.lexists(path):
-        return set()
-    folder, name = (path, ".") if path.is_dir() else (path.parent, path.name)
-    listing = git(folder, "--literal-pathspecs", "ls-files", "-z", "--", name)
-    return {folder / name for name in listing.split("\0") if name and os.path.lexists(folder / name)}
-
-
 def _is_checkout(folder: Path) -> bool:
     try:
         return any((folder / ".git").iterdir())
@@ -76,8 +64,16 @@ def refuse_tracked(path: Path, next_step: str) -> None:
 
 
 def refuse_known(path: Path) -> None:
-    """Raise if git is known to track something at or inside a name that citasks has chosen."""
-    tracked = known_to_git(path)
+    """Raise if git is known to track something at or inside a name that citasks has chosen.
+
+    Where git is absent or refuses to say, this passes. That is enough for what is only renamed, or lies in a
+    folder of citasks' own.
+    """
+    if not os.path.lexists(path):
+        return
+    folder, name = (path, ".") if path.is_dir() else (path.parent, path.name)
+    listing = git(folder, "--literal-pathspecs", "ls-files", "-z", "--", name)
+    tracked = [folder / name for name in listing.split("\0") if name and os.path.lexists(folder / name)]
     if tracked:
         raise CitasksError(
             f"citasks would have to replace {min(tracked)}, which git tracks.",
