@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +11,6 @@ from pathlib import Path
 from citasks import console
 from citasks.config.model import Cell, Project
 from citasks.config.suites import Suite
-from citasks.environment import build_files
 from citasks.environment.sources import path_matcher
 from citasks.errors import CitasksError
 from citasks.git import git, top_of
@@ -26,7 +26,8 @@ SHARED = (
     *(".github/workflows", ".github/actions", ".gitlab-ci.yml", ".gitlab/*.yml", "azure-pipelines*.yml"),
     *(".buildkite", ".circleci", "Jenkinsfile*"),
 )
-DOCUMENTS = ("**/*.md", "**/*.rst", "docs", "doc")
+_MENTION = re.compile(r"\w+\b(?!/[\w.-]+(?![\w.*?${[-]))")  # any word but a folder on the way to a plain name
+_WHOLE_PROJECT = re.compile(r"(?<![\w./])\.[./]*(?![\w./-])")  # as in `ruff check .` or `../*`
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def unaffected(project: Project, cell: Cell, suites: Sequence[Suite], ref: str) 
     except CitasksError as doubt:
         console.say(f"All suites of {cell.name} run, because {doubt.cause.splitlines()[0].rstrip('.')}.")
         return {}
-    reasons = {suite.name: _why_unaffected(cell, suite, changes, ref) for suite in ruled}
+    reasons = {suite.name: _why_unaffected(project, cell, suite, changes, ref) for suite in ruled}
     return {name: reason for name, reason in reasons.items() if reason}
 
 
@@ -61,28 +62,18 @@ def matching(patterns: Sequence[str], paths: Sequence[str], given: Iterable[str]
     return found
 
 
-def _why_unaffected(cell: Cell, suite: Suite, changes: Changes, ref: str) -> str:
+def _why_unaffected(project: Project, cell: Cell, suite: Suite, changes: Changes, ref: str) -> str:
     patterns = suite.when_changed or ()
-    possible_inputs = _find_possible_inputs(cell, suite, changes.changed)
-    if matching([*patterns, *_own_paths(cell, suite)], changes.changed, possible_inputs):
+    may_read_all = cell.settings.has_wheel or cell.settings.post_install or _searches_for_tests(cell, suite)
+    if matching(patterns, changes.changed, changes.changed if may_read_all else ()):
+        return ""
+    if _mentions_any(_join_settings(project, cell, suite), changes.changed):
         return ""
     known = (*changes.tracked, *changes.changed)
     if idle := [each for each in patterns if not each.startswith("!") and not matching([each], known)]:
         console.warn(f"{suite.name} runs, as no file is like {', '.join(idle)} in its `when-changed`.")
         return ""
     return f"not affected: no change since {ref} matches {', '.join(patterns)}"
-
-
-def _find_possible_inputs(cell: Cell, suite: Suite, changed: Sequence[str]) -> set[str]:
-    """List what `post-install`, pytest's own search or the build may read without naming it."""
-    if cell.settings.post_install or _searches_for_tests(cell, suite):
-        return set(changed)
-    if not cell.settings.has_wheel:
-        return set()
-    script = build_files.script(cell.root, (*build_files.CONFIGURATION, *build_files.HOOKS))
-    documents = [cell.root / name for name in matching(DOCUMENTS, changed)]
-    unread = {path for path in documents if path.exists() and path.name not in script}
-    return {name for name in changed if cell.root / name not in unread}
 
 
 def _searches_for_tests(cell: Cell, suite: Suite) -> bool:
@@ -92,27 +83,27 @@ def _searches_for_tests(cell: Cell, suite: Suite) -> bool:
     return suite.pytest is not None
 
 
-def _own_paths(cell: Cell, suite: Suite) -> list[str]:
-    """List patterns for what the suite's own keys name."""
-    words = [*(suite.command or suite.pytest or ()), *suite.env.values()]
-    if suite.curve:
-        words.append(suite.curve.baseline)
-    sources = [cell.data[name].url.removeprefix("file://") for name in suite.data or ()]
+def _join_settings(project: Project, cell: Cell, suite: Suite) -> str:
+    """Join all that may name an input of the suite, with requirements such as `-e ../library`."""
+    settings = cell.settings
+    texts = [path.read_text(errors="replace") for path in _named_files(project, cell) if path.is_file()]
+    words = [word for word in " ".join([*settings.install, *texts]).split() if "/" in word]
+    words += [word for command in settings.post_install for word in command]
+    words += [*(suite.command or suite.pytest or ()), *suite.env.values(), *settings.env.values()]
+    words += [cell.data[name].url for name in suite.data or ()]
+    words += [settings.wheel or "", suite.curve.baseline if suite.curve else ""]
     if suite.cwd != ".":
-        sources.append(suite.cwd)
-    return [*_as_paths(words, cell.root, suite.cwd), *_as_paths(sources, cell.root)]
+        words.append(suite.cwd)
+    return " ".join(words).replace(str(cell.root), ".")
 
 
-def _as_paths(words: Sequence[str], root: Path, cwd: str = ".") -> set[str]:
-    """Read each word as a path from the project, and as a module's name, in case it is one."""
-    paths = set()
-    for word in [*words, *" ".join(words).replace(":", " ").split()]:  # one may be a script, or a search path
-        path = word.partition("::")[0].rpartition("=")[2].strip("\"';!")
-        paths.add(path)
-        if all(part.isidentifier() for part in path.split(".")):
-            paths.update([path.replace(".", "/"), path.replace(".", "/") + ".py"])
-    found = {os.path.relpath(root / cwd / path, root) for path in paths if path}
-    return {path if path.strip("./") else "." for path in found}  # a folder above the project holds all of it
+def _mentions_any(text: str, paths: Sequence[str]) -> bool:
+    """Say whether a text has the first word of a file's name, or of a folder's above it.
+
+    That finds a path from any folder, and a module's name too. A namesake only makes the suite run.
+    """
+    first_words = {word for path in paths for word in re.findall(r"(?:^|/)\W*(\w+)", path)}
+    return bool(first_words.intersection(_MENTION.findall(text)) or (paths and _WHOLE_PROJECT.search(text)))
 
 
 @cache  # what the first cell's tests write is no change
@@ -143,22 +134,10 @@ def _since(root: Path, ref: str) -> Changes:
 def _rule_out_shared(project: Project, cell: Cell, changed: Sequence[str]) -> None:
     named = {os.path.relpath(path.resolve(), cell.root.resolve()) for path in _named_files(project, cell)}
     is_shared = path_matcher([*(f"**/{name}" for name in SHARED), *named]).match
-    words = [word for command in cell.settings.post_install for word in command]
-    words += [*cell.settings.env.values(), cell.settings.wheel or ""]
-    used = matching([*_as_paths(words, cell.root), *_local_requirements(project, cell)], changed)
     for name in changed:
         is_submodule = (cell.root / name / ".git").exists()  # which hides what differs in it
-        if is_shared(name) or name in used or is_submodule:
+        if is_shared(name) or is_submodule:
             raise CitasksError(f"{name!r} has changed")
-
-
-def _local_requirements(project: Project, cell: Cell) -> set[str]:
-    """List the paths that requirements name, such as `-e ../library[extra]`."""
-    texts = list(cell.settings.install)
-    texts += [path.read_text(errors="replace") for path in _named_files(project, cell) if path.is_file()]
-    words = [word.partition("[")[0].removeprefix("file:") for text in texts for word in text.split()]
-    paths = _as_paths([word for word in words if word.startswith(".") or "/" in word], cell.root)
-    return paths - {"."}
 
 
 def _named_files(project: Project, cell: Cell) -> Iterator[Path]:

@@ -152,22 +152,36 @@ def test_post_install_may_read_anything(branch):
 
 def test_what_a_build_may_read_runs_the_suites(branch):
     branch.configure("""
-        [tool.hatch.version]
-        path = "docs/release.md"
         [tool.citasks]
         package = "app"
         [tool.citasks.suites]
-        vision = { command = "true", when-changed = ["src/app/vision.py", "!benchmarks"] }
+        vision = { command = "true", when-changed = ["src/app/vision.py", "!benchmarks", "!README.md"] }
         lint = { command = "ruff check hatch_build.py", when-changed = ["**"] }
     """)
     assert running_after(branch, "src/app/vision.py") == {"vision", "lint"}
     for path in ("hatch_build.py", "src/app/ops.cu", "src/app/_version.py", "docs/release.md", "../VERSION"):
         assert running_after(branch, path) == {"vision", "lint"}, path
-    for path in ("README.md", "docs/conf.py", "benchmarks/a.py"):
+    for path in ("README.md", "benchmarks/a.py"):
         assert running_after(branch, path) == {"lint"}, path
-    commit(branch)
-    (branch.root / "README.md").unlink()
-    assert running(branch.root, "HEAD") == {"vision", "lint"}
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "runs"),
+    [
+        ("check --inputs=first.txt,second.txt", "second.txt", True),
+        ("bash -c 'cd tools && ./run.sh'", "tools/lib.sh", True),
+        ("bash -c 'check cases/case_*.json'", "cases/case_1.json", True),
+        ("check 'my cases'", "my cases/one.json", True),
+        ("bash .ci/run", ".ci/run", True),
+        ("check .", "docs/a.md", True),
+        ("check {project}", "docs/a.md", True),
+        ("check ./cases/unit/", "cases/unit/one.json", True),
+        ("check ./cases/unit/", "cases/slow/one.json", False),
+    ],
+)
+def test_a_mention_in_any_spelling_makes_an_input(branch, command, path, runs):
+    branch.configure(f'[tool.citasks.suites.unit]\ncommand = "{command}"\nwhen-changed = ["src"]')
+    assert bool(running_after(branch, path)) == runs
 
 
 def test_a_measured_suite_is_never_left_out(branch):
