@@ -5,7 +5,7 @@ This watches import statements and not the finders, which never hear of a module
 
 import builtins
 import functools
-import importlib
+import importlib.util
 import os
 import sys
 from importlib.machinery import PathFinder
@@ -20,22 +20,25 @@ WRAPPERS = """
 def guarded_import(name, globals=None, locals=None, fromlist=(), level=0):
     importer, was_loaded = note_importer(name, globals), name in modules
     module = real_import(name, globals, locals, fromlist, level)
-    if importer:
+    if importer and not (was_loaded and is_lookup(importer, name, fromlist)):
         is_statement = fromlist is None or (type(fromlist) is tuple and bool(fromlist)) or level > 0
-        check(importer, module.__name__ if level else name, fromlist, is_statement, was_loaded)
+        check(module.__name__ if level else name, fromlist, is_statement)
     return module
 
 def guarded_import_module(name, package=None):
-    importer, was_loaded = note_importer(name, None), name in modules
+    importer = note_importer(name, None)
     module = real_import_module(name, package)
     if importer:
-        is_relative = name.startswith(".")
-        check(importer, module.__name__ if is_relative else name, (), is_relative, was_loaded)
+        check(module.__name__ if name.startswith(".") else name, (), False)
     return module
+
+def guarded_find_spec(name, package=None):
+    spec = real_find_spec(name, package)
+    return None if spec and note_importer(name, None) and checkout_file(spec, False) else spec
 """
 COLLECTORS = ("/_pytest/pathlib.py", "/unittest/loader.py")
-GO_BETWEENS = {"importlib", "importlib_resources", "pkgutil", "functools", "subprocess"}  # act for a caller
-HELPER_FOLDERS = {*wheel_guard.TEST_FOLDERS, "examples"}
+# These act for their caller.
+GO_BETWEENS = {"importlib", "importlib_resources", "pkgutil", "runpy", "functools", "subprocess"}
 
 # What this Python finds by itself. It is taken at the start, before the working folder is on sys.path.
 _GIVEN_PATH = [os.path.abspath(entry) for entry in os.getenv("PYTHONPATH", "").split(os.pathsep)]
@@ -46,20 +49,25 @@ _OWN_FINDERS = [
 
 _ROOTS = wheel_guard.VARIABLES.get("CITASKS_PACKAGE_ROOTS", "").splitlines()
 _ELSEWHERE = [*_OWN_PATH, wheel_guard.VARIABLES.get("CITASKS_PACKAGE_CACHE", "")]
+_HELPERS = wheel_guard.VARIABLES.get("CITASKS_HELPERS", "").split()
 _refused: Set[str] = set()  # these are in sys.modules, though no test put them there
 
 
 def install() -> None:
     names: Dict[str, Any] = {
         "note_importer": _note_importer,
+        "is_lookup": _is_lookup,
         "check": _check,
+        "checkout_file": _checkout_file,
         "modules": sys.modules,
         "real_import": builtins.__import__,
         "real_import_module": importlib.import_module,
+        "real_find_spec": importlib.util.find_spec,
     }
     exec(compile(WRAPPERS, FRAME, "exec"), names)
     builtins.__import__ = functools.wraps(builtins.__import__)(names["guarded_import"])
     importlib.import_module = functools.wraps(importlib.import_module)(names["guarded_import_module"])
+    importlib.util.find_spec = functools.wraps(importlib.util.find_spec)(names["guarded_find_spec"])
 
 
 def _note_importer(name: str, importers_variables: Any) -> Any:
@@ -75,16 +83,18 @@ def _note_importer(name: str, importers_variables: Any) -> Any:
     return frame.f_code if frame and file.startswith(wheel_guard.INSTALLED) else None
 
 
-def _check(code: Any, name: str, members: Optional[Sequence[str]], is_own: bool, was_loaded: bool) -> None:
-    """Raise if the import needed the checkout. A name that is not the wheel's own may be a test's helper."""
+def _is_lookup(code: Any, name: str, members: Any) -> bool:
+    """Say whether C code asks for a loaded module, as pickle does for the class of a test's object."""
+    return members == [] and "__import__" not in code.co_names and name not in _refused
+
+
+def _check(name: str, members: Optional[Sequence[str]], is_statement: bool) -> None:
     if name == "subprocess":
         _watch_children()
-    if was_loaded and not (is_own or name in _refused or name in code.co_consts):
-        return
     for module in (name, *("{}.{}".format(name, member) for member in members or ())):
         spec = getattr(sys.modules.get(module), "__dict__", {}).get("__spec__")
         if getattr(spec, "name", "") == module:  # and not a stand-in
-            _refuse_checkout(module, spec, is_own)
+            _refuse_checkout(spec, is_statement)
 
 
 @functools.lru_cache(maxsize=None)
@@ -99,27 +109,35 @@ def _watch_children() -> None:
         options = list(takewhile(lambda word: word.startswith("-"), words[1:-1]))  # not a script's own
         if options[-1:] == ["-m"] and "python" in os.path.basename(words[0]) and _note_importer("", None):
             package = words[len(options) + 1].partition(".")[0]
-            _refuse_checkout(package, PathFinder.find_spec(package, _ROOTS), is_own=False)
+            _refuse_checkout(PathFinder.find_spec(package, _ROOTS), is_statement=False)
         return start(process, command, *others)  # type: ignore[misc]
 
     if isinstance(popen, type) and start:  # and not a test's mock
         popen._execute_child = guarded_start  # type: ignore[attr-defined]
 
 
-def _refuse_checkout(module: str, spec: Any, is_own: bool) -> None:
-    file = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    if isinstance(file, str) and _is_only_in_checkout(module, file) and (is_own or not _is_helper(file)):
-        _refused.add(module)
+def _refuse_checkout(spec: Any, is_statement: bool) -> None:
+    file = spec and _checkout_file(spec, is_statement)
+    if file:
+        _refused.add(spec.name)
         message = "No module named {!r}: the wheel imports it, but only the checkout has it ({})"
-        advice = ". Add it to the wheel or its dependencies. If it is a test's helper, move it to the tests."
-        raise ModuleNotFoundError(message.format(module, file) + advice, name=module)
+        advice = ". Add it to the wheel or its dependencies. If a test names it, list it in CITASKS_HELPERS."
+        raise ModuleNotFoundError(message.format(spec.name, file) + advice, name=spec.name)
 
 
-def _is_helper(file: str) -> bool:
-    """Say whether a file of the checkout lies with the tests or the examples."""
-    file = os.path.realpath(file)
-    is_by_a_test = any(wheel_guard.is_within(file, folder) for folder in wheel_guard.folders - {*_ROOTS})
-    return is_by_a_test or not HELPER_FOLDERS.isdisjoint(file[len(_nearest(file)) :].split(os.sep))
+def _checkout_file(spec: Any, is_statement: bool) -> str:
+    """Name a module's file if the wheel may not have it. Only a loader may be given a helper."""
+    file = spec.origin or next(iter(spec.submodule_search_locations or ()), None)
+    if not (isinstance(file, str) and _is_only_in_checkout(spec.name, file)):
+        return ""
+    return file if is_statement or not _is_helper(spec.name, os.path.realpath(file)) else ""
+
+
+def _is_helper(module: str, file: str) -> bool:
+    is_listed = any((module + ".").startswith(helper + ".") for helper in _HELPERS)
+    names = file[len(_nearest(file)) :].split(os.sep)
+    is_test_code = names[-1] == "conftest.py" or not wheel_guard.TEST_FOLDERS.isdisjoint(names)
+    return is_listed or is_test_code or file in wheel_guard.test_files
 
 
 @functools.lru_cache(maxsize=None)

@@ -128,7 +128,8 @@ def pytest_make_collect_report(collector: Any) -> Wrapper:
     if isinstance(collector, pytest.Module):
         path = os.path.realpath(str(getattr(collector, "path", None) or collector.fspath))
         twin = wheel_guard.module_name(path)
-        wheel_guard.folders.add(os.path.dirname(path))
+        if type(collector) is pytest.Module:
+            wheel_guard.test_files.add(path)
         wheel_guard.note_collected(twin)
     is_from_checkout = wheel_guard.is_test_code(twin) and twin not in sys.modules
     if not twin or is_from_checkout or "PY_IGNORE_IMPORTMISMATCH" in os.environ:

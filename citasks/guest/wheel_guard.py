@@ -15,7 +15,7 @@ TEST_FOLDERS = {"tests", "test"}
 
 # The tests among the wheel's modules. These are checksums, as thousands of names would not fit the variable.
 _collected = set(VARIABLES.get(COLLECTED, "").split())
-folders: Set[str] = set()  # in which pytest has collected a file
+test_files: Set[str] = set()  # all that pytest has collected, but for doctests
 
 
 @functools.lru_cache(maxsize=None)

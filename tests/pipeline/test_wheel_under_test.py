@@ -145,7 +145,7 @@ def test_tests_that_are_packed_along_keep_their_data_files(workspace):
 
 HOLES = {
     "flat/fit.py": """
-        import importlib, importlib.resources, subprocess, sys
+        import importlib, importlib.resources, pickle, pkgutil, subprocess, sys
 
         NAMES = {"backend": "flat_backend", "assets": "flat_assets"}
 
@@ -161,6 +161,18 @@ HOLES = {
         def from_table():
             load(NAMES["backend"])
 
+        def computed():
+            load("flat_" + "ops.kernels".lower())
+
+        def computed_by_builtin():
+            __import__("flat_" + "ops.kernels".lower(), globals(), locals(), [], 0)
+
+        def data(package):
+            return pkgutil.get_data(package, "kernels.py")
+
+        def copy(thing):
+            return pickle.loads(pickle.dumps(thing))
+
         def resource():
             importlib.resources.files(NAMES["assets"])
 
@@ -173,7 +185,8 @@ HOLES = {
     "flat_backend.py": "",
     "flat_assets/words.txt": "",
     "examples/demo.py": "",
-    "helper.py": "",
+    "examples/unlisted.py": "",
+    "helper.py": "class Thing: pass",
     "tests/settings.py": "",
     "setup.py": """
         from setuptools import setup
@@ -191,6 +204,7 @@ HOLES = {
         import flat.fit, flat_ops.kernels, helper
 
         WAYS = ["statement", "by_name", "from_table", "from_table", "resource", "child"]
+        WAYS += ["computed", "computed_by_builtin"]
 
         @pytest.mark.parametrize("way", WAYS)
         def test_the_wheel_lacks_a_package(way):
@@ -202,9 +216,19 @@ HOLES = {
             with pytest.raises(ModuleNotFoundError):
                 __import__(name)
 
-        @pytest.mark.parametrize("name", ["examples.demo", "tests.settings", "helper"])
-        def test_the_wheel_loads_what_a_test_names(name):
+        @pytest.mark.parametrize("name", ["examples.demo", "tests.settings", "conftest"])
+        def test_the_wheel_loads_test_code_and_listed_helpers(name):
             assert flat.fit.load(name)
+
+        def test_a_folders_name_makes_no_helper():
+            with pytest.raises(ModuleNotFoundError, match="CITASKS_HELPERS"):
+                flat.fit.load("examples.unlisted")
+
+        def test_the_wheel_gets_no_data_of_a_package_that_it_lacks():
+            assert flat.fit.data("flat_ops") is None
+
+        def test_the_wheel_pickles_a_tests_object():
+            assert isinstance(flat.fit.copy(helper.Thing()), helper.Thing)
 
         def test_a_child_without_variables():
             script = "import os; assert 'CITASKS' not in str(os.environ); import flat.forgotten"
@@ -227,13 +251,14 @@ HOLES = {
 
 def test_the_checkout_fills_no_hole_in_the_wheel(workspace):
     workspace.configure(f"""{PROJECT}
+env.CITASKS_HELPERS = "examples.demo"
 suites.apart = {{ pytest = ["tests"] }}
 suites.beside = {{ pytest = ["flat/test_beside.py", "flat/test_time_pool.py"], isolate = true }}
 suites.command = {{ command = ["python", "-m", "pytest", "flat/test_beside.py"] }}
     """)
     workspace.write({**FILES, **HOLES})
     workspace.nox().expect(0)
-    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 15
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 20
     outside_a_run = workspace.run((workspace.root / "python").read_text(), "-c", "import flat.forgotten")
     assert outside_a_run.expect(0).stderr == ""
 
