@@ -47,5 +47,6 @@ def run_once(job: SuiteJob, case: Case) -> Case:
     if timed_out or supervised.ending.code:
         failed = supervised.ending.code > 0 and not supervised.ending.problem
         outcome = Outcome.FAILED if failed else Outcome.ERROR
+        case = replace(case, is_blameless=supervised.ending.is_stopped and not timed_out)
         return replace(case, outcome=outcome, message=timed_out or str(supervised.ending))
     return case

@@ -18,9 +18,10 @@ def check(case: Case, plan: Collection | None, events: Events) -> Case:
     """Turn a result into an error if its process ran something other than the planned test."""
     test = case.test_id
     if test in events.missing:
-        return replace(case, outcome=Outcome.ERROR, message=MISSING, detail=FIX_MISSING)
+        return replace(case, outcome=Outcome.ERROR, message=MISSING, detail=FIX_MISSING, is_blameless=True)
     if plan and _has_moved(plan.parameters.get(test, ()), events.parameters.get(test, ())):
-        return replace(case, outcome=Outcome.ERROR, message=MOVED, detail=joined(FIX_MOVED, case.detail))
+        detail = joined(FIX_MOVED, case.detail)
+        return replace(case, outcome=Outcome.ERROR, message=MOVED, detail=detail, is_blameless=True)
     return case
 
 

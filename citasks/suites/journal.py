@@ -175,7 +175,8 @@ def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -
         if not can_mask:
             cases = [case if case.kind is CaseKind.PROBLEM else replace(case, message="") for case in cases]
         output = evidence.take(str(each / "output")) if events.uncaptured else ""
-        cases += [events.abandon(test, f"{why} during the test", output) for test in list(events.running)]
+        for test in list(events.running):
+            cases.append(replace(events.abandon(test, f"{why} during the test", output), is_blameless=True))
         if events.collection and not journal.is_planned:
             journal.plan(filter(is_safe, events.collection.targets))
         for case in cases:

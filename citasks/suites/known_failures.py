@@ -6,7 +6,6 @@ from pathlib import Path
 
 from citasks.guest.selection import covers, from_rootdir
 from citasks.results import Case, CaseKind, KnownEntry, Outcome
-from citasks.suites import identity
 from citasks.suites.events import Collection, joined
 from citasks.suites.job import SuiteJob
 
@@ -77,9 +76,8 @@ def _rule(job: SuiteJob, entry: KnownEntry, collection: Collection | None) -> st
 
 def _is_its_own(job: SuiteJob, case: Case) -> bool:
     """Tell a test's failure from a problem of the suite that the test was only the one to meet."""
-    ran_out_of_time = job.suite.pytest is not None and job.overdue_reason in case.message
-    is_another_test = case.message in (identity.MISSING, identity.MOVED)
-    return bool(rule_id(case, job.suite.name)) and not (ran_out_of_time or is_another_test)
+    ran_out_of_time = job.suite.pytest is not None and job.is_overdue and case.outcome is Outcome.ERROR
+    return bool(rule_id(case, job.suite.name)) and not (ran_out_of_time or case.is_blameless)
 
 
 def _may_hold(path: str, rule: str) -> bool:

@@ -36,6 +36,10 @@ class PytestProcess:
     idle_since: float = field(default_factory=time.monotonic)
     cases: list[Case] = field(default_factory=list)  # of a worker's process, since its last order
 
+    @property
+    def exit(self) -> ProcessExit:
+        return self.supervised.ending or ProcessExit(0)
+
     def why_it_ended(self, ending: ProcessExit | None) -> str:
         return self.events.stuck or self.process_killed or str(ending)
 
@@ -82,7 +86,7 @@ class PytestProcess:
             if self.events.running[test].case.outcome.is_bad:  # it opened at this failure, which stands
                 return self.events.running.pop(test).case
             why = "the debugger was quit"
-        return self.events.abandon(test, why, output)
+        return dataclasses.replace(self.events.abandon(test, why, output), is_blameless=self.exit.is_stopped)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Takes over what an earlier run of a suite has proven, for `--resume-report`."""
 
-import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,7 +18,6 @@ from citasks.suites.journal import Journal, checked
 FORMAT = 1
 
 _NOT_COLLECTED = "It failed in an earlier run and has not passed since: this run did not collect it."
-_STOPPED_FROM_OUTSIDE = re.compile(r"citasks was killed|the run was interrupted|killed by SIGTERM")
 
 
 @dataclass(frozen=True)
@@ -162,10 +160,8 @@ class Resumption:
 
     def _failures_of(self, case: Case) -> list[Case]:
         """List a test's failed attempts. It has not failed by being the one that ran when the job ended."""
-        was_cut_short = self._theirs and not self._theirs.is_complete and case.outcome is Outcome.ERROR
-        was_stopped = case.kind is CaseKind.NOT_RUN or (
-            was_cut_short and _STOPPED_FROM_OUTSIDE.search(case.message)
-        )
+        was_cut_short = case.is_blameless and self._theirs and not self._theirs.is_complete
+        was_stopped = case.kind is CaseKind.NOT_RUN or was_cut_short
         has_failed = case.kind is CaseKind.KNOWN or (case.outcome.is_bad and not was_stopped)
         return [*case.attempts, *([replace(case, attempts=())] if has_failed else [])]
 

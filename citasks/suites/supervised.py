@@ -30,6 +30,11 @@ class ProcessExit:
     leaks: Sequence[str] = ()
     problem: str = ""
 
+    @property
+    def is_stopped(self) -> bool:
+        """Whether it died of the signal that a scheduler sends to all processes of a job that it cancels."""
+        return self.code == -signal.SIGTERM
+
     def __str__(self) -> str:
         text = self.problem or f"the process {process.describe_exit(self.code)}"
         return (

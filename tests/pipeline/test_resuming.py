@@ -145,6 +145,20 @@ def test_a_failure_stands_until_its_test_passes(workspace, keys, other):
     assert {case.name for case in result.failures} == {"test_skipped", "test_uncollected"}
 
 
+@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize(("signal", "flaky"), [("SIGTERM", 0), ("SIGABRT", 1)])
+def test_a_test_has_not_failed_by_being_cancelled_with_its_job(workspace, isolate, signal, flaky):
+    tests = f"""
+        import os, signal
+        def test_it():
+            if os.path.exists("broken"):
+                signal.raise_signal(signal.{signal})
+    """
+    attempts = Attempts(workspace, tests, isolate=isolate).fail_once()
+    replace(Conditions.load(attempts.earlier), is_complete=False).save(attempts.earlier)
+    assert attempts.run().counts == Counts(passed=1, flaky=flaky)
+
+
 def test_an_expired_known_failure_stands_too(workspace):
     tests = """
         import pytest
