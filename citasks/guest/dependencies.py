@@ -1,6 +1,15 @@
-"""Reads the marks of pytest-dependency, which skips a test unless its prerequisites ran in its process."""
+"""Allows for pytest-dependency, which skips a test unless its prerequisites ran in its process."""
 
+import traceback
 from typing import Any, Dict, Sequence
+
+from .recorder import emit
+
+NEXT_STEP = (
+    "pytest-dependency sees only what passed in the same process. Put these tests in a suite without "
+    "`isolate` or xdist, and give their prerequisites the mark `dependency`. If they can run "
+    "alone, give pytest --ignore-unknown-dependency."
+)
 
 
 def groups(items: Sequence[Any]) -> Dict[str, str]:
@@ -15,23 +24,15 @@ def groups(items: Sequence[Any]) -> Dict[str, str]:
     return {item.nodeid: group.get(_file(item), item.nodeid) for item in items}
 
 
-def marks(config: Any, items: Sequence[Any]) -> Dict[str, Dict[str, Any]]:
-    """Describe each test whose result the plugin keeps: its `name`, its `depends` and their `scope`."""
-    try:
-        automark = str(config.getini("automark_dependency")).lower() in ("true", "yes", "1")
-    except ValueError:  # the plugin is not there
-        return {}
-    found = {}
-    for item in items:
-        mark = item.get_closest_marker("dependency")
-        if mark or automark:
-            given = mark.kwargs if mark else {}
-            found[item.nodeid] = {
-                "name": str(given.get("name") or ""),
-                "depends": [str(name) for name in given.get("depends") or ()],
-                "scope": str(given.get("scope", "module")),
-            }
-    return found
+def pytest_runtest_makereport(item: Any, call: Any) -> None:
+    """In a process that has only a part of the suite, report a skip that no result seen here explains."""
+    for frame, _ in traceback.walk_tb(call.excinfo.tb if call.excinfo else None):
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("pytest_dependency", "checkDepend"):
+            needed, results = frame.f_locals["depends"], frame.f_locals["self"].results
+            if all(results[name].isSuccess() for name in needed if name in results):
+                message = "{} was skipped, as its process did not run all that it depends on: {}"
+                message = message.format(item.nodeid, ", ".join(needed))
+                emit("problem", kind="problem", name="dependencies", message=message, detail=NEXT_STEP)
 
 
 def _file(item: Any) -> str:

@@ -96,6 +96,8 @@ def pytest_configure(config: Any) -> None:
             config.pluginmanager.register(retrying, "citasks-retries")
         config.pluginmanager.register(Plan(), "citasks-plan")
         config.pluginmanager.register(parameters, "citasks-parameters")
+        if is_parted or hasattr(config, "workerinput"):
+            config.pluginmanager.register(dependencies, "citasks-dependencies")
         if known:
             config.pluginmanager.register(known_failures.KnownFailures(known), "citasks-known")
     if ORDERS["terminal"]:
@@ -233,11 +235,12 @@ class Plan:
             halted=bool(session.testsfailed and not config.option.continue_on_collection_errors),
             idle_rules=[rule for rule in ORDERS["skip"] if not any(selection.is_named(t, rule) for t in ids)],
             parameters={item.nodeid: parameters.of(item) for item in self._suite},
-            dependencies=dependencies.marks(config, self._suite),
             shortcuts=self._shortcuts,
             kept=self._kept,
             marked_skip=[item.nodeid for item in self._suite if item.get_closest_marker("skip")],
             has_pytest_cov=cov_plugin.is_active(config),
+            has_xdist=hasattr(config, "workerinput"),
+            junit_file=os.path.expanduser(os.path.expandvars(vars(config.option).get("xmlpath") or "")),
         )
 
     @pytest.hookimpl(tryfirst=True)

@@ -39,9 +39,10 @@ class Collection:
     halted: bool  # by a collection error
     idle_rules: Sequence[str]
     parameters: Mapping[str, Parameters] = field(default_factory=dict)  # of every test in the whole suite
-    dependencies: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # see guest/dependencies.py
     shortcuts: Mapping[str, str] = field(default_factory=dict)  # see guest/shortcuts.py
     has_pytest_cov: bool = False
+    has_xdist: bool = False
+    junit_file: str = ""  # the suite's own `--junitxml`
     marked_skip: Sequence[str] = ()
     kept: Sequence[str] = ()  # the tests that are not among the targets because their earlier passes stand
 

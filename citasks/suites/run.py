@@ -1,13 +1,16 @@
 """Runs one suite. Whatever happens, it leaves a report."""
 
+import shutil
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from citasks import console, files, masking
 from citasks.errors import CitasksError
+from citasks.reports.junit import JUnitSuite
+from citasks.reports.junit.write import writing
 from citasks.results import Case, SuiteResult
-from citasks.suites import coverage, dependencies, identity, known_failures
+from citasks.suites import coverage, identity, known_failures
 from citasks.suites.arguments import Effect, from_outside
 from citasks.suites.artifacts import keep_artifacts
 from citasks.suites.clean import clean
@@ -17,7 +20,7 @@ from citasks.suites.job import SuiteJob, suite_variables
 from citasks.suites.journal import FILE, Journal, salvage, write_report
 from citasks.suites.pytest_process import collect, find_hidden_tests
 from citasks.suites.resuming import Resumption
-from citasks.suites.scratch import open_scratch
+from citasks.suites.scratch import open_scratch, process_folder
 from citasks.suites.seats import take_seats
 from citasks.suites.shared_process import run_in_shared_process
 from citasks.suites.tracker import ResultTracker
@@ -48,11 +51,11 @@ def run_suite(
         _clear_leftovers(job)
         _run_tests(tracker)
         tracker.say_gpu_peak()
-        dependencies.check(tracker)
         _require_tests(tracker)
         for case in afterwards():
             tracker.add(case, show=True)
         has_coverage = job.suite.coverage and coverage.combine(tracker)
+        _complete_own_junit(tracker)
     except (CitasksError, OSError) as error:
         message, _, detail = str(error).partition("\n")
         salvage(job.folder, tracker.journal, "the suite could not go on")
@@ -111,6 +114,20 @@ def _run_tests(tracker: ResultTracker) -> None:
     if tracker.collection and tracker.trial_collection:
         for problem in identity.compare(job, tracker.collection, tracker.trial_collection):
             tracker.add(problem, show=True)
+
+
+def _complete_own_junit(tracker: ResultTracker) -> None:
+    """Write the file that the suite asks pytest for, if no one pytest has seen all of its results."""
+    job, collection = tracker.job, tracker.collection
+    if tracker.is_one_session or not (collection and collection.junit_file):
+        return
+    draft, target = process_folder(job.folder) / "junit.xml", job.cwd / collection.junit_file
+    with writing(draft, "pytest tests") as writer:
+        writer.add(
+            JUnitSuite(job.suite.name, seconds=time.monotonic() - job.started), tracker.journal.cases()
+        )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(draft, target)  # through a link or into a device, as pytest writes
 
 
 def _is_narrowed(tracker: ResultTracker) -> bool:

@@ -112,8 +112,10 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
     output = pytest.supervised.take_output()
     with (job.folder / "pytest.log").open("a", encoding="utf-8") as log:
         log.write(masking.mask(output + leak_note(f"suite {job.suite.name}", ending.leaks)))
+    if pytest.events.running or pytest.events.is_spoiled or ending.code < 0:
+        tracker.is_one_session = False
     if pytest.events.running or (pytest.killed_pids and ending.code < 0):
-        xdist_went_on = ending.code >= 0 and " crashed while running " in output
+        xdist_went_on = ending.code >= 0 and tracker.collection and tracker.collection.has_xdist
         how = "its xdist worker crashed" if xdist_went_on else f"{ending} during the test"
         for test, running in list(pytest.events.running.items()):
             if test in pytest.killed or running.pid not in pytest.killed_pids:  # else it got another's kill

@@ -26,7 +26,7 @@ class ResultTracker:
         self.plain_collection: Collection | None = None  # without the command line's arguments
         self.trial_collection: Collection | None = None  # another process's, for a shard to compare with
         self.executed = 0  # tests whose body ran
-        self.skips: dict[str, str] = {}  # the reason for each test that was skipped at its first try
+        self.is_one_session = not job.suite.has_workers  # one pytest saw every test, and came to its end
         self.final: set[str] = set()  # tests that get no further try, whatever `retries` leaves
         self.advance: Callable[[int], None] = lambda amount: None
         self._failures = 0
@@ -58,8 +58,6 @@ class ResultTracker:
                 console.warn(f"the known failure {case.test_id} ended in an error: {error}")
             if not (self.journal.tries(case.test_id) or self.journal.recalls(case)):
                 (self.job.folder / self._log_name(case)).unlink(missing_ok=True)  # an earlier run's
-                if case.outcome is Outcome.SKIPPED and case.kind is not CaseKind.KNOWN:
-                    self.skips[case.test_id] = case.message
             self._gpu_peak = max(self._gpu_peak, (case.gpu_mib, case.test_id))
             if case.gpu_left_mib:
                 note = f"{case.test_id} left {case.gpu_left_mib:,} MiB allocated on the GPU"

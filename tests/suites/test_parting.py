@@ -1,5 +1,7 @@
 """Parting a suite into processes, by shards, `isolate` or retries, hides no failure."""
 
+from xml.etree import ElementTree
+
 import pytest
 
 from tests.suites.conftest import FORKED, FRESH
@@ -196,15 +198,16 @@ def test_a_shard_keeps_dependent_tests_together(suite):
     ("keys", "train", "between"),
     [
         (FORKED, "pass", "pass"),
+        (FORKED, "pytest.skip()", "pass"),
         ("", "pass", "os._exit(1)"),
     ],
-    ids=["isolated", "crash"],
+    ids=["isolated", "isolated after a skip", "crash"],
 )
 def test_a_test_that_is_skipped_for_being_parted_from_its_prerequisite_fails_the_suite(
     suite, keys, train, between
 ):
     suite.define(DEPENDENT.format(train=train, between=between), keys, base=DEPENDENCY).run().expect(1)
-    assert "test_export needs tests/test_it.py::test_train" in suite.text("dependencies")
+    assert "test_export was skipped, as its process did not run" in suite.text("dependencies")
 
 
 def test_a_dependency_that_is_declared_at_run_time_counts_too(suite):
@@ -215,14 +218,44 @@ def test_a_dependency_that_is_declared_at_run_time_counts_too(suite):
         def test_export(request): pytest_dependency.depends(request, ["test_train"])
     """
     suite.define(tests, FORKED, base=DEPENDENCY).run().expect(1)
-    assert "test_export needs tests/test_it.py::test_train" in suite.text("dependencies")
+    assert "test_export was skipped, as its process did not run" in suite.text("dependencies")
 
 
-def test_a_test_whose_prerequisite_was_skipped_is_just_skipped(suite, kind):
-    suite.define(DEPENDENT.format(train="pytest.skip()", between="pass"), kind, base=DEPENDENCY).run().expect(
-        0
-    )
+@pytest.mark.parametrize("options", ["", "-p xdist.plugin -n 1"])
+def test_a_test_whose_prerequisite_was_skipped_is_just_skipped(suite, options):
+    base = f'pytest = "tests -p pytest_dependency {options}"'
+    suite.define(DEPENDENT.format(train="pytest.skip()", between="pass"), base=base).run().expect(0)
     assert suite.outcomes()["test_export"] == "skipped"
+
+
+def test_xdist_may_part_a_test_from_its_prerequisite(suite):
+    tests = """
+        import pytest
+        @pytest.mark.xdist_group("one")
+        @pytest.mark.dependency(name="train")
+        def test_train(): pass
+        @pytest.mark.xdist_group("other")
+        @pytest.mark.dependency(depends=["train"])
+        def test_export(): assert False
+    """
+    base = 'pytest = "tests -p pytest_dependency -p xdist.plugin -n 2 --dist loadgroup"'
+    suite.define(tests, base=base).run().expect(1)
+    assert "depends on: train" in suite.text("dependencies")
+
+
+@pytest.mark.parametrize("last", ["pass", "os._exit(1)"])
+def test_the_suites_own_junit_file_has_every_processs_results(suite, kind, last):
+    tests = f"import os\ndef test_a(): pass\ndef test_b(): os._exit(1)\ndef test_c(): {last}"
+    suite.define(tests, kind, base='pytest = "tests --junitxml=out/own.xml"').run().expect(1)
+    cases = ElementTree.parse(suite.root / "out/own.xml").iter("testcase")
+    crashed = {case.get("name"): case.find("error") is not None for case in cases}
+    assert crashed == {"test_a": False, "test_b": True, "test_c": last != "pass"}
+
+
+def test_pytest_writes_the_junit_file_of_a_whole_session(suite):
+    tests = "def test_a(record_property): record_property('loss', 0.25)"
+    suite.define(tests, base='pytest = "tests --junitxml=own.xml"').run().expect(0)
+    assert ElementTree.parse(suite.root / "own.xml").find(".//property").get("value") == "0.25"
 
 
 @pytest.mark.parametrize("fault", ["raise OSError('no teardown')", "os._exit(3)"])
