@@ -137,6 +137,7 @@ class Events:
         for name in event.keys() & _FIELD_TYPES:
             require(_FIELD_TYPES[name], event[name])
         if kind == "collected":
+            event.pop("dependencies", None)  # a killed run of release 0.3 or earlier has left it
             self.collection = self.collection or Collection(**event)
         elif kind == "start":
             if test in self.running:  # xdist has given it to another worker
