@@ -25,7 +25,7 @@ from citasks.suites.waiting import WaitWatch
 
 GRACE_SECONDS = 2  # after a rank has failed, for the others to end by themselves
 
-# What gloo, NCCL and the store raise when another rank has gone.
+# What gloo, NCCL and the store raise when another rank has gone. It orders failures, and excuses none.
 PEER_ERROR = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|Broken pipe|Failed to recv")
 
 
@@ -130,18 +130,14 @@ class Group(ExitStack):
             each.end(why)
 
 
-def _is_consequence(case: Case) -> bool:
-    return bool(PEER_ERROR.search(case.message + case.detail[-2000:]))
-
-
 def _standing(rank: Rank, case: Case) -> int:
     """Order the ranks' results by how much they say of the test."""
     if case.message == ENDED:
         return 5
     if case.outcome.is_bad:
-        return 2 if _is_consequence(case) else 0
+        return 1 if PEER_ERROR.search(case.message + case.detail[-2000:]) else 0
     if rank.events.expected_failures:
-        return 1
+        return 2
     return 3 if case.outcome is Outcome.PASSED else 4
 
 

@@ -16,7 +16,7 @@ from citasks.reports.figures import Needs
 from citasks.results import Outcome
 from citasks.suites import identity
 from citasks.suites.events import PROCESS_FAULTS, Collection, Events, joined
-from citasks.suites.group import PEER_ERROR, Group
+from citasks.suites.group import Group
 from citasks.suites.job import LEARNED
 from citasks.suites.preloads import COLLECTION
 from citasks.suites.pytest_process import NO_TESTS_COLLECTED
@@ -207,7 +207,7 @@ class Pool(ExitStack):
             if shows_coverage and (table := _COVERAGE_TABLE.search(output)):
                 console.say(table[0])
             if after:  # that test's failure may be an expected one
-                is_excused = bool(rank.why_ended or PEER_ERROR.search(output))
+                is_excused = bool(rank.why_ended)
             else:
                 is_excused = tracker.journal.is_red or not tracker.executed
             if rank.exit.code not in (0, NO_TESTS_COLLECTED) and not is_excused:

@@ -183,7 +183,7 @@ SESSION = """
 @pytest.fixture(scope="session")
 def shared():
     yield
-    raise OSError("no teardown")
+    raise OSError("no teardown: Broken pipe")
 def test_uses(shared): pass
 """
 
@@ -199,6 +199,16 @@ def test_uses(shared): pass
 def test_a_group_that_is_replaced_still_answers_for_its_teardowns(suite, test):
     suite.define(f"{PLAIN}{SESSION}{test}\ndef test_last(): pass", "ranks = 2\nretries = 1").run().expect(1)
     assert "no teardown" in suite.text("exit code")
+
+
+def test_an_expected_failure_hides_no_error_that_reads_like_a_lost_peer(suite):
+    tests = f"""{PLAIN}
+@pytest.mark.xfail(RANK == 1, reason="")
+def test_it():
+    raise BrokenPipeError("Broken pipe")
+"""
+    suite.define(tests, "ranks = 2").run().expect(1)
+    assert suite.text("test_it").startswith("rank 0: BrokenPipeError")
 
 
 def test_an_expected_failure_on_one_rank_hides_no_later_failure_of_another(suite):
