@@ -206,10 +206,8 @@ class Pool(ExitStack):
             output = rank.supervised.take_output()
             if shows_coverage and (table := _COVERAGE_TABLE.search(output)):
                 console.say(table[0])
-            if after:  # that test's failure may be an expected one
-                is_excused = bool(rank.why_ended)
-            else:
-                is_excused = tracker.journal.is_red or not tracker.executed
+            # The failure of the test `after` may be an expected one, so it excuses nothing.
+            is_excused = rank.why_ended if after else tracker.journal.is_red or not tracker.executed
             if rank.exit.code not in (0, NO_TESTS_COLLECTED) and not is_excused:
                 message = rank.events.stuck or f"after {after or 'the last test'}, {rank.exit}"
                 message += "" if after or rank.events.stuck else ", although no test failed"
