@@ -17,7 +17,6 @@ import sys
 from typing import Any, Dict, List, Optional
 
 import pytest
-from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from . import (
     cov_plugin,
@@ -78,18 +77,6 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
             atexit.register(shutdown.spare_libraries)
     if ROLE == "preload" and outcome.excinfo is None:
         serving.leave(int(outcome.get_result()))
-
-
-def _is_marked_skip(item: Any) -> bool:
-    """Say whether a mark of pytest's or unittest's foretells that the test is reported as skipped."""
-    owners = [getattr(item, "cls", None), getattr(item, "obj", None)]
-    flags = ["__unittest_skip__", "__unittest_expecting_failure__"]
-    if any(getattr(owner, flag, False) for owner in owners for flag in flags):
-        return True
-    try:
-        return bool(evaluate_skip_marks(item) or evaluate_xfail_marks(item))
-    except pytest.fail.Exception:  # a bad condition, which the run reports
-        return False
 
 
 def _rootdir(config: Any) -> str:
@@ -250,7 +237,7 @@ class Plan:
             parameters={item.nodeid: parameters.of(item) for item in self._suite},
             shortcuts=self._shortcuts,
             kept=self._kept,
-            marked_skip=[item.nodeid for item in self._suite if ROLE == "collect" and _is_marked_skip(item)],
+            marked_skip=[item.nodeid for item in self._suite if item.get_closest_marker("skip")],
             has_pytest_cov=cov_plugin.is_active(config),
             has_xdist=hasattr(config, "workerinput"),
             junit_file=os.path.expanduser(os.path.expandvars(vars(config.option).get("xmlpath") or "")),

@@ -146,6 +146,7 @@ def _settle(recording: Recording, runs: Runs) -> None:
     names = tuple(suite.name for suite, _ in runs)
     if names != recording.result.planned:  # the other suites do not hold its paths
         recording.update(planned=names, only=names)
+    recording.selects_all = not any(own.effect.narrows or own.effect.may_narrow for _, own in runs)
     recording.settle(narrowed=any(own.may_narrow for _, own in runs))
 
 

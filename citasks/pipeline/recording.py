@@ -51,6 +51,7 @@ class Recording:
         self.folder = folder
         self.misses_coverage = False  # it completed a run whose combined coverage fails
         self.is_discarded = False  # it turned out to be a listing, and leaves no report
+        self.selects_all = False  # its arguments can at most stop it early
         self._resume = resume
 
     @property
@@ -85,8 +86,18 @@ class Recording:
     def has_proven_whole(self) -> bool:
         """Say whether arguments that might have narrowed the run have left out no test after all."""
         result = self.result
-        whole = {suite.name for suite in result.suites if not suite.narrowed}
-        return result.narrowed and not result.editable and whole.issuperset(result.planned)
+        suites = [suite for suite in result.suites if suite.name in result.planned]
+        if not result.narrowed or result.editable or any(suite.narrowed for suite in suites):
+            return False
+        for suite in suites:
+            cases = store.read_suite(self.folder / suite.name, result, suite.name).cases
+            if any(case.kind is CaseKind.NOT_RUN for case in cases):
+                return False
+            skipped = reruns.find_newly_skipped(self.project.reports, result, suite.name, cases)
+            if skipped and not self.selects_all:
+                console.say(f"This run counts as narrowed: it skipped {skipped}, which ran last time.")
+                return False
+        return self.selects_all or any(suite.collected for suite in suites)
 
     def add(self, suite: SuiteResult) -> None:
         others = (each for each in self.result.suites if each.name != suite.name)

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from citasks import files, ownership
 from citasks.errors import CitasksError
 from citasks.reports import store
-from citasks.results import CellResult
+from citasks.results import Case, CaseKind, CellResult, Outcome
 
 
 def begin_cell(reports: Path, result: CellResult, *, resumes: bool = False) -> Path:
@@ -55,6 +55,17 @@ def replace_other_splits(reports: Path, result: CellResult) -> None:
         for other in _other_splits(reports, result):
             if store.run_lock(other) == own_lock or not files.is_locked(store.run_lock(other)):
                 _keep_only(other, {name for name in result.required if not result.asks_for(name)})
+
+
+def find_newly_skipped(reports: Path, result: CellResult, suite: str, cases: Iterable[Case]) -> str:
+    """Name a test that is skipped now, and that ran in the whole run which this one would replace."""
+    skipped = {case.key for case in cases if case.outcome is Outcome.SKIPPED and case.kind is CaseKind.TEST}
+    for folder, _ in _folders_of_cell(reports, result.name):
+        if skipped and not folder.name.endswith(store.APART):
+            for case in store.read_suite(folder / suite, result, suite).cases:
+                if case.key in skipped and case.outcome is not Outcome.SKIPPED:
+                    return case.name
+    return ""
 
 
 def _folders_of_cell(reports: Path, name: str) -> Iterator[tuple[Path, int]]:

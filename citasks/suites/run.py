@@ -9,13 +9,12 @@ from citasks import console, files, masking
 from citasks.errors import CitasksError
 from citasks.reports.junit import JUnitSuite
 from citasks.reports.junit.write import writing
-from citasks.results import Case, CaseKind, Outcome, SuiteResult
+from citasks.results import Case, SuiteResult
 from citasks.suites import coverage, identity, known_failures
 from citasks.suites.arguments import Effect, from_outside
 from citasks.suites.artifacts import keep_artifacts
 from citasks.suites.clean import clean
 from citasks.suites.command import run_command
-from citasks.suites.events import without_group
 from citasks.suites.jit_locks import remove_dead_locks
 from citasks.suites.job import SuiteJob, suite_variables
 from citasks.suites.journal import FILE, Journal, salvage, write_report
@@ -134,22 +133,14 @@ def _complete_own_junit(tracker: ResultTracker) -> None:
 def _is_narrowed(tracker: ResultTracker) -> bool:
     """Say whether the arguments left out tests. Where nothing shows that they did not, they did."""
     effect, ours, plain = tracker.job.effect, tracker.collection, tracker.plain_collection
-    if effect.narrows or not (effect.may_narrow or effect.may_stop):
+    if effect.narrows or not effect.may_narrow:
         return effect.narrows
-    is_cut_short = any(case.kind is CaseKind.NOT_RUN for case in tracker.journal.cases())
-    if is_cut_short or not effect.may_narrow:
-        return is_cut_short
     if ours and not plain:
         console.say("This run counts as narrowed: without its arguments, the suite cannot be collected.")
-    if not (ours and plain) or plain.missing_from(ours):
+    if not (ours and plain):
         return True
-    unmarked = set(map(without_group, set(plain.parameters).difference(plain.marked_skip)))
-    for case in tracker.journal.cases():
-        is_skipped = case.outcome is Outcome.SKIPPED and case.kind is CaseKind.TEST
-        if is_skipped and without_group(case.test_id) in unmarked:
-            console.say(f"This run counts as narrowed: it skipped {case.name}, perhaps for its arguments.")
-            return True
-    return False
+    newly_skipped = set(ours.marked_skip).intersection(plain.parameters).difference(plain.marked_skip)
+    return bool(newly_skipped or plain.missing_from(ours))
 
 
 def _require_tests(tracker: ResultTracker) -> None:

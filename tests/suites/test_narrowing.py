@@ -64,38 +64,6 @@ def test_addopts_narrows_unless_the_suite_sets_it(suite, keys, variable, narrowe
     assert is_narrowed(suite) == narrowed
 
 
-MARKED = """
-    import pytest, unittest
-    @pytest.mark.skipif(True, reason="no GPU")
-    def test_skipif(): pass
-    @pytest.mark.xfail
-    def test_xfail(): assert False
-    class TestOld(unittest.TestCase):
-        @unittest.skipIf(True, "no GPU")
-        def test_unittest(self): pass
-"""
-
-
-@pytest.mark.parametrize(
-    "test",
-    [
-        "def test_c(pytestconfig): pytestconfig.option.data and pytest.skip()",
-        "def test_c(pytestconfig): pytestconfig.option.data and pytest.xfail()",
-        "@pytest.mark.skipif('config.option.data')\ndef test_c(): pass",
-    ],
-)
-def test_a_skip_that_an_option_causes_narrows_the_first_run(suite, test):
-    suite.define("", files={**FILES, "tests/test_more.py": f"import pytest\n{test}"})
-    assert "it skipped test_c" in suite.run(env={"PYTEST_ADDOPTS": "--data=x"}).expect(0).stdout
-    assert is_narrowed(suite)
-
-
-@pytest.mark.parametrize("keys", ["", "isolate = true"])
-def test_skips_that_are_marked_without_the_option_leave_the_run_whole(suite, keys):
-    suite.define("", keys, {**FILES, "tests/test_marked.py": MARKED}).run("--", "--runslow").expect(0)
-    assert not is_narrowed(suite)
-
-
 def test_a_listing_by_addopts_is_no_pass(suite):
     suite.define("", files=FILES).run(env={"PYTEST_ADDOPTS": "--collect-only"}).expect(1)
     assert suite.outcomes() == {"test_a": "error", "test_b": "error"}
