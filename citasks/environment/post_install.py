@@ -17,8 +17,8 @@ from citasks.temporary import temporary_folder
 
 # A call of pip that takes no path: it has only switches, URLs, and names with their extras and versions.
 _PLAIN_PIP = re.compile(
-    r"(python3? -m )?pip3? install"
-    r"( --no-[a-z-]+| --(upgrade|pre|force-reinstall|quiet|verbose)| -[Uqv]+"
+    r"(python3? -m )?pip3? (un)?install"
+    r"( --no-[a-z-]+| --(upgrade|pre|force-reinstall|quiet|verbose|yes)| -[Uqvy]+"
     r"| ((-[if]|--[a-z-]+)[ =])?(git\+)?https?://\S+"
     r"| \w[\w-]*(\[[\w,-]+\])?([<>=!~][\w.*+,<>=!~]+)?)+"
 )
@@ -65,9 +65,9 @@ def sources_key(recipe: Recipe) -> list[str]:
     return [sources.fingerprint(cell.root / word, cell) for word in (".", *named)]
 
 
-def ignored_key(recipe: Recipe) -> str:
+def ignored_key(recipe: Recipe, began_at: float) -> str:
     """Fingerprint the project's other files. The commands may write these, so their end is what counts."""
-    return sources.ignored_fingerprint(recipe.cell) if _runs_in_project(recipe) else ""
+    return sources.ignored_fingerprint(recipe.cell, began_at) if _runs_in_project(recipe) else ""
 
 
 def _runs_in_project(recipe: Recipe) -> bool:

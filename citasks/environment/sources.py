@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -77,14 +78,19 @@ def of_local(folder: Path, cell: Cell) -> Sources:
     return of_project(cell) if folder == cell.root else of_folder(folder)
 
 
-def ignored_fingerprint(cell: Cell) -> str:
-    """Fingerprint the project's files that are no sources, by their times: a data set may be one."""
+def ignored_fingerprint(cell: Cell, since: float) -> str:
+    """Fingerprint the project's files that are no sources.
+
+    A data set may be among them, so only those that were written `since` are read.
+    """
     written = path_matcher([*written_by(cell), "citasks"])
-    states = {}
+    states: dict[str, object] = {}
     for name in set(_walk(cell.root, "", written.match)).difference(of_project(cell).names):
         with suppress(FileNotFoundError):
             status = os.stat(f"{cell.root}/{name}")  # noqa: PTH116 (there may be very many)
             states[name] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if status.st_ctime >= since and stat.S_ISREG(status.st_mode):
+                states[name] = _state(f"{cell.root}/{name}")
     return files.digest(states)
 
 

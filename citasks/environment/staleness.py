@@ -37,6 +37,7 @@ class Stamp:
     outlines: list[str]  # of the wheels
     listing: str  # of site-packages
     ignored: str  # the files that git ignores, as `post-install` left them
+    began_at: float  # of the run that took that fingerprint
     probed: dict[str, Any]
     installed_at: float
 
@@ -50,7 +51,8 @@ class Stamp:
             wheels={wheel.name: wheel.fingerprint for _, wheel in local if wheel},
             outlines=[wheel.outline for _, wheel in local if wheel],
             listing=files.digest(listing(facts.sites)),
-            ignored=post_install.ignored_key(recipe),
+            ignored=post_install.ignored_key(recipe, recipe.started),
+            began_at=recipe.started,
             probed=asdict(facts),
             installed_at=installed_at,
         )
@@ -85,7 +87,7 @@ def intact_stamp(recipe: Recipe, entry: cache.Entry, python: Path, settings: str
     if stamp.listing != files.digest(listing(stamp.facts.sites)):
         console.say("the environment was changed since it was proven")
         return None
-    if stamp.ignored != post_install.ignored_key(recipe):
+    if stamp.ignored != post_install.ignored_key(recipe, stamp.began_at):
         console.say(
             "`post-install` can read ignored files, and one has changed. Outputs belong in `artifacts`."
         )

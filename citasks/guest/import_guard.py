@@ -134,7 +134,8 @@ def _checkout_file(spec: Any, is_statement: bool) -> str:
 
 
 def _is_helper(module: str, file: str) -> bool:
-    is_listed = any((module + ".").startswith(helper + ".") for helper in _HELPERS)
+    name = module + "."  # a loader may import the packages above a helper one by one
+    is_listed = any(name.startswith(helper + ".") or helper.startswith(name) for helper in _HELPERS)
     names = file[len(_nearest(file)) :].split(os.sep)
     is_test_code = names[-1] == "conftest.py" or not wheel_guard.TEST_FOLDERS.isdisjoint(names)
     return is_listed or is_test_code or file in wheel_guard.test_files

@@ -293,6 +293,18 @@ def test_post_install_runs_again_after_an_edit_to_an_ignored_file(project, index
         project.prepare(settings)
 
 
+def test_an_ignored_output_that_is_written_again_changes_nothing(project, index, capsys):
+    index.add("pip", "24.0")
+    project.write({"gen.py": "open('out.txt', 'w').write('same')", ".gitignore": "out.txt"})
+    settings = 'post-install = ["python gen.py"]'
+    project.cell(settings)
+    commit(project)
+    project.prepare(settings)
+    project.write({"out.txt": "same"})  # as the command does for another environment
+    project.prepare(settings)
+    assert capsys.readouterr().out.count("post-install:") == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "sees_the_project"),
     [

@@ -67,7 +67,7 @@ suites.importlib = {{ pytest = ["flat/core.py", "tests", "--doctest-modules", "-
     """)
     workspace.write(FILES)
     workspace.nox().expect(0)
-    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 20
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 21
     report = ET.parse(workspace.root / f"test-reports/py{PYTHON}/together/coverage/coverage.xml")
     assert report.find(".//class[@filename='flat/core.py']").get("line-rate") == "1"
 
@@ -216,7 +216,7 @@ HOLES = {
             with pytest.raises(ModuleNotFoundError):
                 __import__(name)
 
-        @pytest.mark.parametrize("name", ["examples.demo", "tests.settings", "conftest"])
+        @pytest.mark.parametrize("name", ["examples", "examples.demo", "tests.settings", "conftest"])
         def test_the_wheel_loads_test_code_and_listed_helpers(name):
             assert flat.fit.load(name)
 
@@ -258,7 +258,7 @@ suites.command = {{ command = ["python", "-m", "pytest", "flat/test_beside.py"] 
     """)
     workspace.write({**FILES, **HOLES})
     workspace.nox().expect(0)
-    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 20
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 21
     outside_a_run = workspace.run((workspace.root / "python").read_text(), "-c", "import flat.forgotten")
     assert outside_a_run.expect(0).stderr == ""
 
