@@ -20,6 +20,13 @@ from citasks import console
 from citasks.errors import UPGRADE, CitasksError, UsageError
 
 LARGEST_TOML = 2 << 20
+DEEPEST_TOML = 32
+TOO_LONG = "a whole number has more than 64 bits"
+
+# tomllib needs gigabytes for a key with many thousands of dots.
+_DEEP_KEY = re.compile(
+    rf"""(?m)(?:^|[\[{{,])(?:[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*\.){{{DEEPEST_TOML}}}"""
+)
 
 
 def encoding_of(content: bytes) -> str:
@@ -68,11 +75,29 @@ def read_toml(file: Path, largest: int = LARGEST_TOML) -> dict[str, Any]:
     if file.stat().st_size > largest:
         raise UsageError(f"{file} is larger than {largest >> 20} MiB.", "Check that it is the right file.")
     try:
-        return parse_toml(decode(file.read_bytes(), "strict"))
+        text = decode(file.read_bytes(), "strict")
+        if _DEEP_KEY.search(text):
+            raise RecursionError
+        table = parse_toml(text)
+        _check_limits(table)
     except UnicodeDecodeError:
         raise UsageError(f"{file} is not UTF-8, as TOML must be.", "Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{file} is not valid TOML: {error}.", "Correct that line.") from None
+    except RecursionError:
+        raise UsageError(f"{file} nests deeper than {DEEPEST_TOML} levels.", "Flatten it.") from None
+    except ValueError as error:
+        reason = TOO_LONG if "integer string conversion" in str(error) else error
+        raise UsageError(f"{file} is not valid TOML: {reason}.", "Correct that line.") from None
+    return table
+
+
+def _check_limits(value: object, depth: int = 0) -> None:
+    if depth > DEEPEST_TOML:
+        raise RecursionError
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise ValueError(TOO_LONG)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_limits(item, depth + 1)
 
 
 def path_of(url: str) -> Path | None:

@@ -21,8 +21,13 @@ def axis(form):
 @pytest.mark.parametrize(
     ("toml", "cause"),
     [
-        (lambda: "install = " + "[" * 40_000, "not valid TOML"),
-        (lambda: "format = " + "9" * 5000, "not valid TOML"),
+        (lambda: "a." * 40_000 + "a = 1", "nests deeper than 32"),
+        (lambda: "env = {" + '"a" . ' * 40_000 + "a = 1}", "nests deeper than 32"),
+        (lambda: "install = " + "[" * 40 + "]" * 40, "nests deeper than 32"),
+        (lambda: "install = " + "[" * 40_000, "nests deeper than 32"),
+        (lambda: "format = " + "9" * 4000, "more than 64 bits"),
+        (lambda: "format = " + "9" * 5000, "more than 64 bits"),
+        (lambda: "env.A = 0x" + "f" * 9000, "more than 64 bits"),
         (lambda: "#" * (3 << 20), "larger than 2 MiB"),
         (
             lambda: f"matrix.python = {axis('3.11.{}')}\nmatrix.variant = {axis('v{}')}",
