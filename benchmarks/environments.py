@@ -144,7 +144,7 @@ def compare_native_builds(root: Path) -> None:
 
 
 def main() -> None:
-    from citasks.environment.interpreters import find
+    from citasks.core.environment.interpreters import find
 
     os.environ["PATH"] = (
         f"{find('3.8').path.parent}{os.pathsep}{os.environ['PATH']}"  # the peers look only there

@@ -6,10 +6,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from citasks.reports import history, run_file
-from citasks.reports.past import Past
-from citasks.reports.run_file import Origin, Run, SuiteRun
-from citasks.results import CellResult
+from citasks.core.base.results import CellResult
+from citasks.parts.history import history, run_file
+from citasks.parts.history.past import Past
+from citasks.parts.history.run_file import Origin, Run, SuiteRun
 
 CELLS, TESTS = 40, 50_000
 

@@ -31,8 +31,8 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    from citasks import files, masking
-    from citasks.reports.masked_copy import has_secret
+    from citasks.core.base import files, masking
+    from citasks.core.reports.masked_copy import has_secret
 
     chance = random.Random(1)
     for _ in range(5):

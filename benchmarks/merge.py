@@ -23,7 +23,7 @@ for file in files:
 ET.ElementTree(root).write(out / "junit.xml")
 """,
     "citasks": f"""
-from citasks.reports.publish import write_reports
+from citasks.core.reports.publish import write_reports
 assert write_reports(out, sources=files).counts.total == len(files) * {CASES}
 """,
     "junitparser": """

@@ -7,9 +7,9 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from citasks import cache, console, files, network, process
-from citasks.errors import CitasksError
-from citasks.version import TESTED_VERSIONS, VERSION, release_numbers
+from citasks.core.base import cache, console, files, network, process
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.version import TESTED_VERSIONS, VERSION, release_numbers
 
 HERE = Path(__file__).absolute().parent
 DEPENDENCIES = HERE / "resources/dependencies.txt"

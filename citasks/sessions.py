@@ -15,21 +15,22 @@ from typing import TYPE_CHECKING
 
 import nox
 
-from citasks import console, files, process, signals
-from citasks.config.load import load
-from citasks.config.model import Cell, Project
-from citasks.errors import CitasksError, UsageError
-from citasks.providers import run_name
+from citasks.core.base import console, files, process, signals
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.base.providers import run_name
+from citasks.core.config.load import load
+from citasks.core.config.model import Cell, Project
+from citasks.stage import Stage
 
 if TYPE_CHECKING:
-    from citasks.pipeline.cell_context import CellContext, OwnStep
+    from citasks.core.selection import Selection
+    from citasks.core.steps import Step
 
-    Stage = CellContext
-
+OwnStep = Callable[[Stage], object]
 Body = Callable[[nox.Session], bool]
 
 
-def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["OwnStep"] = ()) -> None:
+def register(root: Path, *, before: Sequence[OwnStep] = (), after: Sequence[OwnStep] = ()) -> None:
     """Define the sessions of the project in `root`. Each cell runs `before` and `after` around its suites."""
     # A run makes little garbage. Searching for it among all the modules, above all at exit, takes longer.
     gc.set_threshold(50_000)
@@ -44,7 +45,7 @@ def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["O
     if "--parallel-worker" in sys.argv:
         signals.stop_with_parent()
     logging.getLogger("urllib3").propagate = False  # nox prints all logs, and this has URLs with their tokens
-    # A job in a container or on Slurm is told so. Its builds and tests are not.
+    # A job that runs on another machine is told so. Its builds and tests are not.
     host_merges = bool(os.environ.pop("CITASKS_HOST_MERGES", ""))
     taken, asked = set(nox.registry.get()), _asked_for()
     groups = {} if "tests" in taken else _groups(project, asked)
@@ -54,7 +55,7 @@ def register(root: Path, *, before: Sequence["OwnStep"] = (), after: Sequence["O
         return cell.name if cell.id in groups else cell.id
 
     for cell in project.cells:
-        body = _cell_body(project, cell, before, after, host_merges=host_merges)
+        body = partial(_run_cell, project, cell, before, after, host_merges)
         default = cell in defaults
         _define(session_of(cell), _describe(cell), body, python=cell.python, tags=cell.tags, default=default)
         if cell.name in asked and session_of(cell) != cell.name:
@@ -77,15 +78,13 @@ def cells(root: Path) -> tuple[Cell, ...]:
 
 
 @contextmanager
-def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = None) -> Iterator["Stage"]:
+def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = None) -> Iterator[Stage]:
     """Make or reuse a cell's environment, for a session of your own. `cell` may be its id or name.
 
     With `session`, nox's --no-venv and a --refresh after `--` are obeyed.
     """
-    from citasks.environment.prepare import prepare_environment
-    from citasks.pipeline.cell_context import CellContext
-    from citasks.pipeline.selection import Selection
-    from citasks.pipeline.suite_data import SuiteData
+    from citasks.core.cell_run import CellRun
+    from citasks.core.selection import Selection
 
     with _expected_errors():
         project = load(Path(root))
@@ -95,24 +94,16 @@ def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = Non
         selection = Selection()
         if session:
             selection = Selection(refresh="--refresh" in session.posargs, in_place=_in_place(session))
-        options = selection.options(chosen.root, chosen.name)
-        with prepare_environment(chosen, options) as environment, SuiteData(chosen, ()) as suite_data:
-            yield CellContext(project, chosen, environment, selection, options, suite_data)
+        with CellRun(project, chosen, selection) as run:
+            environment = run.environment()
+            run.prepare_parts()
+            yield Stage(run)
             environment.watch.check()
-
-
-def __getattr__(name: str) -> object:
-    """Import `Stage` only when it is asked for, as it needs most of citasks and `nox -l` must stay quick."""
-    if name != "Stage":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from citasks.pipeline.cell_context import CellContext
-
-    return CellContext
 
 
 def _in_place(session: nox.Session) -> Path | None:
     """Return the interpreter to install into under --no-venv. nox has no public way to ask for its flags."""
-    from citasks.pipeline.selection import python_on_path
+    from citasks.core.selection import python_on_path
 
     flags = session._runner.global_config
     return python_on_path() if flags.no_venv or flags.force_venv_backend == "none" else None
@@ -179,15 +170,17 @@ def _yet_to_start(project: Project, session: nox.Session) -> list[str]:
 
 def _leaves_the_merge(project: Project, cell: Cell, session: nox.Session, *, passed: bool) -> bool:
     """Say whether another cell of this command is sure to end after this one, and so to merge for it."""
-    from citasks.pipeline.selection import Selection
-    from citasks.reports import store
+    from citasks.core.reports import store
+    from citasks.core.selection import Selection
 
     flags, queue = session._runner.global_config, _queued(session)
     if flags.parallel_worker:
         shard = Selection.parse(session.posargs).shard
         folders = [store.cell_folder(project.reports, other.name, shard) for other in project.cells]
-        has_coverage = any(suite.coverage for suite in cell.suites)  # another process would not fail for it
-        return not has_coverage and any(files.is_locked(store.run_lock(folder)) for folder in folders)
+        is_gated = any(
+            suite.footprint.is_gated for suite in cell.suites
+        )  # another process would not fail for it
+        return not is_gated and any(files.is_locked(store.run_lock(folder)) for folder in folders)
     if not queue or (flags.stop_on_first_error and not passed):
         return False
     return any(queue[0] in (other.id, other.name) for other in project.cells)
@@ -212,62 +205,71 @@ def _describe(cell: Cell) -> str:
     return f"Run {suites} on Python {cell.python}{torch} ({cell.name})."
 
 
-def _cell_body(
+def _run_cell(
     project: Project,
     cell: Cell,
-    before: Sequence["OwnStep"],
-    after: Sequence["OwnStep"],
-    *,
+    before: Sequence[OwnStep],
+    after: Sequence[OwnStep],
     host_merges: bool,
-) -> Body:
-    def body(session: nox.Session) -> bool:
-        from citasks.pipeline.recording import merge_ended_runs
+    session: nox.Session,
+) -> bool:
+    """Run the cell. nox has no last step, so it also merges the reports, unless another is sure to."""
+    from citasks.core.cell_run import CellRun
+    from citasks.core.publishing import merge_ended_runs
+    from citasks.core.run import run_cell
 
-        # nox has no last step, so each cell merges unless it knows that another will.
-        passed = is_left = False
-        try:
-            passed = run(session)
-            is_left = host_merges or _leaves_the_merge(project, cell, session, passed=passed)
-        finally:
-            if not is_left:
-                passed &= merge_ended_runs(project, _yet_to_start(project, session))
-        return passed
+    if session._runner.global_config.install_only:
+        _install_cell(project, cell, session)
+        return True
+    passed = is_left = False
+    try:
+        selection = _selection(project, cell, session)
+        run = CellRun(project, cell, selection, selection.suites(cell))
+        stage = Stage(run)
+        passed = run_cell(run, _as_steps(before, stage), _as_steps(after, stage))
+        follow_ups = run.when_red if run.recording and not run.recording.result.ok else []
+        is_left = not follow_ups and (host_merges or _leaves_the_merge(project, cell, session, passed=passed))
+    finally:
+        if not is_left:
+            passed &= merge_ended_runs(project, _yet_to_start(project, session))
+    for follow_up in follow_ups:
+        follow_up()
+    return passed
 
-    def run(session: nox.Session) -> bool:
-        from citasks.pipeline.cell import has_work, install_cell, run_cell
-        from citasks.pipeline.recording import merge_ended_runs
-        from citasks.pipeline.selection import Selection
 
-        if session.python != cell.python:
-            raise UsageError(
-                f"{cell.id} cannot run on Python {session.python}.", "Add that Python to the matrix."
-            )
-        selection = Selection.parse(session.posargs, _in_place(session)).within(project.profile(), cell)
-        selection = replace(selection, by_default=not _names_sessions(session))
-        if session._runner.global_config.install_only:
-            if not selection.changed_since or has_work(project, cell, selection):
-                install_cell(cell, selection)
-            is_last = not (_yet_to_start(project, session) or _names_sessions(session) or selection.profile)
-            if project.checks and is_last:
-                from citasks.pipeline.checks import install_checks
+def _install_cell(project: Project, cell: Cell, session: nox.Session) -> None:
+    from citasks.core.cell_run import CellRun
+    from citasks.core.checks import install_checks
+    from citasks.core.installing import install_cell
+    from citasks.core.selection import Selection
 
-                install_checks(project, Selection())
-            return True
-        passed = run_cell(project, cell, selection, before, after)
-        may_be_red = not passed or cell.settings.advisory
-        if may_be_red and selection.profile and selection.profile.bisect_minutes:
-            from citasks.bisection.run import bisect_if_red
+    selection = _selection(project, cell, session)
+    install_cell(CellRun(project, cell, selection, selection.suites(cell) if cell.suites else ()))
+    is_last = not (_yet_to_start(project, session) or _names_sessions(session) or selection.profile)
+    if project.checks and is_last:
+        install_checks(project, Selection())
 
-            passed &= merge_ended_runs(project, _yet_to_start(project, session))  # it may take long
-            bisect_if_red(project, cell, selection, selection.profile.bisect_minutes)
-        return passed
 
-    return body
+def _selection(project: Project, cell: Cell, session: nox.Session) -> "Selection":
+    from citasks.core.selection import Selection
+
+    if session.python != cell.python:
+        raise UsageError(
+            f"{cell.id} cannot run on Python {session.python}.", "Add that Python to the matrix."
+        )
+    selection = Selection.parse(session.posargs, _in_place(session)).within(project.profile(), cell)
+    return replace(selection, by_default=not _names_sessions(session))
+
+
+def _as_steps(functions: Sequence[OwnStep], stage: Stage) -> list["Step"]:
+    from citasks.core.steps import Step
+
+    return [Step(getattr(act, "__name__", repr(act)), partial(act, stage)) for act in functions]
 
 
 def _checks(project: Project, session: nox.Session) -> bool:
-    from citasks.pipeline.checks import install_checks, run_checks
-    from citasks.pipeline.selection import Selection
+    from citasks.core.checks import install_checks, run_checks
+    from citasks.core.selection import Selection
 
     selection = replace(Selection.parse(session.posargs), profile=project.profile())
     if selection.profile and not _names_sessions(session):
@@ -282,7 +284,7 @@ def _checks(project: Project, session: nox.Session) -> bool:
 
 
 def _report(project: Project, session: nox.Session) -> bool:
-    from citasks.pipeline.recording import publish_final
+    from citasks.core.publishing import publish_final
 
     if session.posargs not in ([], ["--expect-all"]):
         raise UsageError(

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from citasks import masking
-from citasks.masking import credentials
+from citasks.core.base import masking
+from citasks.core.base.masking import credentials
 from tests.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -92,7 +92,7 @@ def _import_everything():
         importlib.import_module(name)
     for file in sorted(REPOSITORY.glob("citasks/**/*.py")):
         parts = file.relative_to(REPOSITORY).with_suffix("").parts
-        if not {"guest", "stub", "conftest", "__init__", "__main__"}.intersection(parts):
+        if not {"guest", "guest_rules", "stub", "conftest", "__init__", "__main__"}.intersection(parts):
             importlib.import_module(".".join(parts))
     gc.freeze()
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from citasks import cache, cache_pruning, files
-from citasks.errors import CitasksError
+from citasks.core.base import cache, cache_pruning, files
+from citasks.core.base.errors import CitasksError
 from tests.workspace import need_root
 
 pytestmark = pytest.mark.quick

@@ -9,15 +9,18 @@ import pytest
 import tomli
 from invoke.parser import Parser
 
-from citasks.config import load, schema
-from citasks.config.hosts import Data, Hardware, Mount
-from citasks.config.known_failures import KnownFailure
-from citasks.config.model import Project
-from citasks.config.profiles import Profile
-from citasks.config.remote import Container, Slurm
-from citasks.config.settings import Sdk, Settings
-from citasks.config.suites import Check, Curve, Select, Suite
-from citasks.results import AXES
+from citasks.core.base.results import AXES
+from citasks.core.config import load, schema
+from citasks.core.config.model import Project
+from citasks.core.config.profiles import Profile
+from citasks.core.config.settings import Sdk, Settings
+from citasks.core.config.suites import Check, Select, Suite
+from citasks.parts.containers.keys import Container, Slurm
+from citasks.parts.curves.keys import Curve
+from citasks.parts.data.keys import Data
+from citasks.parts.devices.keys import Hardware
+from citasks.parts.known_failures.keys import KnownFailure
+from citasks.parts.mounts.keys import Mount
 from citasks.tasks import namespace
 from tests.workspace import REPOSITORY
 

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from citasks import cache, files
-from citasks.errors import CitasksError, UsageError
+from citasks.core.base import cache, files
+from citasks.core.base.errors import CitasksError, UsageError
 
 pytestmark = pytest.mark.quick
 

@@ -7,7 +7,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-from citasks.adopt import init
+from citasks.parts.adopt import init
 from tests.workspace import BIN, REPOSITORY, TASKS, finish, need_python, need_root
 
 TESTED = REPOSITORY / "citasks/resources/tested-versions.txt"

@@ -3,8 +3,8 @@ import resource
 
 import pytest
 
-from citasks.errors import UsageError
-from citasks.requirements import pyproject
+from citasks.core.base.errors import UsageError
+from citasks.core.requirements import pyproject
 
 CURVE = ["compare-curve", "--actual", "a.txt", "--baseline", "b.csv"]
 

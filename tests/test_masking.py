@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citasks import masking
-from citasks.environment.lock import Lock, public_url
-from citasks.environment.saved_lock import SavedLock
-from citasks.errors import CitasksError
+from citasks.core.base import masking
+from citasks.core.base.errors import CitasksError
+from citasks.core.environment.lock import Lock, public_url
+from citasks.core.environment.saved_lock import SavedLock
 
 pytestmark = pytest.mark.quick
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from citasks import cache, cache_pruning, ownership, temporary
-from citasks.errors import CitasksError
+from citasks.core.base import cache, cache_pruning, ownership, temporary
+from citasks.core.base.errors import CitasksError
 from tests.workspace import need_root
 
 SUITE = """

@@ -5,8 +5,8 @@ import sys
 import psutil
 import pytest
 
-from citasks import masking, process
-from citasks.errors import Interrupted
+from citasks.core.base import masking, process
+from citasks.core.base.errors import Interrupted
 from tests.workspace import finish, wait_until
 
 pytestmark = pytest.mark.quick

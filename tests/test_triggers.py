@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from citasks import triggers
-from citasks.errors import UsageError
-from citasks.triggers import Trigger
+from citasks.core.base.errors import UsageError
+from citasks.parts.pipelines import triggers
+from citasks.parts.pipelines.triggers import Trigger
 
 pytestmark = pytest.mark.quick
 

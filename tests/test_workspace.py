@@ -8,7 +8,7 @@ pytestmark = pytest.mark.quick
 
 
 def test_a_traceback_through_citasks_fails_a_test_that_only_expects_exit_code_1(workspace):
-    unguarded = "from invoke import task\nfrom citasks.config.load import load\n\n"
+    unguarded = "from invoke import task\nfrom citasks.core.config.load import load\n\n"
     unguarded += "@task\ndef broken(context):\n    load(__import__('pathlib').Path())\n"
     workspace.write({"tasks.py": unguarded})
     with pytest.raises(AssertionError, match="citasks printed a traceback"):
@@ -40,7 +40,7 @@ def test_a_forked_command_has_its_own_variables_folder_and_exit_code(workspace):
 
         @task
         def describe(context):
-            print(os.getcwd(), os.environ.get("COLOUR"), "citasks.pipeline.cell" in sys.modules)
+            print(os.getcwd(), os.environ.get("COLOUR"), "citasks.core.run" in sys.modules)
             sys.exit(7)
     """
     workspace.write({"tasks.py": tasks})

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from citasks.environment.interpreters import find
-from citasks.errors import CitasksError
+from citasks.core.base.errors import CitasksError
+from citasks.core.environment.interpreters import find
 from tests.forkserver import ForkServer
 
 REPOSITORY = Path(__file__).parent.parent

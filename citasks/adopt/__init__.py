@@ -1,1 +1,1 @@
-"""`citasks init`: vendors citasks into a project, and drafts its configuration."""
+"""Holds the stub of a pinned project. Every release looks for it at this path in any other."""

@@ -1,11 +1,10 @@
-"""The invoke front. Each module here turns the arguments of a few tasks into calls.
+"""The invoke front. The tasks themselves are in `tasks.py` of the core and of each part.
 
 Any Python 3.6 can import this file, so that it can hand a task over to a newer one.
 """
 
 import importlib.util
 import os
-import pkgutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,11 +19,18 @@ def namespace(root: Path, own: "Mapping[str, object] | None" = None) -> Collecti
     """
     if sys.version_info < (3, 10) or (sys.version_info < (3, 11) and not importlib.util.find_spec("tomli")):
         return _own_or_hand_over(own or {})
-    modules = [
-        importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
-    ]
-    scopes = [*map(vars, modules), own or {}]
-    tasks = {task.name: task for scope in scopes for task in scope.values() if isinstance(task, Task)}
+    from citasks.core.base import console
+    from citasks.core.base.errors import UsageError
+    from citasks.tasks.collecting import collect_tasks, refuse_missing_task
+
+    own_tasks = [task for task in (own or {}).values() if isinstance(task, Task)]
+    try:
+        tasks = {task.name: task for task in (*collect_tasks(), *own_tasks)}
+        if not any(word in Collection(*own_tasks).task_names for word in sys.argv[1:]):
+            refuse_missing_task(sys.argv[1:])
+    except UsageError as error:
+        console.error(str(error))
+        sys.exit(error.exit_code)
     collection = Collection(*tasks.values())
     collection.configure({"citasks": {"root": str(Path(root).resolve())}})
     return collection

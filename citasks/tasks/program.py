@@ -5,10 +5,10 @@ from pathlib import Path
 
 from invoke import ParseError, Program
 
-from citasks import console
-from citasks.errors import did_you_mean
+from citasks.core.base import console
+from citasks.core.base.errors import did_you_mean
+from citasks.core.base.version import VERSION
 from citasks.tasks import namespace
-from citasks.version import VERSION
 
 
 class _Program(Program):

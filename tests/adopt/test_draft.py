@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from citasks.adopt.init import adopt
-from citasks.config.load import load
-from citasks.errors import UsageError
-from citasks.requirements import pyproject
+from citasks.core.base.errors import UsageError
+from citasks.core.config.load import load
+from citasks.core.requirements import pyproject
+from citasks.parts.adopt.init import adopt
 from tests.adopt.test_init import FLAT, PROJECT, TEST
 from tests.remote.test_matrix import SCHEMAS, passes
 from tests.workspace import BIN

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from citasks.config.load import load
-from citasks.torch_releases import releases
+from citasks.core.base.torch_releases import releases
+from citasks.core.config.load import load
 from tests.workspace import BIN, need_python
 
 TEST = {"tests/test_it.py": "def test_it():\n    import thing"}
@@ -192,7 +192,7 @@ def test_a_dry_run_and_a_wrong_provider_write_nothing(stranger):
 
 def test_upgrade_replaces_the_folder_but_refuses_to_lose_edits(stranger):
     stranger.init().expect(0)
-    record, errors = stranger.root / "citasks/vendored.json", stranger.root / "citasks/errors.py"
+    record, errors = stranger.root / "citasks/vendored.json", stranger.root / "citasks/core/base/errors.py"
     record.write_text(json.dumps({**json.loads(record.read_text()), "version": "0.0.1"}))
     errors.write_bytes(errors.read_bytes().replace(b"\n", b"\r\n"))
     stranger.init("--upgrade").expect(0)

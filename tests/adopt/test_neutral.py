@@ -8,9 +8,9 @@ import tarfile
 import pytest
 from ruamel.yaml import YAML
 
-from citasks.adopt.edits import Edits
-from citasks.adopt.exclusions import keep_out_of_tools
-from citasks.adopt.survey import read_metadata
+from citasks.parts.adopt.edits import Edits
+from citasks.parts.adopt.exclusions import keep_out_of_tools
+from citasks.parts.adopt.survey import read_metadata
 from tests.adopt.conftest import Stranger
 from tests.workspace import BIN, need
 
@@ -78,7 +78,9 @@ def test_strict_linters_and_coverage_say_what_they_said_before(stranger, tmp_pat
     assert [tool for tool, (_, text) in before.items() if not re.search("thing|TOTAL", text)] == ["codespell"]
     assert "To do" not in stranger.init().expect(0).stdout
     assert verdicts() == before
-    marked = stranger.run("git", "check-attr", "linguist-vendored", "citasks/config/load.py", "noxfile.py")
+    marked = stranger.run(
+        "git", "check-attr", "linguist-vendored", "citasks/core/config/load.py", "noxfile.py"
+    )
     assert [line.split()[-1] for line in marked.stdout.splitlines()] == ["set", "unspecified"]
 
 

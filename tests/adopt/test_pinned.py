@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from citasks.version import VERSION
+from citasks.core.base.version import VERSION
 from tests.workspace import BIN, REPOSITORY, need, need_python
 
 FILES = {

@@ -7,8 +7,8 @@ import pytest
 import tomli
 from jsonschema import Draft7Validator
 
-from citasks.config.load import parse
-from citasks.errors import UsageError
+from citasks.core.base.errors import UsageError
+from citasks.core.config.load import parse
 from tests.test_docs import EXAMPLES
 from tests.workspace import REPOSITORY
 
@@ -25,8 +25,10 @@ def errors(toml):
 
 def test_the_committed_schema_is_current(workspace):
     Draft7Validator.check_schema(json.loads(SCHEMA))
-    printed = workspace.run(sys.executable, "-m", "citasks.config.json_schema").expect(0).stdout
-    assert printed == SCHEMA, "Run: python3 -m citasks.config.json_schema > citasks/resources/schema.json"
+    printed = workspace.run(sys.executable, "-m", "citasks.core.config.json_schema").expect(0).stdout
+    assert printed == SCHEMA, (
+        "Run: python3 -m citasks.core.config.json_schema > citasks/resources/schema.json"
+    )
 
 
 @pytest.mark.parametrize("text", [*EXAMPLES, pytest.param(EXAMPLE_PROJECT, id="example")])

@@ -5,8 +5,8 @@ import shutil
 import signal
 from pathlib import Path
 
-from citasks import files
-from citasks.bisection.clone import Clone
+from citasks.core.base import files
+from citasks.parts.bisect.clone import Clone
 from tests.bisection.conftest import GOOD_DAY, check, culprits
 from tests.workspace import BIN, finish, wait_until
 

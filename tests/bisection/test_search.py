@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citasks.bisection.failure import fails_alike
-from citasks.bisection.search import Verdict, boundary, smallest_set
-from citasks.results import Case, CaseKind, Outcome
+from citasks.core.base.results import Case, CaseKind, Outcome
+from citasks.parts.bisect.failure import fails_alike
+from citasks.parts.bisect.search import Verdict, boundary, smallest_set
 
 pytestmark = pytest.mark.quick
 

@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from citasks.config.load import load
-from citasks.errors import UsageError
+from citasks.core.base.errors import UsageError
+from citasks.core.config.load import load
 from tests.workspace import PYTHON
 
 pytestmark = pytest.mark.quick

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from citasks.config.load import load
-from citasks.errors import UsageError
+from citasks.core.base.errors import UsageError
+from citasks.core.config.load import load
 
 pytestmark = pytest.mark.quick
 

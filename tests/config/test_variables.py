@@ -1,17 +1,16 @@
 import pytest
 
-from citasks import masking
-from citasks.config import variables
-from citasks.config.load import parse
-from citasks.data import mounts
-from citasks.data.fetch import fetch
-from citasks.data.mounts import lifetime
-from citasks.environment import indexes, requested, sdk
-from citasks.environment.uv_request import Request
-from citasks.errors import UsageError
-from citasks.remote.container import show_jobs
-from citasks.remote.image import for_cell, images_of
-from citasks.remote.jobs import RemoteJob
+from citasks.core.base import masking
+from citasks.core.base.errors import UsageError
+from citasks.core.config import variables
+from citasks.core.config.load import parse
+from citasks.core.environment import indexes, requested, sdk
+from citasks.core.environment.uv_request import Request
+from citasks.parts.containers.container import show_jobs
+from citasks.parts.containers.image import for_cell, images_of
+from citasks.parts.data.fetch import fetch
+from citasks.parts.mounts import lifetime, mounting
+from citasks.parts.pipelines.jobs import RemoteJob
 
 pytestmark = pytest.mark.quick
 
@@ -136,7 +135,7 @@ def test_in_a_container_a_mount_needs_only_its_targets_variables(tmp_path, monke
     (tmp_path / "a b").mkdir()
     monkeypatch.setenv("CITASKS_MOUNTED", "m")
     project = parse(tmp_path, {"mounts": {"m": {"source": "${UNSET}", "target": "${SET}", "kind": "smb"}}})
-    assert mounts.mount(project.mounts["m"], tmp_path) == tmp_path / "a b"
+    assert mounting.mount(project.mounts["m"], tmp_path) == tmp_path / "a b"
 
 
 @pytest.mark.parametrize("image", ["ci:${TAG:?unset}", "ci:${TAG-latest}"])

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from citasks import mount_table
-from citasks.data import download
+from citasks.core.base import mount_table
+from citasks.parts.data import download
 from tests.data import servers
 from tests.workspace import need, need_root
 

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from citasks.data import archives
-from citasks.data.archives import unpack
-from citasks.errors import CitasksError
+from citasks.core.archives import archives
+from citasks.core.archives.archives import unpack
+from citasks.core.base.errors import CitasksError
 from tests.data.servers import tarred, tree, zipped
 
 pytestmark = pytest.mark.quick

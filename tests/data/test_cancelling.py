@@ -3,9 +3,9 @@ import time
 import zipfile
 
 import pytest
+from citasks.core.suite_data import SuiteData
 
-from citasks.config.load import load
-from citasks.pipeline.suite_data import SuiteData
+from citasks.core.config.load import load
 from tests.workspace import wait_until
 
 pytestmark = pytest.mark.quick

@@ -8,9 +8,9 @@ import zlib
 
 import pytest
 
-from citasks.config.hosts import Data
-from citasks.data.fetch import fetch
-from citasks.errors import CitasksError
+from citasks.core.base.errors import CitasksError
+from citasks.parts.data.fetch import fetch
+from citasks.parts.data.keys import Data
 from tests.data.servers import tarred, tree
 
 pytestmark = pytest.mark.quick

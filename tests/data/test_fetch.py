@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 import pytest
 
-from citasks.config.hosts import Data
-from citasks.data.fetch import fetch
-from citasks.errors import CitasksError
+from citasks.core.base.errors import CitasksError
+from citasks.parts.data.fetch import fetch
+from citasks.parts.data.keys import Data
 from tests.data.servers import Web, tarred, tree, zipped
 from tests.workspace import BIN, finish, need, wait_until
 
@@ -57,7 +57,7 @@ def test_a_hit_by_hash_needs_no_network_no_token_and_no_requests(workspace, web)
     shutil.rmtree(workspace.root / "legacy")
     ran = workspace.run(sys.executable, "-X", "importtime", BIN / "invoke", "fetch-data").expect(0)
     assert (tree(workspace.root / "legacy"), web.statuses()) == (FILES, [200])
-    assert "citasks.data.fetch" in ran.stderr and "urllib3" not in ran.stderr
+    assert "citasks.parts.data.fetch" in ran.stderr and "urllib3" not in ran.stderr
 
 
 def test_without_a_hash_the_server_is_asked_and_a_grown_archive_arrives(fetched, web, tmp_path):

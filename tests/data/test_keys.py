@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from citasks.config.load import parse
-from citasks.errors import UsageError
+from citasks.core.base.errors import UsageError
+from citasks.core.config.load import parse
 
 pytestmark = pytest.mark.quick
 

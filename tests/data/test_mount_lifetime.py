@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from citasks import mount_table
+from citasks.core.base import mount_table
 from tests.data.conftest import PASSWORD
 from tests.workspace import BIN, finish, wait_until
 

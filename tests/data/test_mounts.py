@@ -6,11 +6,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from citasks import mount_table
-from citasks.config.hosts import Mount
-from citasks.data import mounts
-from citasks.data.mounts import kernel
-from citasks.errors import CitasksError
+from citasks.core.base import mount_table
+from citasks.core.base.errors import CitasksError
+from citasks.parts.mounts import kernel, mounting
+from citasks.parts.mounts.keys import Mount
 from tests.data.conftest import PASSWORD
 from tests.data.servers import Handler, tree
 from tests.workspace import wait_until
@@ -75,10 +74,10 @@ def test_the_table_gives_the_topmost_mount_with_its_escapes_decoded_once():
 
 def test_a_link_is_made_once_and_removed_without_its_data(root):
     link = Mount("data", "store", "tests/model/data")
-    assert mounts.mount(link, root) == mounts.mount(link, root) == root / "tests/model/data"
+    assert mounting.mount(link, root) == mounting.mount(link, root) == root / "tests/model/data"
     assert (root / "tests/model/data/train.csv").read_text() == "1,2\n"
-    mounts.unmount(link, root)
-    mounts.unmount(link, root)
+    mounting.unmount(link, root)
+    mounting.unmount(link, root)
     assert not os.path.lexists(root / "tests/model/data") and tree(root / "store")
 
 
@@ -96,26 +95,26 @@ def test_what_is_in_the_way_is_an_error_and_stays(workspace, root, source, targe
     workspace.write({"full/mine": "kept"})
     (root / "elsewhere").symlink_to("full")
     with pytest.raises(CitasksError, match=message):
-        mounts.mount(Mount("data", source, target), root)
+        mounting.mount(Mount("data", source, target), root)
     assert (root / "elsewhere/mine").read_text() == "kept"
 
 
 def test_a_bind_mount_is_read_only_unless_asked_and_is_not_stacked(root, may_mount):
     bind = Mount("data", "store", "my data", kind="bind")
-    target = mounts.mount(bind, root)
+    target = mounting.mount(bind, root)
     with pytest.raises(OSError, match="Read-only"):
         (target / "new").touch()
     writable = Mount("data", "store", "my data", kind="bind", writable=True)
     with pytest.raises(CitasksError, match="writable = true"):
-        mounts.mount(writable, root)
-    assert tree(mounts.mount(bind, root)) == {"train.csv": b"1,2\n"}
-    mounts.unmount(bind, root)
+        mounting.mount(writable, root)
+    assert tree(mounting.mount(bind, root)) == {"train.csv": b"1,2\n"}
+    mounting.unmount(bind, root)
     assert mount_table.at(target) is None
-    (mounts.mount(writable, root) / "new").touch()
+    (mounting.mount(writable, root) / "new").touch()
     assert (root / "store/new").exists()
 
 
-@pytest.mark.parametrize("action", [mounts.mount, mounts.unmount])
+@pytest.mark.parametrize("action", [mounting.mount, mounting.unmount])
 @pytest.mark.parametrize("source", ["store", "//127.0.0.1/data"])
 def test_another_mount_is_an_error_and_is_never_removed(root, may_mount, action, source):
     (root / "data").mkdir()
@@ -128,10 +127,10 @@ def test_another_mount_is_an_error_and_is_never_removed(root, may_mount, action,
 def test_in_a_container_the_hosts_mounts_are_only_read(root, monkeypatch):
     monkeypatch.setenv("CITASKS_MOUNTED", "other,data")
     passed = Mount("data", "//127.0.0.1/data", "store", user="ci", secret_env="ABSENT")
-    assert mounts.mount(passed, root) == root / "store"
-    mounts.unmount(passed, root)
+    assert mounting.mount(passed, root) == root / "store"
+    mounting.unmount(passed, root)
     with pytest.raises(CitasksError, match="cannot be read"):
-        mounts.mount(Mount("other", "//127.0.0.1/data", "absent"), root)
+        mounting.mount(Mount("other", "//127.0.0.1/data", "absent"), root)
 
 
 def test_every_mount_is_tried_and_all_failures_are_reported(workspace, root):
@@ -156,7 +155,7 @@ def test_azure_files_gets_its_key_on_standard_input(workspace, root, helpers, mo
     monkeypatch.setenv("PASSWD", "of something else")
     source = "//account.file.core.windows.net/mnist"
     azure = Mount("mnist", source, "mnist", secret_env="KEY", via="kernel", options=("vers=3.0",))
-    mounts.mount(azure, root)
+    mounting.mount(azure, root)
     options = (
         "ro,nosuid,nodev,uid=0,gid=0,serverino,nosharesock,actimeo=30,mfsymlinks,username=account,vers=3.0"
     )
@@ -166,19 +165,19 @@ def test_azure_files_gets_its_key_on_standard_input(workspace, root, helpers, mo
     }
     assert (workspace.tools / "sudo.used").exists() == (user_id != 0)
     monkeypatch.delenv("KEY")
-    assert mounts.mount(azure, root) == root / "mnist"
-    mounts.unmount(azure, root)
+    assert mounting.mount(azure, root) == root / "mnist"
+    mounting.unmount(azure, root)
     assert mount_table.at(root / "mnist") is None
 
 
 def test_a_share_without_a_secret_is_mounted_as_a_guest(root, helpers):
-    mounts.mount(Mount("open", "//127.0.0.1/open", "open", via="kernel"), root)
+    mounting.mount(Mount("open", "//127.0.0.1/open", "open", via="kernel"), root)
     assert helpers("mount.cifs")["arguments"][-1] == "ro,nosuid,nodev,uid=0,gid=0,guest"
 
 
 def test_nfs_on_azure_gets_the_documented_options(root, helpers):
     source = "account.file.core.windows.net:/account/share"
-    mounts.mount(Mount("nfs", source, "nfs", writable=True), root)
+    mounting.mount(Mount("nfs", source, "nfs", writable=True), root)
     options = "rw,nosuid,nodev,vers=4,minorversion=1,sec=sys"
     assert helpers("mount")["arguments"] == ["-t", "nfs", source, f"{root}/nfs", "-o", options]
 
@@ -195,50 +194,50 @@ def test_nfs_on_azure_gets_the_documented_options(root, helpers):
 def test_a_kernel_mount_that_fails_names_the_cause(root, helpers, monkeypatch, name, key, message):
     monkeypatch.setenv("KEY", key)
     with pytest.raises(CitasksError, match=message):
-        mounts.mount(
+        mounting.mount(
             Mount("data", f"//127.0.0.1/{name}", "d", user="ci", secret_env="KEY", via="kernel"), root
         )
 
 
 def test_a_samba_share_is_mounted_through_rclone(root, share, monkeypatch):
-    target = mounts.mount(share(), root)
+    target = mounting.mount(share(), root)
     assert (target / "train.csv").read_text() == "1,2\n"
     with pytest.raises(OSError, match="Read-only"):
         (target / "new").touch()
     monkeypatch.delenv("KEY")
-    mounts.mount(share(), root)
+    mounting.mount(share(), root)
     assert len(daemons(target)) == 1
-    mounts.unmount(share(), root)
+    mounting.unmount(share(), root)
     assert mount_table.at(target) is None
     wait_until(lambda: not daemons(target))
 
 
 def test_a_writable_share_has_stored_its_files_when_they_are_closed(root, share, samba):
-    (mounts.mount(share(writable=True), root) / "result.txt").write_text("done")
-    mounts.unmount(share(), root)
+    (mounting.mount(share(writable=True), root) / "result.txt").write_text("done")
+    mounting.unmount(share(), root)
     assert (samba[1] / "result.txt").read_text() == "done"
 
 
 def test_without_the_kernels_driver_rclone_is_chosen(root, share, monkeypatch):
     find = kernel._find  # it searches the system's folders too, so PATH cannot hide a program
     monkeypatch.setattr(kernel, "_find", lambda name: None if name == "mount.cifs" else find(name))
-    assert mount_table.at(mounts.mount(share(via="auto"), root)).type == "fuse.rclone"
+    assert mount_table.at(mounting.mount(share(via="auto"), root)).type == "fuse.rclone"
 
 
 def test_a_mount_whose_daemon_was_killed_is_mounted_again(root, share):
-    target = mounts.mount(share(), root)
+    target = mounting.mount(share(), root)
     [daemon] = daemons(target)
     daemon.kill()
     wait_until(lambda: not daemons(target))
-    assert (mounts.mount(share(), root) / "train.csv").read_text() == "1,2\n"
+    assert (mounting.mount(share(), root) / "train.csv").read_text() == "1,2\n"
 
 
 def test_a_mount_that_does_not_answer_is_an_error_in_time(root, share):
-    [daemon] = daemons(mounts.mount(share(), root))
+    [daemon] = daemons(mounting.mount(share(), root))
     daemon.suspend()
     try:
         with pytest.raises(CitasksError, match="no answer in 1 s"):
-            mounts.mount(share(timeout=1), root)
+            mounting.mount(share(timeout=1), root)
     finally:
         daemon.resume()
 
@@ -246,7 +245,7 @@ def test_a_mount_that_does_not_answer_is_an_error_in_time(root, share):
 def test_a_wrong_password_mounts_nothing(root, share, monkeypatch):
     monkeypatch.setenv("KEY", "not the password")
     with pytest.raises(CitasksError, match="logon is invalid"):
-        mounts.mount(share(), root)
+        mounting.mount(share(), root)
     assert not (root / "my data").exists()
 
 
@@ -255,12 +254,12 @@ def test_blobs_are_mounted_with_a_valid_token_only(root, azurite, fuse, monkeypa
     blobs = Mount("blobs", f"{azurite.container}/mnist", "blobs", secret_env="SAS")
     monkeypatch.setenv("SAS", azurite.token("2021-07-01"))
     with pytest.raises(CitasksError, match="expired on 2021-07-01"):
-        mounts.mount(blobs, root)
+        mounting.mount(blobs, root)
     monkeypatch.setenv("SAS", azurite.key)
     with pytest.raises(CitasksError, match="no SAS token"):
-        mounts.mount(blobs, root)
+        mounting.mount(blobs, root)
     monkeypatch.setenv("SAS", f"?{azurite.token()}")
-    assert tree(mounts.mount(blobs, root)) == {"train.csv": b"3,4\n"}
+    assert tree(mounting.mount(blobs, root)) == {"train.csv": b"3,4\n"}
 
 
 def test_a_bucket_is_mounted_with_its_key(root, web, fuse, monkeypatch):
@@ -275,5 +274,5 @@ def test_a_bucket_is_mounted_with_its_key(root, web, fuse, monkeypatch):
     monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
     web.script = [bucket] * 50
     s3 = Mount("s3", "s3://bucket/mnist", "s3", secret_env="KEY", user="KEYID", endpoint=web.url)
-    assert tree(mounts.mount(s3, root)) == {"a": b"hi"}
+    assert tree(mounting.mount(s3, root)) == {"a": b"hi"}
     assert all("Credential=KEYID/" in request.headers["Authorization"] for request in web.requests)

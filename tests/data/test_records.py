@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from citasks.config.hosts import Data
-from citasks.data.fetch import fetch
-from citasks.data.records import Record, open_records, stamps_of, unchanged
+from citasks.core.archives.records import Record, open_records, stamps_of, unchanged
+from citasks.parts.data.fetch import fetch
+from citasks.parts.data.keys import Data
 from tests.data.servers import tarred, tree
 
 pytestmark = pytest.mark.quick

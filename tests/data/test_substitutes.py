@@ -4,10 +4,10 @@ import zipfile
 
 import pytest
 
-from citasks.config.hosts import Data
-from citasks.data import archives, substitutes
-from citasks.data.fetch import fetch
-from citasks.errors import CitasksError
+from citasks.core.archives import archives, substitutes
+from citasks.core.base.errors import CitasksError
+from citasks.parts.data.fetch import fetch
+from citasks.parts.data.keys import Data
 from tests.data.servers import tree
 
 pytestmark = pytest.mark.quick

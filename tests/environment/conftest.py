@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from citasks.config.load import load
-from citasks.environment.prepare import prepare_environment
-from citasks.environment.recipe import Options
+from citasks.core.config.load import load
+from citasks.core.environment.prepare import prepare_environment
+from citasks.core.environment.recipe import Options
 from tests.environment.packages import BACKEND, BUILD_SYSTEM, Index
 from tests.workspace import Workspace, need_python
 

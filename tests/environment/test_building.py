@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from citasks import process
-from citasks.environment import build, sources
-from citasks.environment.prepare import Options, prepare_environment
-from citasks.environment.wheel_metadata import read_wheel
-from citasks.errors import CitasksError
+from citasks.core.base import process
+from citasks.core.base.errors import CitasksError
+from citasks.core.environment import build, sources
+from citasks.core.environment.prepare import Options, prepare_environment
+from citasks.core.environment.wheel_metadata import read_wheel
 from tests.environment.conftest import Project, evaluate
 from tests.environment.packages import BACKEND, wheel
 from tests.environment.test_wheels import GIT, commit
@@ -367,7 +367,7 @@ def test_untracked_files_of_any_kind_are_sources(isolated, tmp_path, state):
 
 
 def test_untracked_files_beyond_the_limit_are_left_out_and_named(isolated, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("citasks.environment.untracked.LIMIT_FILES", 3)
+    monkeypatch.setattr("citasks.core.environment.untracked.LIMIT_FILES", 3)
     folder = Workspace(tmp_path / "project", tmp_path / "tools")
     folder.write({"setup.py": "", "pkg/__init__.py": "", "tracked.bin": ""})
     commit(folder)

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 import pytest
 
-from citasks.config.settings import Sdk
-from citasks.environment.indexes import configured
-from citasks.environment.interpreters import find
-from citasks.environment.sdk import sdk_variables
-from citasks.errors import CitasksError
+from citasks.core.base.errors import CitasksError
+from citasks.core.config.settings import Sdk
+from citasks.core.environment.indexes import configured
+from citasks.core.environment.interpreters import find
+from citasks.core.environment.sdk import sdk_variables
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import wheel
 from tests.workspace import need, need_python, need_root

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from citasks.config.load import load
-from citasks.config.suites import Check
-from citasks.environment.prepare import check_environment, existing_environment, prepare_environment
-from citasks.errors import CitasksError, UsageError
-from citasks.pipeline.plan import describe_environment
-from citasks.requirements.lines import parse
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.config.load import load
+from citasks.core.config.suites import Check
+from citasks.core.environment.prepare import check_environment, existing_environment, prepare_environment
+from citasks.core.plan import describe_environment
+from citasks.core.requirements.lines import parse
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND, BUILD_SYSTEM, wheel
 from tests.workspace import need

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from citasks.errors import CitasksError, UsageError
+from citasks.core.base.errors import CitasksError, UsageError
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND, BUILD_SYSTEM
 from tests.environment.test_locks import declare, lock_as

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from citasks.errors import CitasksError, UsageError
+from citasks.core.base.errors import CitasksError, UsageError
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND, BUILD_SYSTEM
 from tests.environment.test_wheels import GIT

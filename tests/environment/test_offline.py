@@ -9,9 +9,9 @@ import tarfile
 
 import pytest
 
-from citasks.config.load import load
-from citasks.errors import CitasksError
-from citasks.pipeline.bundle import write_bundle
+from citasks.core.base.errors import CitasksError
+from citasks.core.config.load import load
+from citasks.parts.bundle.write import write_bundle
 from tests.environment.packages import BACKEND, BUILD_SYSTEM, nightly, wheel
 from tests.workspace import BIN, PYTHON, need
 
@@ -173,7 +173,7 @@ def test_a_bundle_is_neither_written_over_other_files_nor_assumed(project):
 
 @pytest.mark.parametrize("key", ['resolve = "oldest"', "as-of = 2021-01-01"])
 def test_a_bundle_is_refused_by_a_cell_that_now_chooses_other_versions(project, tmp_path, monkeypatch, key):
-    monkeypatch.setattr("citasks.pipeline.bundle._add_launcher", lambda *_: None)  # it needs a real index
+    monkeypatch.setattr("citasks.parts.bundle.write._add_launcher", lambda *_: None)  # it needs a real index
     asked = 'install = ["numpy>=1.17"]\n'
     cell = project.cell(asked)
     write_bundle(load(project.root), [cell], tmp_path / "bundle")
@@ -185,7 +185,7 @@ def test_a_bundle_is_refused_by_a_cell_that_now_chooses_other_versions(project, 
 
 @pytest.mark.parametrize("asked", ['"./vendor/dep-1-py3-none-any.whl"', '"--find-links vendor", "dep"'])
 def test_a_bundle_does_not_stand_in_for_a_wheel_of_the_checkout(project, tmp_path, monkeypatch, asked):
-    monkeypatch.setattr("citasks.pipeline.bundle._add_launcher", lambda *_: None)  # it needs a real index
+    monkeypatch.setattr("citasks.parts.bundle.write._add_launcher", lambda *_: None)  # it needs a real index
     settings = f"install = [{asked}]"
     vendored = wheel(project.root / "vendor", "dep", "1")
     cell = project.cell(settings)

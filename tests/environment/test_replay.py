@@ -9,7 +9,7 @@ import pytest
 from packaging.pylock import Pylock
 from uv import find_uv_bin
 
-from citasks.files import read_toml
+from citasks.core.base.files import read_toml
 from tests.environment.packages import nightly
 from tests.environment.test_wheels import GIT, commit
 from tests.workspace import PYTHON

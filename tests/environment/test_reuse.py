@@ -9,17 +9,17 @@ import time
 
 import pytest
 
-from citasks import process
-from citasks.environment.prepare import prepare_environment
-from citasks.errors import CitasksError
+from citasks.core.base import process
+from citasks.core.base.errors import CitasksError
+from citasks.core.environment.prepare import prepare_environment
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND
 from tests.workspace import finish, need_python, wait_until
 
 HOLD = """
     import pathlib, sys, time
-    from citasks.config.load import load
-    from citasks.environment.prepare import prepare_environment
+    from citasks.core.config.load import load
+    from citasks.core.environment.prepare import prepare_environment
 
     with prepare_environment(load(pathlib.Path()).cells[0]) as environment:
         pathlib.Path(f"../holding-{sys.argv[1]}").touch()
@@ -49,7 +49,7 @@ def test_when_nothing_changed_neither_uv_nor_torch_is_started(project, index, mo
     project.with_package()
     first = project.prepare(python=OLD, torch="1.11")
     monkeypatch.setenv(process.COMMAND, "")
-    monkeypatch.setattr("citasks.environment.prove.PROBE", "absent")
+    monkeypatch.setattr("citasks.core.environment.prove.PROBE", "absent")
     monkeypatch.setattr("uv.find_uv_bin", lambda: pytest.fail("uv was started"))
     assert project.prepare(python=OLD, torch="1.11").record == first.record
 
@@ -258,14 +258,14 @@ def test_damaged_resolutions_and_copies_of_the_torch_index_heal(project, index, 
 def test_an_edited_module_does_not_start_the_proof(project, monkeypatch):
     project.with_package()
     project.prepare(python=OLD, torch="1.11")
-    monkeypatch.setattr("citasks.environment.prove.PROBE", "absent")
+    monkeypatch.setattr("citasks.core.environment.prove.PROBE", "absent")
     for value in "23":
         project.write({"pkg/__init__.py": f"VALUE = {value}\n"})
         assert evaluate(project.prepare(python=OLD, torch="1.11"), "pkg", "pkg.VALUE") == value
 
 
 def test_a_long_build_shows_how_far_it_has_come(project, monkeypatch, capsys):
-    monkeypatch.setattr("citasks.console.HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr("citasks.core.base.console.HEARTBEAT_SECONDS", 0.1)
     project.with_package()
     project.write({"backend.py": f"import time\nprint('[1/9] nvcc', flush=True)\ntime.sleep(0.4)\n{BACKEND}"})
     project.prepare()

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from citasks.environment.interpreters import find
-from citasks.environment.prepare import prepare_environment, suite_environment
-from citasks.errors import CitasksError
-from citasks.pipeline.plan import describe_environment
+from citasks.core.base.errors import CitasksError
+from citasks.core.environment.interpreters import find
+from citasks.core.environment.prepare import prepare_environment, suite_environment
+from citasks.core.plan import describe_environment
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import nightly, torch_files, wheel
 from tests.workspace import need_python

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from citasks.environment import indexes
-from citasks.environment.resolver import resolver_for
-from citasks.environment.uv import Request, Uv
-from citasks.environment.wheel_tags import Target
-from citasks.errors import CitasksError
-from citasks.requirements.lines import parse
+from citasks.core.base.errors import CitasksError
+from citasks.core.environment import indexes
+from citasks.core.environment.resolver import resolver_for
+from citasks.core.environment.uv import Request, Uv
+from citasks.core.environment.wheel_tags import Target
+from citasks.core.requirements.lines import parse
 from tests.environment.packages import nightly
 from tests.workspace import need
 

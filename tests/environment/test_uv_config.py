@@ -6,13 +6,13 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from citasks import files
-from citasks.config.load import load
-from citasks.config.suites import Check
-from citasks.environment import cutoffs
-from citasks.environment.prepare import check_environment, prepare_environment
-from citasks.errors import CitasksError, UsageError
-from citasks.pipeline.bundle import write_bundle
+from citasks.core.base import files
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.config.load import load
+from citasks.core.config.suites import Check
+from citasks.core.environment import cutoffs
+from citasks.core.environment.prepare import check_environment, prepare_environment
+from citasks.parts.bundle.write import write_bundle
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND, nightly
 from tests.environment.test_local_packages import BUILT_WITH, library
@@ -270,7 +270,7 @@ def test_no_setting_keeps_a_cell_from_its_torch_index(project, index):
 
 
 def test_a_bundle_stands_in_for_the_indexes_and_their_dates(project, index, monkeypatch, tmp_path):
-    monkeypatch.setattr("citasks.pipeline.bundle._add_launcher", lambda *_: None)  # it needs a real index
+    monkeypatch.setattr("citasks.parts.bundle.write._add_launcher", lambda *_: None)  # it needs a real index
     declare(project, "inner")
     settings = f"""
         {CUTOFF}

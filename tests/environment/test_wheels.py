@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from citasks.errors import CitasksError, UsageError
+from citasks.core.base.errors import CitasksError, UsageError
 from tests.environment.conftest import OLD, evaluate
 from tests.environment.packages import BACKEND, wheel
 from tests.workspace import need

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citasks.guest.shards import split
+from citasks.core.guest.shards import split
 
 pytestmark = pytest.mark.quick
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from citasks.hardware import cores
+from citasks.core.base import cores
 
 pytestmark = pytest.mark.quick
 

@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from citasks.errors import CitasksError
-from citasks.gpu_vendors.base import Device
-from citasks.hardware.devices import list_gpus
-from citasks.hardware.leases import lease
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.gpu_vendors import list_gpus
+from citasks.core.base.gpu_vendors.base import Device
+from citasks.parts.devices.leases import lease
 from tests.hardware.conftest import uuid
 
 pytestmark = pytest.mark.quick

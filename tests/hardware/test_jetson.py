@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from citasks.gpu_vendors import VENDORS
-from citasks.hardware.leases import lease
+from citasks.core.base.gpu_vendors import VENDORS
+from citasks.parts.devices.leases import lease
 
 pytestmark = pytest.mark.quick
 

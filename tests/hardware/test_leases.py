@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from citasks import host_locks
-from citasks.errors import CitasksError
-from citasks.hardware import locks
-from citasks.hardware.devices import list_gpus
-from citasks.hardware.leases import lease
+from citasks.core.base import host_locks
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.gpu_vendors import list_gpus
+from citasks.parts.devices import locks
+from citasks.parts.devices.leases import lease
 from tests.hardware.conftest import uuid
 from tests.workspace import need_root
 
@@ -18,15 +18,15 @@ pytestmark = pytest.mark.quick
 
 LESSEE = """
 import sys, time
-from citasks.hardware.leases import lease
+from citasks.parts.devices.leases import lease
 with lease(1, 1, {"PATH": sys.argv[1]}):
     print(flush=True)
     time.sleep(120)
 """
 OTHER_USER = """
 import os, time
-from citasks.hardware import locks
-from citasks.gpu_vendors.base import Device
+from citasks.parts.devices import locks
+from citasks.core.base.gpu_vendors.base import Device
 os.chdir("/")
 os.setuid(65534)
 assert locks.take(Device("nvidia", 0, {uuid!r}, "")) is not None

@@ -10,7 +10,7 @@ from tests.workspace import REPOSITORY
 pytestmark = pytest.mark.quick
 
 ACME = """
-from citasks.gpu_vendors.base import Device, GpuVendor
+from citasks.core.base.gpu_vendors.base import Device, GpuVendor
 
 class Acme(GpuVendor):
     tools, visibility = ("acme-smi",), ("ACME_DEVICES",)
@@ -41,7 +41,7 @@ def test_a_new_vendors_module_reaches_cells_listing_leases_resets_and_containers
     (workspace.root / "citasks").unlink()
     shutil.copytree(REPOSITORY / "citasks", workspace.root / "citasks")
     torch = {"torch/__init__.py": "", "torch/version.py": "__version__ = '2.9.0'\nacme = '1'\n"}
-    workspace.write({"citasks/gpu_vendors/acme.py": ACME, "pyproject.toml": PROJECT, **torch})
+    workspace.write({"citasks/core/base/gpu_vendors/acme.py": ACME, "pyproject.toml": PROJECT, **torch})
 
     def output(*arguments):
         return workspace.invoke(*arguments, env={"PYTHONPATH": str(workspace.root)}).expect(0).stdout

@@ -7,11 +7,11 @@ from pathlib import Path
 import invoke
 import pytest
 
-from citasks import host_locks
-from citasks.config.hosts import Hardware
-from citasks.errors import CitasksError, UsageError
-from citasks.hardware.leases import lease
-from citasks.hardware.reset import reset_for_cell, reset_gpus, reset_ipus
+from citasks.core.base import host_locks
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.parts.devices.keys import Hardware
+from citasks.parts.devices.leases import lease
+from citasks.parts.devices.reset import reset_for_cell, reset_gpus, reset_ipus
 from tests.hardware.conftest import HOLDER, uuid
 
 USUAL = Hardware()

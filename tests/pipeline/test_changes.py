@@ -4,10 +4,11 @@ import subprocess
 
 import pytest
 
-from citasks.config.load import load
-from citasks.environment.checkout import checkout_fingerprint
-from citasks.pipeline import absences, changes
-from citasks.pipeline.selection import Selection
+from citasks.core import absences
+from citasks.core.config.load import load
+from citasks.core.environment.checkout import checkout_fingerprint
+from citasks.core.selection import Selection
+from citasks.parts.changed import changes
 from tests.workspace import PYTHON, Workspace
 
 pytestmark = pytest.mark.quick

@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 import tomli
 
-from citasks.config import load
-from citasks.errors import CitasksError, UsageError
-from citasks.guest.selection import covers
-from citasks.pipeline.known_failures import entries_for
-from citasks.reports.publish import write_reports
-from citasks.reports.tolerated import known_failure_notes
-from citasks.results import CellResult, Counts, KnownEntry, Shard, SuiteResult
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.base.results import CellResult, Counts, KnownEntry, Shard, SuiteResult
+from citasks.core.config import load
+from citasks.core.guest.selection import covers
+from citasks.core.reports.publish import write_reports
+from citasks.core.reports.tolerated import known_failure_notes
+from citasks.parts.known_failures.entries import entries_for
 from tests.suites.direct import run_directly
 from tests.workspace import PYTHON
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from citasks.config.suites import Suite
-from citasks.reports import store
-from citasks.results import Case, CaseKind, Counts, Outcome
-from citasks.suites.job import SuiteJob
-from citasks.suites.resuming import Conditions, Resumption
-from citasks.suites.run import run_suite
+from citasks.core.base.results import Case, CaseKind, Counts, Outcome
+from citasks.core.config.suites import Suite
+from citasks.core.reports import store
+from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.run import run_suite
+from citasks.parts.resume.resuming import Conditions, Resumption
 from tests.suites.direct import variables
 from tests.workspace import BIN, PYTHON, finish, wait_until
 
@@ -169,7 +169,7 @@ def test_an_expired_known_failure_stands_too(workspace):
     """
     attempts = Attempts(workspace, tests)
     test = "tests/test_it.py::test_gpu"
-    known = Case("tests.test_it", "test_gpu", Outcome.SKIPPED, kind=CaseKind.KNOWN, test_id=test)
+    known = Case("tests.test_it", "test_gpu", Outcome.SKIPPED, kind=CaseKind.TOLERATED, test_id=test)
     store.write_suite(attempts.earlier.parent, "s", [known], 0.0)
     Conditions("run", {}).save(attempts.earlier)
     assert [case.name for case in attempts.run("known failures").failures] == ["test_gpu"]

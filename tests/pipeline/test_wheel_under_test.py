@@ -272,6 +272,6 @@ def test_an_entry_point_that_only_the_checkout_has_is_refused(workspace):
 
 
 def test_two_copies_of_the_startup_folder_do_not_run_each_other(workspace):
-    copies = [str(root / "citasks/guest/startup") for root in (workspace.root, REPOSITORY)]
+    copies = [str(root / "citasks/core/guest/startup") for root in (workspace.root, REPOSITORY)]
     ran = workspace.run(sys.executable, "-c", "pass", env={"PYTHONPATH": os.pathsep.join(copies)})
     assert ran.expect(0).stderr == ""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from citasks.config.load import load
+from citasks.core.config.load import load
 from tests.recipes.conftest import Recipe
 
 CHANGES = {"pull-request": "pr", "push": "pr"}

@@ -9,14 +9,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from citasks.config.load import parse
-from citasks.errors import UsageError
-from citasks.remote.container_command import gpu_options, run_command
-from citasks.remote.engine import Engine, find_engine
-from citasks.remote.image import for_cell, images_of
-from citasks.remote.jobs import RemoteJob
-from citasks.remote.launch import prepared
-from citasks.results import Shard
+from citasks.core.base.errors import UsageError
+from citasks.core.base.results import Shard
+from citasks.core.config.load import parse
+from citasks.parts.containers.container_command import gpu_options, run_command
+from citasks.parts.containers.engine import Engine, find_engine
+from citasks.parts.containers.image import for_cell, images_of
+from citasks.parts.containers.launch import prepared
+from citasks.parts.pipelines.jobs import RemoteJob
 from tests.hardware.conftest import Host
 from tests.workspace import need
 
@@ -37,7 +37,7 @@ def configured(root, cuda="11.3", **keys):
 @pytest.fixture
 def line(tmp_path, monkeypatch):
     def line(engine, **keys):
-        monkeypatch.setattr("citasks.remote.launch.find_engine", lambda wanted, dry_run: engine)
+        monkeypatch.setattr("citasks.parts.containers.launch.find_engine", lambda wanted, dry_run: engine)
         project, _, cell = configured(tmp_path, **keys)
         job = RemoteJob(cell, Shard(2, 3), ("unit",), ("-k", "a and b"))
         with prepared(project, project.container, job, dry_run=True) as launch:
@@ -175,7 +175,7 @@ def test_the_job_gets_its_secrets_and_parameters_by_name_and_is_told_its_profile
     }
     for name, value in {**named, **kept_out, **of_github, "CITASKS_PROFILE": "auto"}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("citasks.remote.launch.find_engine", lambda wanted, dry_run: DOCKER)
+    monkeypatch.setattr("citasks.parts.containers.launch.find_engine", lambda wanted, dry_run: DOCKER)
     table = {
         "torch-index": "http://127.0.0.1/${MIRROR}",
         "install": ["numpy==${V}"],

@@ -8,10 +8,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from citasks.config.load import load
-from citasks.remote.container import run_jobs
-from citasks.remote.engine import Engine
-from citasks.remote.jobs import JobRecord, RemoteJob
+from citasks.core.config.load import load
+from citasks.parts.containers.container import run_jobs
+from citasks.parts.containers.engine import Engine
+from citasks.parts.pipelines.jobs import RemoteJob
+from citasks.parts.remote.records import JobRecord
 from tests.pipeline.test_changes import commit
 from tests.remote.lost import HANGS, errors
 from tests.remote.services import free_port
@@ -262,9 +263,10 @@ def test_what_the_container_writes_is_the_callers(workspace, project, podman, mo
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(os, "getuid", lambda: 1234)
     monkeypatch.setattr(
-        "citasks.remote.launch.find_engine", lambda wanted, dry_run: Engine("podman", is_podman=True)
+        "citasks.parts.containers.launch.find_engine",
+        lambda wanted, dry_run: Engine("podman", is_podman=True),
     )
-    monkeypatch.setattr("citasks.remote.launch.front_folder", lambda project: workspace.root)
+    monkeypatch.setattr("citasks.parts.containers.launch.front_folder", lambda project: workspace.root)
 
     loaded = load(workspace.root)
     run_jobs(loaded, loaded.container, [JobRecord(loaded, RemoteJob(loaded.cells[0]))], push=False)

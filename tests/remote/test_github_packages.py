@@ -7,10 +7,10 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from citasks.errors import CitasksError
-from citasks.remote import github_packages
-from citasks.remote.image_pruning import prune_images
-from citasks.remote.registry import Repository
+from citasks.core.base.errors import CitasksError
+from citasks.parts.containers import github_packages
+from citasks.parts.containers.image_pruning import prune_images
+from citasks.parts.containers.registry import Repository
 from tests.remote.services import serve
 from tests.remote.test_pruning import day, ours, store_logins
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from citasks.config.remote import Container
-from citasks.errors import UsageError
-from citasks.remote import build_context
-from citasks.remote.engine import Engine
-from citasks.remote.image import CACHE_TAG, build_command, describe_image
+from citasks.core.base.errors import UsageError
+from citasks.parts.containers import build_context
+from citasks.parts.containers.engine import Engine
+from citasks.parts.containers.image import CACHE_TAG, build_command, describe_image
+from citasks.parts.containers.keys import Container
 from tests.remote.services import HTPASSWD, PASSWORD, free_port, run_registry
 from tests.workspace import need
 

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from tests.workspace import BIN, REPOSITORY, need
 
-PIPELINES = REPOSITORY / "citasks/resources/pipelines"
+PIPELINES = REPOSITORY / "citasks/parts/pipelines/templates"
 SCHEMAS = {
     "github": ["--builtin-schema=vendor.github-workflows"],
     "azure": ["--builtin-schema=vendor.azure-pipelines", "--regex-variant=nonunicode"],

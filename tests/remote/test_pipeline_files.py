@@ -6,12 +6,12 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from citasks.adopt.edits import Edits
-from citasks.adopt.init import adopt
-from citasks.adopt.pipelines import PIPELINES, TEMPLATES, write_pipeline
-from citasks.config.load import load
-from citasks.errors import UsageError
-from citasks.remote.matrix import JobOptions, plan_legs, render
+from citasks.core.base.errors import UsageError
+from citasks.core.config.load import load
+from citasks.parts.adopt.edits import Edits
+from citasks.parts.adopt.init import adopt
+from citasks.parts.adopt.pipelines import PIPELINES, TEMPLATES, write_pipeline
+from citasks.parts.pipelines.matrix import JobOptions, plan_legs, render
 from tests.remote.test_matrix import passes, pipeline
 
 CELLS = """

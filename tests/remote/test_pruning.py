@@ -8,8 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
-from citasks.errors import CitasksError
-from citasks.remote.registry import Login, Registry, Repository, find_login
+from citasks.core.base.errors import CitasksError
+from citasks.parts.containers.registry import Login, Registry, Repository, find_login
 from tests.remote.services import PASSWORD, run_registry, serve
 from tests.workspace import need
 

@@ -10,9 +10,9 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from citasks.adopt.edits import Edits
-from citasks.adopt.init import ignore_outputs
-from citasks.adopt.pipelines import write_pipeline
+from citasks.parts.adopt.edits import Edits
+from citasks.parts.adopt.init import ignore_outputs
+from citasks.parts.adopt.pipelines import write_pipeline
 from tests.environment.packages import BACKEND, BUILD_SYSTEM, Index, publish_installed
 from tests.remote.github import GitHub
 from tests.workspace import BIN, PYTHON, Workspace, outcome

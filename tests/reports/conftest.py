@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from citasks.providers import Provider
+from citasks.core.base.providers import Provider
 from tests.workspace import need
 
 

@@ -5,10 +5,10 @@ import math
 import random
 from dataclasses import replace
 
-from citasks.config.suites import Curve
-from citasks.curves.check import check_curve
-from citasks.reports.publish import write_reports
-from citasks.results import Case, CaseKind, EnvironmentRecord, Outcome, Step
+from citasks.core.base.results import Case, CaseKind, EnvironmentRecord, Outcome, Step
+from citasks.core.reports.publish import write_reports
+from citasks.parts.curves.check import check_curve
+from citasks.parts.curves.keys import Curve
 from tests.reports.stored import store_cell
 
 MATRIX = [("3.8", "1.11", "cpu"), ("3.8", "1.12", "cpu"), ("3.10", "1.11", "11.3"), ("3.10", "1.12", "11.3")]

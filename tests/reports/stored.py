@@ -5,8 +5,8 @@ import xml.etree.ElementTree as ET
 import zipfile
 from dataclasses import replace
 
-from citasks.reports import reruns, store
-from citasks.results import Case, CellResult, Outcome, Shard
+from citasks.core.base.results import Case, CellResult, Outcome, Shard
+from citasks.core.reports import reruns, store
 from tests.workspace import outcome
 
 

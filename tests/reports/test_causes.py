@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from citasks.config.suites import Curve
-from citasks.curves.check import check_curve
-from citasks.reports.publish import write_reports
-from citasks.results import Case, Outcome
+from citasks.core.base.results import Case, Outcome
+from citasks.core.reports.publish import write_reports
+from citasks.parts.curves.check import check_curve
+from citasks.parts.curves.keys import Curve
 from tests.reports.stored import failed, passed, store_cell, summary
 
 pytestmark = pytest.mark.quick

@@ -8,9 +8,9 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from citasks.reports import reruns, store
-from citasks.reports.publish import write_reports
-from citasks.results import CellResult, Shard
+from citasks.core.base.results import CellResult, Shard
+from citasks.core.reports import reruns, store
+from citasks.core.reports.publish import write_reports
 from tests.reports.stored import outcomes, passed
 
 SUITES = ("unit", "special", "script")  # the last is a command, which only the first shard runs

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import pytest
 
-from citasks.config.load import load
-from citasks.reports import store
-from citasks.reports.publish import write_reports
-from citasks.results import Case, CellResult, Outcome, Shard
-from citasks.suites import coverage
-from citasks.suites.job import SuiteJob
+from citasks.core.base.results import Case, CellResult, Outcome, Shard
+from citasks.core.config.load import load
+from citasks.core.reports import store
+from citasks.core.reports.publish import write_reports
+from citasks.core.runner.job import SuiteJob
+from citasks.parts.coverage import suite as coverage
 from tests.suites.conftest import oldest_python  # noqa: F401
 from tests.workspace import BIN, PYTHON, Workspace
 

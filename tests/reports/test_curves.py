@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from citasks.config.suites import Curve
-from citasks.curves.check import check_curve
-from citasks.reports.plots import load_plots
-from citasks.results import Outcome
+from citasks.core.base.results import Outcome
+from citasks.parts.curves.check import check_curve
+from citasks.parts.curves.keys import Curve
+from citasks.parts.curves.plots import load_plots
 
 pytestmark = pytest.mark.quick
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from citasks.reports.durations import read_durations
-from citasks.reports.figures import record_curve_run
-from citasks.reports.plots import load_plots
-from citasks.reports.publish import write_reports
+from citasks.core.reports.durations import read_durations
+from citasks.core.reports.publish import write_reports
+from citasks.parts.curves.plots import load_plots
+from citasks.parts.history.figures import record_curve_run
 from tests.reports.stored import summary
 
 pytestmark = pytest.mark.quick

@@ -9,18 +9,19 @@ from itertools import count
 
 import pytest
 
-from citasks import masking
-from citasks.config.model import Project
-from citasks.environment.checkout import Checkout
-from citasks.pipeline.remember import remember
-from citasks.reports import history, run_file, store
-from citasks.reports.durations import pin_durations, pinned_durations
-from citasks.reports.findings import sections_of_cell, sections_of_merge
-from citasks.reports.history import History
-from citasks.reports.past import Past
-from citasks.reports.publish import write_reports
-from citasks.reports.sections import as_markdown
-from citasks.results import Case, CaseKind, EnvironmentRecord, Outcome
+from citasks.core.base import masking
+from citasks.core.base.results import Case, CaseKind, EnvironmentRecord, Outcome
+from citasks.core.config.model import Project
+from citasks.core.environment.checkout import Checkout
+from citasks.core.reports import store
+from citasks.core.reports.durations import pin_durations, pinned_durations
+from citasks.core.reports.findings import sections_of_cell, sections_of_merge
+from citasks.core.reports.publish import write_reports
+from citasks.core.reports.sections import as_markdown
+from citasks.parts.history import history, run_file
+from citasks.parts.history.history import History
+from citasks.parts.history.past import Past
+from citasks.parts.history.remember import remember
 from tests.reports.stored import failed, passed, rewrite, store_cell, summary
 
 pytestmark = pytest.mark.quick
@@ -165,7 +166,7 @@ def test_neither_does_a_suite_that_skipped_all_or_left_a_test_or_was_forgiven(ru
 
 
 def test_a_known_failure_fails_and_yet_leaves_a_run_to_compare_other_failures_with(run):
-    known = skipped("b", kind=CaseKind.KNOWN)
+    known = skipped("b", kind=CaseKind.TOLERATED)
     run(passed("a"), passed("b"))
     run(passed("a"), known, six="2")
     assert (run.green(), run.changes()) == ("1", [])

@@ -12,9 +12,9 @@ import zipfile
 
 import pytest
 
-from citasks import files, masking
-from citasks.reports import masked_copy, store
-from citasks.reports.masked_folder import LEFT_OUT, mask_reports
+from citasks.core.base import files, masking
+from citasks.core.reports import masked_copy, store
+from citasks.core.reports.masked_folder import LEFT_OUT, mask_reports
 from tests.workspace import BIN, finish, wait_until
 
 TOKEN = "zz_Q1w2E3r4T5y6U7i8O9p0A1s2D3f4"

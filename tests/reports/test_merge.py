@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lxml import etree
 
-from citasks import masking
-from citasks.errors import UsageError
-from citasks.reports.junit import xml_stream
-from citasks.reports.publish import write_reports
-from citasks.results import Counts
+from citasks.core.base import masking
+from citasks.core.base.errors import UsageError
+from citasks.core.base.results import Counts
+from citasks.core.reports.junit import xml_stream
+from citasks.core.reports.publish import write_reports
 from tests.reports.stored import errors, failed, merged, outcomes, passed, store_cell, summary
 
 pytestmark = pytest.mark.quick
@@ -274,7 +274,7 @@ def test_secrets_are_in_no_file_of_the_report(reports):
 def test_merges_side_by_side_leave_a_whole_report(workspace):
     program = (
         "import sys, pathlib\n"
-        "from citasks.reports.publish import write_reports\n"
+        "from citasks.core.reports.publish import write_reports\n"
         "from tests.reports.stored import *\n"
         "for _ in range(5):\n"
         "    store_cell(pathlib.Path('test-reports'), sys.argv[1], {'unit': [passed(sys.argv[1])]})\n"

@@ -5,9 +5,10 @@ from urllib.parse import unquote, urlparse
 import pytest
 from playwright.sync_api import expect
 
-from citasks.reports import bisections, store
-from citasks.reports.publish import write_reports
-from citasks.results import EnvironmentRecord, Step
+from citasks.core.base.results import EnvironmentRecord, Step
+from citasks.core.reports import store
+from citasks.core.reports.publish import write_reports
+from citasks.parts.bisect import answers as bisections
 from tests.reports.sample import write_sample
 from tests.reports.stored import failed, passed, store_cell
 

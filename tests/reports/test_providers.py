@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from citasks import console, masking
-from citasks.reports import ci_summary
-from citasks.reports.findings import sections_of_cell
-from citasks.reports.history import History
-from citasks.reports.past import Past
-from citasks.reports.publish import print_report, write_reports
+from citasks.core.base import console, masking
+from citasks.core.reports import ci_summary
+from citasks.core.reports.findings import sections_of_cell
+from citasks.core.reports.publish import print_report, write_reports
+from citasks.parts.history.history import History
+from citasks.parts.history.past import Past
 from tests.reports.stored import failed, store_cell
 
 pytestmark = pytest.mark.quick

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from citasks.errors import CitasksError
-from citasks.reports.durations import read_durations
-from citasks.reports.publish import write_reports
+from citasks.core.base.errors import CitasksError
+from citasks.core.reports.durations import read_durations
+from citasks.core.reports.publish import write_reports
 from tests.reports.stored import errors, passed, store_cell, summary
 
 pytestmark = pytest.mark.quick

@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citasks import masking
-from citasks.errors import CitasksError
-from citasks.reports import store
-from citasks.reports.findings import sections_of_cell
-from citasks.reports.history import History
-from citasks.reports.past import Past
-from citasks.reports.publish import write_reports
-from citasks.reports.sections import as_markdown
-from citasks.results import Case, CaseKind, Counts, EnvironmentRecord, Outcome, Step
+from citasks.core.base import masking
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.results import Case, CaseKind, Counts, EnvironmentRecord, Outcome, Step
+from citasks.core.reports import store
+from citasks.core.reports.findings import sections_of_cell
+from citasks.core.reports.publish import write_reports
+from citasks.core.reports.sections import as_markdown
+from citasks.parts.history.history import History
+from citasks.parts.history.past import Past
 from tests.reports.stored import errors, failed, outcomes, passed, store_cell, summary
 
 pytestmark = pytest.mark.quick

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from citasks.errors import UsageError
-from citasks.requirements.lines import parse
-from citasks.requirements.reading import read_file
-from citasks.requirements.rewriting import Rules, adjusted
-from citasks.requirements.torch_family import FAMILY
+from citasks.core.base.errors import UsageError
+from citasks.core.requirements.lines import parse
+from citasks.core.requirements.reading import read_file
+from citasks.core.requirements.rewriting import Rules, adjusted
+from citasks.core.requirements.torch_family import FAMILY
 
 pytestmark = pytest.mark.quick
 

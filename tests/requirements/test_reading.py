@@ -7,10 +7,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from citasks.errors import CitasksError, UsageError
-from citasks.requirements import poetry, pyproject
-from citasks.requirements.lines import parse
-from citasks.requirements.reading import read_file
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.requirements import poetry, pyproject
+from citasks.core.requirements.lines import parse
+from citasks.core.requirements.reading import read_file
 
 pytestmark = pytest.mark.quick
 

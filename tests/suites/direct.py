@@ -4,9 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from citasks.config.suites import Suite
-from citasks.suites.job import SuiteJob
-from citasks.suites.run import run_suite
+from citasks.core.config.suites import Suite
+from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.run import run_suite
 
 
 def variables(**more):

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from citasks.results import Shard
+from citasks.core.base.results import Shard
 from tests.suites.direct import run_directly, variables
 from tests.suites.test_isolation import SPOIL_FORKING
 

@@ -11,7 +11,11 @@ CASES = "import pytest\n@pytest.mark.parametrize('case', range({}))\ndef test_it
 
 
 def test_every_guest_module_and_the_launcher_compile(suite, oldest_python):
-    sources = [*(REPOSITORY / "citasks/guest").rglob("*.py"), REPOSITORY / "citasks/__main__.py"]
+    sources = [
+        *(REPOSITORY / "citasks/core/guest").rglob("*.py"),
+        *REPOSITORY.glob("citasks/parts/*/guest*.py"),
+        REPOSITORY / "citasks/__main__.py",
+    ]
     check = "import sys\nfor path in sys.argv[1:]: compile(open(path, 'rb').read(), path, 'exec')"
     suite.workspace.run(oldest_python, "-c", check, *sources).expect(0)
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from citasks.suites import waiting
+from citasks.core.runner import waiting
 from tests.suites.conftest import FORKED, FRESH
 from tests.suites.direct import run_directly
 from tests.suites.test_isolation import NVIDIA_SMI, SPOIL_FORKING

@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from citasks.reports import store
-from citasks.results import Counts
+from citasks.core.base.results import Counts
+from citasks.core.reports import store
 from tests.suites.direct import run_directly
 from tests.suites.test_gpu import CUDA
 

@@ -1,0 +1,1 @@
+"""What all of citasks stands on: results, errors, files, processes, the cache and the console."""

@@ -1,0 +1,63 @@
+"""Turns the signals that ask citasks to stop into an exception."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from citasks.core.base.errors import Interrupted
+
+_put_off: list[int] | None = None  # signals that came while the main thread was starting a child
+
+
+def interrupt_on_signals() -> dict[signal.Signals, Any]:
+    """Turn the first signal to stop into `Interrupted`, and let the clean-up finish despite later ones.
+
+    Returns the handlers that this replaced.
+    """
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if _put_off is not None:
+            _put_off.append(number)
+            return
+        for each in numbers:
+            signal.signal(each, lambda number, frame: None)
+        raise Interrupted(number)
+
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    numbers = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    return {number: signal.signal(number, interrupt) for number in numbers}
+
+
+def stop_with_parent() -> None:
+    """Send this process SIGTERM once the one that started it is gone."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off signals until the block ends.
+
+    A child that has started and is not yet known would outlive one.
+    """
+    global _put_off
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    _put_off = []
+    try:
+        yield
+    finally:
+        numbers, _put_off = _put_off, None
+        if numbers:
+            signal.raise_signal(numbers[0])

@@ -1,0 +1,87 @@
+"""Runs the code-quality checks, each in an environment of its own and as one case."""
+
+import shutil
+from dataclasses import replace
+
+from citasks.core.base import console, files
+from citasks.core.base.errors import CitasksError, UsageError, did_you_mean
+from citasks.core.base.results import CHECKS, Case, CaseKind, CellResult, Outcome
+from citasks.core.config.model import Project
+from citasks.core.config.suites import Check, Suite
+from citasks.core.environment.prepare import check_environment, one_per_environment
+from citasks.core.environment.recipe import Options
+from citasks.core.recording import Recording, record
+from citasks.core.runner.command import run_once
+from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.scratch import open_scratch, remove_scratch
+from citasks.core.selection import LAUNCHER, Selection
+
+RERUN = (*LAUNCHER, "nox", "-s", "checks")
+
+
+def run_checks(project: Project, selection: Selection) -> CellResult:
+    """Run the checks that the selection's arguments name, or else the profile's, or else all."""
+    checks, options = _chosen(project, selection), selection.options(project.root, CHECKS)
+    is_some = not {check.name for check in checks}.issuperset(_whole(project, selection))
+    blank = CellResult(CHECKS, CHECKS, planned=(CHECKS,), required=(CHECKS,), narrowed=is_some)
+    blank = replace(blank, selection=files.digest(selection.arguments)[:8])
+    blank = replace(blank, profile=selection.profile.name if selection.profile else "")
+    with record(project, blank, RERUN) as recording:
+        cases = []
+        for check in checks:
+            with recording.step(check.name):
+                cases.append(_judge(check, _run(recording, check, replace(options, report=recording.folder))))
+                recording.add_cases(CHECKS, cases)
+    return recording.result
+
+
+def install_checks(project: Project, selection: Selection) -> None:
+    """Make the checks' environments and stop, for nox's --install-only."""
+    options = selection.options(project.root, CHECKS)
+    for check in one_per_environment(_chosen(project, selection)):
+        with check_environment(project.root, check, project.footprint.credentials, options):
+            console.say(f"ready for the checks: {', '.join(check.requires) or 'Python alone'}")
+
+
+def _whole(project: Project, selection: Selection) -> tuple[str, ...]:
+    return (selection.profile.checks if selection.profile else ()) or tuple(project.checks)
+
+
+def _chosen(project: Project, selection: Selection) -> list[Check]:
+    names = selection.arguments or _whole(project, selection)
+    if not names:
+        raise UsageError(
+            "No check is configured.", "Add a [tool.citasks.checks.NAME] table with a `command`."
+        )
+    for name in names:
+        if name not in project.checks:
+            raise UsageError(f"There is no check {name!r}.", did_you_mean(name, project.checks))
+    return [project.checks[name] for name in names]
+
+
+def _run(recording: Recording, check: Check, options: Options) -> Case:
+    project, case = recording.project, Case(CHECKS, check.name, Outcome.PASSED)
+    suite = Suite(check.name, command=check.command, timeout=check.timeout)
+    folder = recording.folder / ".check"
+    try:
+        open_scratch(folder)
+        with check_environment(project.root, check, project.footprint.credentials, options) as environment:
+            return run_once(
+                SuiteJob(suite, project.root, folder, environment.python, environment.variables, RERUN), case
+            )
+    except CitasksError as error:
+        console.error(str(error))
+        return Case.of_error(case.classname, case.name, error)
+    finally:
+        remove_scratch(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _judge(check: Check, case: Case) -> Case:
+    case = replace(case, rerun=" ".join([*RERUN, "--", check.name]))
+    if check.advisory and case.outcome.is_bad:
+        console.warn(f"the advisory check {check.name} failed: {case.message}")
+        return replace(
+            case, outcome=Outcome.SKIPPED, message=f"advisory: {case.message}", kind=CaseKind.ADVISORY
+        )
+    return case

@@ -1,0 +1,119 @@
+"""Makes the JSON schema of `[tool.citasks]` from the dataclasses. Run as a module, it prints the schema."""
+
+import dataclasses
+import datetime
+import json
+import sys
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from citasks.core.config import load, matrix, schema
+from citasks.core.config.profiles import Profile
+from citasks.core.config.settings import Settings
+from citasks.core.config.suites import Check, Suite
+from citasks.core.part import Table, part_keys
+
+Schema = dict[str, Any]
+
+
+def one_or_list(item: Schema) -> Schema:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
+
+
+STRING: Schema = {"type": "string"}
+POSITIVE: Schema = {"type": "number", "exclusiveMinimum": 0}
+SIMPLE_TYPES: dict[object, Schema] = {
+    str: STRING,
+    schema.Version: STRING,
+    bool: {"type": "boolean"},
+    int: {"type": "integer", "minimum": 0},
+    float: {"type": "number", "minimum": 0},
+    datetime.date: {**STRING, "pattern": r"^(\d{4}-\d\d-\d\d.*|\d{1,4} ?(hour|day|week)s?)$"},
+    schema.Day: {**STRING, "pattern": r"^\d{4}-\d\d-\d\d"},
+    schema.Count: {"type": "integer", "minimum": 1},
+    schema.Seconds: POSITIVE,
+    schema.GpuMemory: {"anyOf": [{"const": "auto"}, POSITIVE]},
+    schema.FileOrFalse: {"anyOf": [STRING, {"const": False}]},
+    schema.Command: {**one_or_list(STRING), "minItems": 1, "minLength": 1},
+    schema.NamesOrAll: {"anyOf": [{"type": "boolean"}, one_or_list(STRING)]},
+    schema.Machines: {
+        "anyOf": [one_or_list(STRING), {"type": "object", "additionalProperties": one_or_list(STRING)}]
+    },
+    schema.Arguments: one_or_list(STRING),
+    schema.Commands: {"type": ["string", "array"], "items": one_or_list(STRING)},
+}
+
+
+def render() -> str:
+    """Return the schema of a pyproject.toml, in which everything but our table is left open."""
+    settings = _with_parts(Settings, "settings")["properties"]
+    shared = {key: {"$ref": f"#/definitions/{key}"} for key in settings}
+    axes = {
+        axis: one_or_list({**STRING, "pattern": f"^({form})$"}) for axis, (form, _) in matrix.FORMS.items()
+    }
+    tables = {
+        "suites": _with_parts(Suite, "suite"),
+        "checks": _of_type(Check),
+        "profiles": _with_parts(Profile, "profile"),
+    }
+    named = {key: {"type": "object", "additionalProperties": table} for key, table in tables.items()}
+    ours = {
+        "format": {**_of_type(schema.Count), "maximum": load.FORMAT},
+        **shared,
+        "matrix": one_or_list({"$ref": "#/definitions/matrix-block"}),
+        **named,
+        **{key: _of_type(kind) for key, kind in load.PLAIN_KEYS.items()},
+        **_part_properties("project"),
+    }
+    whole = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A pyproject.toml with [tool.citasks]",
+        "properties": {"tool": {"properties": {"citasks": _table(ours)}}},
+        "definitions": {**settings, "matrix-block": _table(axes | shared)},
+    }
+    return json.dumps(whole, indent=2) + "\n"
+
+
+def _with_parts(kind: type, table: Table) -> Schema:
+    own = _of_type(kind)
+    return own | {"properties": own["properties"] | _part_properties(table)}
+
+
+def _part_properties(table: Table) -> Schema:
+    return {key: rule for kind in part_keys(table) for key, rule in _of_type(kind)["properties"].items()}
+
+
+def _of_type(kind: Any) -> Schema:
+    """Describe what `schema.convert` accepts for a type."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return _of_type(arguments[0])
+    if origin is tuple:
+        return one_or_list(_of_type(arguments[0]))
+    if origin is Mapping and arguments[1] is not str:
+        return {"type": "object", "additionalProperties": _of_type(arguments[1])}
+    if origin is Mapping:
+        return {"type": "object", "additionalProperties": {"type": ["string", "integer"]}}
+    if origin is Literal:
+        return {"enum": list(arguments)}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        fields = schema.keys(kind)
+        required = [key for key, f in fields.items() if f.default is f.default_factory is dataclasses.MISSING]
+        table = _table({key: _of_field(field) for key, field in fields.items()})
+        return table | ({"required": required} if required else {})
+    return SIMPLE_TYPES[kind]
+
+
+def _of_field(field: dataclasses.Field[Any]) -> Schema:
+    has_default = isinstance(field.default, str | int | float)
+    return _of_type(field.type) | ({"default": field.default} if has_default else {})
+
+
+def _table(properties: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": False, "properties": properties}
+
+
+if __name__ == "__main__":
+    sys.stdout.write(render())

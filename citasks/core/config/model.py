@@ -1,0 +1,169 @@
+"""The loaded configuration: a project, and its cells with everything that each needs."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from citasks.core.base import gpu_vendors
+from citasks.core.base.errors import UsageError, did_you_mean
+from citasks.core.base.gpu_vendors.base import GpuVendor
+from citasks.core.base.results import AXES, CHECKS
+from citasks.core.base.torch_releases import TorchKind
+from citasks.core.config import placeholders, profiles
+from citasks.core.config.keys import WithKeys
+from citasks.core.config.profiles import Profile
+from citasks.core.config.settings import Settings
+from citasks.core.config.suites import Check, Suite
+
+REPORTS = "test-reports"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Axes:
+    """A point of the matrix. An axis that the matrix leaves out is empty."""
+
+    python: str
+    torch: str = ""
+    cuda: str = ""
+    variant: str = ""
+
+    @classmethod
+    def of_installed(cls, python: str, torch: str, build: str) -> "Axes":
+        """Find the point that matches what an environment has, such as 3.8.18, 1.11.0+cu102 and cu102."""
+        python, torch = (".".join(version.split(".")[:2]) for version in (python, torch))
+        vendor = gpu_vendors.for_build(build)
+        return cls(python, torch, vendor.cuda(build) if vendor else build)
+
+    @property
+    def axes(self) -> dict[str, str]:
+        return {axis: getattr(self, axis) for axis in AXES}
+
+    @property
+    def torch_kind(self) -> TorchKind:
+        return TorchKind.of(self.torch)
+
+    @property
+    def gpu_vendor(self) -> GpuVendor | None:
+        return gpu_vendors.for_cuda(self.cuda)
+
+    @property
+    def id(self) -> str:
+        """The nox session: `tests-3.8(torch='1.11')`."""
+        named = ", ".join(f"{axis}={getattr(self, axis)!r}" for axis in AXES[1:] if getattr(self, axis))
+        return f"tests-{self.python}({named})" if named else f"tests-{self.python}"
+
+    @property
+    def name(self) -> str:
+        """The name, which is safe in a shell, in YAML and as a folder: `py3.8-torch1.11-cuda11.3`."""
+        return "-".join(self._labels())
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(label.replace(".", "_") for label in self._labels())
+
+    @property
+    def build(self) -> str:
+        """PyTorch's name for the build: cpu, cu113 or rocm5.2."""
+        return self.gpu_vendor.build(self.cuda) if self.gpu_vendor else self.cuda
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        values = {**self.axes, "cell": self.name, "build": self.build}
+        for vendor in gpu_vendors.VENDORS.values():
+            values |= vendor.placeholders(self.cuda)
+        return values
+
+    def _labels(self) -> list[str]:
+        cuda = self.gpu_vendor.label(self.cuda) if self.gpu_vendor else self.cuda
+        torch = self.torch and "torch" + ("" if self.torch_kind is TorchKind.RELEASE else "_") + self.torch
+        return [label for label in (f"py{self.python}", torch, cuda, self.variant) if label]
+
+
+@dataclass(frozen=True)
+class Cell(Axes, WithKeys):
+    """One environment and the suites that run in it. The axes' placeholders are already filled in.
+
+    Its `part_keys` are the project's, which a part must `fill` itself.
+    """
+
+    root: Path = Path()
+    settings: Settings = field(default_factory=Settings)
+    suites: tuple[Suite, ...] = ()  # each after those that it needs
+    is_for_tools: bool = False  # it stands for a check, to which the project's lock and sources do not apply
+
+    def fill(self, value: T) -> T:
+        return placeholders.fill(value, {**self.placeholders, "project": str(self.root)})
+
+
+@dataclass(frozen=True)
+class Project(WithKeys):
+    root: Path
+    settings: Settings = field(default_factory=Settings)
+    cells: tuple[Cell, ...] = ()
+    suites: Mapping[str, Suite] = field(default_factory=dict)
+    checks: Mapping[str, Check] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()
+    durations: str = ".citasks-durations.json"
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    # Parts supply these two: names that stand for a profile, and a cell's and suite's seconds in recent runs.
+    profile_aliases: Mapping[str, Callable[["Project"], Profile]] = field(default_factory=dict)
+    recent_durations: Callable[[str, str], Mapping[str, float]] = field(
+        default=lambda cell, suite: {}, compare=False
+    )
+
+    @property
+    def reports(self) -> Path:
+        return self.root / REPORTS
+
+    @property
+    def default_cells(self) -> tuple[Cell, ...]:
+        """What a bare `nox` runs: the cells with `default = true`, or else all but `default = false`."""
+        chosen = tuple(cell for cell in self.cells if cell.settings.default)
+        return chosen or tuple(cell for cell in self.cells if cell.settings.default is None)
+
+    def map_suites(self, change: Callable[[Suite], Suite]) -> "Project":
+        """Change each suite, for a part that links its keys. The cells get their suites afterwards."""
+        return replace(self, suites={name: change(suite) for name, suite in self.suites.items()})
+
+    def profile(self, name: str = "") -> Profile | None:
+        """Return the profile that `name` or else CITASKS_PROFILE names. Without either, there is none."""
+        name = name or os.environ.get(profiles.VARIABLE, "")
+        if name in self.profile_aliases:
+            return self.profile_aliases[name](self)
+        if name and name not in self.profiles:
+            add_it = f"Add [tool.citasks.profiles.{name}]."
+            next_step = did_you_mean(name, self.profiles) if self.profiles else add_it
+            raise UsageError(f"There is no profile {name!r}.", next_step)
+        return self.profiles.get(name)
+
+    def cells_of(self, profile: Profile) -> tuple[Cell, ...]:
+        return tuple(cell for cell in self.cells if cell.name in (profile.cells or ()))
+
+    def expected(self, profile: Profile | None) -> dict[str, list[str]]:
+        """Name the cells of a whole run, each with its suites. A profile's checks stand under CHECKS."""
+        if profile is None:
+            return {cell.name: [suite.name for suite in cell.suites] for cell in self.cells}
+        cells = {cell.name: list(profile.suites_of(cell)) for cell in self.cells_of(profile)}
+        return cells | ({CHECKS: list(profile.checks)} if profile.checks else {})
+
+    def select(self, selector: str) -> tuple[Cell, ...]:
+        """Return the cells that an id, a name or a group (`tests`, `tests-3.8`) stands for.
+
+        `tests-3.8` is the group even where it is also the id of a cell, which then goes by its name.
+        """
+        wanted = re.sub(r"\s", "", selector.replace('"', "'"))
+        found = tuple(cell for cell in self.cells if wanted in ("tests", f"tests-{cell.python}"))
+        found = found or tuple(cell for cell in self.cells if wanted in (cell.id.replace(" ", ""), cell.name))
+        if not found:
+            known = [cell.id if selector.startswith("tests") else cell.name for cell in self.cells]
+            raise UsageError(f"There is no cell {selector!r}.", did_you_mean(selector, known))
+        return found
+
+    def select_cell_first(self, selector: str) -> tuple[Cell, ...]:
+        """Select for a command that takes one cell. There, a cell's id wins over a group of that name."""
+        return tuple(cell for cell in self.cells if cell.id == selector) or self.select(selector)

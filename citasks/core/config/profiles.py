@@ -1,0 +1,40 @@
+"""The keys of `[tool.citasks.profiles.NAME]`: the cells, suites and checks of a whole run."""
+
+import fnmatch
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from citasks.core.config.keys import GIVEN, WithKeys
+from citasks.core.config.schema import Count, Invalid, NamesOrAll
+from citasks.core.config.suites import ONE
+
+if TYPE_CHECKING:
+    from citasks.core.config.model import Axes, Cell
+
+VARIABLE = "CITASKS_PROFILE"
+
+
+@dataclass(frozen=True)
+class Profile(WithKeys):
+    """Once it is loaded, `cells` and `checks` hold plain names, and `suites` is None for all."""
+
+    name: str = field(metadata=GIVEN)
+    cells: tuple[str, ...] | None = None
+    suites: tuple[str, ...] | None = None
+    checks: NamesOrAll = NamesOrAll(())  # noqa: RUF009
+    shards: Count = ONE
+
+    def __post_init__(self) -> None:
+        if self.suites == ():
+            raise Invalid("suites", "an empty list would run nothing.", "Name one, or remove the key.")
+
+    def suites_of(self, cell: "Cell") -> tuple[str, ...]:
+        return tuple(suite.name for suite in cell.suites if self.suites is None or suite.name in self.suites)
+
+
+def selects(selector: str, cell: "Axes") -> bool:
+    """Whether a name, an id, a group such as `tests-3.8`, a tag, or a glob of these stands for the cell."""
+    wanted = re.sub(r"\s", "", selector.replace('"', "'"))
+    known = (cell.name, cell.id.replace(" ", ""), "tests", f"tests-{cell.python}", *cell.tags)
+    return any(fnmatch.fnmatchcase(each, wanted) for each in known)

@@ -1,0 +1,117 @@
+"""The keys of `[tool.citasks.suites.NAME]`, with its `select`, and of `checks.NAME`."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from citasks.core.config.keys import GIVEN, WithKeys
+from citasks.core.config.schema import Arguments, Command, Count, Invalid, Seconds, Version
+
+ONE = Count(1)
+MOST_RANKS = 128
+PYTHON_FORM = (r"3\.([6-9]|[1-9]\d)(\.\d+)?", 'Write "3.6" or newer, such as "3.10".')
+
+
+@dataclass(frozen=True)
+class Select:
+    """A test is selected when any of these finds it."""
+
+    marker: tuple[str, ...] = ()
+    skipif_keyword: tuple[str, ...] = ()
+    skipif_reason: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (self.marker or self.skipif_keyword or self.skipif_reason):
+            raise Invalid("", "it selects nothing.", "Give a marker, a skipif-keyword or a skipif-reason.")
+
+
+@dataclass(frozen=True)
+class Suite(WithKeys):
+    name: str = field(metadata=GIVEN)
+    pytest: Arguments | None = None
+    command: Command | None = None
+    select: Select | None = None
+    skip: tuple[str, ...] = ()
+    isolate: bool = False
+    start: Literal["auto", "fresh"] = "auto"
+    workers: Count = ONE
+    ranks: Count | None = None
+    test_timeout: Seconds | None = None
+    timeout: Seconds | None = None
+    retries: int = 0
+    allow_empty: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+    cwd: str = "."
+    clean: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    artifacts: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if (self.pytest is None) == (self.command is None):
+            raise Invalid(
+                "", "a suite has either `pytest` or `command`.", 'Give one, such as pytest = ["tests"].'
+            )
+        if self.command is not None:
+            for key in ("select", "skip", "isolate", "ranks"):
+                if getattr(self, key):
+                    raise Invalid(key, "a command is one test, so this has no meaning.", "Remove it.")
+        if self.workers > 1 and not self.isolate:
+            raise Invalid(
+                "workers", "only isolated tests have workers.", "Add isolate = true, or use xdist's -n."
+            )
+        if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in self.secrets):
+            # The entry is not shown, as a secret's value is what people put here by mistake.
+            raise Invalid("secrets", "an entry is not a variable's name.", "Use only letters, digits and _.")
+        if (self.ranks or 0) > MOST_RANKS:
+            raise Invalid("ranks", f"all ranks run on one host, so {MOST_RANKS} is the most.", "Lower it.")
+
+    @property
+    def configured_name(self) -> str:
+        """Its name in the configuration. A noxfile's step runs it as steps.NAME.N."""
+        return self.name.split(".")[1] if "." in self.name else self.name
+
+    @property
+    def has_own_environment(self) -> bool:
+        return bool(self.requirements or self.extras or self.groups)
+
+    def without_own_environment(self) -> "Suite":
+        return replace(self, requirements=(), extras=(), groups=())
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether citasks hands out its tests one at a time."""
+        return bool(self.isolate or self.ranks)
+
+
+def with_needs(suites: Sequence[Suite], names: Iterable[str]) -> set[str]:
+    """Add to `names` all that those suites need. Each of `suites` stands after those that it needs."""
+    needed = set(names)
+    for suite in reversed(suites):
+        needed.update(suite.needs if suite.name in needed else ())
+    return needed
+
+
+def in_every_shard(suites: Sequence[Suite]) -> set[str]:
+    """Name the pytest suites, of which each shard has a part, and all that they need."""
+    return with_needs(suites, [suite.name for suite in suites if not suite.command])
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str = field(metadata=GIVEN)
+    command: Command
+    requires: tuple[str, ...] = ()
+    advisory: bool = False
+    timeout: Seconds | None = None
+    python: Version | None = None  # left out: the one that runs citasks
+
+    def __post_init__(self) -> None:
+        form, next_step = PYTHON_FORM
+        if self.python is not None and not re.fullmatch(form, self.python):
+            raise Invalid("python", f"{self.python!r} is not valid here.", next_step)

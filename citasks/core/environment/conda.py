@@ -1,0 +1,53 @@
+"""Creates a conda prefix with a Python and `conda-packages`.
+
+Cells share it, each with its own packages on top.
+"""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from citasks.core.base import cache, console, files, network, process
+from citasks.core.base.errors import CitasksError
+from citasks.core.environment import sdk
+
+PROGRAMS = ("micromamba", "mamba", "conda")
+
+
+def prefix(python: str, packages: Sequence[str], variables: Mapping[str, str], held: ExitStack) -> Path:
+    """Return the prefix that has this Python and these packages, creating it the first time."""
+    wanted = [f"python={python}", *packages]
+    with cache.open_entry("conda", f"py{python}-{files.digest(wanted)}", held) as entry:
+        if not (entry.read() and (entry.path / "bin/python").exists()):
+            program = find_program()
+            entry.clear()
+            console.say(f"creating a conda environment with {', '.join(wanted)}")
+            channels = ["--override-channels", "--channel", "conda-forge", *["--offline"] * network.is_off()]
+            process.run(
+                [program, "create", "--yes", "--quiet", "--prefix", entry.path, *channels, *wanted],
+                env=variables,
+                timeout=None,
+                doing="creating the conda environment",
+                next_step="Check `conda-packages`. Name another channel as in nvidia::cuda-nvcc.",
+            )
+            entry.write({"packages": wanted})
+    return entry.path
+
+
+def find_program() -> str:
+    for name in (*PROGRAMS, os.environ.get("MAMBA_EXE"), os.environ.get("CONDA_EXE")):
+        if found := name and shutil.which(name):
+            return found
+    raise CitasksError(
+        f'backend = "conda" needs one of {", ".join(PROGRAMS)}, and none is on PATH.', "Install micromamba."
+    )
+
+
+def activated(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """Return `variables` after the prefix's activation scripts, which set CC, CUDA_HOME and the like."""
+    path = os.pathsep.join([str(folder / "bin"), variables.get("PATH", os.defpath)])
+    active = {**variables, "PATH": path, "CONDA_PREFIX": str(folder), "CONDA_DEFAULT_ENV": str(folder)}
+    scripts = sorted(folder.glob("etc/conda/activate.d/*.sh"))
+    return sdk.sourced(scripts, active, strict=False) if scripts else active

@@ -1,0 +1,119 @@
+"""Finds a Python of a given version: on PATH, under pyenv, among uv's and conda's, or by uv's download."""
+
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from citasks.core.base import console, network, process
+from citasks.core.base.errors import CitasksError
+
+_ASK = "import sys; print(sys.implementation.name, '%d.%d.%d' % sys.version_info[:3], sys.executable)"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: Path
+    version: str
+
+    def matches(self, version: str) -> bool:
+        return f"{self.version}.".startswith(f"{version}.")
+
+
+def machine() -> tuple[str, ...]:
+    """Name what decides which wheels fit this host, besides the Python."""
+    return platform.system(), platform.machine(), *platform.libc_ver()
+
+
+def find(version: str, *, download: bool = True) -> Interpreter:
+    """Find a Python, behind any virtual environment, so that the choice is the same whichever is active."""
+    found = next(installed(version), None)
+    if found is None and download and _download(version):
+        found = next(installed(version), None)
+    if found is None:
+        raise CitasksError(
+            f"Python {version} is not on PATH, under pyenv, or among the interpreters of uv and conda.",
+            f'Install it, as with `uv python install {version}`, or set backend = "conda".',
+        )
+    return Interpreter(found.path.resolve(), found.version)
+
+
+def installed(version: str) -> Iterator[Interpreter]:
+    """Yield every working CPython of this version, best first."""
+    if driver().matches(version) and sys.implementation.name == "cpython":
+        yield driver()
+    for path in _candidates(".".join(version.split(".")[:2])):
+        found = identify(path)
+        if found and found.matches(version):
+            yield found
+
+
+def driver() -> Interpreter:
+    return Interpreter(Path(sys.executable), platform.python_version())
+
+
+def identify(path: Path) -> Interpreter | None:
+    try:
+        answer = process.run([path, "-I", "-S", "-c", _ASK], timeout=60).stdout
+    except CitasksError:
+        return None
+    found = re.fullmatch(r"cpython (\S+) (.+)", answer.strip())
+    return Interpreter(Path(found[2]), found[1]) if found else None
+
+
+def _candidates(minor: str) -> Iterator[Path]:
+    """Yield paths to try. A version manager's shim is slow and may fail, so what is behind it comes first."""
+    folders = [Path(folder) for folder in os.get_exec_path() if folder]
+    shims = [folder for folder in folders if folder.name == "shims"]
+    plain = [folder for folder in folders if folder not in shims]
+    yield from _existing(plain, f"python{minor}")
+    for home in _homes(shims):
+        with suppress(PermissionError):  # a container may run as one user with the HOME of another
+            yield from sorted(home.glob(f"*/bin/python{minor}"), key=_preference, reverse=True)
+    yield from _existing(shims, f"python{minor}")
+    yield from _existing(plain, "python3")
+
+
+def _homes(shims: list[Path]) -> list[Path]:
+    """List the folders in which version managers keep their installations."""
+    variables = os.environ
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home() fails for a user who has none)
+    data = Path(variables.get("XDG_DATA_HOME") or home / ".local/share")
+    condas = [home / name for name in (".conda", "micromamba", "miniforge3", "miniconda3", "anaconda3")]
+    if "CONDA_EXE" in variables:
+        condas.insert(0, Path(variables["CONDA_EXE"]).parent.parent)
+    if "MAMBA_ROOT_PREFIX" in variables:
+        condas.insert(0, Path(variables["MAMBA_ROOT_PREFIX"]))
+    homes = [
+        Path(variables.get("PYENV_ROOT") or home / ".pyenv") / "versions",
+        *(shim.parent / "versions" for shim in shims),
+        Path(variables.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python"),
+        *(conda / "envs" for conda in condas),
+    ]
+    return list(dict.fromkeys(homes))
+
+
+def _existing(folders: list[Path], name: str) -> Iterator[Path]:
+    return (folder / name for folder in folders if os.access(folder / name, os.X_OK))
+
+
+def _preference(python: Path) -> tuple[bool, list[int]]:
+    """Rank an installation: the newest is best, and a free-threaded build (3.13t) is worst."""
+    name = python.parent.parent.name
+    return not re.search(r"\dt\b|freethreaded", name), [int(part) for part in re.findall(r"\d+", name)]
+
+
+def _download(version: str) -> bool:
+    from citasks.core.environment.uv import download_python  # only now, as it needs `packaging`
+
+    if os.environ.get("UV_PYTHON_DOWNLOADS") in ("never", "manual", "false") or network.is_off():
+        return False
+    console.say(f"Python {version} is not installed; asking uv for it")
+    completed = download_python(version)
+    if not completed.ok:
+        console.warn(completed.output)
+    return completed.ok

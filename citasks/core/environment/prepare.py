@@ -1,0 +1,203 @@
+"""Provides the environments that things run in, each by four steps: build, resolve, install and prove."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from citasks.core.base import cache_pruning, console, files, network
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.results import EnvironmentRecord
+from citasks.core.config.keys import Footprint
+from citasks.core.config.model import Cell
+from citasks.core.config.settings import Settings
+from citasks.core.config.suites import Check, Suite
+from citasks.core.environment import interpreters, requested, sdk
+from citasks.core.environment.make import Made, make
+from citasks.core.environment.prove import Facts, check_host, probe
+from citasks.core.environment.recipe import Options, Recipe, activated, inherited_variables, make_recipe
+from citasks.core.environment.uv_request import Request
+from citasks.core.environment.watch import Watch
+from citasks.core.requirements import adjust
+from citasks.core.requirements.lines import ARCHIVES, Source
+
+AS_USUAL = Options()
+
+
+@dataclass
+class Environment:
+    """An environment that is ready to run things in."""
+
+    python: Path
+    variables: Mapping[str, str]  # the whole process environment
+    for_commands: Mapping[str, str]  # the same, with those that keep `uv run` in this environment
+    record: EnvironmentRecord
+    watch: Watch
+    # The import names of all that the wheels under test hold, each with the folder that it was built from.
+    provides: Mapping[str, Path] = field(default_factory=dict)
+    made: Made | None = None
+
+
+@contextmanager
+def prepare_environment(cell: Cell, options: Options = AS_USUAL) -> Iterator[Environment]:
+    """Make or reuse the cell's environment. No other run changes or prunes it meanwhile."""
+    with _provided(cell, "", options) as environment:
+        yield environment
+
+
+@contextmanager
+def suite_environment(
+    cell: Cell, suite: Suite, base: Environment, options: Options = AS_USUAL
+) -> Iterator[Environment]:
+    """Yield `base`, or for a suite that asks for more, an environment with that too and the same torch."""
+    if not suite.has_own_environment:
+        yield base
+        return
+    torch = base.record.packages.get("torch", "") if cell.torch else ""
+    with _provided(with_requirements_of(cell, suite), suite.configured_name, options, torch) as environment:
+        if options.in_place:  # the cell's own interpreter has just been changed on purpose, and proven anew
+            base.watch = environment.watch
+        yield environment
+
+
+def with_requirements_of(cell: Cell, suite: Suite) -> Cell:
+    settings = cell.settings
+    listed = [text for text in suite.requirements if _names_a_file(cell.root, text)]
+    inline = [text for text in suite.requirements if text not in listed]
+    settings = replace(
+        settings,
+        requirements=(*settings.requirements, *listed),
+        install=(*settings.install, *inline),
+        extras=(*settings.extras, *suite.extras),
+        groups=(*settings.groups, *suite.groups),
+    )
+    return replace(cell, settings=settings)
+
+
+def each_environment(cell: Cell, suites: Sequence[Suite], options: Options) -> Iterator[Environment]:
+    """Make the cell's environment, and then those of these suites. Each holds until the next is asked for."""
+    with prepare_environment(cell, options) as base:
+        yield base
+        for suite in (suite for suite in suites if suite.has_own_environment):
+            with suite_environment(cell, suite, base, options) as own:
+                yield own
+
+
+@contextmanager
+def check_environment(
+    root: Path, check: Check, withheld: Sequence[str] = (), options: Options = AS_USUAL
+) -> Iterator[Environment]:
+    """Yield an environment with what the check requires. Checks that ask for the same share one."""
+    python = check.python or ".".join(interpreters.driver().version.split(".")[:2])
+    settings = Settings(install=check.requires)
+    footprint = Footprint(credentials=tuple(withheld))
+    cell = Cell(python, root=root, settings=settings, footprint=footprint, is_for_tools=True)
+    asked = (check.requires, check.python) if check.python else (check.requires,)
+    with _provided(cell, f"check.{files.digest(*asked)[:8]}", options) as environment:
+        yield environment
+
+
+def one_per_environment(checks: Iterable[Check]) -> list[Check]:
+    return list({(check.requires, check.python): check for check in checks}.values())
+
+
+def existing_environment(cell: Cell, python: Path) -> Environment:
+    """Record what an environment has, without installing or demanding anything."""
+    python = python.absolute()
+    inherited = sdk.sdk_variables(cell.root, cell.settings.sdk, inherited_variables(cell))
+    variables = activated(cell, python, inherited)
+    facts = probe(python, variables)
+    return Environment(
+        python,
+        variables,
+        activated(cell, python, inherited | _uv_run_variables(python, is_ours=False)),
+        check_host(Cell(cell.python), facts, python, variables),
+        Watch(None, python, variables, facts),
+    )
+
+
+def _uv_run_variables(python: Path, *, is_ours: bool) -> dict[str, str]:
+    """Keep `uv run` in this environment, or it would sync the project's own lock into .venv and use that.
+
+    `uv sync` empties the environment that UV_PROJECT_ENVIRONMENT names, so that is never the user's own.
+    There UV_NO_PROJECT serves, which only a recent uv knows.
+    """
+    aim = {"UV_PROJECT_ENVIRONMENT": str(python.parent.parent)} if is_ours else {"UV_NO_PROJECT": "1"}
+    return {"UV_NO_SYNC": "1", **aim}
+
+
+def _names_a_file(root: Path, text: str) -> bool:
+    """Tell the path of a requirement file from one line of such a file."""
+    if text.startswith("-") or text.endswith(ARCHIVES):
+        return False
+    return text.endswith((".txt", ".in")) or os.path.isfile(root / text)  # noqa: PTH113 (it may be too long)
+
+
+@contextmanager
+def _provided(cell: Cell, label: str, options: Options, torch: str = "") -> Iterator[Environment]:
+    with ExitStack() as held:
+        recipe = make_recipe(cell, held, label, options, torch)
+        for note in () if label and not cell.is_for_tools else recipe.requested.notes:
+            console.note(note)
+        made = _made_even_offline(recipe, options.report, held)
+        python, facts = made.python, made.facts
+        _warn_of_idle_rules(cell, recipe.request(made.local), facts)
+        if not label:
+            _warn_of_idle_pins(recipe, facts)
+        if not made.recipe.offline:  # there, what is removed cannot be fetched again
+            cache_pruning.bound()
+        own = {**recipe.variables, "CITASKS_EDITABLE": "1" * recipe.editable}
+        variables = activated(cell, python, own)
+        for_uv = _uv_run_variables(python, is_ours=not recipe.uses_existing_packages)
+        for_commands = activated(cell, python, own | for_uv)
+        record, watch = check_host(cell, facts, python, variables), Watch(cell, python, variables, facts)
+        provides = {
+            name: folder
+            for folder, wheel in made.local
+            if wheel and (cell.settings.has_wheel or folder != cell.root)
+            for name in wheel.provides
+        }
+        yield Environment(python, variables, for_commands, record, watch, provides, made)
+
+
+def _made_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> Made:
+    """Make the environment, and if an index cannot be reached, make it from what the caches hold."""
+    try:
+        return make(recipe, report, held)
+    except network.NoNetwork as error:
+        if recipe.offline:
+            raise
+        detail = " ".join(map(str.strip, re.findall(r"(?i).*(?:fetch|cannot).*", error.cause)))
+        console.warn(f"an index cannot be reached, so only the caches are used. {detail}")
+        try:
+            return make(replace(recipe, offline=True), report, held)
+        except CitasksError as from_cache:
+            raise CitasksError(f"{error.cause}\n{from_cache.cause}", error.next_step) from None
+
+
+def _warn_of_idle_rules(cell: Cell, request: Request, facts: Facts) -> None:
+    """Warn of a `drop` that nothing asks for, and of bounds on torch that the cell overrules."""
+    asked = {line.name for line in request.lines}
+    asked.update(*(each["requires"] for each in facts.distributions.values()))
+    bounds = adjust.outside_bounds(request.lines, facts.torch["version"]) if cell.torch else []
+    for warning in (*adjust.unmatched(cell.settings.drop, asked), *bounds):
+        console.warn(warning)
+
+
+def _warn_of_idle_pins(recipe: Recipe, facts: Facts) -> None:
+    """Warn of each `pin` on a package that is not installed, unless a suite's own requirements name it."""
+    cell = recipe.cell
+    idle = [
+        line
+        for line in recipe.requested.lines
+        if line.source is Source.PIN and line.name not in facts.packages
+    ]
+    for suite in cell.suites:
+        if idle and suite.has_own_environment:
+            lines = requested.read(with_requirements_of(cell, suite), recipe.base.version, offline=True).lines
+            names = {line.name for line in lines if not line.constraint}
+            idle = [line for line in idle if line.name not in names]
+    for line in idle:
+        console.warn(f"nothing installs {line.name} in {cell.name}, so the pin {line.text} changes nothing")

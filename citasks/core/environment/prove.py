@@ -1,0 +1,187 @@
+"""Asks an environment's own interpreter what it has, and holds that against what the cell names."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from packaging.utils import canonicalize_name
+
+from citasks.core.base import cache, console, gpu_vendors, process, torch_releases
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.gpu_vendors import list_gpus
+from citasks.core.base.gpu_vendors.base import Device, GpuVendor, Tools
+from citasks.core.base.results import EnvironmentRecord
+from citasks.core.base.torch_releases import TorchKind
+from citasks.core.base.version import release_numbers
+from citasks.core.config.model import Cell
+
+PROBE = Path(__file__).parent.parent / "guest/probe.py"
+MARK = "citasks-probe:"
+COMPILED_AGAINST_TORCH = ("torchvision", "torchaudio", "torchtext")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What an interpreter says of itself. guest/probe.py gathers it."""
+
+    python: str
+    sites: list[str]
+    distributions: Mapping[str, Mapping[str, Any]]
+    failures: Mapping[str, str]  # of imports
+    torch: Mapping[str, Any]
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return {name: each["version"] for name, each in sorted(self.distributions.items())}
+
+    @property
+    def build(self) -> str:
+        """What torch was compiled for, whatever its version's tag says."""
+        if vendor := gpu_vendors.for_torch(self.torch):
+            return vendor.build_of(self.torch)
+        return "cpu" if self.torch["version"] else ""
+
+    @property
+    def record(self) -> EnvironmentRecord:
+        commits = {name: each["commit"] for name, each in self.distributions.items() if each["commit"]}
+        return EnvironmentRecord(self.python, self.torch["version"], self.build, self.packages, commits)
+
+
+def probe(python: Path, variables: Mapping[str, str], *arguments: str) -> Facts:
+    completed = process.run(
+        [python, PROBE, *arguments],
+        cwd=cache.folder(),
+        env=variables,
+        timeout=900,
+        next_step="Check that this is a working Python, 3.6 or newer, and that its torch suits this host.",
+    )
+    if MARK not in completed.stdout:
+        raise CitasksError(f"{python} did not answer as Python does.", "Name a Python, 3.6 or newer.")
+    return Facts(**json.loads(completed.stdout.rpartition(MARK)[2].splitlines()[0]))
+
+
+def prove(
+    cell: Cell,
+    python: Path,
+    variables: Mapping[str, str],
+    expected: Mapping[str, str],
+    modules: Sequence[str],
+) -> Facts:
+    """Probe an environment, and raise unless it is what the cell names.
+
+    `expected` has the versions of the torch family as they were installed. `modules` must import too.
+    """
+    family = ["torch", *(name for name in COMPILED_AGAINST_TORCH if name in expected)] if cell.torch else []
+    facts = probe(python, variables, *family, *cell.settings.imports, *modules)
+    if problems := list(_problems(cell, facts, expected)):
+        raise CitasksError(
+            "\n".join([f"The environment is not what {cell.id} names:", *(f"  {each}" for each in problems)]),
+            "Look at `post-install`, PYTHONPATH and extra indexes. "
+            "`python3 -m citasks plan` shows what is asked for.",
+        )
+    return facts
+
+
+def check_still_installed(wheel: Path, facts: Facts) -> None:
+    """Raise if the wheel is gone. pip replaces it when another package asks for a different version."""
+    records = (file for site in facts.sites for file in Path(site).glob("*.dist-info/direct_url.json"))
+    if not any(f"/{wheel.name}" in unquote(file.read_text(encoding="utf-8")) for file in records):
+        raise CitasksError(
+            f"`post-install` replaced or removed {wheel.name}, the wheel under test.",
+            "List what it installs under `install`, or give its pip --no-deps.",
+        )
+
+
+def check_host(cell: Cell, facts: Facts, python: Path, variables: Mapping[str, str]) -> EnvironmentRecord:
+    """Return the record with this host's devices. A cell that names a build fails if a GPU cannot run it.
+
+    This is asked in every run, as hosts may share one cache.
+    """
+    devices = list_gpus(variables)
+    driver = next((device.driver for device in devices), "")
+    record = replace(facts.record, devices=tuple(device.name for device in devices), driver=driver)
+    vendor = gpu_vendors.for_torch(facts.torch)
+    if vendor is None:
+        return record
+    compiler = vendor.compiler_version(Tools(variables))
+    if cell.cuda and compiler and (problem := vendor.compiler_problem(compiler, facts.torch)):
+        console.warn(problem)
+    problems = "; ".join(dict.fromkeys(_device_problems(vendor, facts, devices))) if cell.torch else ""
+    if problems and not cell.cuda:
+        console.warn(problems)
+    # Our tables know nothing of compatibility libraries or overrides, so a real kernel decides.
+    elif problems and (failure := probe(python, variables, "--kernel", "torch").torch.get("kernel_failure")):
+        raise CitasksError(
+            f"This host cannot run {cell.id}: {problems}.\n  {failure.splitlines()[0]}",
+            "Choose another `cuda` for this host, or update its driver.",
+        )
+    return replace(record, nvcc=compiler)
+
+
+def torch_problems(cell: Cell, facts: Facts) -> Iterator[str]:
+    version = facts.torch["version"]
+    if not version:
+        yield "torch is not installed"
+        return
+    if cell.torch_kind is TorchKind.NIGHTLY and ".dev" not in version:
+        yield f"torch is {version}, which is no nightly"
+    if cell.torch_kind is TorchKind.RELEASE:
+        wanted = release_numbers(cell.torch)
+        if release_numbers(version)[: len(wanted)] != wanted:
+            yield f"torch is {version}, not {cell.torch}"
+    # An image's own ROCm build may tell only two digits of its version, and a cell may name only two.
+    parts = zip(facts.build.split("."), cell.build.split("."), strict=False)
+    if cell.build and any(found != wanted for found, wanted in parts):
+        yield f"torch {version} is a {facts.build} build, not {cell.build}"
+
+
+def _problems(cell: Cell, facts: Facts, expected: Mapping[str, str]) -> Iterator[str]:
+    packages = facts.packages
+    if not f"{facts.python}.".startswith(f"{cell.python}."):
+        yield f"Python is {facts.python}, not {cell.python}"
+    for module, failure in facts.failures.items():
+        yield f"import {module} fails: {failure}"
+    for dropped in map(canonicalize_name, cell.settings.drop):
+        if dropped in packages:
+            yield f"{dropped} {packages[dropped]} is installed, although it is dropped"
+    if not cell.torch or "torch" in facts.failures:
+        return
+    yield from torch_problems(cell, facts)
+    for name, version in expected.items():
+        if _public(packages.get(name, "")) != _public(version):
+            yield f"{name} is {packages.get(name, 'gone')}, after {version} was installed"
+    if "torch" in expected and release_numbers(facts.torch["version"]) != release_numbers(expected["torch"]):
+        yield "import torch gives {version} from {file}, not ".format(**facts.torch) + expected["torch"]
+    if failure := facts.torch["numpy_failure"]:
+        yield f"torch cannot hand a tensor to numpy {packages.get('numpy', '')}: {failure}"
+    yield from _companion_problems(facts)
+
+
+def _device_problems(vendor: GpuVendor, facts: Facts, devices: Sequence[Device]) -> Iterator[str]:
+    built_for = facts.torch.get("architectures", [])
+    for device in (device for device in devices if gpu_vendors.VENDORS[device.vendor] is vendor):
+        if problem := vendor.driver_problem(device, facts.torch):
+            yield problem
+        if built_for and device.architecture and not any(vendor.runs(code, device) for code in built_for):
+            yield f"torch has code for {' '.join(built_for)}, and the {device.name} is {device.architecture}"
+
+
+def _companion_problems(facts: Facts) -> Iterator[str]:
+    version = _public(facts.torch["version"])
+    known = next((each.companions for each in torch_releases.releases() if each.version == version), {})
+    for name in (name for name in COMPILED_AGAINST_TORCH if name in facts.packages):
+        found = facts.packages[name]
+        if name in known and release_numbers(found)[:2] != release_numbers(known[name])[:2]:
+            yield f"{name} is {found}, and torch {version} goes with {known[name]}"
+        tag = re.search(rf"\+({'|'.join(each.build_form for each in gpu_vendors.VENDORS.values())})", found)
+        if tag and tag[1] != facts.build:
+            yield f"{name} is {found}, and torch is a {facts.build} build"
+
+
+def _public(version: str) -> str:
+    """Remove a local tag, such as +cu113."""
+    return version.partition("+")[0]

@@ -1,0 +1,301 @@
+"""Reads all that a cell's configuration asks for, with the project's own lock and uv's settings."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from citasks.core.base import files
+from citasks.core.base.errors import UsageError
+from citasks.core.base.files import path_in
+from citasks.core.base.torch_releases import TorchKind
+from citasks.core.config import variables
+from citasks.core.config.model import Cell
+from citasks.core.environment import locked_versions, project_lock, stale_lock
+from citasks.core.environment.clean_copy import out_of_the_copy
+from citasks.core.environment.indexes import PYTORCH_HOST
+from citasks.core.environment.lock import File, GitUrl, LockedPackage, public_url
+from citasks.core.environment.project_lock import ProjectLock
+from citasks.core.environment.uv import accepted
+from citasks.core.environment.uv_request import uv_input
+from citasks.core.environment.wheel_metadata import Wheel
+from citasks.core.requirements import pyproject, uv_config, uv_settings
+from citasks.core.requirements.lines import RequirementLine, Role, Source, parse
+from citasks.core.requirements.reading import LOCK_NAMES, follow, read_file
+from citasks.core.requirements.torch_family import FAMILY
+from citasks.core.requirements.uv_settings import UvSettings
+
+
+@dataclass(frozen=True)
+class Requested:
+    """What a cell asks for, before `drop` and the cell's torch are applied."""
+
+    cell: Cell
+    python: str
+    lines: tuple[RequirementLine, ...]
+    extras: tuple[str, ...]  # of the project's wheel
+    uv: UvSettings
+    lock: ProjectLock
+    notes: tuple[str, ...] = ()  # on what lies in the project and is not followed
+
+    def located(
+        self, lines: Iterable[RequirementLine], folder: Path, extras: Iterable[str] = ()
+    ) -> list[RequirementLine]:
+        """Send the lines of the package in `folder` to their sources, and to the lock's commits."""
+        uv, groups = self.uv, self.cell.settings.groups
+        if folder != self.cell.root:
+            own, groups = _for_cell(self.cell, replace(uv_settings.read(folder), config=uv.config)), ()
+            lines = own.follow(lines, self.python, extras)
+        return list(map(self._as_locked, uv.follow(lines, self.python, extras, groups)))
+
+    def needs(self, folder: Path, wheel: Wheel | None, by: RequirementLine) -> list[RequirementLine]:
+        """List what the package in `folder` needs, with the extras that the line `by` asks of it."""
+        if wheel:
+            lines = [out_of_the_copy(line, folder) for line in wheel.dependencies(by.extras, self.python)]
+        else:
+            file = folder / "pyproject.toml"
+            project = pyproject.read_table(file, "project") if file.is_file() else {}
+            extras = () if "optional-dependencies" in project.get("dynamic", ()) else by.extras
+            lines = pyproject.dependencies(file, extras) if project else []
+        source = Source.PROJECT if by.source is Source.PROJECT else Source.FILE
+        here = [replace(line, source=source) for line in lines if line.applies(self.python)]
+        return self.located(here, folder, by.extras)
+
+    def build_requirements(self, folder: Path) -> list[RequirementLine]:
+        lines = pyproject.build_requirements(folder / "pyproject.toml")
+        return self.located((line for line in lines if line.applies(self.python)), folder)
+
+    def extra_build_requirements(self, name: str) -> list[RequirementLine]:
+        """List what uv's settings add to the build of this package."""
+        entries = self.uv_setting_for(name, "extra-build-dependencies") or ()
+        texts = [entry["requirement"] if isinstance(entry, dict) else entry for entry in entries]
+        return pyproject.read_lines(texts, "extra-build-dependencies")
+
+    def uv_setting_for(self, name: str, key: str) -> Any:
+        """Look a package up in one of uv's tables."""
+        table = self.uv.config.table.get(key, {})
+        return next((value for package, value in table.items() if canonicalize_name(package) == name), None)
+
+    def describe(self, lines: Iterable[RequirementLine]) -> Iterator[str]:
+        """Spell what a lock is asked for, in words that are the same on any host."""
+        for line in (line for line in lines if line.is_requirement):
+            url = line.local_path.name if line.local_path else public_url(line.url)
+            yield ("-c " if line.constraint else "") + uv_input(replace(line, url=url, marker=""))
+        settings = self.cell.settings
+        yield from (f"drop {name}" for name in settings.drop)
+        yield from ["resolve oldest"] if settings.resolve == "oldest" else ()
+        yield from [f"as-of {settings.as_of}"] if settings.as_of else ()
+        if self.lock.title:
+            versions = {
+                name: (each.version, GitUrl.parse(each.url).revision)
+                for name, each in self.lock.packages.items()
+            }
+            yield f"{self.lock.title} {files.digest(versions)[:8]}"
+
+    def _as_locked(self, line: RequirementLine) -> RequirementLine:
+        locked = self.lock.packages.get(line.name)
+        is_the_cells = (
+            line.source is Source.PIN or line.is_explicit_url or (self.cell.torch and line.name in FAMILY)
+        )
+        if not locked or not locked.url or is_the_cells or (line.constraint and not line.url):
+            return line
+        stale_lock.check_location(self.lock, line)
+        if line.url.startswith("git+"):  # it keeps its login
+            commit = GitUrl.parse(locked.url).revision
+            return replace(line, url=str(GitUrl.parse(line.url)._replace(revision=commit)))
+        return replace(line, url=line.url or locked.url, specifier="")
+
+
+def read(cell: Cell, python: str, *, offline: bool = False) -> Requested:
+    """Read it for this version of Python. With `offline`, includes that are URLs are not followed."""
+    settings, root = cell.settings, cell.root
+    locks = [name for name in settings.requirements if Path(name).match("pylock*.toml")]
+    lines = [_anchored(line, root) for line in _written(cell, locks, offline) if line.text]
+    # `-e .[test]` would put the checkout in place of the wheel.
+    own = [line for line in lines if settings.has_wheel and line.url == root.resolve().as_uri()]
+    extras = (*settings.extras, *(extra for line in own for extra in line.extras))
+    titles = dict.fromkeys(filter(None, (settings.lock, *locks)))
+    if len(titles) > 1:
+        raise UsageError(f"{cell.id} has several locks: {', '.join(titles)}.", "Keep one.")
+    lock = project_lock.read(cell, next(iter(titles)), python, extras) if titles else ProjectLock()
+    whole = _uv_settings(cell, lock)
+    stale_lock.check_declarations(lock, whole.config)
+    stale_lock.check_dates(lock, whole.config)
+    _check_groups(cell, python)
+    asks_nothing = not settings.has_wheel and not any(
+        line.is_requirement and not line.constraint for line in lines
+    )
+    if locks or (asks_nothing and Path(lock.title).match("pylock*.toml")):
+        lines += [replace(each.line, compiled=True, indirect=True) for each in lock.packages.values()]
+    uv = _for_cell(cell, whole)
+    lines = [
+        *uv.limits(),
+        *lines,
+        *limits_in_variable(cell, "UV_CONSTRAINT", Role.CONSTRAINT),
+        *limits_in_variable(cell, "UV_OVERRIDE", Role.OVERRIDE),
+        *(parse(name, "citasks") for name in _suite_tools(cell)),
+    ]
+    # An override whose marker is false removes the package.
+    lines = [
+        line for line in lines if line not in own and (line.role is Role.OVERRIDE or line.applies(python))
+    ]
+    requested = Requested(
+        cell, python, (), extras, uv, _with_compiled(lock, lines), tuple(_notes(cell, whole, lock))
+    )
+    lines = requested.located((_loosened(line, cell, requested.lock) for line in lines), root, extras)
+    return replace(requested, lines=tuple(_under_the_cell(lines, cell)))
+
+
+def _written(cell: Cell, locks: list[str], offline: bool) -> Iterator[RequirementLine]:
+    settings, project = cell.settings, cell.root / "pyproject.toml"
+    for name in (name for name in settings.requirements if name not in locks):
+        source = Source.PROJECT if cell.root / name == project else Source.FILE
+        yield from (replace(line, source=source) for line in read_file(cell.root / name, offline=offline))
+    inline = [parse(text, "install", source=Source.INSTALL) for text in settings.install]
+    yield from follow(inline, cell.root, offline=offline)
+    declared = pyproject.groups(project, settings.groups)
+    if not settings.has_wheel and (settings.extras or settings.lock):
+        declared += pyproject.dependencies(project, settings.extras)
+    yield from (replace(line, source=Source.PROJECT) for line in declared)
+    yield from (parse(text, "pin", constraint=True, source=Source.PIN) for text in settings.pin)
+
+
+def _variables(cell: Cell) -> dict[str, str]:
+    merged = {**os.environ, **cell.settings.env}
+    return {name: value for name, value in merged.items() if name not in cell.settings.unset}
+
+
+def _uv_settings(cell: Cell, lock: ProjectLock) -> UvSettings:
+    uv = uv_settings.read(cell.root)
+    config = accepted(uv_config.read(uv.top, _variables(cell)))
+    if lock.declared:  # `uv lock` takes these from pyproject.toml alone
+        config = config.without(uv_config.LIMITS)
+    if cell.torch_kind is TorchKind.NIGHTLY and config.table.get("prerelease") == "disallow":
+        config = config.without(["prerelease"])
+    uv = replace(uv, config=config)
+    return uv.without_limits() if cell.is_for_tools else uv
+
+
+def _check_groups(cell: Cell, python: str) -> None:
+    """Raise if [tool.uv] keeps one of the cell's groups from this Python."""
+    file = cell.root / "pyproject.toml"
+    for group, pythons in pyproject.pythons_of_groups(file, cell.settings.groups).items():
+        try:
+            fits = SpecifierSet(pythons).contains(python, prereleases=True)
+        except InvalidSpecifier:
+            raise UsageError(
+                f"{file}: the requires-python of the group {group} is {pythons!r}.",
+                'Write it as in ">=3.12".',
+            ) from None
+        if not fits:
+            raise UsageError(
+                f"The group {group} is for Python {pythons}, and {cell.id} has {python}.",
+                "Leave it out of `groups` in this cell's matrix block.",
+            )
+
+
+def limits_in_variable(cell: Cell, variable: str, role: Role) -> Iterator[RequirementLine]:
+    """Read the files that a variable of uv names. uv would drop them when it is given a file of ours."""
+    value = _variables(cell).get(variable, "")
+    for name in [value] if os.path.isfile(value) else value.split():  # noqa: PTH113 (it may be too long)
+        named = RequirementLine("", variable, options=(("--constraint", name),))
+        yield from (replace(line, role=role) for line in follow([named], Path.cwd()) if line.name)
+
+
+def _suite_tools(cell: Cell) -> list[str]:
+    """Name the tools that the suites need. Without pip, a `pip install` would reach some other Python."""
+    commands = [suite.command for suite in cell.suites if suite.command]
+    wanted = {
+        "pytest": any(suite.pytest is not None for suite in cell.suites),
+        **dict.fromkeys((tool for suite in cell.suites for tool in suite.footprint.tools), True),
+        "pip": bool(cell.settings.post_install) or any("pip" in command for command in commands),
+    }
+    return [name for name, needed in wanted.items() if needed]
+
+
+def _anchored(line: RequirementLine, root: Path) -> RequirementLine:
+    """Make a path absolute. pip takes it as relative to where it runs, which is the project's root."""
+    if not line.is_path or variables.names(line.url):
+        return line
+    path = path_in(root, line.url.removeprefix("file:")).resolve()
+    return replace(line, url=path.as_uri(), name=line.name or pyproject.name_of(path))
+
+
+def _for_cell(cell: Cell, uv: UvSettings) -> UvSettings:
+    return uv.without(FAMILY, PYTORCH_HOST) if cell.torch else uv
+
+
+def _with_compiled(lock: ProjectLock, lines: Iterable[RequirementLine]) -> ProjectLock:
+    """Take the versions of compiled requirement files for a lock's."""
+    pinned = [
+        line for line in lines if line.compiled and line.pinned_version and line.name not in lock.packages
+    ]
+    packages = {
+        line.name: LockedPackage(
+            line.name, line.pinned_version, files=tuple(File("", each) for each in line.values("--hash"))
+        )
+        for line in pinned
+    }
+    title = lock.title or next((Path(line.origin.rpartition(":")[0]).name for line in pinned), "")
+    return replace(lock, title=title, packages={**lock.packages, **packages})
+
+
+def _loosened(line: RequirementLine, cell: Cell, lock: ProjectLock) -> RequirementLine:
+    """Leave a compiled line's version to the lock. One that contradicts the lock stays, and so fails.
+
+    The cell's torch brings the runtime that it needs.
+    """
+    is_of_torch = locked_versions.is_of_torch(cell, line.name)
+    if not (line.compiled and line.pinned_version):
+        return line
+    if line.pinned_version != lock.packages[line.name].version and not is_of_torch:
+        return line
+    is_runtime = is_of_torch and line.indirect and line.name not in FAMILY
+    options = tuple(option for option in line.options if option[0] != "--hash")
+    return replace(line.with_specifier(""), options=options, constraint=line.constraint or is_runtime)
+
+
+def _under_the_cell(lines: list[RequirementLine], cell: Cell) -> Iterator[RequirementLine]:
+    """Let the cell's torch and `pin` win over the project's overrides."""
+    pins = {line.name: line.specifier for line in lines if line.source is Source.PIN}
+    for line in lines:
+        if line.role is not Role.OVERRIDE:
+            yield line
+        elif not (cell.torch and line.name in FAMILY):
+            yield line.with_specifier(pins[line.name]) if line.name in pins else line
+
+
+def _passed_over(cell: Cell, uv: UvSettings) -> Iterator[str]:
+    pairs = uv.passed_over
+    if cell.root != uv.top:  # uv reads only the settings of a workspace's root
+        for file in filter(Path.is_file, (cell.root / "uv.toml", cell.root / "pyproject.toml")):
+            settings = uv_config.settings_in(file)
+            if file.name == "pyproject.toml" and all(
+                index.get("explicit") for index in settings.get("index", ())
+            ):
+                settings.pop("index", None)  # which serve the member's sources
+            pairs += [(str(file), key) for key in settings]
+    by_file: dict[str, list[str]] = {}
+    for origin, key in dict.fromkeys(pairs):
+        by_file.setdefault(origin.removeprefix(f"{cell.root}/"), []).append(key)
+    for origin, names in by_file.items():
+        yield f"These settings of uv in {origin} are not followed: {', '.join(names)}."
+
+
+def _notes(cell: Cell, uv: UvSettings, lock: ProjectLock) -> Iterator[str]:
+    if cell.settings.lock is None and not lock.title and not cell.is_for_tools:
+        found = (
+            path
+            for folder in (cell.root, uv.top)
+            for name in LOCK_NAMES
+            for path in sorted(folder.glob(name))
+        )
+        if name := next((os.path.relpath(path, cell.root) for path in found), ""):
+            yield f'{name} is not used: set lock = "{name}" to install its versions, or lock = false.'
+    yield from _passed_over(cell, uv)
+    if cell.torch and (tied := [name for name in FAMILY if name in uv.sources]):
+        yield f"The cell chooses where {', '.join(tied)} comes from, in place of [tool.uv.sources]."

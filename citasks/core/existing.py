@@ -1,0 +1,39 @@
+"""`run-suite`: runs a suite in an environment that is there, and installs and prepares nothing."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from citasks.core.absences import find_absences
+from citasks.core.cell_run import CellRun
+from citasks.core.config import matrix
+from citasks.core.config.model import Axes, Project
+from citasks.core.environment.prepare import existing_environment
+from citasks.core.listings import show_listings
+from citasks.core.recording import blank_result, record
+from citasks.core.run import ask_pytest, leave_out, run_suites
+from citasks.core.selection import LAUNCHER, Selection
+
+
+def run_in_existing(project: Project, python: Path, selection: Selection) -> bool:
+    """Run the selection's one suite. The placeholders describe what the environment has."""
+    (name,) = selection.names
+    selection = replace(selection, command=(*LAUNCHER, "run-suite", name, "--python", str(python)))
+    settings = replace(project.settings, only_suites=None)
+    cell = matrix.make_cell(project, Axes(matrix.driver_python()), settings)
+    blank = blank_result(cell, selection, selection.suites(cell))
+    blank = replace(blank, id=f"run-suite {name}", name=f"suite-{name}", required=(name,))
+    with record(project, blank, selection.command, waits=selection.has_arguments) as recording:
+        with recording.step("environment"):
+            environment = existing_environment(cell, python)
+            recording.note_environment(environment.record)
+        found = environment.record
+        cell = matrix.make_cell(project, Axes.of_installed(found.python, found.torch, found.build), settings)
+        recording.update(**cell.axes)
+        suites = [suite.without_own_environment() for suite in selection.suites(cell)]
+        with CellRun(project, cell, selection, suites, environment) as run:
+            run.recording = recording
+            if selection.has_arguments and not ask_pytest(run, recording):
+                return show_listings(run)
+            leave_out(run, recording, find_absences(run))
+            run_suites(run, recording)
+    return recording.passed

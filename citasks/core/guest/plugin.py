@@ -1,0 +1,250 @@
+"""The pytest plugin: selects a suite's tests, records them, and forks them on request.
+
+Its orders are in the folder that CITASKS_RUNNER names. Their `role` is one of:
+run (as pytest always does), collect (and stop), follow (collect, then run each test when told to), serve
+(collect, then fork a child per test), and preload (fork a child that loads the conftests and collects its own
+test). PYTEST_DONT_REWRITE
+"""
+
+import atexit
+import contextlib
+import faulthandler
+import hashlib
+import importlib
+import json
+import os
+import sys
+from typing import Any, Dict, List, Optional
+
+import pytest
+
+from . import (
+    cov_plugin,
+    debugger,
+    dependencies,
+    exit_watch,
+    parameters,
+    retries,
+    selection,
+    serving,
+    session_end,
+    shards,
+    shortcuts,
+    shutdown,
+    snapshots,
+    wheel_guard,
+)
+from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit, report_imports
+
+with open(os.path.join(FOLDER, "orders.json"), encoding="utf-8") as _file:
+    ORDERS: Dict[str, Any] = json.load(_file)
+IS_DESCENDANT = "CITASKS_RUNNER_TAKEN" in os.environ  # an xdist worker, or another rank of a test
+ROLE = "run" if IS_DESCENDANT else ORDERS["role"]
+
+os.environ["CITASKS_RUNNER_TAKEN"] = "1"
+faulthandler.enable(os.dup(2))  # for a crash while the conftests are imported
+if ROLE in ("follow", "serve", "preload"):
+    os.set_inheritable(ORDERS["channel"], False)
+if ROLE in ("serve", "preload"):
+    serving.prepare()
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: Any, args: List[str]) -> Wrapper:
+    if ROLE == "preload":
+        serving.fork_before_conftests(ORDERS["channel"], early_config, args)
+    elif ROLE == "serve":
+        serving.watch_collection(early_config.pluginmanager, may_leave_out=ORDERS["ranks"] == 1)
+    if ORDERS["is_continued"] or ORDERS["only"] is not None or "CITASKS_TEST" in os.environ:
+        early_config.known_args_namespace.cov_append = True  # or pytest-cov would erase what ran before
+    yield
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: Any) -> Wrapper:
+    faulthandler.disable()  # or pytest 6 would not set up its own use of it
+    is_debugged = vars(config.option).get("usepdb") or vars(config.option).get("trace")
+    if ORDERS["isolated"] or is_debugged or ORDERS["exactly"] is not None:
+        vars(config.option).update(numprocesses=0, dist="no", tx=[], forked=False)
+    if ORDERS["isolated"]:  # citasks hands out the tests, and nobody reads their summary
+        vars(config.option).update(no_header=True, no_summary=not ORDERS["reports_coverage"])
+        config.option.basetemp = None  # each test would empty it, under the other workers' feet
+    outcome = yield
+    if not IS_DESCENDANT:
+        exit_watch.start()
+        if os.environ.get("CITASKS_EDITABLE"):
+            atexit.register(shutdown.spare_libraries)
+    if ROLE == "preload" and outcome.excinfo is None:
+        serving.leave(int(outcome.get_result()))
+
+
+def _rootdir(config: Any) -> str:
+    return str(getattr(config, "rootpath", None) or config.rootdir)
+
+
+def pytest_configure(config: Any) -> None:
+    if IS_DESCENDANT and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(RankRecorder(), "citasks-rank")
+    else:
+        is_parted = bool(ORDERS["isolated"] or ORDERS["shard"] or ORDERS["only"])
+        recorder = Recorder(config, is_parted)
+        config.pluginmanager.register(recorder, "citasks-recorder")
+        if ORDERS.get("retries"):  # after the recorder, so that its hooks go around the recorder's
+            retrying = retries.Retries(recorder, ORDERS["retries"])
+            config.pluginmanager.register(retrying, "citasks-retries")
+        config.pluginmanager.register(Plan(), "citasks-plan")
+        config.pluginmanager.register(parameters, "citasks-parameters")
+        if is_parted or hasattr(config, "workerinput"):
+            config.pluginmanager.register(dependencies, "citasks-dependencies")
+        for module, orders in ORDERS["plugins"].items():
+            importlib.import_module("citasks_guest." + module).register(config, orders)
+    if ORDERS["terminal"]:
+        config.pluginmanager.register(debugger.Debugger(*ORDERS["terminal"]), "citasks-debugger")
+    serving.take_shortcut(config)
+    is_first_rank = ORDERS["ranks"] <= 1 or os.environ.get("RANK") == "0"
+    if ORDERS["has_workers"] and not (ORDERS["reports_coverage"] and is_first_rank):
+        cov_plugin.only_measure(config)
+    config.option.ignore = (config.option.ignore or []) + ORDERS["ignore"]
+    # A path on citasks' command line narrows the suite; pytest would add it to the suite's own.
+    narrowing = [path for path in config.args if path in ORDERS["narrowing"]]
+    config.args[:] = narrowing or config.args
+    if (
+        hasattr(config.option, "update_snapshots")
+        and "syrupy" in sys.modules
+        and (narrowing or _runs_a_part())
+    ):
+        config.pluginmanager.register(snapshots.PartialSession(config), "citasks-snapshots")
+
+
+def _runs_a_part() -> bool:
+    """Say whether citasks may leave out some of the tests that pytest's arguments ask for."""
+    return any(ORDERS[key] for key in ("isolated", "shard", "select", "only", "exactly", "passed"))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: Any) -> Wrapper:
+    """Let pytest collect doctests from the checkout while it imports the wheel's copy of each module."""
+    twin = ""
+    if isinstance(collector, pytest.Module):
+        path = os.path.realpath(str(getattr(collector, "path", None) or collector.fspath))
+        twin = wheel_guard.module_name(path)
+        if type(collector) is pytest.Module:
+            wheel_guard.test_files.add(path)
+        wheel_guard.note_collected(twin)
+    is_from_checkout = wheel_guard.is_test_code(twin) and twin not in sys.modules
+    if not twin or is_from_checkout or "PY_IGNORE_IMPORTMISMATCH" in os.environ:
+        report = (yield).get_result()
+        if is_from_checkout and type(collector) is pytest.Module and report.passed and not report.result:
+            wheel_guard.note_no_tests(twin)
+        return
+    if collector.config.getoption("importmode") == "importlib":  # which loads by path what is not yet loaded
+        with contextlib.suppress(Exception, pytest.skip.Exception):
+            importlib.import_module(twin)
+    os.environ["PY_IGNORE_IMPORTMISMATCH"] = "1"
+    yield
+    del os.environ["PY_IGNORE_IMPORTMISMATCH"]
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection_modifyitems(items: List[Any]) -> Wrapper:
+    yield
+    if "CITASKS_TEST" in os.environ:
+        items[:] = [item for item in items if item.nodeid == os.environ["CITASKS_TEST"]]
+    for item in items:
+        if any(selection.is_named(item.nodeid, rule) for rule in ORDERS["skip"]):
+            item.add_marker(pytest.mark.skip(reason="in the suite's `skip` list"))
+
+
+def _with_standing_passes(items: List[Any]) -> List[str]:
+    """List the tests that need not run: those that passed earlier with the values that they have now."""
+    passed = ORDERS["passed"]
+    return [
+        item.nodeid for item in items if passed.get(item.nodeid) == [rank for _, rank in parameters.of(item)]
+    ]
+
+
+class Plan:
+    """Applies `select`, the shard and earlier passes, and tells citasks what is to run."""
+
+    def __init__(self) -> None:
+        self._suite: List[Any] = []
+        self._shortcuts: Dict[str, str] = {}
+        self._kept: List[str] = []
+        self._has_deselected = False
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, config: Any, items: List[Any]) -> Wrapper:
+        is_planning = "CITASKS_TEST" not in os.environ and not serving.is_copy()
+        if is_planning and ORDERS["isolated"]:
+            self._shortcuts = shortcuts.describe(items)
+        yield
+        if not is_planning:
+            return
+        select, extra = ORDERS["select"], set(ORDERS["extra_test_ids"])
+        self._suite = [
+            item
+            for item in items
+            if not select or item.nodeid in extra or selection.is_selected(item, select)
+        ]
+        wanted = set([item.nodeid for item in self._suite] if ORDERS["only"] is None else ORDERS["only"])
+        if ORDERS["shard"] and ORDERS["only"] is None:
+            index, total = ORDERS["shard"]
+            groups = dependencies.groups(self._suite)
+            wanted = set(shards.split_groups(groups, total, ORDERS["durations"])[index - 1])
+        if ORDERS["passed"] and ORDERS["only"] is None and not cov_plugin.is_active(config):
+            self._kept = _with_standing_passes([item for item in self._suite if item.nodeid in wanted])
+            wanted.difference_update(self._kept)
+        if ORDERS["exactly"] is not None:
+            places = {test: place for place, test in enumerate(ORDERS["exactly"])}
+            wanted.intersection_update(places)
+            items.sort(key=lambda item: places.get(item.nodeid, 0))
+        deselected = [item for item in items if item.nodeid not in wanted]
+        if deselected:
+            self._has_deselected = True
+            config.hook.pytest_deselected(items=deselected)
+            items[:] = [item for item in items if item.nodeid in wanted]
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self, session: Any) -> Wrapper:
+        yield
+        is_left_empty = self._has_deselected and not session.items and not IS_DESCENDANT
+        if ROLE in ("collect", "serve") or is_left_empty:
+            session_end.hide_from_plugins(session)
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        report_imports(by_test=False)
+        if serving.is_copy() and "CITASKS_TEST" not in os.environ:
+            return
+        if "CITASKS_TEST" in os.environ:
+            if not session.items and (os.environ.get("CITASKS_SHORTCUT") or not session.testsfailed):
+                emit("missing", test=os.environ["CITASKS_TEST"])
+            return
+        if ORDERS["may_be_empty"] and not session.items:  # it would report that nothing was covered
+            cov_plugin.only_measure(session.config)
+        config, ids = session.config, [item.nodeid for item in self._suite]
+        options = selection.without_paths(config.invocation_params.args, config.option.file_or_dir)
+        emit(
+            "collected",
+            targets={item.nodeid: selection.target(item) for item in session.items},
+            size=len(self._suite),
+            digest=hashlib.sha256(json.dumps(sorted(ids)).encode()).hexdigest()[:16],
+            options=["--rootdir={}".format(_rootdir(config)), *options],
+            maxfail=config.option.maxfail or 0,
+            halted=bool(session.testsfailed and not config.option.continue_on_collection_errors),
+            idle_rules=[rule for rule in ORDERS["skip"] if not any(selection.is_named(t, rule) for t in ids)],
+            parameters={item.nodeid: parameters.of(item) for item in self._suite},
+            shortcuts=self._shortcuts,
+            kept=self._kept,
+            marked_skip=[item.nodeid for item in self._suite if item.get_closest_marker("skip")],
+            has_pytest_cov=cov_plugin.is_active(config),
+            has_xdist=hasattr(config, "workerinput"),
+            junit_file=os.path.expanduser(os.path.expandvars(vars(config.option).get("xmlpath") or "")),
+        )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: Any) -> Optional[bool]:
+        if ROLE == "serve" and not session.config.option.collectonly:
+            serving.fork_after_collection(ORDERS["channel"], session)
+        elif ROLE == "follow" and not session.config.option.collectonly:
+            serving.follow(ORDERS["channel"], session)
+        return True if ROLE in ("serve", "follow", "collect") else None

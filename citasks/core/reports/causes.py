@@ -1,0 +1,85 @@
+"""Groups failures by cause, and finds what the cells with that cause have in common."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from citasks.core.base.results import AXES, Case, CellResult
+
+SUSPECTS = sorted(AXES, key=lambda axis: axis not in ("torch", "cuda"))  # the likeliest culprits first
+
+LAST_WORDS = 20_000  # characters of an output, in which a traceback counts
+
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|/(?:tmp|var)/\S+|(?<![\w.])\d[\d.,]*(?:e[+-]?\d+)?|(?<=python)3[\d.]*")
+_EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception): .*")
+_SAYS_LITTLE = re.compile(r"$|assert\b|AssertionError|Failed: DID NOT|collection failure|.*exited with code")
+
+
+@dataclass
+class Cause:
+    message: str  # of its first failure
+    count: int = 0
+    sources: dict[str, int] = field(default_factory=dict)  # failures by cell or file
+    suites: set[str] = field(default_factory=set)
+    tests: set[tuple[str, str, str]] = field(default_factory=set)  # the first few: suite, classname and name
+    consequences: int = 0  # those of `count` that it only kept from running
+    notes: list[str] = field(default_factory=list)  # what parts know of it
+
+
+def headline(case: Case) -> str:
+    return (case.message.strip() or case.detail.strip()).partition("\n")[0].strip()
+
+
+def explanation(case: Case) -> str:
+    """Return the line that says most. An exit code says less than the exception that ended the program."""
+    line = headline(case)
+    if line.endswith(":") and case.detail.startswith(line):
+        line = " ".join(each.strip() for each in case.detail.splitlines()[:2])
+    elif not re.search(r"exited with code|^collection failure", line):
+        return line
+    _, has_traceback, rest = case.output[-LAST_WORDS:].rpartition("Traceback (most recent call last)")
+    return str([line, *_EXCEPTION.findall(f"{case.detail}\n{rest if has_traceback else ''}")][-1]).strip()
+
+
+def cause_key(message: str, test: str) -> str:
+    """Make a key that is the same for failures that differ only in sizes, addresses and temporary paths.
+
+    A bare assertion does not say what broke, so it is one cause only within one test function.
+    """
+    scope = test.partition("[")[0] if _SAYS_LITTLE.match(message) else ""
+    return f"{_INCIDENTAL.sub('#', message)}\n{scope}"
+
+
+def in_common(bad: Sequence[CellResult], good: Sequence[CellResult], total: int) -> str:
+    """Say what tells the failing cells from the `good` ones, such as "only on torch 1.11".
+
+    Every axis that does so is named. `total` counts all cells that have the suites in question.
+    """
+    if not bad or total < 2:
+        return ""
+    if not good:
+        return f"on all {total} cells" if len(bad) == total else "no cell passed it on these sources"
+    known = [axis for axis in SUSPECTS if any(getattr(cell, axis) for cell in bad)]
+    for size in range(1, len(known) + 1):
+        telling = [
+            axes for axes in combinations(known, size) if not any(_is_like(c, bad, axes) for c in good)
+        ]
+        if telling:
+            phrases = (" with ".join(_phrase(axis, _values(bad, axis)) for axis in axes) for axes in telling)
+            return ", and ".join(f"only on {phrase}" for phrase in phrases)
+    return f"on {len(bad)} of {len(bad) + len(good)} cells"
+
+
+def _is_like(cell: CellResult, others: Sequence[CellResult], axes: Sequence[str]) -> bool:
+    return all(getattr(cell, axis) in _values(others, axis) for axis in axes)
+
+
+def _values(cells: Sequence[CellResult], axis: str) -> set[str]:
+    return {getattr(cell, axis) for cell in cells}
+
+
+def _phrase(axis: str, values: set[str]) -> str:
+    listed = " or ".join(sorted(value or "unset" for value in values))
+    names_itself = axis == "cuda" and all(value[:1].isalpha() for value in values)  # cpu, rocm5.2
+    return listed if names_itself else f"{axis} {listed}"

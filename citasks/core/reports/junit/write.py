@@ -1,0 +1,126 @@
+"""Streams suites into a file that satisfies the Jenkins schema, whatever the text in them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from citasks.core.base import files
+from citasks.core.base.results import Case, Counts, Outcome
+from citasks.core.reports.junit import OUTCOMES, JUnitSuite
+from citasks.core.reports.text import LONGEST_LINE, tidy
+
+LONGEST_TEXT = 1_000_000  # characters; GitLab cannot parse a text of about 10 MB
+ROOM_FOR_TOTALS = 120  # totals stand before the cases, and are known only after them
+
+_TAGS = {outcome: tag for tag, outcome in OUTCOMES.items()}
+_IN_TEXT = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
+_IN_ATTRIBUTE = {**_IN_TEXT, '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
+_SPECIAL = re.compile('[&<>"\r\n\t]')
+
+
+class Writer:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.counts = Counts()
+        self.seconds = 0.0
+
+    def add(self, suite: JUnitSuite, cases: Iterable[Case]) -> Counts:
+        """Write `suite` with `cases`, which need not be in memory all at once."""
+        attributes = {"name": suite.name, **suite.attributes}
+        totals_at = self.open(f"<testsuite{_attributes(attributes)}")
+        if suite.properties:
+            lines = (f"<property{_attributes({'name': n, 'value': v})}/>\n" for n, v in suite.properties)
+            self._write(f"<properties>\n{''.join(lines)}</properties>\n")
+        counts = Counts.of(map(self._add_case, cases))
+        self._write(f"{_streams(suite.stdout, suite.stderr)}</testsuite>\n")
+        self.fill(totals_at, f'{_totals(counts, suite.seconds)} skipped="{counts.skipped}"')
+        self.counts += counts
+        self.seconds += suite.seconds
+        return counts
+
+    def open(self, start: str) -> int:
+        self._write(start)
+        position = self._file.tell()
+        self._write(" " * ROOM_FOR_TOTALS + ">\n")
+        return position
+
+    def fill(self, position: int, totals: str) -> None:
+        end = self._file.tell()
+        self._file.seek(position)
+        self._write(totals)
+        self._file.seek(end)
+
+    def _add_case(self, case: Case) -> Case:
+        names = f'classname="{_quoted(case.classname)}" name="{_quoted(case.name)}"'
+        start = f'<testcase {names} time="{case.seconds:.3f}"'
+        if case.outcome is Outcome.PASSED and not (case.attempts or case.output or case.stderr):
+            self._write(f"{start}/>\n")
+        else:
+            self._write(f"{start}>{_results(case)}{_streams(case.output, case.stderr)}</testcase>\n")
+        return case
+
+    def _write(self, text: str) -> None:
+        self._file.write(text.encode())
+
+
+@contextmanager
+def writing(path: Path, name: str) -> Iterator[Writer]:
+    with files.replacing(path) as file:
+        writer = Writer(file)
+        totals_at = writer.open(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="{name}"')
+        yield writer
+        file.write(b"</testsuites>\n")
+        writer.fill(totals_at, _totals(writer.counts, writer.seconds))
+
+
+def _totals(counts: Counts, seconds: float) -> str:
+    return f' tests="{counts.total}" failures="{counts.failed}" errors="{counts.errors}" time="{seconds:.3f}"'
+
+
+def _results(case: Case) -> str:
+    elements = []
+    for attempt in case.attempts:
+        tag = "flaky" if case.outcome is Outcome.PASSED else "rerun"
+        tag += "Error" if attempt.outcome is Outcome.ERROR else "Failure"
+        content = _element("stackTrace", attempt.detail) + _element("system-out", attempt.output)
+        elements.append(_result(tag, attempt, content, needs_type=True))  # the schema demands it of attempts
+    for result in () if case.outcome is Outcome.PASSED else (case, *case.further):
+        elements.append(_result(_TAGS[result.outcome], result, _escaped(result.detail)))
+    return "".join(elements)
+
+
+def _result(tag: str, result: Case, content: str, *, needs_type: bool = False) -> str:
+    attributes = {"message": result.message} if result.message else {}
+    if result.error_type or needs_type:
+        attributes["type"] = result.error_type
+    return f"<{tag}{_attributes(attributes)}>{content}</{tag}>"
+
+
+def _streams(stdout: str, stderr: str) -> str:
+    return _element("system-out", stdout) + _element("system-err", stderr)
+
+
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{_escaped(text)}</{tag}>" if text else ""
+
+
+def _attributes(attributes: dict[str, str]) -> str:
+    return "".join(f' {name}="{_quoted(value, LONGEST_TEXT)}"' for name, value in attributes.items())
+
+
+def _quoted(value: str, limit: int = 2 * LONGEST_LINE) -> str:
+    """Escape an attribute's value. The default limit leaves room for what the merge adds to a name."""
+    return _SPECIAL.sub(_entity, tidy(value, limit))
+
+
+def _entity(match: re.Match[str]) -> str:
+    return _IN_ATTRIBUTE[match[0]]
+
+
+def _escaped(text: str) -> str:
+    text = tidy(text, LONGEST_TEXT)
+    for character, entity in _IN_TEXT.items():
+        text = text.replace(character, entity)
+    return text

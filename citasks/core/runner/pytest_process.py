@@ -1,0 +1,177 @@
+"""Starts one pytest process with our plugin in it, and enforces the timeouts on it."""
+
+import dataclasses
+import json
+import math
+import shutil
+import socket
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from citasks.core.base import console
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.results import Case, Outcome
+from citasks.core.config.model import REPORTS
+from citasks.core.runner.events import Collection, Events
+from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.scratch import process_folder
+from citasks.core.runner.supervised import ProcessExit, SupervisedProcess, supervise
+
+NO_TESTS_COLLECTED = 5  # an exit code
+EXIT_SECONDS = 30  # on top of `test-timeout`, for a process to exit after its test
+STARTUP_SECONDS = 300  # for imports and collection, or for a whole session's reports at its end
+
+
+@dataclass
+class PytestProcess:
+    job: SuiteJob
+    supervised: SupervisedProcess
+    events: Events
+    channel: socket.socket | None = None
+    killed: dict[str, str] = field(default_factory=dict)  # why, by test
+    process_killed: str = ""  # why the whole process was killed
+    killed_pids: set[int] = field(default_factory=set)
+    idle_since: float = field(default_factory=time.monotonic)
+    cases: list[Case] = field(default_factory=list)  # of a worker's process, since its last order
+
+    @property
+    def exit(self) -> ProcessExit:
+        return self.supervised.ending or ProcessExit(0)
+
+    def why_it_ended(self, ending: ProcessExit | None) -> str:
+        return self.events.stuck or self.process_killed or str(ending)
+
+    def read(self) -> Iterator[Case]:
+        """Yield what has finished. A test that ends between its timeout and the kill has still timed out."""
+        for case in self.events.read():
+            self.idle_since = time.monotonic()
+            why = case.test_id and self.killed.pop(case.test_id, "")
+            yield dataclasses.replace(case, outcome=Outcome.ERROR, message=why) if why else case
+
+    def why_overdue(self, test: str = "") -> str:
+        """Say which timeout a test, or else any or the whole process, has passed.
+
+        Outside a test, the process may take some time on top of `test-timeout`.
+        """
+        limit, now, running = self.job.suite.test_timeout or math.inf, time.monotonic(), self.events.running
+        patience = EXIT_SECONDS if self.cases else STARTUP_SECONDS
+        if self.job.was_debugged:
+            return ""
+        if self.job.is_overdue:
+            return f"timed out: {self.job.overdue_reason}"
+        if not running and now - self.idle_since > limit + patience:
+            return "timed out: the process hung outside the test, and was killed by SIGKILL"
+        is_late = any(now - each.since > limit for name, each in running.items() if test in ("", name))
+        return f"timed out after {limit:g} s, and was killed by SIGKILL" if is_late else ""
+
+    def enforce_timeouts(self) -> None:
+        if self.job.is_overdue or not self.events.running:
+            if not self.process_killed and (why := self.why_overdue()):
+                self.process_killed = why
+                self.supervised.write_stacks()
+                self.supervised.kill()
+            return
+        for test, running in self.events.running.items():
+            if test not in self.killed and (why := self.why_overdue(test)):
+                was_alive = self.supervised.write_stacks(running.pid)  # an xdist worker may be long dead
+                self.supervised.kill(running.pid)
+                self.killed[test] = why if was_alive else ""
+                self.killed_pids.add(running.pid)
+
+    def abandon(self, test: str, otherwise: str, output: str = "") -> Case:
+        why = self.killed.pop(test, "") or self.process_killed or otherwise
+        if self.job.debugger_was_quit:
+            if self.events.running[test].case.outcome.is_bad:  # it opened at this failure, which stands
+                return self.events.running.pop(test).case
+            why = "the debugger was quit"
+        return dataclasses.replace(self.events.abandon(test, why, output), is_blameless=self.exit.is_stopped)
+
+
+@contextmanager
+def start_pytest(
+    job: SuiteJob,
+    role: str,
+    *,
+    arguments: Sequence[str] | None = None,
+    variables: Mapping[str, str] | None = None,
+    **orders: object,
+) -> Iterator[PytestProcess]:
+    """Start `python -m pytest`, on the suite's own arguments unless others are given. See guest/plugin.py."""
+    folder = process_folder(job.folder)
+    ours, theirs = socket.socketpair()
+    takes_orders = role in ("follow", "serve", "preload")
+    orders = {**_standing_orders(job), "role": role, "channel": theirs.fileno(), **orders}
+    if "CITASKS_TEST" in (variables or ()):
+        orders["passed"] = {}  # it runs the one test that it is told to
+    (folder / "orders.json").write_text(json.dumps(orders))
+    if arguments is None:
+        colour = ["--color=yes"] if console.is_terminal() and "NO_COLOR" not in job.variables else []
+        arguments = [
+            "-p",
+            "citasks_guest.core.guest.plugin",
+            *colour,
+            *(job.suite.pytest or ()),
+            *job.share.arguments,
+        ]
+    variables = {**(variables or job.variables), "CITASKS_RUNNER": str(folder)}
+    command = [str(job.python), "-m", "pytest", *arguments]
+    inherited = [*job.additions.locks, *([theirs.fileno()] if takes_orders else [])]
+    with ours, theirs, supervise(command, folder, job.cwd, variables, inherited) as supervised:
+        theirs.close()
+        yield PytestProcess(job, supervised, Events(folder), ours if takes_orders else None)
+
+
+def find_hidden_tests(job: SuiteJob) -> list[str]:
+    """Find the tests that `skipif-reason` selects without the suite's `env`, which may lift that skip."""
+    if not (job.suite.select and job.suite.select.skipif_reason and job.suite.env):
+        return []
+    variables = {name: value for name, value in job.variables.items() if name not in job.suite.env}
+    needed = {name: job.variables[name] for name in job.suite.env if name.endswith("PATH")}
+    collection, output = collect(dataclasses.replace(job, variables=variables | needed))
+    if collection is None:
+        raise CitasksError(
+            f"Collecting without the suite's `env`, to find tests by their skip reason, failed:\n{output}",
+            "Move the variables that collection needs to `env` in [tool.citasks].",
+        )
+    return list(collection.targets)
+
+
+def collect(job: SuiteJob, extra_test_ids: Sequence[str] = ()) -> tuple[Collection | None, str]:
+    """Collect the whole suite in a process of its own. Returns nothing if that fails, and the output."""
+    with start_pytest(
+        job, "collect", shard=None, passed={}, isolated=True, extra_test_ids=extra_test_ids
+    ) as pytest:
+        while not pytest.supervised.ending:
+            pytest.supervised.wait()
+            pytest.enforce_timeouts()
+        failed = [case for case in pytest.events.read() if case.outcome.is_bad]
+        output = pytest.supervised.take_output()
+    shutil.rmtree(pytest.events.folder)  # or a recovery could take this for the run's own plan
+    return None if failed else pytest.events.collection, output
+
+
+def _standing_orders(job: SuiteJob) -> dict[str, object]:
+    vendored = (job.root / "citasks").is_dir()
+    ours = [REPORTS, *(("citasks", "noxfile.py", "tasks.py") if vendored else ())]
+    return {
+        "isolated": job.suite.has_workers,
+        "has_workers": job.suite.has_workers,
+        "ranks": job.suite.ranks or 1,
+        "is_continued": job.share.follows_another,  # other processes have run tests of this suite or path
+        "may_be_empty": job.share.may_be_empty,
+        "reports_coverage": False,
+        "select": job.suite.select and dataclasses.asdict(job.suite.select),
+        "extra_test_ids": [],
+        "only": None,
+        "exactly": job.share.exactly,
+        "skip": job.suite.skip,
+        "plugins": job.additions.plugins,
+        "passed": job.additions.passed,
+        "shard": job.shard,
+        "durations": job.split_by if job.shard else {},
+        "narrowing": job.share.effect.paths,
+        "terminal": job.terminal and (job.terminal, str(job.debugger_flag)),
+        "ignore": [str(job.root / name) for name in ours],
+    }

@@ -1,0 +1,138 @@
+"""One pytest process of a worker: sends it orders, takes its replies, and judges the test that it ran."""
+
+import json
+import math
+import os
+import select
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from citasks.core.base.results import Case, Outcome
+from citasks.core.guest import evidence
+from citasks.core.runner.events import joined, plain
+from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED, PytestProcess
+from citasks.core.runner.supervised import STACK_SECONDS, ProcessExit
+
+ENDED = "it was ended, as another rank had failed"
+
+
+@dataclass
+class Rank(PytestProcess):
+    reply: dict[str, Any] | None = None
+    failed_at: float = math.inf  # these three are of the last order
+    failure: Case | None = None  # its result, as it stood then
+    why_ended: str = ""  # by `end`
+    _received: bytes = b""
+
+    @property
+    def has_answered(self) -> bool:
+        return self.reply is not None or self.supervised.ending is not None
+
+    @property
+    def exit(self) -> ProcessExit:
+        """How the test's process ended: a server tells that of its child."""
+        told = (self.reply or {}).get("exit")
+        return ProcessExit(**told) if told else self.supervised.ending or ProcessExit(0)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it has failed unexpectedly, or been rerun. The other ranks may then wait for it in vain."""
+        is_bad = any(case.outcome.is_bad or case.attempts for case in self.results)
+        return is_bad or self.exit.code not in (0, NO_TESTS_COLLECTED)
+
+    @property
+    def results(self) -> list[Case]:
+        return [*(running.case for running in self.events.running.values()), *self.cases]
+
+    @property
+    def test_pid(self) -> int | None:
+        return next((running.pid for running in self.events.running.values()), None)
+
+    def tell(self, order: Mapping[str, object] | None) -> None:
+        self.reply, self.cases, self.idle_since = None, [], time.monotonic()
+        self.failed_at, self.failure, self.why_ended = math.inf, None, ""
+        if self.channel and order is None:
+            self.channel.close()
+            self.channel = None
+        elif self.channel:
+            with suppress(OSError):  # its ending says more
+                self.channel.sendall(json.dumps(order).encode() + b"\n")
+
+    def poll(self, seconds: float) -> None:
+        """Wait a moment for its reply or its end, and take in its results."""
+        self.supervised.wait(self.channel, seconds)
+        if self.channel and select.select([self.channel], [], [], 0)[0]:
+            received = b""
+            with suppress(ConnectionError):
+                received = self.channel.recv(1 << 16)
+            self._received, self.channel = self._received + received, self.channel if received else None
+        if self._received.endswith(b"\n"):
+            self.reply, self._received = json.loads(self._received), b""
+        self.cases += self.read()
+
+    def note_failure(self, now: float) -> None:
+        if self.failed_at > now and not self.why_ended and (self.has_failed or self.events.expected_failures):
+            self.failed_at = now
+            self.failure = next(iter(self.results), None)
+
+    def main_stack(self) -> str:
+        """Ask where its test's main thread stands. Empty if no test is running, or it does not answer."""
+        pid = self.test_pid
+        if pid is None:
+            return ""
+        with suppress(OSError):
+            os.kill(pid, evidence.STACK_SIGNAL)
+        time.sleep(STACK_SECONDS)
+        stacks = evidence.take_stack(str(self.events.folder), pid)
+        return stacks.rpartition("(most recent call first):\n")[2]  # Python writes it last
+
+    def end(self, why: str) -> None:
+        """Kill its test's process, or all of it if no test is running."""
+        self.why_ended = why
+        self.killed |= dict.fromkeys(self.events.running, why)
+        self.process_killed = "" if self.events.running else why
+        self.supervised.kill(self.test_pid)
+
+    def judge(self, blank: Case) -> Case:
+        """Decide a test's result. What pytest reported stands only if its processes agree."""
+        output, ending = plain(self.supervised.take_output()), self.exit
+        uncaptured = self.events.uncaptured  # otherwise the output is only pytest's own
+        why = self.why_it_ended(ending)
+        if blank.test_id in self.events.running:
+            case = self.abandon(blank.test_id, f"{ending} during the test", output if uncaptured else "")
+            return self._as_it_failed(case)
+        namesakes = (case for case in self.cases if case.test_id == blank.test_id)
+        reported = max(namesakes, key=lambda case: case.outcome.is_bad, default=None)
+        if reported is None:
+            if self.why_ended == ENDED:
+                return replace(blank, message=ENDED, detail=self.events.leftovers())
+            detail = joined(*(case.detail for case in self.cases), self.events.leftovers())
+            return replace(blank, message=f"the test never started: {why}", detail=detail, output=output)
+        if self.why_ended:
+            return self._as_it_failed(replace(reported, outcome=Outcome.ERROR, message=self.why_ended))
+        ranks = self.events.rank_failures()
+        case = replace(
+            reported, detail=joined(reported.detail, *(f"In another rank: {text}" for text in ranks))
+        )
+        case = replace(case, output=case.output + output if uncaptured else case.output)
+        if case.outcome.is_bad:
+            return case
+        if ranks:
+            return replace(
+                case, outcome=Outcome.FAILED, message=f"another rank failed: {ranks[0].splitlines()[0]}"
+            )
+        if ending.code:
+            message = self.events.stuck or f"{why}, although the test had {case.outcome.value}"
+            detail = joined(self.events.leftovers(), "" if uncaptured else output[-20_000:])
+            return replace(case, outcome=Outcome.ERROR, message=message, detail=detail)
+        return case
+
+    def _as_it_failed(self, case: Case) -> Case:
+        """Restore the failure of a rank that was then ended while it waited in its teardown."""
+        seen = self.failure
+        if self.why_ended != ENDED or seen is None or seen.outcome is Outcome.PASSED:
+            return case
+        return replace(case, outcome=seen.outcome, message=seen.message, line=seen.line)

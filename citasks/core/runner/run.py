@@ -1,0 +1,163 @@
+"""Runs one suite. Whatever happens, it leaves a report."""
+
+import shutil
+import time
+from dataclasses import replace
+
+from citasks.core.base import console, files, masking
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.results import SuiteResult
+from citasks.core.base.temporary import sweep_temporary_folders
+from citasks.core.reports.junit import JUnitSuite
+from citasks.core.reports.junit.write import writing
+from citasks.core.runner import identity
+from citasks.core.runner.arguments import Share, from_outside
+from citasks.core.runner.artifacts import keep_artifacts
+from citasks.core.runner.clean import clean
+from citasks.core.runner.command import run_command
+from citasks.core.runner.jit_locks import remove_dead_locks
+from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.journal import FILE, Journal, salvage, write_report
+from citasks.core.runner.pytest_process import collect, find_hidden_tests
+from citasks.core.runner.scratch import open_scratch, process_folder
+from citasks.core.runner.seats import seats_of, variables_at
+from citasks.core.runner.shared_process import run_in_shared_process
+from citasks.core.runner.tracker import ResultTracker
+
+
+def run_job(job: SuiteJob) -> SuiteResult:
+    """Run a suite. An interrupt leaves the journal open, for the cell to make the report from."""
+    masking.add_variables(job.variables)  # an SDK's script or a noxfile may have set more
+    (job.folder / FILE).unlink(missing_ok=True)  # a killed run's, which this one must not continue
+    tracker = ResultTracker(job, Journal(job.folder))
+    try:
+        _clear_leftovers(job)
+        _run_tests(tracker)
+        _check_outcome(tracker)
+        _complete_own_junit(tracker)
+    except (CitasksError, OSError) as error:
+        message, _, detail = str(error).partition("\n")
+        salvage(job.folder, tracker.journal, "the suite could not go on")
+        tracker.add(job.problem("setup", message, detail), show=True)
+        tracker.is_narrowed = _is_narrowed(tracker)
+    finally:
+        remove_dead_locks(job)  # after an interrupt, or else even a build outside citasks would wait
+        keep_artifacts(job)
+        job.debugger_flag.unlink(missing_ok=True)
+    return _write_result(tracker)
+
+
+def _check_outcome(tracker: ResultTracker) -> None:
+    """Add a case for whatever is wrong beyond the single tests."""
+    job = tracker.job
+    tracker.say_gpu_peak()
+    tracker.is_narrowed = _is_narrowed(tracker)
+    _require_tests(tracker)
+    try:
+        if job.environment:
+            job.environment.watch.check()
+    except CitasksError as error:
+        message, _, detail = str(error).partition("\n")
+        tracker.add(job.problem("environment", message, detail), show=True)
+    for listener in job.additions.listeners:
+        for case in listener.check(tracker):
+            tracker.add(case, show=True)
+
+
+def _write_result(tracker: ResultTracker) -> SuiteResult:
+    job = tracker.job
+    result = write_report(job.folder, tracker.journal, time.monotonic() - job.started)
+    result = replace(result, narrowed=tracker.is_narrowed, ranks=job.suite.ranks or 0)
+    if tracker.collection:
+        result = replace(
+            result,
+            collected=identity.digest(tracker.collection, tracker.trial_collection),
+            durations=files.digest(job.split_by),
+            idle=job.is_split and result.counts.ok and not (tracker.executed or job.suite.allow_empty),
+        )
+    for listener in job.additions.listeners:
+        result = listener.end(tracker, result)
+    return result
+
+
+def _clear_leftovers(job: SuiteJob) -> None:
+    open_scratch(job.folder)
+    job.debugger_flag.unlink(missing_ok=True)
+    sweep_temporary_folders()
+    for lock in remove_dead_locks(job):
+        console.warn(f"torch will wait for {lock}. Delete it if nothing is building that extension.")
+    clean(job)
+
+
+def _run_tests(tracker: ResultTracker) -> None:
+    job = tracker.job
+    if not job.cwd.is_dir():
+        raise CitasksError(f"The suite's `cwd`, {job.cwd}, is no folder.", "Give it relative to the project.")
+    seats = seats_of(job)
+    variables = variables_at(seats[0], job)
+    if job.suite.command:
+        run_command(tracker, variables)
+        return
+    hidden = find_hidden_tests(job)
+    # These come first, as a session may empty the folders and reports that the tests write.
+    if job.share.effect.may_narrow and not job.share.effect.narrows:
+        outside = from_outside(job.variables)
+        configured = {name: value for name, value in variables.items() if name not in outside}
+        plain = replace(job, share=Share(), variables=configured)
+        tracker.plain_collection, _ = collect(plain, find_hidden_tests(plain))
+    if job.is_split:
+        tracker.trial_collection, _ = collect(replace(job, variables=variables), hidden)
+    if job.suite.has_workers:
+        from citasks.core.runner.pool import Pool
+
+        with Pool(tracker, seats) as pool:
+            pool.run(hidden)
+    else:
+        run_in_shared_process(tracker, hidden, variables)
+    if tracker.collection and tracker.trial_collection:
+        for problem in identity.compare(job, tracker.collection, tracker.trial_collection):
+            tracker.add(problem, show=True)
+
+
+def _complete_own_junit(tracker: ResultTracker) -> None:
+    """Write the file that the suite asks pytest for, if no one pytest has seen all of its results."""
+    job, collection = tracker.job, tracker.collection
+    if tracker.is_one_session or not (collection and collection.junit_file):
+        return
+    draft, target = process_folder(job.folder) / "junit.xml", job.cwd / collection.junit_file
+    with writing(draft, "pytest tests") as writer:
+        writer.add(
+            JUnitSuite(job.suite.name, seconds=time.monotonic() - job.started), tracker.journal.cases()
+        )
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(draft, target)  # through a link or into a device, as pytest writes
+
+
+def _is_narrowed(tracker: ResultTracker) -> bool:
+    """Say whether the arguments left out tests. Where nothing shows that they did not, they did."""
+    effect, ours, plain = tracker.job.share.effect, tracker.collection, tracker.plain_collection
+    if effect.narrows or not effect.may_narrow:
+        return effect.narrows
+    if ours and not plain:
+        console.say("This run counts as narrowed: without its arguments, the suite cannot be collected.")
+    if not (ours and plain):
+        return True
+    newly_skipped = set(ours.marked_skip).intersection(plain.parameters).difference(plain.marked_skip)
+    return bool(newly_skipped or plain.missing_from(ours))
+
+
+def _require_tests(tracker: ResultTracker) -> None:
+    job, collection = tracker.job, tracker.collection
+    if collection is None or job.suite.allow_empty or job.share.may_be_empty or tracker.journal.is_red:
+        return
+    if not collection.size:
+        narrowed = (
+            "Name the suite that has them with --suite, or set"
+            if job.share.arguments
+            else "Correct it, or set"
+        )
+        detail = f"The selection found none. {narrowed} allow-empty = true."
+        tracker.add(job.problem("no tests", "no test was selected", detail), show=True)
+    elif not (tracker.executed or job.is_split or tracker.journal.stop):  # the merge judges shards together
+        detail = "A suite that runs nothing proves nothing. Set allow-empty = true if that is expected here."
+        tracker.add(job.problem("no tests", "every test was skipped", detail), show=True)

@@ -1,0 +1,33 @@
+"""Gives each worker its share of the host: its cores, and whatever a part has put on its seat."""
+
+from citasks.core.base.cores import usable_cores, visible_cores
+from citasks.core.base.gpu_vendors import VENDORS
+from citasks.core.runner.additions import Seat
+from citasks.core.runner.job import SuiteJob
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def seats_of(job: SuiteJob) -> list[Seat]:
+    return job.additions.seats or [Seat()] * job.suite.workers
+
+
+def variables_at(seat: Seat, job: SuiteJob) -> dict[str, str]:
+    variables = {**_with_defaults(job, len(seats_of(job))), **seat.variables}
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def _with_defaults(job: SuiteJob, workers: int) -> dict[str, str]:
+    defaults: dict[str, str] = {}
+    cores = usable_cores()
+    share = cores // (workers * (job.suite.ranks or 1))
+    if share < visible_cores() and not any(name in job.variables for name in THREAD_VARIABLES):
+        defaults |= dict.fromkeys(THREAD_VARIABLES, str(share or 1))
+    if job.suite.has_workers:
+        defaults["MASTER_ADDR"] = "127.0.0.1"
+        for vendor in VENDORS.values() if job.suite.isolate else ():
+            defaults |= vendor.fork_variables
+    elif cores < visible_cores():
+        defaults["PYTEST_XDIST_AUTO_NUM_WORKERS"] = str(cores)
+    wanted = {name: value for name, value in defaults.items() if name not in job.suite.unset}
+    return {**wanted, **job.variables}

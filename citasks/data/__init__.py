@@ -1,1 +1,0 @@
-"""Provides data for tests: downloads, archives and mounts."""

@@ -1,0 +1,1 @@
+"""`citasks init`: vendors citasks into a project, and drafts its configuration."""

@@ -1,0 +1,78 @@
+"""Finds a project's tests, and reads their text and that of the scripts that run them."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from citasks.parts.adopt.edits import read_if_there
+from citasks.parts.adopt.layout import repository_of
+from citasks.parts.adopt.pytest_settings import read_settings
+
+TEST_FILES = ("test_*.py", "*_test.py", "*_tests.py", "test*.py")
+SCRIPTS = (
+    *(".github/workflows/*", ".gitlab-ci.yml", "azure-pipelines*", ".azure*/*", ".circleci/*"),
+    *(".buildkite/*", "Jenkinsfile", "Makefile", "justfile", "tox.ini", "noxfile.py"),
+)
+PLUGINS = {  # by the option or key that needs each
+    r"--cov\b": "pytest-cov",
+    r"-n ?(\d|auto|logical)|--numprocesses|--dist\b": "pytest-xdist",
+    r"(--)?timeout\b": "pytest-timeout",
+    r"--reruns": "pytest-rerunfailures",
+    r"(--)?asyncio.mode": "pytest-asyncio",
+    r"--benchmark-": "pytest-benchmark",
+}
+
+
+@dataclass(frozen=True)
+class Tests:
+    settings: Mapping[str, Any]
+    folders: tuple[str, ...]
+    arguments: tuple[str, ...]  # none if `testpaths` is set, or if no folder stands out
+    sources: Mapping[str, str]  # the text of each Python file, by its path
+    scripts: Mapping[str, str]  # likewise, of CI's files
+
+    @property
+    def addopts(self) -> str:
+        value = self.settings.get("addopts", "")
+        text = value if isinstance(value, str) else shlex.join(value)
+        return re.sub(r"'-m[ =]+", "-m '", text)  # a list may have the option and its value as one word
+
+    @property
+    def plugins(self) -> list[str]:
+        text = " ".join([self.addopts, *self.settings])
+        return [plugin for sign, plugin in PLUGINS.items() if re.search(rf"(?<!\S)({sign})", text)]
+
+
+def find_tests(root: Path, package: str) -> Tests:
+    settings = read_settings(root)
+    paths = settings.get("testpaths", ())
+    folders = tuple(paths.split() if isinstance(paths, str) else paths)
+    arguments: tuple[str, ...] = ()
+    if not folders:
+        inner = [
+            f"{place}{package.replace('.', '/')}/{name}"
+            for place in ("", "src/")
+            for name in ("tests", "test")
+        ]
+        names = ["tests", "test", "testing", "unittests", "unit_tests", *(inner if package else ())]
+        arguments = folders = tuple(name for name in names if (root / name).is_dir())[:1]
+        # unittest finds files that pytest's default patterns do not.
+        found = [each for each in TEST_FILES for folder in folders if any((root / folder).rglob(each))]
+        if found and found[0] in TEST_FILES[2:] and "python_files" not in settings:
+            arguments += ("-o", f"python_files={found[0]}")
+    inside = [each for each in folders if not Path(each).is_absolute()]
+    files = [
+        root / "conftest.py",
+        *(file for each in inside for file in sorted(root.glob(f"{each}/**/*.py"))),
+    ]
+    sources = {file.relative_to(root).as_posix(): read_if_there(file) for file in files}
+    scripts = {
+        file.relative_to(folder).as_posix(): read_if_there(file)
+        for folder in (repository_of(root), root)
+        for pattern in SCRIPTS
+        for file in sorted(folder.glob(pattern))
+    }
+    return Tests(settings, folders, arguments, sources, scripts)

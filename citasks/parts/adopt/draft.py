@@ -1,0 +1,151 @@
+"""Drafts a project's first `[tool.citasks]`, with cells for its locked, newest and oldest torch."""
+
+import datetime
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from citasks.core.base import console, torch_releases
+from citasks.core.base.files import toml_pairs
+from citasks.core.base.git import git
+from citasks.core.base.torch_releases import Release
+from citasks.core.config.matrix import driver_python
+from citasks.core.config.model import Axes
+from citasks.core.environment import interpreters
+from citasks.core.requirements.adjust import can_be_lowered
+from citasks.core.requirements.lines import RequirementLine, parse
+from citasks.core.requirements.torch_family import FAMILY
+from citasks.parts.adopt import markers, omissions
+from citasks.parts.adopt.edits import Edits, read_if_there
+from citasks.parts.adopt.lock_choice import choose_lock
+from citasks.parts.adopt.pipelines import NIGHTLY
+from citasks.parts.adopt.survey import Metadata, Survey
+
+DORMANT_DAYS = 365
+PYTHONS = tuple(f"3.{minor}" for minor in range(20, 5, -1))
+COMMENTS = {
+    "as-of": " # packages as they were at the last commit; remove it for today's",
+    "cuda": " # for a job without a GPU; a CUDA build takes 7 GB",
+}
+
+
+def write_draft(edits: Edits, metadata: Metadata, found: Survey) -> str:
+    """Append the draft, note what it leaves out, and return the arguments for nox's first run."""
+    root, as_of = edits.root, last_commit_if_dormant(edits.root)
+    allowed = _specifiers(metadata.requires_python)
+    pythons = [each for each in (driver_python(), *PYTHONS) if f"{each}.99" in allowed] or [driver_python()]
+    lock = choose_lock(edits, found, sorted(pythons, key=lambda python: not _is_installed(python)))
+    torch = _torch_lines(root, metadata, found, is_locked="torch" in lock.versions)
+    cells = choose_cells(torch, allowed, as_of)
+    if lock.name:
+        locked = ".".join(lock.versions.get("torch", "").split(".")[:2]) or cells[0].torch
+        others = [cell for cell in cells if not f"{cell.torch}.".startswith(f"{locked}.")]
+        cells = [Axes(lock.python, locked, locked and "cpu"), *others]
+    apart = markers.set_apart(found.tests)
+    runnable = ["standard", *(marker.suite for marker in apart if not marker.needs)]
+    settings = {
+        "package": found.package,
+        "lock": lock.name,
+        **found.chosen,
+        "as-of": as_of,
+        "only-suites": runnable if len(runnable) <= len(apart) else None,
+    }
+    tables = [_table("[tool.citasks]", {key: value for key, value in settings.items() if value})]
+    for cell in cells:
+        block: dict[str, object] = {axis: [value] for axis, value in cell.axes.items() if value}
+        block |= {"lock": False} if lock.name and cell is not cells[0] else {}
+        tables.append(_table("[[tool.citasks.matrix]]", block))
+    suites = markers.suites(found.tests, apart)
+    tables += [_table(f"[tool.citasks.suites.{name}]", suite) for name, suite in suites.items()]
+    tables.append(_table("[tool.citasks.profiles.pr]", {"cells": [cells[0].name], "checks": True}))
+    nightly = {"cells": ["*"], "schedule": NIGHTLY, "bisect-minutes": 20}
+    tables.append(_table("[tool.citasks.profiles.nightly]", nightly))
+    text = "# The jobs that citasks runs. `python3 -m citasks plan` shows what each cell does.\n"
+    text += "\n".join(tables)
+    edits.append("pyproject.toml", text, "[tool.citasks]")
+    console.say(f"\n{text}")
+    omissions.note(edits, metadata, found, apart, cells[0], lock.versions)
+    arguments = f" -s {cells[0].name}" if edits.left_to_do or len(cells) > 1 else ""
+    return arguments + (" -- --suite standard" if len(runnable) > 1 else "")
+
+
+def _table(header: str, keys: Mapping[str, object]) -> str:
+    lines = (f"{toml_pairs({key: value}).rstrip()}{COMMENTS.get(key, '')}\n" for key, value in keys.items())
+    return f"{header}\n{''.join(lines)}"
+
+
+def _torch_lines(root: Path, metadata: Metadata, found: Survey, *, is_locked: bool) -> list[RequirementLine]:
+    """List what asks for the torch family. Failing a requirement, an import or the lock shows the need."""
+    setup_py = read_if_there(root / "setup.py")
+    for_build = " ".join(map(repr, metadata.table("build-system", "requires")))
+    lines = [line for line in found.lines if line.name in FAMILY]
+    if not any(line.name == "torch" for line in lines):
+        quoted = re.findall(r"""['"](torch *(?:[<>=!~]=? *\d[\d.]*,? *)*)['"]""", for_build + setup_py)
+        lines += [parse(text.strip(", "), "the build") for text in quoted[:1]]
+    is_used = is_locked or "torch" in found.test_imports | found.package_imports
+    return lines or ([parse("torch", "an import")] if is_used else [])
+
+
+def last_commit_if_dormant(root: Path) -> datetime.date | None:
+    """Return the date of the last commit if it is over a year old.
+
+    Such code needs the packages of its time.
+    """
+    answer = git(root, "log", "-1", "--format=%cs").strip()
+    if not answer[:1].isdigit():
+        return None
+    date = datetime.date.fromisoformat(answer)
+    return date if (datetime.date.today() - date).days > DORMANT_DAYS else None
+
+
+def choose_cells(
+    lines: Sequence[RequirementLine], pythons: SpecifierSet, as_of: datetime.date | None
+) -> list[Axes]:
+    """Choose a cell for the newest torch that the project allows, and one for its lower bound."""
+    if not lines:
+        return [Axes(_best([driver_python(), *PYTHONS], pythons) or driver_python())]
+    torch = [line for line in lines if line.name == "torch"]
+    bounds = _specifiers(",".join(line.specifier for line in torch if line.specifier and not line.marker))
+    existing = [each for each in torch_releases.releases() if each.date <= str(as_of or "9999")]
+    allowed = [each for each in existing if each.version in bounds and _best(each.pythons, pythons)]
+    if not allowed:
+        return [Axes(driver_python(), "latest", "cpu")]
+    newest, oldest = allowed[-1], allowed[0]
+    # Companions often lack wheels for a release's newest Python, and before 3.8 the build tools are too old.
+    python = _best([driver_python(), *newest.pythons[-2::-1], *newest.pythons], pythons, newest)
+    cells = [Axes(python, _label(newest, existing, bounds), "cpu")]
+    if any(map(can_be_lowered, torch)) and (label := _label(oldest, existing, bounds)) != cells[0].torch:
+        cells.append(Axes(_best(["3.8", "3.7", *oldest.pythons], pythons, oldest), label, "cpu"))
+    return cells
+
+
+def _best(candidates: Sequence[str], allowed: SpecifierSet, release: Release | None = None) -> str:
+    """Pick the first Python that fits and is installed, or else the first that fits."""
+    fitting = [
+        python
+        for python in candidates
+        if python != "3.5" and f"{python}.99" in allowed and (release is None or python in release.pythons)
+    ]
+    return next((python for python in fitting if _is_installed(python)), next(iter(fitting), ""))
+
+
+@cache
+def _is_installed(python: str) -> bool:
+    return any(interpreters.installed(python))
+
+
+def _label(release: Release, existing: Sequence[Release], bounds: SpecifierSet) -> str:
+    """Spell a release for the matrix: as 1.11 if the bounds allow the newest 1.11, or else as 1.11.0."""
+    minor = release.version.rpartition(".")[0]
+    newest = [each for each in torch_releases.matching(minor) if each in existing][-1]
+    return minor if newest.version in bounds else release.version
+
+
+def _specifiers(text: str) -> SpecifierSet:
+    try:
+        return SpecifierSet(re.sub(r"\+[\w.]+", "", text))  # without build tags such as +cu118
+    except InvalidSpecifier:
+        return SpecifierSet()

@@ -1,0 +1,10 @@
+"""What the part `adopt` attaches to."""
+
+from citasks.core.part import Part
+
+
+class AdoptPart(Part):
+    needs = ("pipelines",)
+
+
+PART = AdoptPart()

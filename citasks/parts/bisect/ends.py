@@ -1,0 +1,193 @@
+"""Finds the two ends of a search: the sources and packages of the failed run, and those of a good one."""
+
+import datetime
+import os
+import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from citasks.core.base import files, torch_releases
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.base.git import commit_of
+from citasks.core.base.results import EDITABLE
+from citasks.core.base.temporary import temporary_folder
+from citasks.core.base.torch_releases import TorchKind
+from citasks.core.config.model import Cell, Project
+from citasks.core.config.settings import Settings
+from citasks.core.environment import saved_lock
+from citasks.core.environment.checkout import checkout_fingerprint
+from citasks.core.environment.lock import Lock
+from citasks.core.environment.make import locked
+from citasks.core.environment.recipe import Options, Recipe, make_recipe
+from citasks.core.environment.resolver import resolver_for
+from citasks.core.environment.torch_index import nightly_date
+from citasks.core.reports import store
+from citasks.parts.bisect.failure import Failure
+from citasks.parts.bisect.trials import Point, Trials, fetched_folders
+from citasks.parts.history import run_file
+from citasks.parts.history.history import History
+from citasks.parts.history.run_file import Run
+
+NAME_ONE = "Name a good run with --good: a report's folder, a git ref, or a date such as 2026-03-01."
+
+
+@dataclass(frozen=True)
+class End:
+    point: Point
+    title: str
+    remark: str = ""  # on how it falls short of the run that it stands for
+
+
+def bad_end(project: Project, trials: Trials) -> End:
+    """Take the checkout as it is, unless the report is of another commit that the repository has."""
+    failure, clone = trials.failure, trials.clone
+    lock = saved_lock.in_folder(failure.folder, trials.root)[failure.lock_file].lock
+    title, run = f"run {failure.result.run}", _run_in(failure.folder)
+    is_checkout = failure.result.sources == checkout_fingerprint(project)
+    committed = run.origin.commit if run and not run.origin.dirty else ""
+    if not is_checkout and committed and (commit := commit_of(project.root, committed)):
+        return End(Point(commit, lock), title, "The checkout differs from that run, whose commit is used.")
+    remark = (
+        ""
+        if is_checkout or failure.result.editable
+        else "The checkout differs from that run, and is used as it is."
+    )
+    return End(Point(clone.snapshot(fetched_folders(failure.cell, clone.source)), lock), title, remark)
+
+
+def good_end(trials: Trials, bad: Point, good: str) -> End | None:
+    """Find the end that `--good` names, or else the last good run of the history."""
+    failure = trials.failure
+    root = failure.cell.root
+    if not good:
+        run = _last_good(failure)
+        return _of_run(trials, bad, run) if run else None
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", good):
+        try:
+            day = datetime.date.fromisoformat(good)
+        except ValueError as error:
+            raise UsageError(f"--good {good} is no date: {error}.", NAME_ONE) from None
+        return _of_day(trials, bad, day)
+    if store.cell_folders(folder := Path(os.path.expanduser(good))):  # noqa: PTH111
+        return _of_report(trials, bad, folder)
+    if commit := commit_of(root, good):
+        return _of_commit(trials, bad, commit)
+    raise UsageError(f"--good {good} is no folder with a report, no git ref and no date.", NAME_ONE)
+
+
+def _of_day(trials: Trials, bad: Point, day: datetime.date) -> End:
+    def listed(*options: str) -> str:
+        return trials.clone.git("rev-list", "-1", "--first-parent", *options, bad.commit).strip()
+
+    found, remark = listed(f"--before={day}T23:59:59Z"), ""
+    if not found:
+        remark = "No commit is that old, so the first is used. If the clone is shallow, fetch the rest."
+    # A snapshot has the date of its parent, but its changes may be from today.
+    commit = trials.clone.without_snapshot(found) if found else listed("--max-parents=0")
+    lock = lock_as_of(trials, found or bad.commit, day)
+    return End(Point(commit, lock), f"the sources and packages of {day}", remark)
+
+
+def _last_good(failure: Failure, commit: str = "") -> Run | None:
+    """Find the last run that passed the test, or else the whole suite. With `commit`, it is of that one."""
+    history, name = History(failure.cell.root), failure.cell.name
+    suite = (failure.suite or failure.cell.suites[0]).name
+    ended = run.origin.time if (run := _run_in(failure.folder)) else "~"
+    if commit:
+        passed = (run for run in history.runs(name, suite) if not run.suites[suite].failed)
+        return next((run for run in passed if run.origin.commit == commit and run.lock(suite)), None)
+    found = history.last_pass(name, suite, failure.case.title, before=ended)
+    return found or history.last_green(name, suite, before=ended)
+
+
+def _of_run(trials: Trials, bad: Point, run: Run) -> End:
+    with temporary_folder() as folder:
+        for name, text in run.locks().items():
+            files.write_text(folder / name, text)
+        locks = saved_lock.in_folder(folder, trials.root)
+    return _end(trials, bad, str(run.origin), locks, run.origin.commit, run)
+
+
+def _of_report(trials: Trials, bad: Point, reports: Path) -> End:
+    result = trials.failure.result
+    locks = saved_lock.in_report(reports, result.name, result.shard, trials.root)
+    runs = (_run_in(folder) for folder in store.cell_folders(reports))
+    run = next((run for run in runs if run and run.cell == result.name), None)
+    commit = next((each.origin.get("commit", "") for each in locks.values()), "")
+    return _end(trials, bad, f"the report in {reports}", locks, commit, run)
+
+
+def _end(
+    trials: Trials,
+    bad: Point,
+    title: str,
+    locks: Mapping[str, saved_lock.SavedLock],
+    commit: str,
+    run: Run | None,
+) -> End:
+    failure, remarks = trials.failure, []
+    if failure.lock_file not in locks:
+        remarks.append("It has no lock, so only the sources are compared.")
+    lock = locks[failure.lock_file].lock if failure.lock_file in locks else bad.lock
+    if run and run.sources == failure.result.sources != EDITABLE:
+        commit = bad.commit
+    elif not (commit := commit_of(failure.cell.root, commit)):
+        remarks.append("This repository lacks its commit, so only the packages are compared.")
+    elif run and run.origin.dirty:
+        remarks.append("It had changes that were not committed, which are left out.")
+    return End(Point(commit or bad.commit, lock), title, " ".join(remarks))
+
+
+def _of_commit(trials: Trials, bad: Point, commit: str) -> End:
+    """Take the packages of a good run of the commit, or else those of its day."""
+    if run := _last_good(trials.failure, commit):
+        return _of_run(trials, bad, run)
+    title, day = trials.clone.describe(commit), trials.clone.day(commit)
+    try:
+        return End(Point(commit, lock_as_of(trials, commit, day)), f"{title}, with the packages of {day}")
+    except CitasksError as error:
+        why = " ".join(error.cause.split())[:300]
+        return End(Point(commit, bad.lock), title, f"Only the sources are compared. {why}")
+
+
+def lock_as_of(trials: Trials, commit: str, day: datetime.date) -> Lock:
+    if trials.failure.cell.torch_kind is TorchKind.INSTALLED:
+        raise UsageError(
+            f"{trials.failure.cell.id} runs on an image's packages, which have no date.", NAME_ONE
+        )
+    return lock_of(trials, commit, lambda own: replace(own, as_of=min(day, own.cutoff_date or day)))
+
+
+def lock_of(trials: Trials, commit: str, changed: Callable[[Settings], Settings]) -> Lock:
+    """Resolve what a commit asks for, with a change to the cell's settings."""
+    with trials.quietly(f"resolving for {commit}"), ExitStack() as held:
+        _, cell = trials.project_at(commit)
+        cell = replace(cell, settings=changed(cell.settings))
+        recipe, day = make_recipe(cell, held, "", Options()), cell.settings.cutoff_date
+        if recipe.uses_existing_packages:
+            return Lock(())
+        return locked(replace(recipe, torch=_torch_as_of(cell, recipe, day, held) if day else ""), held)[2]
+
+
+def _torch_as_of(cell: Cell, recipe: Recipe, day: datetime.date, held: ExitStack) -> str:
+    """Choose the newest torch of that day, where it comes from an index whose dates cannot be trusted."""
+    if cell.torch_kind not in (TorchKind.NIGHTLY, TorchKind.LATEST):
+        return ""
+    if not (index := resolver_for(cell, recipe.uv(), held, update=not recipe.offline).index):
+        return ""
+    if cell.torch_kind is TorchKind.LATEST:
+        known = {each.version: each.date for each in torch_releases.releases()}
+        dates = {version: known[version] for version in index.releases() if version in known}
+    else:
+        dates = {each: date for each in index.versions["torch"] if (date := nightly_date(each))}
+    if in_time := [version for version, date in dates.items() if date <= str(day)]:
+        return max(in_time, key=dates.__getitem__)
+    raise UsageError(f"The index of {cell.id} no longer has a torch as old as {day}.", NAME_ONE)
+
+
+def _run_in(folder: Path) -> Run | None:
+    with suppress(ValueError):
+        return run_file.load(folder / max(run_file.in_folder(folder)))
+    return None

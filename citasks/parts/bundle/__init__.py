@@ -1,0 +1,1 @@
+"""Gathers all that cells need on a host without a network."""

@@ -1,0 +1,23 @@
+"""The task bundle."""
+
+from pathlib import Path
+
+from invoke import Context
+
+from citasks.core.base.errors import UsageError
+from citasks.core.command import command, load_project, select_cells
+
+
+@command(
+    iterable=["cell"],
+    positional=[],
+    help={"output": "The folder to write, or a bundle to add to.", "cell": "As for plan. Default: all."},
+)
+def bundle(context: Context, cell: list[str], output: str = "") -> None:
+    """Write all that the cells and the checks need on a host without a network."""
+    from citasks.parts.bundle.write import write_bundle
+
+    if not output:
+        raise UsageError("bundle needs a folder to write.", "Add --output DIR.")
+    project = load_project(context)
+    write_bundle(project, select_cells(project, cell), Path(output).resolve())

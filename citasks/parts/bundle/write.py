@@ -1,0 +1,126 @@
+"""`bundle`: writes all that cells need on a host with an empty cache and no network."""
+
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from citasks.core.base import console, files, network, ownership
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.base.torch_releases import TorchKind
+from citasks.core.base.version import TESTED_VERSIONS, pinned_copy
+from citasks.core.config.model import Cell, Project
+from citasks.core.environment import indexes, saved_lock, wheelhouse
+from citasks.core.environment.make import Made, origin, vendored_files
+from citasks.core.environment.prepare import check_environment, each_environment, one_per_environment
+from citasks.core.environment.recipe import Options, Recipe
+from citasks.core.environment.uv import accepted
+from citasks.core.environment.uv_request import Request
+from citasks.core.requirements import reading, uv_config
+from citasks.core.requirements.lines import parse
+from citasks.core.requirements.reading import read_file
+from citasks.parts.data import download
+from citasks.parts.data.fetch import fetch
+from citasks.parts.data.keys import data_of
+from citasks.parts.mounts.keys import mounts_of
+
+PARTS = {".gitignore", network.MANIFEST, "wheels", "locks", "downloads", "launcher"}
+
+
+def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
+    """Add the cells and the checks to the bundle in `folder`. Nothing that is there is removed."""
+    if network.is_off():
+        raise UsageError("A bundle is made with a network.", "Unset CITASKS_OFFLINE and CITASKS_BUNDLE.")
+    if folder.exists() and not _is_empty_or_bundle(folder):
+        raise UsageError(f"{folder} holds something other than a bundle.", "Name a new or empty folder.")
+    ownership.hide_from_git(folder)
+    (folder / "wheels").mkdir(exist_ok=True)
+    recipe = None
+    for cell in cells:
+        with console.fold(cell.name):
+            for environment in each_environment(cell, cell.suites, Options()):
+                recipe = _add_environment(environment.made, folder)
+            _add_data(cell, folder)
+    for check in one_per_environment(project.checks.values()):
+        with (
+            console.fold(check.name),
+            check_environment(project.root, check, project.footprint.credentials) as environment,
+        ):
+            _add_environment(environment.made, folder)
+    assert recipe
+    with console.fold("citasks' own dependencies"):
+        _add_launcher(recipe, folder / "launcher")
+    if pinned := pinned_copy():
+        no_bytecode = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(pinned, folder / "launcher" / pinned.name, ignore=no_bytecode, dirs_exist_ok=True)
+    for entry in reading.downloaded:
+        shutil.copytree(entry, folder / "downloads" / entry.name, dirs_exist_ok=True)
+    files.write_json(folder / network.MANIFEST, saved_lock.FORMAT, {})
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    console.say(f"Wrote {size / 1e9:.2f} GB to {folder}. On the other host, name it in CITASKS_BUNDLE.")
+    left_out = dict.fromkeys(each for cell in cells for each in _left_out(cell))
+    console.say(f"That host must itself have: {', '.join(left_out)}.")
+
+
+def _is_empty_or_bundle(folder: Path) -> bool:
+    """Know a bundle by its manifest, and an interrupted one by the .gitignore that it began with."""
+    if not folder.is_dir():
+        return False
+    names = {path.name for path in folder.iterdir()}
+    if not names <= PARTS:
+        return False
+    if network.MANIFEST in names:
+        return ownership.has_mark(folder / network.MANIFEST, ownership.JSON_MARK)
+    if ".gitignore" in names:
+        return (folder / ".gitignore").read_bytes() == ownership.IGNORE_ALL.encode()
+    return not names
+
+
+def _add_environment(made: Made | None, folder: Path) -> Recipe:
+    assert made
+    recipe, wheels = made.recipe, folder / "wheels"
+    file = saved_lock.in_bundle(folder, recipe.cell) / saved_lock.file_name(recipe.label)
+    lock = wheelhouse.collect(
+        recipe, made.lock, made.facts.sites, wheels, wheels / file.parent.name / file.stem
+    )
+    wheelhouse.collect_build_requirements(made, wheels)
+    made_for = {**origin(recipe, made.local), "files": vendored_files(recipe, made.local)}
+    files.write_text(file, lock.as_pylock(made_for, folder))
+    return recipe
+
+
+def _add_data(cell: Cell, folder: Path) -> None:
+    required = (data.required(f"data.{data.name}", "url") for data in data_of(cell).values())
+    for data in (data for data in required if data.is_remote):
+        fetch(data, cell.root)
+        console.say(f"adding the data {data.name}")
+        download.add_to_bundle(data, folder)
+
+
+def _add_launcher(recipe: Recipe, folder: Path) -> None:
+    """Add citasks' dependencies for this Python, the oldest that can drive it, and the cell's.
+
+    pip comes along, as a host may have none.
+    """
+    request = Request((*read_file(TESTED_VERSIONS), parse("pip", "citasks")))
+    of_host = accepted(uv_config.read(Path("/"), recipe.variables))  # the project's are for its own packages
+    recipe = replace(recipe, indexes=indexes.configured(recipe.cell.root, (), recipe.variables, of_host))
+    uv = replace(recipe.uv(), python=Path(sys.executable), cutoff=None, config=of_host).for_newest()
+    for minor in sorted({10, 11, sys.version_info.minor}):
+        for package in uv.compile(request, f"--python-version=3.{minor}").packages:
+            for file in (file for file in package.files if file.url.endswith(".whl")):
+                if not wheelhouse.download(recipe, file, folder):
+                    raise CitasksError(
+                        f"The bundle cannot do without {file.name}.", "Check the index's login."
+                    )
+
+
+def _left_out(cell: Cell) -> Iterator[str]:
+    settings = cell.settings
+    yield f"conda's packages for {cell.name}" if settings.backend == "conda" else f"Python {cell.python}"
+    yield from ["the image's torch"] if cell.torch_kind is TorchKind.INSTALLED else ()
+    yield from [f"the SDK {settings.sdk.archive}"] if settings.sdk else ()
+    yield from ["whatever `post-install` fetches"] if settings.post_install else ()
+    yield from (f"the file {data.url}" for data in data_of(cell).values() if not data.is_remote)
+    yield from (f"the mount {name}" for name in mounts_of(cell))

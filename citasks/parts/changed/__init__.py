@@ -1,0 +1,1 @@
+"""Leaves out the suites that no change since a git ref affects."""

@@ -1,0 +1,1 @@
+"""Runs cells in containers, and builds, caches and prunes their images."""

@@ -1,0 +1,9 @@
+// The combined figure, below the matrix.
+
+function coverageNote() {
+  const { ok, text, html } = data.coverage;
+  const link = html && fileLink(`./${html}`, "Open the coverage report.");
+  return h(`p.card.note.coverage${ok ? "" : ".failed.toned"}`, `${text} `, link);
+}
+
+additions.matrixNotes.push(coverageNote);

@@ -1,0 +1,68 @@
+"""Decides whether the reports hold a whole run, as only that is held against `fail_under`."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from citasks.core.config.model import Project
+from citasks.core.reports import completeness
+from citasks.core.reports.completeness import JobReport
+from citasks.parts.coverage.keys import CoverageKeys, has_measurement
+
+Suites = Mapping[str, Sequence[str]]  # by cell
+
+
+@dataclass(frozen=True)
+class Scope:
+    suites: Suites  # those with coverage that make up the run
+    lack: str  # why it is not whole
+
+
+def find_scope(
+    project: Project, parts: Sequence[JobReport], expected: Suites, yet_to_start: Collection[str]
+) -> Scope:
+    """Find the run that the reports are of: what is `expected`, or else that of the newest report."""
+    cells = [cell for cell in project.cells if not cell.settings.advisory]  # a broken one would lift the gate
+    measuring = {
+        cell.name: [each.name for each in cell.suites if CoverageKeys.of(each).coverage] for cell in cells
+    }
+    names = sorted({name for suites in measuring.values() for name in suites})
+
+    def among(asked: Suites) -> Suites:
+        return {cell: [name for name in measuring.get(cell, ()) if name in asked[cell]] for cell in asked}
+
+    runs: list[Suites] = [measuring]
+    if expected:
+        runs = [among(expected)]
+    elif having := [
+        part.cell for part in parts if any(has_measurement(each) for each in part.suites.values())
+    ]:
+        newest = max(having, key=lambda cell: cell.started)
+        if all(newest.name != cell.name for cell in project.cells):  # it is from `run-suite`
+            runs = [{f"suite-{name}": [name] for name in names}]
+        elif newest.profile in project.profiles:
+            runs.append(among(project.expected(project.profiles[newest.profile])))
+        elif any(cell.by_default for cell in having):
+            runs.append({cell.name: measuring.get(cell.name, []) for cell in project.default_cells})
+    scopes = []
+    for run in runs:
+        suites = {cell: each for cell, each in run.items() if each}
+        scopes.append(Scope(suites, next(_lacks(suites, names, parts, yet_to_start), "")))
+    return next((scope for scope in scopes if not scope.lack), scopes[-1])
+
+
+def _lacks(
+    suites: Suites, names: Sequence[str], parts: Sequence[JobReport], yet_to_start: Collection[str]
+) -> Iterator[str]:
+    if not names:
+        yield "No suite of this configuration has coverage = true."
+    for name in names:
+        if not any(name in each for each in suites.values()):
+            yield f"The run leaves out the suite {name}."
+    yield from (f"{cell} is yet to run." for cell in yet_to_start if cell in suites)
+    own = [part for part in parts if part.cell.name in suites]
+    for part in own:
+        cell = part.cell
+        for name in suites[cell.name]:
+            if name in cell.planned and not (cell.finished and name in part.suites):
+                yield f"{cell.label} has not finished the suite {name}."
+    yield from (gap.message for gap in completeness.gaps(own, suites))

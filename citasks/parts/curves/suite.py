@@ -1,0 +1,46 @@
+"""Checks a suite's curve once its tests have run."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from citasks.core.base import files
+from citasks.core.base.results import Case, CellResult, SuiteResult
+from citasks.core.runner.additions import SuiteListener
+from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.tracker import ResultTracker
+from citasks.parts.curves.check import check_curve
+from citasks.parts.curves.keys import Curve
+from citasks.parts.history.history import History
+
+
+class CurveCheck(SuiteListener):
+    """A shard need not have the test that writes the curve. The merge checks that one did."""
+
+    def __init__(self, curve: Curve, job: SuiteJob, cell: CellResult) -> None:
+        self._curve = curve
+        self._cell = cell
+        self._started = time.time()
+        self._earlier_file = files.signature(job.cwd / curve.actual)
+        self._is_left_to_others = False
+
+    def check(self, tracker: ResultTracker) -> Iterable[Case]:
+        job, curve = tracker.job, self._curve
+        is_part = job.suite.pytest is not None and (job.is_split or tracker.is_narrowed)
+        self._is_left_to_others = is_part and files.signature(job.cwd / curve.actual) == self._earlier_file
+        if self._is_left_to_others:
+            return ()
+        own_file = job.root / curve.history if curve.history else None
+        history = own_file or History(job.root).trend(self._cell.name, job.suite.name)
+        return check_curve(
+            curve,
+            job.cwd,
+            not_before=self._started,
+            suite_folder=job.folder,
+            history=history,
+            run=self._cell.run,
+        )
+
+    def end(self, tracker: ResultTracker, result: SuiteResult) -> SuiteResult:
+        result = result.with_extra("curves")
+        return replace(result, lacks=(*result.lacks, "curve")) if self._is_left_to_others else result

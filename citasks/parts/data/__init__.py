@@ -1,0 +1,1 @@
+"""Downloads and unpacks the data that suites need."""

@@ -1,0 +1,105 @@
+"""Adds a token such as Azure's SAS to a URL's query, hides it, and tells when it has expired."""
+
+import re
+from datetime import datetime, timezone
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from citasks.core.base import masking
+from citasks.core.base.errors import CitasksError
+
+SAS_KEYS = {"sig", "sv", "sr", "sp", "st", "se", "sip", "spr", "si", "ses", "ss", "srt"}
+SAS_KEYS |= {"skoid", "sktid", "skt", "ske", "sks", "skv"}
+
+
+def read(variable: str) -> str:
+    """Read the token in a variable, without its `?`, and mask it from now on."""
+    token = masking.read_secret(variable).lstrip("?&")
+    if not re.fullmatch(r"[\w.-]+=[^\s#]+", token):
+        raise CitasksError(
+            f"The variable {variable} does not hold a URL's query.",
+            "Give the token alone, as in sv=...&sig=..., without quotes and without the address.",
+        )
+    masking.add_secret(token)
+    masking.add_secret(_signature(token))
+    return token
+
+
+def bare_url(url: str) -> str:
+    """Remove a password or SAS from `url`. What is left names it in messages and in the cache."""
+    parts = urlsplit(url)
+    if parts.password:
+        masking.add_secret(parts.password)
+    url = masking.without_credentials(parts._replace(fragment="").geturl())
+    if "sig" not in dict(parse_qsl(parts.query)):
+        return url
+    masking.add_secret(_signature(parts.query))
+    return _without(url, SAS_KEYS)
+
+
+def attach(url: str, token: str) -> str:
+    if not token:
+        return url
+    parts = urlsplit(_without(url, _keys(token)))
+    return parts._replace(query="&".join(filter(None, (parts.query, token)))).geturl()
+
+
+def for_redirect(location: str, first_url: str, token: str) -> str:
+    """Return the address to follow. The token goes only to the server that it was meant for."""
+    if not token:
+        return location
+    if urlsplit(location)[:2] == urlsplit(first_url)[:2]:
+        has_its_own = "sig" in dict(parse_qsl(urlsplit(location).query))
+        return location if has_its_own else attach(location, token)
+    if _holds(location, token):
+        location = _without(location, _keys(token))
+    if _holds(location, token):
+        raise CitasksError(
+            f"{bare_url(first_url)} redirects to {urlsplit(location).hostname}, "
+            "with the token in the address.",
+            "That is often a login page. Give the file's own URL.",
+        )
+    return location
+
+
+def expiry(query: str) -> str:
+    """Say in a sentence that a SAS has expired or is not yet valid, if that is so."""
+    values = dict(parse_qsl(query))
+    now = datetime.now(timezone.utc)
+    for key in ("se", "ske"):
+        if (end := _moment(values.get(key, ""))) and end < now:
+            return f"The SAS token expired on {end:%Y-%m-%d at %H:%M} UTC."
+    if (start := _moment(values.get("st", ""))) and start > now:
+        return f"The SAS token is not valid before {start:%Y-%m-%d at %H:%M} UTC."
+    return ""
+
+
+def _moment(text: str) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(re.sub(r"\.\d+|Z$", "", text).replace(" ", "+"))
+    except ValueError:
+        return None
+    return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def _signature(query: str) -> str:
+    """Return the secret part: a SAS's `sig`, or the longest value of any other token."""
+    values = dict(pair.partition("=")[::2] for pair in query.split("&"))
+    return values.get("sig") or max(values.values(), key=len)
+
+
+def _holds(url: str, token: str) -> bool:
+    return unquote(_signature(token)) in unquote(unquote(unquote(url)))
+
+
+def _keys(query: str) -> set[str]:
+    return {pair.partition("=")[0] for pair in query.split("&")}
+
+
+def _without(url: str, keys: set[str]) -> str:
+    """Remove these keys from the query.
+
+    The others stay exactly as written, since a signature may cover them.
+    """
+    parts = urlsplit(url)
+    kept = [pair for pair in parts.query.split("&") if pair and pair.partition("=")[0] not in keys]
+    return parts._replace(query="&".join(kept)).geturl()

@@ -1,0 +1,62 @@
+"""Keeps a lock file for each device, shared by all users of the host.
+
+The kernel frees it when its owner dies.
+"""
+
+import fcntl
+import os
+import pwd
+import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from citasks.core.base import host_locks
+from citasks.core.base.gpu_vendors.base import Device
+
+NOTE_BYTES = 300
+
+
+def take(device: Device) -> int | None:
+    """Take the device's lock, and return its descriptor. Returns None if another run has it."""
+    descriptor = host_locks.open_or_create(_path(device), "device lock")
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    with suppress(OSError):  # the lock holds without its note
+        os.pwrite(descriptor, _note().encode(errors="replace")[:NOTE_BYTES].ljust(NOTE_BYTES), 0)
+    return descriptor
+
+
+def release(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough while a child has a copy
+    os.close(descriptor)
+
+
+def owner(device: Device) -> str | None:
+    """Say who has the device's lock. This creates and changes nothing."""
+    try:
+        descriptor = os.open(_path(device), os.O_RDONLY | host_locks.FLAGS)
+    except OSError:
+        return None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        note = os.read(descriptor, NOTE_BYTES).decode(errors="replace")
+        return "".join(filter(str.isprintable, note)).strip() or "another citasks run"
+    finally:
+        os.close(descriptor)
+    return None
+
+
+def _path(device: Device) -> Path:
+    return host_locks.folder() / f"{device.vendor}-{quote(device.id, safe='')}.lock"
+
+
+def _note() -> str:
+    user = str(os.getuid())
+    with suppress(KeyError):  # a container may have no name for it
+        user = pwd.getpwuid(os.getuid()).pw_name
+    return f"citasks (pid {os.getpid()}, user {user}, since {time.strftime('%F %T')}, in {Path.cwd()})"

@@ -1,0 +1,160 @@
+"""Resets devices one by one, goes on past a failure, and names each device that failed."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Literal
+
+from citasks.core.base import console, process
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.base.gpu_vendors import TOOLS, VENDORS, list_gpus
+from citasks.core.base.gpu_vendors.base import Device, GpuVendor, Holder, Tools
+from citasks.parts.devices import graphcore, holders, locks
+from citasks.parts.devices.keys import Hardware
+
+Failures = dict[Device, str]
+
+SETTLE_SECONDS = 5  # a driver lists a process for a moment after it has ended
+
+
+def reset_for_cell(kind: Literal["ipus", "gpus"], hardware: Hardware, variables: Mapping[str, str]) -> None:
+    (reset_ipus if kind == "ipus" else reset_gpus)(hardware, variables)
+
+
+def reset_ipus(
+    hardware: Hardware, variables: Mapping[str, str], only: Sequence[str] = (), *, dry_run: bool = False
+) -> None:
+    tools = Tools(variables, hardware.timeout)
+    graphcore.require(tools, "gc-info", "gc-reset")
+    devices = graphcore.list_all(tools)
+    if not devices:
+        raise CitasksError("gc-info counts 0 IPUs.", graphcore.CHECK_DEVICES)
+    failures: Failures = {}
+    for device in _chosen(devices, only):
+        command = graphcore.reset_command(device, hardware, tools)
+        if dry_run:
+            console.say(f"Would reset {device}: {process.show(command)}")
+        elif (completed := tools.run(*command, check=False)).ok:
+            console.say(f"Reset {device}.")
+        else:
+            failures[device] = process.CommandFailed(completed).cause
+    _raise_for(failures, "Look for attached processes with gc-monitor; then try those again with --device.")
+
+
+def reset_gpus(
+    hardware: Hardware, variables: Mapping[str, str], only: Sequence[str] = (), *, dry_run: bool = False
+) -> None:
+    tools = Tools(variables, hardware.timeout)
+    devices = list_gpus(variables, needed=True, timeout=hardware.timeout)
+    if not devices:
+        raise CitasksError(
+            "No GPU is visible.",
+            f"Put {', '.join(TOOLS[:-1])} or {TOOLS[-1]} on PATH, and check the *_VISIBLE_DEVICES variables.",
+        )
+    chosen = _chosen(devices, only)
+    failures: Failures = {}
+    with ExitStack() as held:
+        for device in chosen:
+            try:
+                _claim(device, held, dry_run)
+                _vacate(device, hardware, tools, dry_run)
+            except CitasksError as error:
+                failures[device] = error.cause
+        for name, vendor in VENDORS.items():
+            free = [device for device in chosen if device.vendor == name and device not in failures]
+            if hardware.gpu_reset:
+                failures |= _reset(vendor, free, tools, dry_run)
+            else:
+                for device in free:
+                    console.say(f"{device} {'would be' if dry_run else 'is'} free.")
+    _raise_for(
+        failures,
+        "A reset needs an idle GPU, and root or sudo without a password. "
+        "--end-holders ends your own processes; `python3 -m citasks devices` shows all.",
+    )
+
+
+def _chosen(devices: Sequence[Device], only: Sequence[str]) -> list[Device]:
+    chosen = []
+    for wanted in (word.strip() for words in only for word in words.split(",")):
+        found = [device for device in devices if wanted == str(device.index)]
+        found = found or [device for device in devices if wanted == device.id and not wanted.isdecimal()]
+        if len(found) != 1:
+            known = [
+                str(each.index) if each.id.isdecimal() else f"{each.index} ({each.id})" for each in devices
+            ]
+            raise UsageError(
+                f"--device {wanted!r} does not name one visible device.", f"Choose from: {', '.join(known)}."
+            )
+        chosen += found
+    return list(dict.fromkeys(chosen or devices))
+
+
+def _claim(device: Device, held: ExitStack, dry_run: bool) -> None:
+    """Keep other runs off the device until the reset is over."""
+    if reason := VENDORS[device.vendor].why_not_resettable(device):
+        raise CitasksError(reason)
+    if dry_run:
+        if owner := locks.owner(device):
+            raise CitasksError(f"leased by {owner}")
+    elif (descriptor := locks.take(device)) is None:
+        raise CitasksError(f"leased by {locks.owner(device) or 'another citasks run'}")
+    else:
+        held.callback(locks.release, descriptor)
+
+
+def _vacate(device: Device, hardware: Hardware, tools: Tools, dry_run: bool) -> None:
+    def current() -> list[Holder]:
+        return holders.identify(VENDORS[device.vendor].holders(device, tools))
+
+    found = current()
+    if found and hardware.end_holders:
+        for holder in found:
+            if reason := holders.why_not_ours(holder):
+                raise CitasksError(f"in use by {holder}, which is left alone: {reason}")
+        console.say(f"{'Would end' if dry_run else 'Ending'} {', '.join(map(str, found))} on {device}.")
+        if dry_run:
+            return
+        holders.end(found, hardware.grace)
+        deadline = time.monotonic() + SETTLE_SECONDS
+        while (found := current()) and time.monotonic() < deadline:
+            time.sleep(0.25)
+    if found:
+        raise CitasksError(f"in use by {', '.join(map(str, found))}")
+
+
+def _reset(vendor: GpuVendor, devices: Sequence[Device], tools: Tools, dry_run: bool) -> Failures:
+    failures: Failures = {}
+    before = vendor.list_all(tools) if devices else []
+    lost = ""
+    for batch, command in vendor.reset_commands(devices, tools):
+        names = ", ".join(map(str, batch))
+        if dry_run:
+            console.say(f"Would reset {names}: {process.show(command)}")
+        elif lost:  # the others may have new numbers now, and the reset could hit a GPU that is not ours
+            failures |= dict.fromkeys(batch, "not tried, as an earlier reset left the host unhealthy")
+        else:
+            completed = tools.run(*command, check=False)
+            if lost := _health_problem(vendor, before, tools):
+                failures |= dict.fromkeys(batch, f"unhealthy after the reset: {lost}")
+            elif not vendor.was_reset(completed):
+                failures |= dict.fromkeys(batch, process.CommandFailed(completed).cause)
+            else:
+                console.say(f"Reset {names}.")
+    return failures
+
+
+def _health_problem(vendor: GpuVendor, before: Sequence[Device], tools: Tools) -> str:
+    """Say what is wrong if the devices do not all answer as they did before the reset."""
+    try:
+        memory = {device.id: device.memory_mib for device in vendor.list_all(tools)}
+    except CitasksError as error:
+        return error.cause
+    answering = [each for each in before if each.id in memory and (memory[each.id] or not each.memory_mib)]
+    return f"{len(answering)} of {len(before)} GPUs answer" if len(answering) < len(before) else ""
+
+
+def _raise_for(failures: Failures, next_step: str) -> None:
+    if failures:
+        lines = [f"{device}: {reason}".replace("\n", "\n  ") for device, reason in failures.items()]
+        raise CitasksError("\n  ".join(["These devices failed or were refused:", *lines]), next_step)

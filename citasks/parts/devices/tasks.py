@@ -1,0 +1,90 @@
+"""The tasks devices, reset-ipus and reset-gpus."""
+
+import os
+from typing import TYPE_CHECKING
+
+from invoke import Context
+
+from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.command import (
+    CELL,
+    DRY_RUN,
+    Repeated,
+    command,
+    load_project,
+    select_cells,
+)
+from citasks.parts.devices.keys import HardwareKeys
+
+if TYPE_CHECKING:
+    from citasks.core.config.model import Project
+
+
+DEVICE = {"device": "Only this device, as `devices` lists it. Repeat it for several."}
+
+
+@command(help={"json": "Print JSON in place of the table.", **CELL})
+def devices(context: Context, json: bool = False, cell: str = "") -> None:
+    """List the NVIDIA, AMD and Graphcore devices, their memory, and who holds them."""
+    from citasks.core.base import console
+    from citasks.core.base.gpu_vendors.base import Tools
+    from citasks.parts.devices.devices import print_json, print_table, survey
+
+    project = load_project(context, required=False)
+    try:
+        variables = _within_sdk(project, cell)
+    except UsageError:
+        raise
+    except CitasksError as error:
+        console.warn(f"listing without the SDK: {error.cause}")
+        variables = dict(os.environ)
+    statuses, failures = survey(Tools(variables, HardwareKeys.of(project).hardware.timeout))
+    (print_json if json else print_table)(statuses)
+    if failures:
+        raise CitasksError("\n".join(map(str, failures)))
+
+
+@command(help={**DEVICE, **CELL, **DRY_RUN}, iterable=["device"])
+def reset_ipus(context: Context, device: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
+    """Reset every Graphcore IPU, inside the configured SDK if there is one."""
+    from citasks.parts.devices import reset
+
+    project = load_project(context, required=False)
+    reset.reset_ipus(
+        HardwareKeys.of(project).hardware, _within_sdk(project, cell), device or (), dry_run=dry_run
+    )
+
+
+@command(
+    help={**DEVICE, "end-holders": "First end your own processes on those GPUs.", **DRY_RUN},
+    iterable=["device"],
+)
+def reset_gpus(
+    context: Context, device: Repeated = None, end_holders: bool = False, dry_run: bool = False
+) -> None:
+    """Reset the visible NVIDIA or AMD GPUs, except those that are in use."""
+    import dataclasses
+
+    from citasks.parts.devices import reset
+
+    hardware = HardwareKeys.of(load_project(context, required=False)).hardware
+    hardware = dataclasses.replace(hardware, end_holders=end_holders or hardware.end_holders)
+    reset.reset_gpus(hardware, os.environ, device or (), dry_run=dry_run)
+
+
+def _within_sdk(project: "Project", selector: str) -> dict[str, str]:
+    sdks = list(
+        dict.fromkeys(
+            cell.settings.sdk
+            for cell in select_cells(project, [selector] if selector else [])
+            if cell.settings.sdk
+        )
+    )
+    if not sdks:
+        return dict(os.environ)
+    if len(sdks) > 1:
+        names = ", ".join(cell.name for cell in project.cells if cell.settings.sdk)
+        raise UsageError("The cells have different SDKs.", f"Choose one with --cell: {names}.")
+    from citasks.core.environment.sdk import sdk_variables
+
+    return sdk_variables(project.root, sdks[0], dict(os.environ))

@@ -1,0 +1,1 @@
+"""Remembers runs, and so tells new failures from old ones, flaky tests and changed packages."""

@@ -1,0 +1,193 @@
+"""Remembers runs in a folder, a file for each, and finds in them the last green run and the latest figures.
+
+A run writes its file into its own report, and each merge copies the files that it finds into the history.
+No file is ever changed, so jobs need no lock, and gathering a run twice adds nothing.
+"""
+
+import functools
+import os
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from citasks.core.base import cache, console, files, masking, ownership
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.results import CellResult, Counts, Shard, SuiteResult
+from citasks.core.reports.completeness import JobReport, gaps
+from citasks.parts.history import old_stores, run_file
+from citasks.parts.history.figures import CurveRun, as_amounts, as_gpu_peaks, as_trend, joined_trend
+from citasks.parts.history.run_file import NEEDS, SECONDS, TREND, Content, Run
+
+VARIABLE = "CITASKS_HISTORY"
+RUNS = "runs"
+MOST_RUNS = 100  # of a cell
+MOST_FILES = 5_000
+MOST_BYTES = 256 << 20
+KEPT_DAYS = 365  # the last green runs of a cell that no longer runs
+RECENT = 3  # whole runs, whose figures are laid over each other
+
+
+def history_folder(root: Path) -> Path:
+    given = os.environ.get(VARIABLE)
+    if not given or masking.is_unexpanded(given):
+        return cache.history_of(root)
+    return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111
+
+
+def existing_history(root: Path) -> Path | None:
+    """Return the history's folder, if it has runs."""
+    with suppress(CitasksError):
+        return folder if run_file.in_folder((folder := history_folder(root)) / RUNS) else None
+    return None
+
+
+class History:
+    """A project's history, as it was when first asked. Only `take` writes, and no fault in it is an error."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._runs: dict[str, list[Run]] = {}  # by the digest of the cell's name
+
+    def runs(self, cell: str, suite: str = "") -> list[Run]:
+        """List the runs of a cell, or those that had this suite, newest first. Each shard is one."""
+        return [run for run in self._runs_of(files.digest(cell)) if not suite or suite in run.suites]
+
+    def last_pass(self, cell: str, suite: str, test: str, before: str = "~") -> Run | None:
+        """Find the last run in which a test passed, before that time. `test` is a case's title."""
+        earlier = (run for run in self.runs(cell, suite) if run.origin.time < before)
+        return next((run for run in earlier if run.passed(suite, [test])), None)
+
+    def last_green(self, cell: str, suite: str, known: Collection[str] = (), before: str = "~") -> Run | None:
+        """Find the last run in which the whole suite passed, but for `known` failures, before that time."""
+        earlier = [run for run in self.runs(cell, suite) if run.origin.time < before]
+        return next(iter(_green_parts(earlier, suite, known)), None)
+
+    def durations(self, cell: str, suite: str) -> dict[str, float]:
+        found = self._recent(cell, suite, SECONDS, as_amounts)
+        return {test: seconds for each in found for test, seconds in each.items()}
+
+    def gpu_peaks(self, cell: str, suite: str) -> dict[str, float]:
+        found = [
+            old_stores.gpu_peaks(self.root, cell, suite),
+            *self._recent(cell, suite, NEEDS, as_gpu_peaks),
+        ]
+        return {test: peak for peaks in found for test, peak in peaks.items()}
+
+    def trend(self, cell: str, suite: str) -> list[CurveRun]:
+        """Return a curve's final values. Each run stores all that it knew, so they outlast eviction."""
+        stored = filter(None, (run.read(suite, TREND, as_trend) for run in self.runs(cell, suite)))
+        found = [old_stores.trend(self.root, cell, suite), *reversed(list(islice(stored, RECENT)))]
+        return joined_trend(each for trend in found for each in trend)
+
+    def take(self, cell_folders: Iterable[Path]) -> None:
+        """Add the runs in these folders of a report. They count here even if they cannot be saved."""
+        offered = (folder / name for folder in cell_folders for name in run_file.in_folder(folder))
+        unknown = (path for path in offered if path.name not in self._files)
+        new = {path.name: path for path in unknown if run_file.load(path, thorough=True)}
+        self._files.update(new)
+        self._runs.clear()
+        if not new or os.environ.get("CITASKS_CONTAINER"):  # its host takes them
+            return
+        try:
+            folder = history_folder(self.root) / RUNS
+            for name, path in new.items():
+                with files.replacing(folder / name) as file:
+                    file.write(path.read_bytes())
+            ownership.hide_from_git(folder)
+            self._evict(folder)
+        except (CitasksError, OSError) as error:
+            _warn_once(error.cause if isinstance(error, CitasksError) else f"{folder}: {error.strerror}.")
+
+    @functools.cached_property
+    def _files(self) -> dict[str, Path]:
+        with suppress(CitasksError, OSError):  # `take` says so
+            folder = history_folder(self.root) / RUNS
+            return {name: folder / name for name in run_file.in_folder(folder)}
+        return {}
+
+    def _runs_of(self, digest: str) -> list[Run]:
+        if digest not in self._runs:
+            names = sorted((name for name in self._files if name.split("-")[2] == digest), reverse=True)
+            self._runs[digest] = list(filter(None, (run_file.load(self._files[name]) for name in names)))
+        return self._runs[digest]
+
+    def _recent(self, cell: str, suite: str, member: str, convert: Callable[[Any], Content]) -> list[Content]:
+        """Read a member from the last few runs of all tests, and from those in between, oldest first."""
+        found, covered = [], 0.0
+        for run in self.runs(cell, suite):
+            if covered > RECENT - 1e-6:
+                break
+            if content := run.read(suite, member, convert):
+                found.append(content)
+                covered += 0 if run.suites[suite].narrowed else 1 / run.share_of(suite).total
+        return found[::-1]
+
+    def _evict(self, folder: Path) -> None:
+        """Remove the oldest files that are past a limit, except those that a cell cannot do without."""
+        stored = run_file.in_folder(folder)
+        sizes = {name: (files.signature(folder / name) or [0])[0] for name in stored}
+        count, size = len(stored), sum(sizes.values())
+        runs: dict[str, dict[str, int]] = {}  # by cell and run, how many runs are newer
+        for match in reversed(stored.values()):
+            own = runs.setdefault(match["cell"], {})
+            own.setdefault(match["run"], len(own))
+        self._files.update({name: folder / name for name in stored})  # with what other jobs have just added
+        self._runs.clear()
+        needed = functools.cache(lambda digest: _needed(self._runs_of(digest)))
+        for name, match in stored.items():
+            is_over = (
+                count > MOST_FILES or size > MOST_BYTES or runs[match["cell"]][match["run"]] >= MOST_RUNS
+            )
+            if is_over and name not in needed(match["cell"]):
+                (folder / name).unlink(missing_ok=True)
+                count, size = count - 1, size - sizes[name]
+        for draft in folder.glob(".run-*.tmp"):  # of a job that was killed
+            with suppress(FileNotFoundError):
+                if time.time() - draft.stat().st_mtime > cache.DAY:
+                    draft.unlink()
+
+
+@functools.cache
+def _warn_once(why: str) -> None:
+    console.warn(f"this run is not remembered. {why}\nSet {VARIABLE} to a folder that you can write to.")
+
+
+def _needed(runs: Sequence[Run]) -> set[str]:
+    """Name the files of a cell's latest run, and of the last green run of each suite."""
+    long_ago = time.strftime("%F", time.gmtime(time.time() - KEPT_DAYS * cache.DAY))
+    if not runs or runs[0].origin.time < long_ago:
+        return set()
+    needed = list({run.shard: run for run in reversed(runs) if run.origin.run == runs[0].origin.run}.values())
+    for suite in {suite for run in runs for suite in run.suites}:
+        having = [run for run in runs if suite in run.suites]
+        known = {test for run in having for test in run.suites[suite].known}
+        needed += [*_green_parts(having, suite, ()), *_green_parts(having, suite, known)]
+    return {run.path.name for run in needed}
+
+
+def _green_parts(runs: Sequence[Run], suite: str, known: Collection[str]) -> list[Run]:
+    """Find the latest run, or shards on the same sources and packages, that passed all of the suite."""
+    groups: dict[object, dict[Shard, Run]] = {}
+    for run in runs:
+        own, shard = run.suites[suite], run.share_of(suite)
+        if own.is_whole and all(test in own.known and test in known for test in own.failed):
+            group = groups.setdefault(
+                (run.sources, own.versions, shard.total, own.collected, own.durations), {}
+            )
+            group.setdefault(shard, run)
+            parts = list(group.values())
+            is_complete = len(parts) == shard.total and any(part.suites[suite].passed for part in parts)
+            if is_complete and not any(gaps([_as_part(part, suite) for part in parts], {})):
+                return parts
+    return []
+
+
+def _as_part(run: Run, suite: str) -> JobReport:
+    own = run.suites[suite]
+    totals = SuiteResult(suite, Counts(), 0.0, idle=own.idle, lacks=("curve",) if own.lacks_curve else ())
+    return JobReport.of(
+        CellResult(run.cell, run.cell, run.origin.run, shard=run.share_of(suite), suites=(totals,))
+    )

@@ -1,0 +1,77 @@
+// What the history knows: since when a test fails, changed packages, and flake rates.
+
+const flakeRate = ({ flaky, runs, rate }) =>
+  `flaky in ${flaky} of ${plural(runs, "run")} (${Math.round(100 * rate)}%)`;
+
+// What the history says of a test's findings. A flake rate belongs to one cell.
+function age(findings) {
+  const dates = unique(findings.filter((each) => each.history).map((each) => each.history.since?.date ?? ""));
+  const since = dates.filter(Boolean).sort()[0];
+  return [
+    dates.includes("") && chip("failed", since ? "new in some cells" : "new"),
+    since && chip("advisory", `failing since ${since}`),
+    findings.length === 1 && findings[0].flake && chip("flaky", flakeRate(findings[0].flake)),
+  ];
+}
+
+// A row for each set of cells whose packages differ from their last green run's in the same way.
+function changedPackages(key, findings) {
+  const failing = groupBy(findings, (each) => each.source);
+  const rows = data.sources.flatMap((source) => {
+    const suites = (failing.get(source.name) ?? []).map((each) => each.suite);
+    const own = source.changes.filter((change) => change.suites.some((suite) => suites.includes(suite)));
+    const recorded = source.records.filter((record) => Object.keys(record.changed).length && suites.length);
+    const changes = source.changes.length
+      ? own
+      : recorded.map((record) => ({ green: {}, packages: record.changed }));
+    return changes.map((change) => ({ ...change, cell: source.name }));
+  });
+  const groups = [
+    ...groupBy(rows, (row) => JSON.stringify([row.green?.run, !row.green, row.packages])).values(),
+  ];
+  return paged(`changes ${key}`, h("div"), groups, 4, ([{ green, packages }], index) => {
+    const cells = h("small", h("b", unique(groups[index].map((row) => row.cell)).join(", ")));
+    const changes = Object.entries(packages).map(
+      ([name, [old, now]]) => `${name} ${old || "absent"} → ${now || "removed"}`,
+    );
+    const since = `since the last green run${green?.date ? `, on ${green.date}` : ""}`;
+    const said = !green
+      ? "No green run is known."
+      : changes.length
+        ? `Changed ${since}:`
+        : `No package has changed ${since}.`;
+    return paged(
+      `changes ${key} ${index}`,
+      h("div.changed.chips", cells, h("small", said)),
+      changes,
+      12,
+      (change) => chip("advisory", change),
+    );
+  });
+}
+
+function flakeRatesSection() {
+  const rates = data.flakeRates.filter(
+    (each) => inScope(each.source, each.suite) && hasWords(each.source, each.suite, each.test),
+  );
+  const row = (each) =>
+    h(
+      "tr",
+      h("td", h("code", wrapping(each.test))),
+      h("td", h("small", each.source)),
+      h("td", chip("flaky", flakeRate(each))),
+    );
+  const table = h("table.rows");
+  return rates.length
+    ? ["in the runs that the history has", paged("rates", h("div.card", table), rates, 10, row, table)]
+    : null;
+}
+
+function formerVersion({ changed }, name) {
+  return Object.hasOwn(changed, name) && h("span.toned.advisory", ` was ${changed[name][0] || "absent"}`);
+}
+
+additions.sections.push(["rates", "Flake rates", flakeRatesSection]);
+additions.causeNotes.push(changedPackages);
+additions.chips.push(age);
+additions.packageNotes.push(formerVersion);

@@ -1,0 +1,219 @@
+"""Holds a run against the history: since when each failure fails, which tests are flaky, and what changed."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from citasks.core.base.results import SETUP, Case, CellResult
+from citasks.core.reports.sections import Entry, Section, shortened
+from citasks.parts.history import old_stores
+from citasks.parts.history.figures import as_versions, changed_versions
+from citasks.parts.history.history import History
+from citasks.parts.history.run_file import VERSIONS, Origin, Run, has_failed
+
+MOST_FLAKES = 1_000  # of one suite of a cell
+MOST_SHOWN = 20  # flaky tests, and comparisons of packages
+
+
+@dataclass(frozen=True)
+class Failing:
+    since: Origin | None = None  # none for a new failure
+    last_pass: Origin | None = None
+
+    def __str__(self) -> str:
+        if self.since:
+            return f"failing since {self.since}"
+        return (
+            f"new: it did not fail in {self.last_pass}" if self.last_pass else "new: no earlier pass is known"
+        )
+
+    def describe(self) -> dict[str, object]:
+        origins = {key: origin and origin.describe() for key, origin in vars(self).items()}
+        return {"new": self.since is None, **origins}
+
+
+@dataclass(frozen=True)
+class Flake:
+    flaky: (
+        int  # runs in which it passed on a retry, or failed on sources and packages on which it also passed
+    )
+    runs: int
+    seen_in: frozenset[str]  # the names of the runs that show it to be flaky
+
+    def __str__(self) -> str:
+        share = f"{self.flaky / self.runs:.0%}"
+        return f"flaky in {self.flaky} of {self.runs} run{'s' * (self.runs != 1)} ({share})"
+
+    def describe(self) -> dict[str, float]:
+        return {"flaky": self.flaky, "runs": self.runs, "rate": round(self.flaky / self.runs, 4)}
+
+
+@dataclass(frozen=True)
+class Change:
+    """How the packages of some failed suites differ from those of their last green run."""
+
+    suites: tuple[str, ...]
+    green: Origin | None
+    packages: Mapping[str, tuple[str, str]]  # the green run's version, and ours
+
+    @property
+    def heading(self) -> str:
+        suites = ", ".join(self.suites)
+        if self.green is None:
+            return f"No green run of {suites} is known."
+        since = f"since the last green run of {suites}, {self.green}"
+        return f"Changed {since}:" if self.packages else f"No package has changed {since}."
+
+    @property
+    def lines(self) -> list[str]:
+        return [
+            f"{name}: {old or 'absent'} -> {new or 'absent'}" for name, (old, new) in self.packages.items()
+        ]
+
+    def describe(self) -> dict[str, object]:
+        return {
+            "suites": self.suites,
+            "green": self.green and self.green.describe(),
+            "packages": self.packages,
+        }
+
+
+def history_sections(
+    changes: Iterable[tuple[str, Change]], flakes: Iterable[tuple[str, Flake]]
+) -> list[Section]:
+    """Word the changes, each after its prefix, and the rates of the named tests."""
+    changed_first = sorted(changes, key=lambda pair: not pair[1].packages)
+    compared = [Entry(prefix + change.heading, change.lines) for prefix, change in changed_first]
+    rates = [Entry(f"{test} is {flake}") for test, flake in flakes]
+    return [
+        Section(shortened(compared, MOST_SHOWN, "comparisons of packages")),
+        Section(shortened(rates, MOST_SHOWN, "flaky tests")),
+    ]
+
+
+def _is_narrowed(run: Run) -> bool:
+    return bool(run.suites) and all(suite.narrowed for suite in run.suites.values())
+
+
+class Past:
+    """Answers from the history, and keeps the answers, as each form of the report asks again."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self._failing: dict[tuple[str, bool, str, str], dict[str, Failing]] = {}
+        self._flakes: dict[tuple[str, str], dict[str, Flake]] = {}
+
+    def failing(self, cell: CellResult, suite: str, run: str, tests: Iterable[str]) -> Mapping[str, Failing]:
+        """Say since when these failures of `run` have failed. To ask for many at once costs no more."""
+        found = self._failing.setdefault((cell.label, cell.narrowed, suite, run), {})
+        if unknown := {test for test in tests if test not in found}:
+            found |= self._follow_back(cell, suite, run, unknown)
+        return found
+
+    def note(self, cell: CellResult, suite: str, case: Case) -> str:
+        """Word what is known of a failure. Nothing is of a test that was not run."""
+        if not has_failed(case):
+            return ""
+        test = case.title
+        failing = self.failing(cell, suite, case.earlier or cell.run, [test])[test]
+        return "; ".join(map(str, filter(None, [failing, self.flakes(cell.name, suite).get(test)])))
+
+    def flakes(self, cell: str, suite: str) -> Mapping[str, Flake]:
+        """Return the suite's flaky tests, the worst first."""
+        if (cell, suite) not in self._flakes:
+            self._flakes[cell, suite] = self._find_flakes(self.history.runs(cell, suite), suite)
+        return self._flakes[cell, suite]
+
+    def flakes_shown_by(self, cell: CellResult) -> list[tuple[str, Flake]]:
+        """List the tests that this run, alone or with an earlier one, shows to be flaky."""
+        found = (each for suite in cell.suites for each in self.flakes(cell.name, suite.name).items())
+        return [(test, flake) for test, flake in found if cell.run in flake.seen_in]
+
+    def changes(self, cell: CellResult) -> list[Change]:
+        """Compare the packages of the run's failed suites with their last green ones, the latest first."""
+        own = [r for r in self._runs_as_large(cell) if (r.origin.run, r.shard) == (cell.run, cell.shard)]
+        found: list[Change] = []
+        latest = {name: each for each in reversed(own) for name in each.suites}
+        for suite, run in latest.items():
+            result = run.suites[suite]
+            is_red = len(result.failed) > len(result.known)
+            if is_red and (ours := run.read(suite, VERSIONS, as_versions)) is not None:
+                origin, green = self._green_versions(run, suite) or (None, ours)
+                packages = changed_versions(green, ours)
+                alike = [each for each in found if (each.green, each.packages) == (origin, packages)]
+                found = [each for each in found if each not in alike]
+                found.append(Change((*(alike[0].suites if alike else ()), suite), origin, packages))
+        return sorted(found, key=lambda change: change.green or (), reverse=True)
+
+    def _runs_as_large(self, cell: CellResult) -> list[Run]:
+        """List the cell's runs. What happened in a narrowed one has no bearing on a whole one."""
+        runs = self.history.runs(cell.name)
+        return [run for run in runs if cell.narrowed or not _is_narrowed(run)]
+
+    def _green_versions(self, run: Run, suite: str) -> tuple[Origin, dict[str, str]] | None:
+        """Find the last green packages. A failed setup has no suite, so the latest of any suite serves."""
+        names = {suite, suite.partition(".")[0]}
+        if suite == SETUP:
+            names = {name for each in self.history.runs(run.cell) for name in each.suites}
+        known, before = run.suites[suite].known, run.origin.time
+        greens = [(green, n) for n in names if (green := self.history.last_green(run.cell, n, known, before))]
+        for green, name in sorted(greens, key=lambda pair: (pair[0].origin, pair[1]), reverse=True):
+            if (versions := green.read(name, VERSIONS, as_versions)) is not None:
+                return green.origin, versions
+        return old_stores.last_green(self.history.root, run.cell)
+
+    def _follow_back(self, cell: CellResult, suite: str, name: str, tests: set[str]) -> dict[str, Failing]:
+        runs = self._runs_as_large(cell)
+        own = (index for index, run in enumerate(runs) if (run.origin.run, run.shard) == (name, cell.shard))
+        failures: dict[str, set[Origin]] = {test: set() for test in tests}
+        passes: dict[str, Origin] = {}
+        for run in runs[next(own, 0) :]:
+            result = run.suites.get(suite)
+            failed = result.failed if result else {}
+            for test in tests & failed.keys():
+                failures[test] |= {run.origin, failed[test]}
+            ended = run.passed(suite, tests) if result else set()
+            # What is no test, such as a module that cannot be collected, passes by not being there.
+            had_chance = result.is_whole if result else suite == SETUP
+            if had_chance and run.shard == cell.shard:
+                ended |= {test for test in tests if "::" not in test and test not in failed}
+            passes |= dict.fromkeys(ended, run.origin)
+            if not (tests := tests - ended):
+                break
+        found = {}
+        for test, origins in failures.items():
+            last = passes.get(test)
+            first = min((each for each in origins if not last or each > last), default=None)
+            found[test] = Failing(first if first and first.run != name else None, last)
+        return found
+
+    def _find_flakes(self, runs: Sequence[Run], suite: str) -> dict[str, Flake]:
+        shown: dict[str, set[str]] = {}  # by test, the names of the runs that show it
+        flaky: Counter[str] = Counter()
+        alike: dict[tuple[str, str, bool], list[Run]] = {}
+        for run in reversed(runs):
+            own = run.suites[suite]
+            alike.setdefault((run.sources or run.path.name, own.versions, own.narrowed), []).append(run)
+        for group in alike.values():
+            failed = Counter(test for run in group for test in run.suites[suite].failed)
+            has_failed: dict[str, bool] = {}  # the last time that it ran
+            changed: set[str] = set()
+            for run in group:
+                own = run.suites[suite]
+                now = dict.fromkeys(run.passed(suite, failed), False)
+                now |= dict.fromkeys(own.failed, True)
+                turned = {test for test, fails in now.items() if has_failed.get(test, fails) != fails}
+                for test in (*turned, *own.retried):
+                    shown.setdefault(test, set()).add(run.origin.run)
+                has_failed |= now
+                changed |= turned
+                flaky.update(own.retried)
+            flaky.update({test: failed[test] for test in changed})
+        tests = {test for test, _ in flaky.most_common(MOST_FLAKES)}
+        ran: Counter[str] = Counter()
+        for run in runs if tests else ():
+            retried = tests.intersection(run.suites[suite].retried)
+            failed_now = tests & run.suites[suite].failed.keys()
+            ran.update(retried | failed_now | run.passed(suite, tests - retried))
+        found = {test: Flake(flaky[test], ran[test], frozenset(shown[test])) for test in sorted(tests)}
+        return dict(sorted(found.items(), key=lambda pair: -pair[1].flaky / pair[1].runs))

@@ -1,0 +1,155 @@
+"""Writes the history's file for a run that has ended."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from citasks.core.base import console, files, masking
+from citasks.core.base.errors import CitasksError
+from citasks.core.base.results import CHECKS, SETUP, Case, CaseKind, CellResult, Outcome, SuiteResult
+from citasks.core.config.model import Project
+from citasks.core.environment.checkout import Checkout
+from citasks.core.environment.saved_lock import file_name
+from citasks.core.reports import store
+from citasks.parts.history import run_file
+from citasks.parts.history.history import History
+from citasks.parts.history.past import Past
+from citasks.parts.history.run_file import Origin, Run, SuiteRun, has_failed, is_known, member_name
+
+NO_RESULT = (CaseKind.NOT_RUN, CaseKind.EXCUSED, CaseKind.PENDING)
+LEFT = ".for-history.json"  # ends the name of a member that waits in its suite's folder
+
+
+def remember(
+    project: Project, folder: Path, result: CellResult, checkout: Checkout, *, was_interrupted: bool
+) -> dict[str, tuple[str, str]]:
+    """Put the run into its report and the history. Returns what changed since its last green run."""
+    past = Past(History(project.root))
+    try:
+        isolated = {name for name, suite in project.suites.items() if suite.isolate}
+        _write(past, folder, result, checkout, isolated, was_interrupted)
+        past.history.take([folder])
+        for name, match in run_file.in_folder(folder).items():
+            if match["run"] != files.digest(result.run):  # a partial run leaves the folder's other files
+                (folder / name).unlink(missing_ok=True)
+    except (CitasksError, OSError) as error:
+        console.warn(f"this run is not remembered: {error}")
+    changes = reversed(past.changes(result))
+    return {name: pair for change in changes for name, pair in change.packages.items()}
+
+
+def leave_for_history(suite_folder: Path, member: str, content: object) -> None:
+    """Have the run's file keep something of a suite, which `Run.read` returns in later runs."""
+    if content:
+        files.write_text(suite_folder / f"{member}{LEFT}", json.dumps(content))
+
+
+def _write(
+    past: Past,
+    folder: Path,
+    result: CellResult,
+    checkout: Checkout,
+    isolated: set[str],
+    was_interrupted: bool,
+) -> None:
+    now = datetime.now(timezone.utc).isoformat(timespec="microseconds")
+    origin = Origin(now, result.run, checkout.commit, checkout.dirty)
+    locks = {
+        file.name: masking.as_variables(masking.without_credentials(file.read_text(encoding="utf-8")))
+        for file in sorted(folder.glob("pylock*.toml"))
+    }
+    members, suites = dict(locks), {}
+    spoiled = {suite.name for suite in result.suites if not suite.ok}
+    for suite in (each for each in result.suites if not each.excuse):
+        cases = store.read_suite(folder / suite.name, result, suite.name).cases
+        is_narrowed = result.narrowed or result.editable or suite.narrowed
+        is_whole = not (is_narrowed or was_interrupted or SETUP in spoiled)
+        is_whole &= not any(case.kind in NO_RESULT for case in cases)
+        # To an interrupt, each running test is an error.
+        ran = [c for c in cases if _has_run(c) and not (was_interrupted and c.outcome is Outcome.ERROR)]
+        seen = [] if result.editable else [case for case in ran if not case.earlier]
+        failed = sorted({case.title for case in seen if has_failed(case)})
+        failing = past.failing(result, suite.name, result.run, failed)
+        lock = file_name(suite.name) if file_name(suite.name) in locks else file_name("")
+        pages = run_file.paged(case.title for case in seen)
+        content = {
+            **pages,
+            run_file.SECONDS: {case.test_id: case.seconds for case in ran if case.test_id},
+            run_file.VERSIONS: _versions(result, locks, lock),
+            run_file.NEEDS: _gpu_peaks(ran) if suite.name in isolated else None,
+            **_take_left(folder / suite.name),
+        }
+        members |= {member_name(suite.name, k): json.dumps(v) for k, v in content.items() if v is not None}
+        python = result.environment and result.environment.python
+        suites[suite.name] = replace(
+            _outline(suite, seen),
+            failed={test: failing[test].since or origin for test in failed},
+            is_whole=is_whole and not any(case.earlier and has_failed(case) for case in ran),
+            narrowed=is_narrowed,
+            pages=tuple(page[0] for page in pages.values()),
+            versions=files.digest(python, content[run_file.VERSIONS]),
+            lock=lock,
+        )
+    path = folder / run_file.new_name(origin, result.name)
+    run_file.write(Run(path, origin, result.name, result.shard, result.sources, suites), members)
+
+
+def _outline(suite: SuiteResult, seen: list[Case]) -> SuiteRun:
+    return SuiteRun(
+        {},
+        known=tuple({case.title for case in seen if is_known(case)}),
+        retried=tuple({case.title for case in seen if case.status == "flaky"}),
+        passed=suite.counts.passed,
+        collected=suite.collected,
+        durations=suite.durations,
+        idle=suite.idle,
+        lacks_curve=bool(suite.lacks),
+        in_one_shard=suite.in_one_shard,
+    )
+
+
+def _has_run(case: Case) -> bool:
+    return case.kind not in NO_RESULT and (case.outcome is Outcome.PASSED or has_failed(case))
+
+
+def _versions(result: CellResult, locks: Mapping[str, str], lock: str) -> dict[str, str] | None:
+    """Return the versions that a suite ran on. The checks have theirs in a lock each."""
+    if result.name == CHECKS:
+        return {name: version for text in locks.values() for name, version in _locked(text).items()}
+    if (record := result.environment) is None:
+        return None
+    if lock != file_name(""):
+        return _locked(locks[lock])
+    at = {
+        name: f"{record.packages.get(name, '')} at {commit[:12]}" for name, commit in record.commits.items()
+    }
+    return {**record.packages, **at}
+
+
+def _locked(text: str) -> dict[str, str]:
+    def version(package: Mapping[str, Any]) -> str:
+        commit = package.get("vcs", {}).get("commit-id", "")
+        return f"{package.get('version', '')} at {commit[:12]}" if commit else package.get("version", "")
+
+    with suppress(ValueError, KeyError):
+        return {package["name"]: version(package) for package in files.parse_toml(text)["packages"]}
+    return {}
+
+
+def _gpu_peaks(cases: Iterable[Case]) -> dict[str, object]:
+    return {
+        "gpu_mib": {case.test_id: case.gpu_mib for case in cases if case.test_id and not has_failed(case)}
+    }
+
+
+def _take_left(suite_folder: Path) -> dict[str, object]:
+    members = {}
+    for file in list(suite_folder.glob(f"*{LEFT}")):
+        with suppress(OSError, ValueError):
+            members[file.name.removesuffix(LEFT)] = json.loads(file.read_bytes())
+            file.unlink()
+    return members

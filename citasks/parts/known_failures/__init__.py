@@ -1,0 +1,1 @@
+"""Lets listed tests fail until a date."""

@@ -1,0 +1,1 @@
+"""Mounts the shares, buckets and folders that suites need."""

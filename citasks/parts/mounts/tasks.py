@@ -1,0 +1,33 @@
+"""The tasks mount-data and unmount-data."""
+
+from invoke import Context
+
+from citasks.core.command import CELL, DRY_RUN, Repeated, command, load_project
+from citasks.core.table_tasks import NAME, named_tables, try_each
+from citasks.parts.mounts.keys import Mount, mounts_for, mounts_of
+
+
+@command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
+def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
+    """Mount the configured shares and folders, and prove that they can be read."""
+    from citasks.core.base import console
+    from citasks.parts.mounts import mounting
+
+    def act(mount: Mount) -> None:
+        mounting.warn_if_in_checkout(mount, project.root)
+        target = mounting.mount(mount, project.root, dry_run=dry_run)
+        if not dry_run:
+            console.say(f"{mount.name} is ready at {target}.")
+
+    project = load_project(context)
+    try_each(named_tables(project, cell, "mounts", name, mounts_of, mounts_for), act)
+
+
+@command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
+def unmount_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
+    """Undo mount-data. Other mounts at the same targets are left alone."""
+    from citasks.parts.mounts import mounting
+
+    project = load_project(context)
+    inner_first = reversed(named_tables(project, cell, "mounts", name, mounts_of, mounts_for))
+    try_each(inner_first, lambda mount: mounting.unmount(mount, project.root, dry_run=dry_run))

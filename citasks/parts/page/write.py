@@ -1,0 +1,135 @@
+"""Puts the page together. Text from tests travels as JSON, and the script never reads it as markup."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from html import escape
+from itertools import islice
+from pathlib import Path
+from string import Template
+from urllib.parse import quote
+
+from citasks.core.base import files
+from citasks.core.reports.listener import MergeListener, Summary, View
+from citasks.core.reports.merge import MergedSuite
+from citasks.core.reports.overview import Finding, Overview
+from citasks.core.reports.text import tidy, tidy_all
+from citasks.parts.page.part import PAGE, PROBE
+
+HERE = Path(__file__).parent
+SCRIPTS = ("additions", "dom", "view", "tests", "matrix", "findings", "files", "machines")
+MOST_FILES = 20_000  # that are linked, shared evenly among the suites
+MOST_PLAIN_FAILURES = 200
+TITLES = {"passed": "Passed", "failed": "Failed", "pending": "Passing so far", "empty": "No tests found"}
+
+
+class Page(MergeListener):
+    def __init__(self) -> None:
+        self._folders: list[tuple[str, str, Path]] = []  # of the cells' suites, after their source and name
+
+    def add(self, suite: MergedSuite, findings: Sequence[Finding]) -> None:
+        if suite.folder:
+            self._folders.append((suite.source, suite.name, suite.folder))
+
+    def write(self, overview: Overview, summary: Summary) -> None:
+        home = overview.merge.reports.resolve()
+        suites = [_files_of(*suite, home, MOST_FILES // len(self._folders)) for suite in self._folders]
+        data = _describe(overview, summary, home) | {"files": suites, "probe": PROBE}
+        for view in overview.views:
+            data |= view.data
+        data = tidy_all(data) | {"listing": overview.listing.describe()}
+        files.write_text(home / PROBE, '<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>')
+        script = _join_scripts(overview.views)
+        page = Template(_asset("page.html")).substitute(
+            status=overview.status,
+            title=_title(overview),
+            counts=overview.counts,
+            style=_asset("page.css"),
+            asides="".join(view.html for view in overview.views),
+            plain=_without_script(overview),
+            data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+            script=script,
+            script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+        files.write_text(home / PAGE, page)
+
+
+def _join_scripts(views: Sequence[View]) -> str:
+    """Put the parts' scripts after those that they build on, and before the one that draws."""
+    paths = [HERE / f"{name}.js" for name in SCRIPTS]
+    paths += [view.script for view in views if view.script]
+    paths.append(HERE / "main.js")
+    return "\n".join(['"use strict";', *(path.read_text(encoding="utf-8") for path in paths)])
+
+
+def _title(overview: Overview) -> str:
+    if overview.status == "pending" and not overview.ok:  # a run has only just begun, or was killed
+        return "Not finished"
+    return (
+        "Passed in part"
+        if overview.status == "passed" and overview.merge.remarks
+        else TITLES[overview.status]
+    )
+
+
+def _describe(overview: Overview, summary: Summary, home: Path) -> dict[str, object]:
+    causes = overview.causes
+    findings = [
+        described
+        | {"detail": finding.case.detail, "output": finding.case.output, "gpuMib": finding.case.gpu_mib}
+        | {"log": finding.folder and finding.case.log and _link(finding.folder / finding.case.log, home)}
+        for kind, found in overview.findings.items()
+        for finding, described in zip(found, summary[kind], strict=True)
+    ]
+    return {
+        "run": overview.latest_run,
+        "counts": vars(overview.counts),
+        "sources": summary["sources"],
+        "causes": [
+            {
+                "message": each.message,
+                "count": each.count,
+                "consequences": each.consequences,
+                "inCommon": shared,
+            }
+            for each, shared in causes
+        ],
+        "findings": findings,
+        "notes": overview.notes,
+        "partial": summary["partial"],
+    }
+
+
+def _files_of(source: str, suite: str, folder: Path, home: Path, most: int) -> dict[str, object]:
+    """List a suite's logs and artifacts. Beyond `most`, its folder stands for them."""
+    found = (path for pattern in ("*.log", "artifacts/**/*", "logs/*") for path in folder.glob(pattern))
+    names = sorted(str(path.relative_to(folder)) for path in islice(filter(Path.is_file, found), most + 1))
+    links = [(name, _link(folder / name, home)) for name in names[:most]]
+    links += [("and more", _link(folder, home))] if len(names) > most else []
+    return {
+        "source": source,
+        "suite": suite,
+        "links": links,
+        "hasLock": any(folder.parent.glob("pylock*.toml")),
+    }
+
+
+def _link(path: Path, home: Path) -> str:
+    return "./" + quote(os.fsencode(os.path.relpath(path, home)))
+
+
+def _without_script(overview: Overview) -> str:
+    """List the results as plain text, for Jenkins, which serves artifacts with scripts forbidden."""
+    sources = [f"{source}: {overview.counts_of(source)}" for source in overview.sources()]
+    failures = [
+        f"{each.source}: {case.classname} {case.name}\n    {case.message}\n    {case.rerun}"
+        for each in overview.findings["failures"][:MOST_PLAIN_FAILURES]
+        for case in [each.case]
+    ]
+    return escape("\n".join(tidy(line.rstrip(), 10_000) for line in [*sources, "", *failures]))
+
+
+def _asset(name: str) -> str:
+    return (HERE / name).read_text(encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Tells a CI provider which jobs to run, and for which event."""

@@ -1,0 +1,1 @@
+"""What containers and Slurm share: sending cells to run elsewhere, and gathering their reports."""

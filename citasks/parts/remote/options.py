@@ -1,0 +1,44 @@
+"""The options that the tasks which send jobs elsewhere have in common."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from citasks.core.base.errors import UsageError
+from citasks.core.command import pytest_arguments
+from citasks.parts.pipelines.tasks import CELL, PROFILE
+
+if TYPE_CHECKING:
+    from citasks.core.base.results import Shard
+    from citasks.core.config.model import Project
+    from citasks.core.config.profiles import Profile
+    from citasks.parts.remote.records import Plan
+
+JOB = {
+    "cell": f"{CELL} Default: the profile's, or else those that a bare nox runs.",
+    "profile": PROFILE,
+    "suite": "Run only this suite. Repeat it for more. Arguments after -- go to pytest.",
+}
+
+
+def plan_from_options(
+    project: "Project",
+    profile: "Profile | None",
+    selectors: Sequence[str] | None,
+    shards: Sequence["Shard | None"],
+    suites: Sequence[str] | None,
+) -> "Plan":
+    from citasks.core.base.results import CHECKS
+    from citasks.parts.pipelines.jobs import choose_cells, plan_jobs
+    from citasks.parts.remote.records import Plan
+
+    arguments = pytest_arguments()
+    # The job's nox would obey them, and report something else than what is waited for here.
+    if any(word.partition("=")[0] in ("--shard", "--shards", "--suite") for word in arguments):
+        raise UsageError("Shards and suites are options of this task.", "Give them before the --.")
+    named = [each for each in selectors or () if each != CHECKS]
+    usual = project.cells_of(profile) if profile else project.default_cells
+    only_checks = not named and (selectors or (profile and not usual))
+    cells = [] if only_checks else choose_cells(project, named, usual)
+    is_whole = bool(profile) and not (selectors or suites)
+    has_checks = CHECKS in (selectors or ()) or bool(is_whole and profile and profile.checks)
+    return Plan(plan_jobs(cells, shards, suites or (), arguments, profile), profile, has_checks, is_whole)

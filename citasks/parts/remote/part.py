@@ -1,0 +1,10 @@
+"""What the part `remote` attaches to."""
+
+from citasks.core.part import Part
+
+
+class RemotePart(Part):
+    needs = ("pipelines",)
+
+
+PART = RemotePart()

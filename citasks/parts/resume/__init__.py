@@ -1,0 +1,1 @@
+"""Keeps what an earlier attempt at a run has proven."""

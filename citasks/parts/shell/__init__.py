@@ -1,0 +1,1 @@
+"""`exec`: a command or a shell in a cell's environment."""

@@ -1,0 +1,41 @@
+"""The task submit-slurm."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from invoke import Context, Exit
+
+from citasks.core.command import command, load_project, whole_number
+from citasks.parts.pipelines.tasks import SHARDS
+from citasks.parts.remote.options import JOB, plan_from_options
+from citasks.parts.slurm.keys import SlurmKeys
+
+
+@command(
+    iterable=["cell", "suite"],
+    help={**JOB, "shards": SHARDS, "dry_run": "Show the sbatch command and its script, and submit nothing."},
+)
+def submit_slurm(
+    context: Context,
+    cell: Sequence[str] | None = None,
+    shards: str = "1",
+    suite: Sequence[str] | None = None,
+    dry_run: bool = False,
+    profile: str = "",
+) -> None:
+    """Run cells, times shards, as a Slurm job array; wait for them, and merge their reports."""
+    from citasks.parts.pipelines.jobs import shards_of
+    from citasks.parts.remote.records import run_recorded
+    from citasks.parts.slurm.submission import Submission, run_jobs
+
+    project = load_project(context)
+    chosen, settings = project.profile(profile), SlurmKeys.of(project).slurm.required("slurm")
+    plan = plan_from_options(
+        project, chosen, cell, shards_of(chosen, whole_number(shards, "--shards")), suite
+    )
+    if dry_run:
+        if plan.jobs:
+            Submission(project, settings, plan.jobs).show()
+        return
+    if not run_recorded(project, plan, partial(run_jobs, project, settings), merges=True):
+        raise Exit(code=1)

@@ -1,1 +1,0 @@
-"""Runs cells and checks from start to end, and records their results."""

@@ -1,1 +1,0 @@
-"""Runs cells elsewhere: in a container, in a CI provider's matrix, or on a Slurm cluster."""
