@@ -7,7 +7,7 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from citasks.core.base import cache, console, files, network, process
+from citasks.core.base import cache, console, files, host, network, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.version import TESTED_VERSIONS, VERSION, release_numbers
 
@@ -93,12 +93,16 @@ def _private_python(name: str, own_packages: list[str], *, can_wait: bool) -> Pa
             raise
     except OSError as error:
         raise CitasksError(f"Cannot use the cache: {error}.", cache.NEXT_STEP) from None
-    return home / "bin/python"
+    return host.python_in(home)
 
 
 def _is_whole(home: Path) -> bool:
-    return (home / "bin/python").exists() and all(
-        any(file.stat().st_size for file in home.glob(f"lib/*/site-packages/{name}/__main__.py"))
+    return host.python_in(home).exists() and all(
+        any(
+            file.stat().st_size
+            for site in host.site_packages_in(home)
+            for file in site.glob(f"{name}/__main__.py")
+        )
         for name in ("nox", "invoke", "uv")
     )
 
@@ -123,7 +127,7 @@ def _installed(name: str) -> str:
 
 
 def _make_environment(home: Path, own_packages: list[str]) -> None:
-    python = home / "bin/python"
+    python = host.python_in(home)
     console.note(f"First use: installing citasks' dependencies into {home}")
     process.run([sys.executable, "-m", "venv", "--without-pip", home], timeout=INSTALL_SECONDS)
     # These would send the packages elsewhere, or pass off the caller's as installed.
@@ -142,7 +146,7 @@ def _make_environment(home: Path, own_packages: list[str]) -> None:
         next_step="Check pip's index and proxy settings. With no network, set CITASKS_BUNDLE.",
     )
     lines = (f"import site; site.addsitedir({path!a})\n" for path in own_packages)
-    (next(home.glob("lib/python*/site-packages")) / "citasks-inherited.pth").write_text("".join(lines))
+    (host.site_packages_in(home)[0] / "citasks-inherited.pth").write_text("".join(lines))
 
 
 def _pip_for(python: Path) -> list[str | Path]:

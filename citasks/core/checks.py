@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from citasks.core.base import console, files
 from citasks.core.base.errors import CitasksError, UsageError, did_you_mean
-from citasks.core.base.results import CHECKS, Case, CaseKind, CellResult, Outcome
+from citasks.core.base.results import CHECKS, Case, CaseKind, CellResult, Outcome, Request
 from citasks.core.config.model import Project
 from citasks.core.config.suites import Check, Suite
 from citasks.core.environment.prepare import check_environment, one_per_environment
@@ -23,9 +23,13 @@ def run_checks(project: Project, selection: Selection) -> CellResult:
     """Run the checks that the selection's arguments name, or else the profile's, or else all."""
     checks, options = _chosen(project, selection), selection.options(project.root, CHECKS)
     is_some = not {check.name for check in checks}.issuperset(_whole(project, selection))
-    blank = CellResult(CHECKS, CHECKS, planned=(CHECKS,), required=(CHECKS,), narrowed=is_some)
-    blank = replace(blank, selection=files.digest(selection.arguments)[:8])
-    blank = replace(blank, profile=selection.profile.name if selection.profile else "")
+    request = Request(
+        planned=(CHECKS,),
+        required=(CHECKS,),
+        selection=files.digest(selection.arguments)[:8],
+        profile=selection.profile.name if selection.profile else "",
+    )
+    blank = CellResult(CHECKS, CHECKS, request=request, narrowed=is_some)
     with record(project, blank, RERUN) as recording:
         cases = []
         for check in checks:

@@ -21,14 +21,14 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> boo
     settings = replace(project.settings, only_suites=None)
     cell = matrix.make_cell(project, Axes(matrix.driver_python()), settings)
     blank = blank_result(cell, selection, selection.suites(cell))
-    blank = replace(blank, id=f"run-suite {name}", name=f"suite-{name}", required=(name,))
+    blank = replace(blank, id=f"run-suite {name}", name=f"suite-{name}").with_request(required=(name,))
     with record(project, blank, selection.command, waits=selection.has_arguments) as recording:
         with recording.step("environment"):
             environment = existing_environment(cell, python)
             recording.note_environment(environment.record)
         found = environment.record
         cell = matrix.make_cell(project, Axes.of_installed(found.python, found.torch, found.build), settings)
-        recording.update(**cell.axes)
+        recording.update(axes=cell.axes)
         suites = [suite.without_own_environment() for suite in selection.suites(cell)]
         with CellRun(project, cell, selection, suites, environment) as run:
             run.recording = recording

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from citasks.core.base import cache, console, process
+from citasks.core.base import cache, console, host, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.masking import without_credentials
 from citasks.core.base.torch_releases import TorchKind
@@ -58,7 +58,7 @@ def describe_environment(cell: Cell) -> list[str]:
         *(f"note: {note}" for note in asked.notes),
         f"wheel: {_describe_wheel(cell)}"
         + (f", with extras {', '.join(asked.extras)}" if asked.extras else ""),
-        *([] if settings.wheel else [f"with --editable: {editable}/bin/python"]),
+        *([] if settings.wheel else [f"with --editable: {host.python_in(editable)}"]),
         *(f"post-install: {process.show(command)}" for command in settings.post_install),
     ]
 

@@ -21,6 +21,7 @@ from citasks.core.base.results import (
     CellResult,
     EnvironmentRecord,
     Outcome,
+    Request,
     Step,
     SuiteResult,
 )
@@ -100,8 +101,8 @@ class Recording:
     def has_proven_whole(self) -> bool:
         """Say whether arguments that might have narrowed the run have left out no test after all."""
         result = self.result
-        suites = [suite for suite in result.suites if suite.name in result.planned]
-        if not result.narrowed or result.editable or any(suite.narrowed for suite in suites):
+        suites = [suite for suite in result.suites if suite.name in result.request.planned]
+        if not result.narrowed or result.request.editable or any(suite.narrowed for suite in suites):
             return False
         for suite in suites:
             cases = store.read_suite(self.folder / suite.name, result, suite.name).cases
@@ -120,7 +121,7 @@ class Recording:
     def add_cases(self, suite: str, cases: Sequence[Case]) -> None:
         cases = [replace(case, rerun=case.rerun or process.show(self.rerun)) for case in cases]
         result = store.write_suite(self.folder, suite, cases, sum(case.seconds for case in cases))
-        self.add(replace(result, narrowed=self.result.narrowed and suite in self.result.required))
+        self.add(replace(result, narrowed=self.result.narrowed and suite in self.result.request.required))
 
     def add_error(self, suite: str, name: str, error: BaseException) -> None:
         console.error(str(error))
@@ -151,22 +152,24 @@ class Recording:
 
 def blank_result(cell: Cell, selection: Selection, planned: Iterable[Suite] = ()) -> CellResult:
     """Return what is known of a cell's result before it starts: above all, what it is asked for."""
-    axes: dict[str, Any] = cell.axes
     profile = selection.profile
-    return CellResult(
-        cell.id,
-        cell.name,
-        shard=selection.shard,
-        advisory=cell.settings.advisory,
+    request = Request(
         planned=tuple(suite.name for suite in planned),
         required=tuple(suite.name for suite in cell.suites),
         only=selection.names,
-        narrowed=selection.has_arguments or selection.editable,
         selection=files.digest(selection.arguments, from_outside(os.environ), selection.editable)[:8],
         editable=selection.editable,
-        profile=profile.name if profile and selection.covers(profile, cell) else "",
         by_default=selection.by_default,
-        **axes,
+        profile=profile.name if profile and selection.covers(profile, cell) else "",
+    )
+    return CellResult(
+        cell.id,
+        cell.name,
+        axes=cell.axes,
+        shard=selection.shard,
+        advisory=cell.settings.advisory,
+        request=request,
+        narrowed=selection.has_arguments or selection.editable,
     )
 
 
@@ -185,7 +188,13 @@ def begin(
     """
     folder = store.cell_folder(project.reports, result.name, result.shard)
     console.announce_secrets()
-    sources = EDITABLE if result.editable else checkout_fingerprint(project) if result.required else ""
+    sources = (
+        EDITABLE
+        if result.request.editable
+        else checkout_fingerprint(project)
+        if result.request.required
+        else ""
+    )
     result = replace(result, sources=sources)
     with ExitStack() as held:
         try:

@@ -81,8 +81,8 @@ def ask_pytest(run: CellRun, recording: Recording) -> bool:
         run.recording = None
         return False
     names = tuple(run.shares)
-    if names != recording.result.planned:  # the other suites do not hold its paths
-        recording.update(planned=names, only=names)
+    if names != recording.result.request.planned:  # the other suites do not hold its paths
+        recording.update(request=replace(recording.result.request, planned=names, only=names))
     recording.selects_all = not any(share.effect.narrows or share.effect.may_narrow for share in shares)
     recording.settle(narrowed=run.selection.editable or any(share.may_leave_out_tests for share in shares))
     return True

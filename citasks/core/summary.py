@@ -29,7 +29,7 @@ def show_environment(record: EnvironmentRecord) -> None:
 
 
 def show_report(result: CellResult, reports: Path) -> None:
-    if result.editable:
+    if result.request.editable:
         console.say("\nThis run was editable: it tested the checkout, and does not count for the whole cell.")
     elif result.narrowed:
         console.say("\nThis run was partial. It has a report of its own, and changes no earlier result.")

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from tests.data.conftest import azurite, fuse, may_mount, samba, web  # noqa: F401
-from tests.environment.packages import Index
-from tests.hardware.conftest import Host
-from tests.remote.conftest import podman, private_engines, registry, store  # noqa: F401
+from tests.core.environment.packages import Index
+from tests.parts.data.conftest import azurite, fuse, may_mount, samba, web  # noqa: F401
+from tests.parts.devices.conftest import Host
+from tests.parts.remote.conftest import podman, private_engines, registry, store  # noqa: F401
 from tests.workspace import REPOSITORY
 
 BUILD = '[build-system]\nrequires = ["setuptools", "wheel"]\nbuild-backend = "setuptools.build_meta"\n'

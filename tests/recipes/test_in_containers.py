@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.data.conftest import PASSWORD
-from tests.data.servers import zipped
-from tests.environment.packages import torch_files, wheel
+from tests.core.environment.packages import torch_files, wheel
+from tests.parts.data.conftest import PASSWORD
+from tests.parts.data.servers import zipped
 from tests.recipes.conftest import Recipe
 from tests.workspace import BIN, PYTHON
 

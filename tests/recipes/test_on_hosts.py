@@ -1,7 +1,7 @@
 import pytest
 
-from tests.data.servers import tarred, zipped
-from tests.environment.packages import nightly, wheel
+from tests.core.environment.packages import nightly, wheel
+from tests.parts.data.servers import tarred, zipped
 from tests.recipes.conftest import Recipe
 from tests.workspace import need, need_python
 

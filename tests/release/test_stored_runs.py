@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests.environment.packages import Index, publish_installed
+from tests.core.environment.packages import Index, publish_installed
 from tests.release.conftest import TODAY, Project, releases_since, with_keys_of
 
 pytestmark = releases_since("139fef2")

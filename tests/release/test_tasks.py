@@ -10,7 +10,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from tests.hardware.conftest import Host, uuid
+from tests.parts.devices.conftest import Host, uuid
 from tests.release.conftest import with_keys_of
 from tests.workspace import BIN
 

@@ -2,7 +2,6 @@
 
 import codecs
 import datetime
-import fcntl
 import glob
 import hashlib
 import json
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
-from citasks.core.base import console
+from citasks.core.base import console, host
 from citasks.core.base.errors import UPGRADE, CitasksError, UsageError
 
 LARGEST_TOML = 2 << 20
@@ -147,18 +146,15 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True, waiting_for: 
 
     A sole holder may delete the file. Without `wait`, a lock that is taken raises BlockingIOError.
     """
-    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+") as file:
-            try:
-                fcntl.flock(file, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not host.try_lock(file, shared=shared):
                 if not wait:
-                    raise
+                    raise BlockingIOError(f"{path} is locked")
                 if waiting_for:
                     console.warn(f"waiting for another citasks run that is {waiting_for}")
-                fcntl.flock(file, kind)
+                host.lock(file, shared=shared)
             if _is_still_at(path, file):
                 yield
                 return
@@ -171,13 +167,8 @@ def _is_still_at(path: Path, file: IO[str]) -> bool:
 
 
 def is_locked(path: Path) -> bool:
-    try:
-        with path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
+    with suppress(FileNotFoundError), path.open() as file:
+        return not host.try_lock(file, shared=True)
     return False
 
 

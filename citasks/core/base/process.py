@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NoReturn
 
-from citasks.core.base import console, masking, signals
+from citasks.core.base import console, host, masking, signals
 from citasks.core.base.errors import CitasksError
 
 Arguments = Sequence[str | Path]
@@ -149,9 +149,9 @@ def run_attached(arguments: Arguments, env: Mapping[str, str], pass_fds: Sequenc
         raise MissingProgram(f"Cannot start {arguments[0]}: {error.strerror}.", "Check its name.") from None
     previous = {
         number: signal.signal(number, lambda number, frame: child.send_signal(number))
-        for number in (signal.SIGTERM, signal.SIGHUP)
+        for number in host.STOP_SIGNALS
     }
-    previous |= {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGQUIT)}
+    previous |= {number: signal.signal(number, signal.SIG_IGN) for number in host.KEYBOARD_SIGNALS}
     code = child.wait()
     for number, handler in previous.items():
         signal.signal(number, handler)
@@ -196,20 +196,15 @@ def _end(child: Child) -> None:
     if child not in _children:
         return
     if child.poll() is None:
-        _signal_group(child, signal.SIGTERM)
+        host.end_group(child.pid, gently=True)
         with suppress(subprocess.TimeoutExpired):
             child.wait(GRACE_SECONDS)
-    _signal_group(child, signal.SIGKILL)
+    host.end_group(child.pid, gently=False)
     with suppress(subprocess.TimeoutExpired):  # stuck in the kernel, or running as root under sudo
         child.wait(GRACE_SECONDS)
     if child.returncode is None:
         child.returncode = -signal.SIGKILL
     _children.discard(child)
-
-
-def _signal_group(child: Child, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, number)
 
 
 def _feed(child: Child, data: bytes) -> None:

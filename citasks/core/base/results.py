@@ -230,33 +230,16 @@ class Shard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CellResult:
-    """One run of a cell or of one of its shards; also of the checks, or of `run-suite`."""
+class Request:
+    """What a run of a cell was asked for."""
 
-    id: str
-    name: str
-    run: str = field(default_factory=run_name)
-    started: str = field(default_factory=lambda: datetime.now(timezone.utc).isoformat(timespec="seconds"))
-    python: str = ""
-    torch: str = ""
-    cuda: str = ""
-    shard: Shard | None = None
-    finished: bool = False  # stays false when the process was killed
     planned: tuple[str, ...] = ()  # the suites that were to run
-    steps: tuple[Step, ...] = ()
-    suites: tuple[SuiteResult, ...] = ()
-    environment: EnvironmentRecord | None = None
-    variant: str = ""
-    sources: str = ""  # a fingerprint of the checkout
     required: tuple[str, ...] = ()  # the suites that make up the whole cell
-    only: tuple[str, ...] = ()  # those that were asked for; none means all
-    narrowed: bool = False  # it is a report of its own, and none of its suites counts towards a whole
+    only: tuple[str, ...] = ()  # the suites that were named; none means all
     selection: str = ""  # a digest of its arguments, which tells apart the narrowed runs of one pipeline
-    editable: bool = False  # it tested the checkout and no wheel, and so is narrowed
+    editable: bool = False  # it tests the checkout and no wheel, and so is narrowed
     by_default: bool = False  # a bare `nox` ran it, with the other default cells
     profile: str = ""  # the one that chose its suites
-    advisory: bool = False
-    extra: Extra = field(default_factory=dict)
 
     def asks_for(self, suite: str) -> bool:
         return not self.only or suite in self.only
@@ -265,10 +248,34 @@ class CellResult:
     def leaves_out_suites(self) -> bool:
         return not all(map(self.asks_for, self.required))
 
+
+@dataclass(frozen=True)
+class CellResult:
+    """One run of a cell or of one of its shards; also of the checks, or of `run-suite`."""
+
+    id: str
+    name: str
+    run: str = field(default_factory=run_name)
+    started: str = field(default_factory=lambda: datetime.now(timezone.utc).isoformat(timespec="seconds"))
+    axes: Mapping[str, str] = field(default_factory=lambda: dict.fromkeys(AXES, ""))
+    shard: Shard | None = None
+    advisory: bool = False
+    request: Request = Request()
+    sources: str = ""  # a fingerprint of the checkout
+    environment: EnvironmentRecord | None = None
+    steps: tuple[Step, ...] = ()
+    suites: tuple[SuiteResult, ...] = ()
+    narrowed: bool = False  # it is a report of its own, and none of its suites counts towards a whole
+    finished: bool = False  # stays false when the process was killed
+    extra: Extra = field(default_factory=dict)
+
+    def with_request(self, **changes: Any) -> "CellResult":
+        return replace(self, request=replace(self.request, **changes))
+
     @property
     def is_partial(self) -> bool:
         """Whether it was asked for less than its whole cell or shard, or than its profile has of them."""
-        return self.narrowed or (self.leaves_out_suites and not self.profile)
+        return self.narrowed or (self.request.leaves_out_suites and not self.request.profile)
 
     @property
     def ok(self) -> bool:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from citasks.core.base import host
 from citasks.core.base.errors import Interrupted
 
 _put_off: list[int] | None = None  # signals that came while the main thread was starting a child
@@ -28,8 +29,9 @@ def interrupt_on_signals() -> dict[signal.Signals, Any]:
             signal.signal(each, lambda number, frame: None)
         raise Interrupted(number)
 
-    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    numbers = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    numbers = (
+        [signal.SIGINT, signal.SIGTERM] if host.is_hangup_ignored() else [signal.SIGINT, *host.STOP_SIGNALS]
+    )
     return {number: signal.signal(number, interrupt) for number in numbers}
 
 

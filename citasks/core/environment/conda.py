@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from citasks.core.base import cache, console, files, network, process
+from citasks.core.base import cache, console, files, host, network, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.environment import sdk
 
@@ -20,7 +20,7 @@ def prefix(python: str, packages: Sequence[str], variables: Mapping[str, str], h
     """Return the prefix that has this Python and these packages, creating it the first time."""
     wanted = [f"python={python}", *packages]
     with cache.open_entry("conda", f"py{python}-{files.digest(wanted)}", held) as entry:
-        if not (entry.read() and (entry.path / "bin/python").exists()):
+        if not (entry.read() and host.python_in(entry.path).exists()):
             program = find_program()
             entry.clear()
             console.say(f"creating a conda environment with {', '.join(wanted)}")
@@ -47,7 +47,7 @@ def find_program() -> str:
 
 def activated(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
     """Return `variables` after the prefix's activation scripts, which set CC, CUDA_HOME and the like."""
-    path = os.pathsep.join([str(folder / "bin"), variables.get("PATH", os.defpath)])
+    path = os.pathsep.join([str(host.programs_in(folder)), variables.get("PATH", os.defpath)])
     active = {**variables, "PATH": path, "CONDA_PREFIX": str(folder), "CONDA_DEFAULT_ENV": str(folder)}
     scripts = sorted(folder.glob("etc/conda/activate.d/*.sh"))
     return sdk.sourced(scripts, active, strict=False) if scripts else active

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from citasks.core.base import cache, console, files
+from citasks.core.base import cache, console, files, host
 from citasks.core.base.masking import without_credentials
 from citasks.core.base.version import VERSION
 from citasks.core.environment import bytecode, torch_index
@@ -101,11 +101,11 @@ def make_venv(recipe: Recipe, entry: cache.Entry, *, inherit: bool) -> Path:
 
 
 def python_in(entry: cache.Entry) -> Path:
-    return entry.path / "bin/python"
+    return host.python_in(entry.path)
 
 
 def site_packages(entry: cache.Entry) -> Path:
-    return next(entry.path.glob("lib/python*/site-packages"))
+    return host.site_packages_in(entry.path)[0]
 
 
 def _declare(packages: Path, name: str, version: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from citasks.core.base import console, network, process
+from citasks.core.base import console, host, network, process
 from citasks.core.base.errors import CitasksError
 
 _ASK = "import sys; print(sys.implementation.name, '%d.%d.%d' % sys.version_info[:3], sys.executable)"
@@ -103,7 +103,7 @@ def _existing(folders: list[Path], name: str) -> Iterator[Path]:
 
 def _preference(python: Path) -> tuple[bool, list[int]]:
     """Rank an installation: the newest is best, and a free-threaded build (3.13t) is worst."""
-    name = python.parent.parent.name
+    name = host.environment_of(python).name
     return not re.search(r"\dt\b|freethreaded", name), [int(part) for part in re.findall(r"\d+", name)]
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from citasks.core.base import cache, console, files
+from citasks.core.base import cache, console, files, host
 from citasks.core.base.git import top_of
 from citasks.core.environment import (
     bytecode,
@@ -112,7 +112,7 @@ def _on_existing_python(
         def install_if_stale(recipe: Recipe, local: Sequence[LocalPackage]) -> Lock:
             if staleness(stamp, recipe, local) is not Stale.EVERYTHING:
                 return present
-            console.say(f"installing into {python.parent.parent}")
+            console.say(f"installing into {host.environment_of(python)}")
             installed = target.install(recipe.request(local), recipe.settled_torch)
             target.note_additions(recipe.request(local))
             return installed
@@ -220,7 +220,7 @@ def _finish(
     """Install the wheels beside the lock's packages, prove the whole, and only then stamp it."""
     stale = staleness(stamp, recipe, local)
     if stamp and stale is Stale.NOTHING:
-        console.say(f"reusing {python.parent.parent}")
+        console.say(f"reusing {host.environment_of(python)}")
         return stamp.facts
     entry.claim()
     kept = stamp if stale is not Stale.EVERYTHING else None

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from citasks.core.base import cache_pruning, console, files, network
+from citasks.core.base import cache_pruning, console, files, host, network
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import EnvironmentRecord
 from citasks.core.config.keys import Footprint
@@ -124,7 +124,7 @@ def _uv_run_variables(python: Path, *, is_ours: bool) -> dict[str, str]:
     `uv sync` empties the environment that UV_PROJECT_ENVIRONMENT names, so that is never the user's own.
     There UV_NO_PROJECT serves, which only a recent uv knows.
     """
-    aim = {"UV_PROJECT_ENVIRONMENT": str(python.parent.parent)} if is_ours else {"UV_NO_PROJECT": "1"}
+    aim = {"UV_PROJECT_ENVIRONMENT": str(host.environment_of(python))} if is_ours else {"UV_NO_PROJECT": "1"}
     return {"UV_NO_SYNC": "1", **aim}
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from citasks.core.base import cache, console, files, network
+from citasks.core.base import cache, console, files, host, network
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.torch_releases import TorchKind
 from citasks.core.config.model import Cell
@@ -196,7 +196,7 @@ def make_recipe(cell: Cell, held: ExitStack, label: str, options: Options, torch
     given = in_place = options.in_place
     if settings.backend == "conda" and not in_place:
         prefix = conda.prefix(cell.python, settings.conda_packages, variables, held)
-        given, variables = prefix / "bin/python", conda.activated(prefix, variables)
+        given, variables = host.python_in(prefix), conda.activated(prefix, variables)
     elif settings.conda_packages and not in_place:
         console.warn('`conda-packages` has no effect without backend = "conda"')
     sdk_folder = sdk.unpack(cell.root, settings.sdk, held)
@@ -254,8 +254,8 @@ def activated(cell: Cell, python: Path, variables: Mapping[str, str]) -> dict[st
     """Return `variables` as they are once the environment of `python` is activated."""
     found = {name: value for name, value in variables.items() if name != "VIRTUAL_ENV"}
     found["UV_PYTHON"] = str(python)  # an inherited one would send `uv pip install` elsewhere
-    if (python.parent.parent / "pyvenv.cfg").exists():
-        found["VIRTUAL_ENV"] = str(python.parent.parent)
+    if (host.environment_of(python) / "pyvenv.cfg").exists():
+        found["VIRTUAL_ENV"] = str(host.environment_of(python))
     found = _configured(cell, found)
     return {**found, "PATH": os.pathsep.join([str(python.parent), found.get("PATH", os.defpath)])}
 

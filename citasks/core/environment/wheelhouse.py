@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
-from citasks.core.base import console, files, http_client
+from citasks.core.base import console, files, host, http_client
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.masking import CREDENTIALS, without_credentials
 from citasks.core.base.temporary import temporary_folder
@@ -74,7 +74,7 @@ def collect_build_requirements(made: Made, folder: Path) -> None:
                 home = backend.isolated_environment(added, held).parent.parent
                 packages = backend.isolated_lock(backend.isolated_request(added)).packages
                 lock = Lock(tuple(package for package in packages if not package.line.local_path))
-                collect(recipe, lock, list(map(str, home.glob("lib/*/site-packages"))), folder, folder)
+                collect(recipe, lock, list(map(str, host.site_packages_in(home))), folder, folder)
 
 
 def download(recipe: Recipe, file: File, folder: Path) -> Path | None:

@@ -60,7 +60,7 @@ def in_common(bad: Sequence[CellResult], good: Sequence[CellResult], total: int)
         return ""
     if not good:
         return f"on all {total} cells" if len(bad) == total else "no cell passed it on these sources"
-    known = [axis for axis in SUSPECTS if any(getattr(cell, axis) for cell in bad)]
+    known = [axis for axis in SUSPECTS if any(cell.axes[axis] for cell in bad)]
     for size in range(1, len(known) + 1):
         telling = [
             axes for axes in combinations(known, size) if not any(_is_like(c, bad, axes) for c in good)
@@ -72,11 +72,11 @@ def in_common(bad: Sequence[CellResult], good: Sequence[CellResult], total: int)
 
 
 def _is_like(cell: CellResult, others: Sequence[CellResult], axes: Sequence[str]) -> bool:
-    return all(getattr(cell, axis) in _values(others, axis) for axis in axes)
+    return all(cell.axes[axis] in _values(others, axis) for axis in axes)
 
 
 def _values(cells: Sequence[CellResult], axis: str) -> set[str]:
-    return {getattr(cell, axis) for cell in cells}
+    return {cell.axes[axis] for cell in cells}
 
 
 def _phrase(axis: str, values: set[str]) -> str:

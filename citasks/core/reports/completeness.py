@@ -41,7 +41,7 @@ class JobReport:
         return cls(cell, {suite.name: suite for suite in cell.suites})
 
     def covers(self, suite: str) -> bool:
-        return suite in self.suites or self.cell.asks_for(suite)
+        return suite in self.suites or self.cell.request.asks_for(suite)
 
 
 def gaps(parts: Sequence[JobReport], expected: Mapping[str, Sequence[str]], run: str = "") -> Iterator[Gap]:
@@ -69,7 +69,7 @@ def gaps(parts: Sequence[JobReport], expected: Mapping[str, Sequence[str]], run:
 
 def remarks(parts: Sequence[JobReport]) -> Iterator[Gap]:
     """Yield what keeps each cell from being whole, for a merge that does not demand that it is."""
-    required = {part.cell.name: part.cell.required for part in parts if part.cell.required}
+    required = {part.cell.name: part.cell.request.required for part in parts if part.cell.request.required}
     for name, suites in required.items():
         own = [part for part in parts if part.cell.name == name and not part.is_merged]
         if not any(_split_gaps(name, own)):
@@ -82,7 +82,7 @@ def cell_gaps(cell: CellResult, label: str, reported: Sequence[str]) -> Iterator
         last = f" Its last finished step was {cell.steps[-1].name}." if cell.steps else ""
         message = f"{label} did not finish: it was killed, or is still running.{last}"
         yield Gap(cell.name, "finished", message, "Look at the end of its job's log.", may_close=True)
-    for suite in dict.fromkeys([*cell.planned, *(suite.name for suite in cell.suites)]):
+    for suite in dict.fromkeys([*cell.request.planned, *(suite.name for suite in cell.suites)]):
         if suite not in reported:
             message = f"The suite {suite} was planned in {label}, and left no report."
             next_step = "Look at its job's log, and check that the job uploads all of test-reports."
@@ -116,7 +116,9 @@ def _whole_gaps(name: str, parts: Sequence[JobReport], suites: Sequence[str]) ->
     for suite in suites:
         having = [part for part in parts if suite in part.suites]
         shards = Counter(part.cell.shard or Shard(1, 1) for part in having)
-        if not having and not any(suite in part.cell.planned for part in parts):  # or `cell_gaps` says so
+        if not having and not any(
+            suite in part.cell.request.planned for part in parts
+        ):  # or `cell_gaps` says so
             next_step = "Check that a job runs it, and that this job's test-reports folder was gathered."
             message = f"The suite {suite} of {name} left no report."
             yield Gap(name, f"{suite} reported", message, next_step, blocked_by=SETUP)
@@ -178,12 +180,14 @@ def _split_gaps(name: str, parts: Sequence[JobReport]) -> Iterator[Gap]:
     """Check the shards of each suite. Suites that the same jobs ran are checked, and named, as one."""
     results = [suite for part in parts for suite in part.suites.values()]
     suites = {suite.name for suite in results if suite.name.partition(".")[0] not in RESERVED_SUITES}
-    suites |= {suite for part in parts for suite in part.cell.only}
+    suites |= {suite for part in parts for suite in part.cell.request.only}
     groups: dict[tuple[int, ...], list[str]] = {}
     for suite in sorted(suites) or [""]:
         covering = tuple(index for index, part in enumerate(parts) if part.covers(suite) or not suite)
         is_command = any(each.name == suite and each.in_one_shard for each in results)
-        if not (is_command and any(part.cell.only for part in parts)):  # other shards hold no trace of it
+        if not (
+            is_command and any(part.cell.request.only for part in parts)
+        ):  # other shards hold no trace of it
             groups.setdefault(covering, []).append(suite)
     for covering, names in groups.items():
         cells = [
@@ -247,7 +251,7 @@ def _disagreements(name: str, parts: Sequence[CellResult]) -> Iterator[Gap]:
             result = next((each for each in part.suites if each.name == suite), None)
             if result and result.collected:
                 collected[index], durations[index] = result.collected, result.durations
-            elif result is None and part.planned and suite not in part.planned:
+            elif result is None and part.request.planned and suite not in part.request.planned:
                 collected[index] = ""
         if sides := _sides(collected):
             message = f"The shards of {name} collected different tests in {suite}: {sides}."

@@ -11,7 +11,6 @@ from pathlib import Path
 from citasks.core.base import providers
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import (
-    AXES,
     CHECKS,
     Case,
     CaseKind,
@@ -175,9 +174,9 @@ class Merge:
             shown = tuple(sorted(narrowed_runs.suites_of(folder, cell).difference(outranked)))
             if not shown:
                 return
-            planned = tuple(name for name in cell.planned if name in shown)
+            planned = tuple(name for name in cell.request.planned if name in shown)
             suites = tuple(suite for suite in cell.suites if suite.name not in outranked)
-            cell = replace(cell, only=shown, planned=planned, suites=suites)
+            cell = replace(cell, suites=suites).with_request(only=shown, planned=planned)
         label = cell.label
         if label in self.cells:
             label += f" ({short_name(folder, self.reports)})"
@@ -273,7 +272,7 @@ def _describe(cell: CellResult, suite: SuiteResult | None) -> list[tuple[str, st
         "started": cell.started,
     }
     facts |= {"shard": str(cell.shard or ""), "sources": suite.sources if suite else ""}
-    facts |= {axis: getattr(cell, axis) for axis in AXES}
+    facts |= cell.axes
     return [(ORIGIN, _origin(cell)), *((f"citasks.{key}", value) for key, value in facts.items() if value)]
 
 

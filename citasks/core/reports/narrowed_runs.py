@@ -13,7 +13,7 @@ from citasks.core.reports.completeness import JobReport
 
 def suites_of(folder: Path, cell: CellResult) -> set[str]:
     """Name the suites that the folder's run was asked for, and those that earlier runs have left there."""
-    return {name for name in cell.required if cell.asks_for(name) or (folder / name).is_dir()}
+    return {name for name in cell.request.required if cell.request.asks_for(name) or (folder / name).is_dir()}
 
 
 def find_outranked(folders: Iterable[Path], *, is_final: bool = False) -> dict[Path, set[str]]:
@@ -61,7 +61,7 @@ def changes_main_report(reports: Path, results: Sequence[CellResult]) -> bool:
         return True
     outranked = find_outranked(store.cell_folders(reports))
     for result in results:
-        asked = set(filter(result.asks_for, result.required))
+        asked = set(filter(result.request.asks_for, result.request.required))
         if asked - outranked.get(store.folder_of(reports, result), set()):
             return True
     with suppress(CitasksError, KeyError):

@@ -124,7 +124,7 @@ class Overview:
     @cached_property
     def causes(self) -> list[tuple[Cause, str]]:
         """The causes, the commonest first, each with what its cells have in common. Ask after the merge."""
-        matrix = [records[0] for records in self.sources().values() if records and records[0].python]
+        matrix = [records[0] for records in self.sources().values() if records and records[0].axes["python"]]
         ordered = sorted(self._causes.values(), key=lambda cause: -cause.count)
         return [(cause, self._in_common(cause, matrix)) for cause in ordered]
 

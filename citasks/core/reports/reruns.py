@@ -57,7 +57,9 @@ def replace_other_splits(reports: Path, result: CellResult) -> None:
     with store.lock(reports):
         for other in _other_splits(reports, result):
             if store.run_lock(other) == own_lock or not files.is_locked(store.run_lock(other)):
-                _keep_only(other, {name for name in result.required if not result.asks_for(name)})
+                _keep_only(
+                    other, {name for name in result.request.required if not result.request.asks_for(name)}
+                )
 
 
 def find_newly_skipped(reports: Path, result: CellResult, suite: str, cases: Iterable[Case]) -> str:
@@ -95,15 +97,15 @@ def _is_other_selection(folder: Path, result: CellResult) -> bool:
     """Say whether the same pipeline or command has run something there with other arguments."""
     with suppress(CitasksError):
         other = store.load_cell(folder)
-        has_begun = bool(other.planned or other.finished)  # or it only holds a remote job's place
-        return has_begun and other.run == result.run and other.selection != result.selection
+        has_begun = bool(other.request.planned or other.finished)  # or it only holds a remote job's place
+        return has_begun and other.run == result.run and other.request.selection != result.request.selection
     return False
 
 
 def _worth_keeping(folder: Path, result: CellResult) -> CellResult | None:
     """Return the folder's last record, if the new run will not replace all of its results."""
     with suppress(CitasksError):
-        if result.leaves_out_suites:
+        if result.request.leaves_out_suites:
             return store.load_cell(folder)
     return None
 
@@ -114,8 +116,8 @@ def _clear(path: Path, result: CellResult) -> None:
     if not path.is_dir():
         if path.name == store.ENVIRONMENT:
             path.unlink()
-    elif suite in result.required:
-        if result.asks_for(suite):
+    elif suite in result.request.required:
+        if result.request.asks_for(suite):
             shutil.rmtree(path)
     elif suite != store.STEPS:  # a session of the user's own runs no steps
         shutil.rmtree(path)
@@ -125,11 +127,13 @@ def _keep_only(folder: Path, suites: set[str]) -> None:
     """Reduce a cell's folder to these suites, or remove it if it has to do with none of them."""
     with suppress(CitasksError):  # a damaged record keeps nothing
         cell = store.load_cell(folder)
-        if kept := tuple(name for name in sorted(suites) if cell.asks_for(name) or (folder / name).is_dir()):
-            for name in set(cell.required or cell.planned) - suites:
+        if kept := tuple(
+            name for name in sorted(suites) if cell.request.asks_for(name) or (folder / name).is_dir()
+        ):
+            for name in set(cell.request.required or cell.request.planned) - suites:
                 shutil.rmtree(folder / name, ignore_errors=True)
             remaining = tuple(each for each in cell.suites if (folder / each.name).is_dir())
-            planned = tuple(name for name in cell.planned if name in suites)
-            store.save_cell(folder, replace(cell, suites=remaining, planned=planned, only=kept))
+            planned = tuple(name for name in cell.request.planned if name in suites)
+            store.save_cell(folder, replace(cell, suites=remaining).with_request(planned=planned, only=kept))
             return
     shutil.rmtree(folder)

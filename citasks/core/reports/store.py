@@ -14,7 +14,7 @@ from typing import IO, Any, TypeVar
 
 from citasks.core.base import files
 from citasks.core.base.errors import UPGRADE, CitasksError
-from citasks.core.base.results import CHECKS, Case, CaseKind, CellResult, Outcome, Shard, SuiteResult
+from citasks.core.base.results import AXES, CHECKS, Case, CaseKind, CellResult, Outcome, Shard, SuiteResult
 from citasks.core.reports import migrations
 from citasks.core.reports.junit import STORED, JUnitSuite
 from citasks.core.reports.junit.write import writing
@@ -42,7 +42,7 @@ def cell_folder(reports: Path, name: str, shard: Shard | None) -> Path:
 
 def folder_of(reports: Path, result: CellResult) -> Path:
     whole = cell_folder(reports, result.name, result.shard)
-    return reports / f"{whole.name}.{result.selection}{APART}" if result.narrowed else whole
+    return reports / f"{whole.name}.{result.request.selection}{APART}" if result.narrowed else whole
 
 
 def whole_name(folder: Path) -> str:
@@ -72,7 +72,9 @@ def save_cell(folder: Path, result: CellResult) -> None:
     for suite in result.suites:
         if (folder / suite.name).is_dir():
             save_totals(folder / suite.name / TOTALS, _with_origin(suite, result))
-    files.write_json(folder / RECORD, FORMAT, dataclasses.asdict(result))
+    record = dataclasses.asdict(result)
+    flat = {**record.pop("axes"), **record.pop("request")}  # format 1 has these keys beside the others
+    files.write_json(folder / RECORD, FORMAT, {**record, **flat})
     if result.environment and not (folder / ENVIRONMENT).exists():
         files.write_json(folder / ENVIRONMENT, FORMAT, dataclasses.asdict(result.environment))
 
@@ -96,7 +98,8 @@ def load_totals(folder: Path, cell: CellResult) -> SuiteResult | None:
 def load_cell(folder: Path) -> CellResult:
     stored = files.read_json(folder / RECORD, FORMAT)
     try:
-        return restore(CellResult, migrations.upgrade_cell(stored))
+        axes = {axis: stored.get(axis, "") for axis in AXES}
+        return restore(CellResult, {**migrations.upgrade_cell(stored), "axes": axes, "request": stored})
     except (TypeError, ValueError, AttributeError) as error:
         raise CitasksError(f"{folder / RECORD} is damaged: {error}.", "Run that cell again.") from None
 

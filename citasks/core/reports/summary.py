@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from citasks.core.base import files
-from citasks.core.base.results import AXES, CellResult, Counts
+from citasks.core.base.results import CellResult, Counts
 from citasks.core.reports.listener import Summary
 from citasks.core.reports.overview import Finding, Overview
 from citasks.core.reports.text import tidy_all
@@ -80,11 +80,12 @@ def _counts(counts: Counts) -> dict[str, int]:
 
 
 def _record(cell: CellResult) -> dict[str, object]:
-    keys = ("id", "run", "started", "finished", "shard", *AXES, "sources")
+    keys = ("id", "run", "started", "finished", "shard", "sources")
     return {
         **{key: getattr(cell, key) for key in keys},
+        **cell.axes,
         "partial": cell.is_partial,
-        "editable": cell.editable,
+        "editable": cell.request.editable,
         "ranks": {suite.name: suite.ranks for suite in cell.suites if suite.ranks},
         "steps": [vars(step) for step in cell.steps],
         "environment": cell.environment and vars(cell.environment),

@@ -3,14 +3,11 @@
 torch waits for ever for that file to go. A live build keeps it open, which is how the two are told apart.
 """
 
-import fcntl
 import os
-import signal
-import sys
 from contextlib import suppress
 from pathlib import Path
 
-from citasks.core.base import console
+from citasks.core.base import console, host
 from citasks.core.runner.job import SuiteJob
 
 
@@ -35,12 +32,8 @@ def _locks(job: SuiteJob) -> list[Path]:
 
 
 def _remove_unless_open(lock: Path) -> None:
-    """Remove a lock under a write lease, which Linux refuses if a process in any container has it open."""
-    if sys.platform != "linux":
-        return
     with lock.open("rb") as file:
-        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # the default would kill us if another run opens it
-        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        host.claim_alone(file)
         is_still_there = os.path.samestat(os.fstat(file.fileno()), lock.stat())
         if is_still_there and not file.read(1):  # torch's is empty
             lock.unlink()

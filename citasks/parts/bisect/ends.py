@@ -51,7 +51,7 @@ def bad_end(project: Project, trials: Trials) -> End:
         return End(Point(commit, lock), title, "The checkout differs from that run, whose commit is used.")
     remark = (
         ""
-        if is_checkout or failure.result.editable
+        if is_checkout or failure.result.request.editable
         else "The checkout differs from that run, and is used as it is."
     )
     return End(Point(clone.snapshot(fetched_folders(failure.cell, clone.source)), lock), title, remark)

@@ -59,7 +59,7 @@ class Figure:
     def fails(self, result: CellResult) -> bool:
         """Whether the command that ran this cell must fail. One that ran only a part never does."""
         is_part = result.is_partial or (result.shard and result.shard.total > 1)
-        ran_all = result.by_default or all(runs == {result.run} for runs in self.runs.values())
+        ran_all = result.request.by_default or all(runs == {result.run} for runs in self.runs.values())
         return (
             bool(self.problems) and result.name in self.runs and ran_all and not (is_part or self.not_gated)
         )

@@ -39,9 +39,9 @@ def find_scope(
         newest = max(having, key=lambda cell: cell.started)
         if all(newest.name != cell.name for cell in project.cells):  # it is from `run-suite`
             runs = [{f"suite-{name}": [name] for name in names}]
-        elif newest.profile in project.profiles:
-            runs.append(among(project.expected(project.profiles[newest.profile])))
-        elif any(cell.by_default for cell in having):
+        elif newest.request.profile in project.profiles:
+            runs.append(among(project.expected(project.profiles[newest.request.profile])))
+        elif any(cell.request.by_default for cell in having):
             runs.append({cell.name: measuring.get(cell.name, []) for cell in project.default_cells})
     scopes = []
     for run in runs:
@@ -63,6 +63,6 @@ def _lacks(
     for part in own:
         cell = part.cell
         for name in suites[cell.name]:
-            if name in cell.planned and not (cell.finished and name in part.suites):
+            if name in cell.request.planned and not (cell.finished and name in part.suites):
                 yield f"{cell.label} has not finished the suite {name}."
     yield from (gap.message for gap in completeness.gaps(own, suites))

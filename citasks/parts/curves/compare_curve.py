@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from citasks.core.base import console
-from citasks.core.base.results import CellResult
+from citasks.core.base.results import CellResult, Request
 from citasks.core.config.model import Project
 from citasks.core.recording import record
 from citasks.core.reports import store
@@ -21,7 +21,9 @@ def compare_and_report(curve: Curve, project: Project, name: str, not_before: fl
     started = time.time()
     name = "curve-" + re.sub(r"[^\w.-]+", "-", name or os.path.relpath(curve.actual)).strip(".-")[-150:]
     history = Path(curve.history) if curve.history else History(project.root).trend(name, SUITE)
-    with record(project, CellResult(name, name, planned=(SUITE,)), summarize=False) as recording:
+    with record(
+        project, CellResult(name, name, request=Request(planned=(SUITE,))), summarize=False
+    ) as recording:
         folder, run = recording.folder, recording.result.run
         cases = check_curve(
             curve, Path.cwd(), not_before=not_before, suite_folder=folder / SUITE, history=history, run=run

@@ -3,7 +3,6 @@
 The kernel frees it when its owner dies.
 """
 
-import fcntl
 import os
 import pwd
 import time
@@ -11,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from citasks.core.base import host_locks
+from citasks.core.base import host, host_locks
 from citasks.core.base.gpu_vendors.base import Device
 
 NOTE_BYTES = 300
@@ -20,9 +19,7 @@ NOTE_BYTES = 300
 def take(device: Device) -> int | None:
     """Take the device's lock, and return its descriptor. Returns None if another run has it."""
     descriptor = host_locks.open_or_create(_path(device), "device lock")
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not host.try_lock(descriptor):
         os.close(descriptor)
         return None
     with suppress(OSError):  # the lock holds without its note
@@ -31,7 +28,7 @@ def take(device: Device) -> int | None:
 
 
 def release(descriptor: int) -> None:
-    fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough while a child has a copy
+    host.unlock(descriptor)  # closing is not enough while a child has a copy
     os.close(descriptor)
 
 
@@ -42,13 +39,12 @@ def owner(device: Device) -> str | None:
     except OSError:
         return None
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
+        if host.try_lock(descriptor, shared=True):
+            return None
         note = os.read(descriptor, NOTE_BYTES).decode(errors="replace")
         return "".join(filter(str.isprintable, note)).strip() or "another citasks run"
     finally:
         os.close(descriptor)
-    return None
 
 
 def _path(device: Device) -> Path:

@@ -66,12 +66,12 @@ def _write(
     spoiled = {suite.name for suite in result.suites if not suite.ok}
     for suite in (each for each in result.suites if not each.excuse):
         cases = store.read_suite(folder / suite.name, result, suite.name).cases
-        is_narrowed = result.narrowed or result.editable or suite.narrowed
+        is_narrowed = result.narrowed or result.request.editable or suite.narrowed
         is_whole = not (is_narrowed or was_interrupted or SETUP in spoiled)
         is_whole &= not any(case.kind in NO_RESULT for case in cases)
         # To an interrupt, each running test is an error.
         ran = [c for c in cases if _has_run(c) and not (was_interrupted and c.outcome is Outcome.ERROR)]
-        seen = [] if result.editable else [case for case in ran if not case.earlier]
+        seen = [] if result.request.editable else [case for case in ran if not case.earlier]
         failed = sorted({case.title for case in seen if has_failed(case)})
         failing = past.failing(result, suite.name, result.run, failed)
         lock = file_name(suite.name) if file_name(suite.name) in locks else file_name("")

@@ -3,14 +3,13 @@
 The second also holds a note that says whether a run made the mount.
 """
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 
-from citasks.core.base import console, files, host_locks
+from citasks.core.base import console, files, host, host_locks
 
 
 class Note(bytes, Enum):
@@ -25,7 +24,7 @@ def changing(target: Path) -> Iterator[None]:
     with _opened(target, "gate") as gate:
         if not take_if_free(gate):
             console.warn(f"waiting for another citasks run that is mounting {target}")
-            fcntl.flock(gate, fcntl.LOCK_EX)
+            host.lock(gate)
         yield
 
 
@@ -33,18 +32,14 @@ def changing(target: Path) -> Iterator[None]:
 def using(target: Path) -> Iterator[int]:
     """Count as a user of `target` for as long as any process has the descriptor that this yields."""
     with _opened(target, "users") as users:
-        fcntl.flock(users, fcntl.LOCK_SH)
+        host.lock(users, shared=True)
         yield users
 
 
 def take_if_free(descriptor: int) -> bool:
     """Give up our share of a lock, and take all of it if nobody else has one."""
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    host.unlock(descriptor)
+    return host.try_lock(descriptor)
 
 
 def read_note(target: Path) -> Note:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 class MountsPart(Part):
+    needs = ("data",)
     keys = {"project": MountKeys, "suite": SuiteMountKeys}
 
     def link(self, project: Project) -> Project:

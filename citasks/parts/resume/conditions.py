@@ -21,7 +21,7 @@ from citasks.parts.resume.resuming import RESUMED, Conditions, Resumption
 
 def attach(job: SuiteJob, cell: Cell, environment: Environment, recording: Recording) -> None:
     """Every suite saves its conditions, as any run may have to be resumed."""
-    planned = [suite for suite in cell.suites if suite.name in recording.result.planned]
+    planned = [suite for suite in cell.suites if suite.name in recording.result.request.planned]
     must_run = _reason_to_run(job.suite, planned, recording.folder)
     resumption = Resumption(job, _conditions(job, cell, environment, recording.result), must_run)
     job.additions.result = resumption.keep_whole()

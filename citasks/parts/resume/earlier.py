@@ -18,12 +18,12 @@ def fetch_earlier(source: Path, reports: Path, result: CellResult) -> None:
     Each stays there until its suite takes it over, so a run that is killed before then loses nothing.
     """
     own = store.folder_of(reports, result)
-    if result.editable:
+    if result.request.editable:
         console.say("Nothing is resumed: an editable run does not know its sources.")
         return
     found = _reports_of(result, source)
     places = [*(place for each in found for place in (each, each / RESUMED)), own / RESUMED]
-    for name in filter(result.asks_for, result.required):
+    for name in filter(result.request.asks_for, result.request.required):
         earlier = next((place / name for place in places if (place / name / CONDITIONS).is_file()), None)
         if earlier:
             try:
@@ -35,7 +35,7 @@ def fetch_earlier(source: Path, reports: Path, result: CellResult) -> None:
     if not (found or (own / RESUMED).is_dir()):
         why = "is not a folder; unpack it" if source.is_file() else f"has no report of {result.label}"
         console.say(f"Nothing is resumed: {source} {why}.")
-    for folder in found if not (result.only or result.narrowed) else ():
+    for folder in found if not (result.request.only or result.narrowed) else ():
         if folder.resolve() != own.resolve() and folder.resolve().is_relative_to(reports.resolve()):
             with store.lock(reports):
                 ownership.refuse_known(folder)

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
-from citasks.core.base import cache, console, process
+from citasks.core.base import cache, console, host, process
 from citasks.core.base.errors import UsageError
 from citasks.core.base.temporary import temporary_folder
 from citasks.core.cell_run import CellRun
@@ -41,7 +41,7 @@ def execute(
             job = run.enter_context(
                 open_job(run, replace(suite, workers=ONE), Share(), folder, for_commands=True)
             )
-        variables = {**variables_at(seats_of(job)[0], job), cache.HELD: str(job.python.parent.parent)}
+        variables = {**variables_at(seats_of(job)[0], job), cache.HELD: str(host.environment_of(job.python))}
         if not (job.python.parent / "pip").exists():  # or `pip` would be that of some other Python
             for name in ("pip", "pip3"):
                 (job.folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(uv.program())} pip "$@"\n')
