@@ -225,7 +225,7 @@ def _with_report(case: Case, report: Mapping[str, Any]) -> Case:
 
 def _without_pytest_frames(stack: str) -> str:
     noise = re.compile(
-        r'\s*File ".*/(_pytest|pluggy|pytest|citasks/guest|xdist|execnet)/.* in |Extension modules'
+        r'\s*File ".*/(_pytest|pluggy|pytest|citasks/core/guest|xdist|execnet)/.* in |Extension modules'
     )
     lines = stack.splitlines()
     return "\n".join(line for line in lines if not noise.match(line)) if "os._exit" not in stack else stack
