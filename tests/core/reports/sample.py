@@ -55,7 +55,7 @@ def write_sample(folder):
             cuda=cuda,
             steps=tuple(steps),
             environment=EnvironmentRecord(f"{python}.13", version, packages=packages, devices=devices),
-            changed={"protobuf": ("3.20.1", "4.21.2")} if torch == "1.12" else {},
+            extra={"history": {"changed": {"protobuf": ("3.20.1", "4.21.2")}}} if torch == "1.12" else {},
         )
         if cuda != "cpu":
             (folder / "plots/curves.json").rename(reports / name / "convergence/curves.json")

@@ -3,9 +3,9 @@
 import json
 import xml.etree.ElementTree as ET
 import zipfile
-from dataclasses import replace
+from dataclasses import fields, replace
 
-from citasks.core.base.results import Case, CellResult, Outcome, Shard
+from citasks.core.base.results import AXES, Case, CellResult, Outcome, Request, Shard
 from citasks.core.reports import reruns, store
 from tests.workspace import outcome
 
@@ -19,7 +19,11 @@ def failed(name, message="assert False", **more):
 
 
 def store_cell(reports, name, suites, *, collected="", durations="", **more):
-    facts = {"id": name, "run": "7", "started": "2026-03-02T10:00:00+00:00", "planned": tuple(suites)}
+    """Store a run. `more` has fields of its record, of its request, and its axes, side by side."""
+    facts = {"id": name, "run": "7", "started": "2026-03-02T10:00:00+00:00"}
+    asked = {field.name: more.pop(field.name) for field in fields(Request) if field.name in more}
+    facts["request"] = Request(**{"planned": tuple(suites), **asked})
+    facts["axes"] = {axis: more.pop(axis, "") for axis in AXES}
     finished = more.pop("finished", True)
     if "shard" in more:
         more["shard"] = more["shard"] and Shard(*more["shard"])
@@ -27,7 +31,7 @@ def store_cell(reports, name, suites, *, collected="", durations="", **more):
     folder = reruns.begin_cell(reports, cell)
     reruns.replace_other_splits(reports, cell)
     results = [
-        store.write_suite(folder, suite, cases, sum(c.seconds for c in cases))
+        store.write_suite(folder, suite, cases, sum(case.seconds for case in cases))
         for suite, cases in suites.items()
     ]
     results = [replace(result, collected=collected, durations=durations) for result in results]
