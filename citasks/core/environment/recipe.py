@@ -199,7 +199,7 @@ def make_recipe(cell: Cell, held: ExitStack, label: str, options: Options, torch
         given, variables = host.python_in(prefix), conda.activated(prefix, variables)
     elif settings.conda_packages and not in_place:
         console.warn('`conda-packages` has no effect without backend = "conda"')
-    sdk_folder = sdk.unpack(cell.root, settings.sdk, held)
+    sdk_folder = sdk.unpacked_folder(cell.root, settings.sdk, held)
     variables = sdk.enabled(sdk_folder, settings.sdk, variables)
     sdk_wheels = [read_wheel(path) for path in sdk.wheels(sdk_folder, settings.sdk)]
     inherits_torch = cell.torch_kind is TorchKind.INSTALLED and not any(map(_decides_torch, sdk_wheels))

@@ -29,10 +29,10 @@ command -p env -0
 def sdk_variables(root: Path, sdk: Sdk | None, variables: Mapping[str, str]) -> dict[str, str]:
     """Return `variables` as the SDK's scripts leave them."""
     with ExitStack() as held:
-        return enabled(unpack(root, sdk, held), sdk, variables)
+        return enabled(unpacked_folder(root, sdk, held), sdk, variables)
 
 
-def unpack(root: Path, sdk: Sdk | None, held: ExitStack) -> Path:
+def unpacked_folder(root: Path, sdk: Sdk | None, held: ExitStack) -> Path:
     """Return the SDK's folder, unpacking its archive the first time."""
     archive = files.one_match(root, require(sdk.archive, "sdk.archive"), "sdk.archive") if sdk else root
     if archive.is_dir():
@@ -41,11 +41,11 @@ def unpack(root: Path, sdk: Sdk | None, held: ExitStack) -> Path:
     with cache.open_entry("sdks", files.digest(archive, status.st_size, status.st_mtime_ns), held) as entry:
         names = entry.read().get("files", ["-"])
         if not all(found and found[0] for found in (files.signature(entry.path / name) for name in names)):
-            from citasks.core.archives import archives
+            from citasks.core.archives.unpack import unpack
 
             entry.clear()
             console.say(f"unpacking {archive.name}")
-            archives.unpack(archive, entry.path / "sdk")
+            unpack(archive, entry.path / "sdk")
             filled = (path for path in entry.path.rglob("*") if path.is_file() and path.stat().st_size)
             entry.write({"files": [str(path.relative_to(entry.path)) for path in filled]})
     return entry.path / "sdk"

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
 from citasks.core.archives import substitutes
-from citasks.core.archives.archive_formats import Damaged
-from citasks.core.archives.archives import check_sha256
 from citasks.core.archives.cancellation import Cancellation
+from citasks.core.archives.formats import Damaged
+from citasks.core.archives.unpack import check_sha256
 from citasks.core.base import cache, console, files, http_client, masking, network
 from citasks.core.base.errors import CitasksError
 from citasks.parts.data import encodings, tokens

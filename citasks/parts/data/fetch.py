@@ -6,9 +6,10 @@ from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from citasks.core.archives import archive_formats, archives, substitutes
+from citasks.core.archives import formats, substitutes
 from citasks.core.archives.cancellation import Cancellation
 from citasks.core.archives.records import Record, open_records
+from citasks.core.archives.unpack import unpack
 from citasks.core.base import cache, console, files
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.files import path_in
@@ -48,7 +49,7 @@ def fetch(
         with copy as file:
             plain_name = "" if _should_unpack(data, filename, file) else filename
             unchecked_sha256 = data.sha256 if local else None
-            archives.unpack(
+            unpack(
                 file,
                 into,
                 origin=origin,
@@ -153,4 +154,4 @@ def _should_unpack(data: Data, filename: str, file: Path) -> bool:
         return data.unpack
     if PurePosixPath(filename).suffix[1:2].isalpha():
         return filename.lower().endswith(ARCHIVE_ENDINGS)
-    return archive_formats.is_archive(file)
+    return formats.is_archive(file)

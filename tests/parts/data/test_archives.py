@@ -11,8 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from citasks.core.archives import archives
-from citasks.core.archives.archives import unpack
+from citasks.core.archives import unpack as unpacking
+from citasks.core.archives.unpack import unpack
 from citasks.core.base.errors import CitasksError
 from tests.parts.data.servers import tarred, tree, zipped
 
@@ -160,7 +160,7 @@ def test_nothing_is_replaced_where_git_cannot_answer(unpacked, into):
     ids=lambda members: " ".join(members)[:20],
 )
 def test_an_unsafe_member_is_refused_before_anything_is_written(unpacked, into, members):
-    with pytest.raises(archives.Refused):
+    with pytest.raises(unpacking.Refused):
         unpacked(tarred({"first": b"1", **members}))
     assert not into.parent.exists()
 
@@ -170,7 +170,7 @@ def test_nothing_is_written_through_a_link_that_is_there_already(unpacked, into,
     (tmp_path / "outside").mkdir()
     (into / "folder").symlink_to(tmp_path / "outside")
     (into / "file").symlink_to(tmp_path / "outside/file")
-    with pytest.raises(archives.Refused, match="a link"):
+    with pytest.raises(unpacking.Refused, match="a link"):
         unpacked(zipped({"folder/a": b"1"}))
     assert unpacked(zipped({"file": b"2"})) == {"file": b"2"}
     assert tree(tmp_path / "outside") == {}
@@ -190,7 +190,7 @@ def test_no_series_of_archives_writes_outside_the_folder(tmp_path, series):
         (tmp_path / "archive").write_bytes(tarred(members) + bytes(512 * number))
         try:
             unpack(tmp_path / "archive", into)
-        except archives.Refused:
+        except unpacking.Refused:
             continue
     assert all(path.is_relative_to(into) or path in into.parents for path in base.rglob("*"))
 
@@ -200,7 +200,7 @@ def test_an_archive_past_a_limit_is_refused_before_anything_is_written(unpacked,
     if limit == "disk":
         monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5))
     else:
-        monkeypatch.setattr(archives, limit, 1)
+        monkeypatch.setattr(unpacking, limit, 1)
     with pytest.raises(CitasksError, match="MiB are free" if limit == "disk" else "more than"):
         unpacked(zipped(FILES))
     assert not into.exists()

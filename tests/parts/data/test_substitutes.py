@@ -4,7 +4,8 @@ import zipfile
 
 import pytest
 
-from citasks.core.archives import archives, substitutes
+from citasks.core.archives import substitutes
+from citasks.core.archives.unpack import unpack
 from citasks.core.base.errors import CitasksError
 from citasks.parts.data.fetch import fetch
 from citasks.parts.data.keys import Data
@@ -100,4 +101,4 @@ def test_an_annexed_link_without_its_content_and_an_sdk_that_is_a_pointer_are_na
         fetch(Data("weights", "a.pt", "weights"), tmp_path)
     (tmp_path / "sdk.tar.gz").write_bytes(LFS)
     with pytest.raises(CitasksError, match="is a Git LFS pointer"):
-        archives.unpack(tmp_path / "sdk.tar.gz", tmp_path / "sdk")
+        unpack(tmp_path / "sdk.tar.gz", tmp_path / "sdk")

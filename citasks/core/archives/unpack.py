@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from citasks.core.archives import archive_formats, substitutes
-from citasks.core.archives.archive_formats import Member
+from citasks.core.archives import formats, substitutes
 from citasks.core.archives.cancellation import Cancellation
+from citasks.core.archives.formats import Member
 from citasks.core.archives.records import Record, open_records, stamp_of, stamps_of, unchanged
 from citasks.core.base import console, files, ownership
 from citasks.core.base.errors import CitasksError
@@ -65,9 +65,9 @@ def unpack(
             if sha256:
                 check_sha256(files.sha256_of(archive), sha256, origin)
             reader = (
-                archive_formats.of_plain_file(archive, plain_name)
+                formats.of_plain_file(archive, plain_name)
                 if plain_name
-                else archive_formats.of_archive(archive, origin)
+                else formats.of_archive(archive, origin)
             )
             with reader as listing:
                 wanted = _by_path(listing, origin, cancellation)
@@ -182,7 +182,7 @@ def _drafted(member: Member, place: Path, into: Path, cancellation: Cancellation
             with cancellation.creating(draft):
                 descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             with os.fdopen(descriptor, "wb") as file, _content(member, into) as source:
-                while chunk := source.read(archive_formats.CHUNK):
+                while chunk := source.read(formats.CHUNK):
                     cancellation.check()
                     file.write(chunk)
         yield draft
