@@ -15,13 +15,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar
 
 from citasks.core.base import files, mount_table
 from citasks.core.base.errors import CitasksError
 
-# Only these subfolders are pruned: history must stay, and CITASKS_CACHE may hold other things too.
-EntryKind = Literal[
+# The folders of the core's entries. A part may have a kind of its own, whose folder `open_entry` marks.
+# No other folder is pruned, as CITASKS_CACHE may hold other things too.
+CORE_KINDS = (
     "environments",
     "conda",
     "wheels",
@@ -32,9 +33,7 @@ EntryKind = Literal[
     "sdks",
     "downloads",
     "launcher",
-    "bisections",
-]
-HISTORY = ("history", "curves")
+)
 FORMAT = 1
 STAMP = "citasks-stamp.json"
 TRASH = ".citasks-trash-"
@@ -57,37 +56,55 @@ def root() -> Path:
         raise CitasksError(f"Cannot make the cache folder {path}: {error}.", NEXT_STEP) from None
 
 
-def folder(*parts: str) -> Path:
+def folder(*names: str) -> Path:
     """Return a folder in this user's cache, creating it."""
     path = root()
     try:
-        has_history_here = parts and parts[0] in HISTORY and _is_ours(path.joinpath(*parts[:2]))
-        path = (path if has_history_here else _own_part(path)).joinpath(*parts)
+        path = _home_in(path, *names[:1]).joinpath(*names)
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise CitasksError(f"Cannot make the cache folder {path}: {error.strerror}.", NEXT_STEP) from None
-    if parts and not os.access(path, os.W_OK):
+    if names and not os.access(path, os.W_OK):
         raise Unwritable(path)
     return path
 
 
-def history_of(project: Path) -> Path:
-    """Return the folder for the history of the project that lies there, creating it."""
-    return folder("history", f"{project.name[:40]}-{files.digest(project)}")
+def lasting_folder(*names: str) -> Path:
+    """Return a folder for what cannot be made again, creating it.
+
+    It is never pruned, and it stays in use when the rest of this user's cache moves to a subfolder.
+    """
+    path = root().joinpath(*names)
+    if not _is_ours(path):
+        return folder(*names)
+    if not os.access(path, os.W_OK):
+        raise Unwritable(path)
+    return path
 
 
-def location(kind: EntryKind, name: str) -> Path:
+def location(kind: str, name: str) -> Path:
     """Say where an entry is or will be, without making it."""
-    return _own_part(root()) / kind / name
+    return _home_in(root(), kind) / kind / name
 
 
-def _own_part(top: Path) -> Path:
+def kinds() -> list[str]:
+    """Name the folders that hold entries."""
+    marked = [path.name for path in folder().glob("*") if os.path.lexists(_mark_of(path))]
+    return [*CORE_KINDS, *marked]
+
+
+def _mark_of(kind_folder: Path) -> Path:
+    """The mark has the folder's name in it, so that a copy under another name is not pruned."""
+    return kind_folder / f".citasks-entries-{kind_folder.name}"
+
+
+def _home_in(top: Path, *also_needed: str) -> Path:
     """Return `top`, or a subfolder for this user if another was there first."""
     own = top / f"user-{os.geteuid()}"
     if not os.path.lexists(own):
         is_shared = top.is_dir() and top.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-        names = (*get_args(EntryKind), *HISTORY, "locks", "uv")
-        if not (is_shared and any(_is_closed_to_us(top / name) for name in names)):
+        needed = (*CORE_KINDS, "locks", "uv", *also_needed)
+        if not (is_shared and any(_is_closed_to_us(top / name) for name in needed)):
             return top
         own.mkdir(0o755, exist_ok=True)
     if not _is_ours(own):
@@ -192,9 +209,7 @@ class Entry:
 
 
 @contextmanager
-def open_entry(
-    kind: EntryKind, name: str, held: ExitStack | None = None, *, doing: str = ""
-) -> Iterator[Entry]:
+def open_entry(kind: str, name: str, held: ExitStack | None = None, *, doing: str = "") -> Iterator[Entry]:
     """Give one run at a time the entry, to inspect and perhaps to make. `doing` is told to a run that waits.
 
     After the block, `held` keeps the entry from being changed or pruned, and any number of runs share it.
@@ -206,6 +221,8 @@ def open_entry(
         files.locked(_gate_lock(path), waiting_for=doing or f"preparing {name}"),
         ExitStack() as lock,
     ):
+        if kind not in CORE_KINDS and not _mark_of(path.parent).exists():
+            _mark_of(path.parent).touch()
         lock.enter_context(files.locked(_use_lock(path), shared=True))
         yield Entry(path, lock)
         with suppress(OSError):
@@ -215,7 +232,7 @@ def open_entry(
             held.enter_context(files.locked(_use_lock(path), shared=True))
 
 
-def stamped(kind: EntryKind, pattern: str) -> Iterator[Entry]:
+def stamped(kind: str, pattern: str) -> Iterator[Entry]:
     """Yield the finished entries that match a glob, the last used first. They are not locked: only read."""
     times = {}
     for stamp in (folder() / kind).glob(f"{pattern}/{STAMP}"):
@@ -224,7 +241,7 @@ def stamped(kind: EntryKind, pattern: str) -> Iterator[Entry]:
     return (Entry(path, ExitStack()) for path in sorted(times, key=times.__getitem__, reverse=True))
 
 
-def keep_newest(kind: EntryKind, prefix: str, count: int, *, besides: Entry) -> None:
+def keep_newest(kind: str, prefix: str, count: int, *, besides: Entry) -> None:
     """Remove the other entries whose names start with `prefix`, except the last `count` that are stamped."""
     others = (entry.path for entry in stamped(kind, f"{glob.escape(prefix)}*") if entry.path != besides.path)
     kept = [besides.path, *islice(others, count)]
@@ -234,7 +251,7 @@ def keep_newest(kind: EntryKind, prefix: str, count: int, *, besides: Entry) -> 
                 remove_if_unused(path, dry_run=False)
 
 
-def remove(kind: EntryKind, pattern: str) -> None:
+def remove(kind: str, pattern: str) -> None:
     """Remove the entries that match a glob, unless they are in use."""
     for path in [path for path in entry_paths(kind) if path.match(pattern)]:
         remove_if_unused(path, dry_run=False)
@@ -242,7 +259,7 @@ def remove(kind: EntryKind, pattern: str) -> None:
 
 def remove_spare_locks() -> None:
     """Remove the lock files of entries that are gone."""
-    for kind in get_args(EntryKind):
+    for kind in kinds():
         for gate in (folder() / kind).glob("*.gate.lock"):
             path = gate.with_name(gate.name.removesuffix(".gate.lock"))
             if not os.path.lexists(path):
@@ -257,7 +274,7 @@ def _use_lock(path: Path) -> Path:
     return path.with_name(f"{path.name}.lock")
 
 
-def entry_paths(kind: EntryKind) -> Iterator[Path]:
+def entry_paths(kind: str) -> Iterator[Path]:
     return filter(_is_entry, (folder() / kind).glob("*"))
 
 

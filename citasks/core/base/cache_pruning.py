@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from citasks.core.base import cache, console
 from citasks.core.base.errors import CitasksError
@@ -83,7 +83,7 @@ def size_limit() -> float:
 
 
 def _inventories() -> Iterator[_Inventory]:
-    for path in (path for kind in get_args(cache.EntryKind) for path in cache.entry_paths(kind)):
+    for path in (path for kind in cache.kinds() for path in cache.entry_paths(kind)):
         with suppress(FileNotFoundError):  # another run is replacing it
             members = (Path(parent, name).lstat() for parent, _, names in os.walk(path) for name in names)
             sizes = {(member.st_dev, member.st_ino): member.st_size for member in members}

@@ -18,6 +18,7 @@ from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import CellResult, Counts, Shard, SuiteResult
 from citasks.core.reports.completeness import JobReport, gaps
 from citasks.parts.history import old_stores, run_file
+from citasks.parts.history.cached_folder import cached_history
 from citasks.parts.history.figures import CurveRun, as_amounts, as_gpu_peaks, as_trend, joined_trend
 from citasks.parts.history.run_file import NEEDS, SECONDS, TREND, Content, Run
 
@@ -33,7 +34,7 @@ RECENT = 3  # whole runs, whose figures are laid over each other
 def history_folder(root: Path) -> Path:
     given = os.environ.get(VARIABLE)
     if not given or masking.is_unexpanded(given):
-        return cache.history_of(root)
+        return cached_history(root)
     return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111
 
 

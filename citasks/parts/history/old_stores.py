@@ -7,6 +7,7 @@ from typing import Any
 
 from citasks.core.base import cache, files
 from citasks.core.base.errors import CitasksError
+from citasks.parts.history.cached_folder import cached_history
 from citasks.parts.history.figures import CurveRun, as_gpu_peaks, as_trend, as_versions
 from citasks.parts.history.run_file import Content, Origin, pass_over
 
@@ -18,12 +19,12 @@ def last_green(root: Path, cell: str) -> tuple[Origin, dict[str, str]] | None:
         time = datetime.fromtimestamp(file.stat().st_mtime, timezone.utc).isoformat()
         return Origin(time, ""), as_versions(stored["packages"])
 
-    return _read(lambda: cache.history_of(root) / cell / "last-green.json", convert)
+    return _read(lambda: cached_history(root) / cell / "last-green.json", convert)
 
 
 def gpu_peaks(root: Path, cell: str, suite: str) -> Mapping[str, float]:
     found = _read(
-        lambda: cache.history_of(root) / cell / f"{suite}.needs", lambda stored, _: as_gpu_peaks(stored)
+        lambda: cached_history(root) / cell / f"{suite}.needs", lambda stored, _: as_gpu_peaks(stored)
     )
     return found or {}
 
@@ -31,8 +32,8 @@ def gpu_peaks(root: Path, cell: str, suite: str) -> Mapping[str, float]:
 def trend(root: Path, cell: str, suite: str) -> list[CurveRun]:
     def place() -> Path:
         if cell.startswith("curve-"):  # of `compare-curve`
-            return cache.folder("curves") / f"{cell}-{files.digest(root)}.json"
-        return cache.history_of(root) / cell / f"{suite}.json"
+            return cache.lasting_folder("curves") / f"{cell}-{files.digest(root)}.json"
+        return cached_history(root) / cell / f"{suite}.json"
 
     return _read(place, lambda stored, _: as_trend(stored["runs"])) or []
 

@@ -64,6 +64,27 @@ def test_an_unfinished_entry_is_pruned():
     assert list(entry.path.parent.iterdir()) == []
 
 
+def test_entries_of_a_parts_kind_are_pruned():
+    with cache.open_entry("searches", "one") as entry:
+        entry.write({})
+    assert prune(days=0) == {"one": "removed"}
+
+
+def test_a_copy_of_a_kinds_folder_is_not_pruned():
+    with cache.open_entry("searches", "one") as entry:
+        entry.write({})
+    backup = shutil.copytree(entry.path.parent, cache.folder() / "backup")
+    prune(days=0, size=0)
+    assert (backup / "one" / cache.STAMP).exists()
+
+
+def test_a_lasting_folder_is_not_pruned():
+    file = cache.lasting_folder("history", f"project-{files.digest('a')}") / "run.json"
+    file.write_text("{}")
+    assert prune(days=0, size=0) == {}
+    assert file.exists()
+
+
 def add_linked(name, file, days):
     path = add(name)
     os.link(file, path / "linked")
@@ -138,7 +159,7 @@ def test_a_second_user_gets_a_folder_of_their_own_and_the_first_keeps_theirs(sha
     for user, home in [(first, shared), (second, shared / f"user-{second}")] * 2:
         with being(user):
             assert add("a") == home / "wheels/a"
-            assert cache.folder("history", "project", "cell") == home / "history/project/cell"
+            assert cache.lasting_folder("history", "project", "cell") == home / "history/project/cell"
             cache_pruning.bound()
     with being(first):
         shutil.rmtree(shared / "wheels")
@@ -149,11 +170,18 @@ def test_a_second_user_gets_a_folder_of_their_own_and_the_first_keeps_theirs(sha
 
 def test_history_stays_in_use_when_its_owner_has_to_move(shared):
     with being(ANN):
-        history = cache.folder("history", "project", "cell")
+        history = cache.lasting_folder("history", "project", "cell")
     (shared / "wheels").mkdir()
     with being(ANN):
         assert add("a").is_relative_to(shared / f"user-{ANN}")
-        assert cache.folder("history", "project", "cell") == history
+        assert cache.lasting_folder("history", "project", "cell") == history
+
+
+def test_a_second_user_moves_aside_for_a_lasting_folder(shared):
+    with being(ANN):
+        cache.lasting_folder("history", "project")
+    with being(BOB):
+        assert cache.lasting_folder("history", "project") == shared / f"user-{BOB}/history/project"
 
 
 def test_a_users_folder_that_another_has_made_is_refused(shared):
