@@ -3,6 +3,7 @@
 import pytest
 
 from citasks.core.config.load import load
+from citasks.parts.pipelines.keys import TriggerKeys
 from tests.recipes.conftest import Recipe
 
 CHANGES = {"pull-request": "pr", "push": "pr"}
@@ -21,7 +22,10 @@ CHANGES = {"pull-request": "pr", "push": "pr"}
 def test_triggers_and_checks(workspace, heading, triggers, linted):
     Recipe(workspace, heading, {})
     project = load(workspace.root)
-    assert {event: each.name for each in project.profiles.values() for event in each.events} == triggers
+    profiles = project.profiles.values()
+    assert {
+        event: profile.name for profile in profiles for event in TriggerKeys.of(profile).events
+    } == triggers
     first = project.profiles[next(iter(triggers.values()))]
     assert project.expected(first)["checks"] == list(project.checks) != []
     if linted:

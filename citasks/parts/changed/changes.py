@@ -41,15 +41,16 @@ class Changes:
 
 def unaffected(project: Project, cell: Cell, suites: Sequence[Suite], ref: str) -> dict[str, str]:
     """Name the suites that no change since `ref` affects, each with the reason. In doubt there is none."""
-    if not ref or not (ruled := [suite for suite in suites if patterns_of(suite)]):
+    with_patterns = [suite for suite in suites if patterns_of(suite)]
+    if not ref or not with_patterns:
         return {}
     try:
-        changes = _since(project.root, ref)
+        changes = _find_changes(project.root, ref)
         _rule_out_shared(project, cell, changes.changed)
     except CitasksError as doubt:
         console.say(f"All suites of {cell.name} run, because {doubt.cause.splitlines()[0].rstrip('.')}.")
         return {}
-    reasons = {suite.name: _why_unaffected(project, cell, suite, changes, ref) for suite in ruled}
+    reasons = {suite.name: _why_unaffected(project, cell, suite, changes, ref) for suite in with_patterns}
     return {name: reason for name, reason in reasons.items() if reason}
 
 
@@ -58,8 +59,8 @@ def matching(patterns: Sequence[str], paths: Sequence[str], given: Iterable[str]
     found = set(given)
     for pattern in patterns:
         glob = posixpath.normpath(pattern.removeprefix("!").lstrip("/"))
-        own = set(filter(path_matcher(["**" if glob == "." else glob]).match, paths))
-        found = found - own if pattern.startswith("!") else found | own
+        matched = set(filter(path_matcher(["**" if glob == "." else glob]).match, paths))
+        found = found - matched if pattern.startswith("!") else found | matched
     return found
 
 
@@ -71,7 +72,8 @@ def _why_unaffected(project: Project, cell: Cell, suite: Suite, changes: Changes
     if _mentions_any(_join_settings(project, cell, suite), changes.changed):
         return ""
     known = (*changes.tracked, *changes.changed)
-    if idle := [each for each in patterns if not each.startswith("!") and not matching([each], known)]:
+    idle = [pattern for pattern in patterns if not pattern.startswith("!") and not matching([pattern], known)]
+    if idle:
         console.warn(f"{suite.name} runs, as no file is like {', '.join(idle)} in its `when-changed`.")
         return ""
     return f"not affected: no change since {ref} matches {', '.join(patterns)}"
@@ -107,22 +109,25 @@ def _mentions_any(text: str, paths: Sequence[str]) -> bool:
 
 
 @cache  # what the first cell's tests write is no change
-def _since(root: Path, ref: str) -> Changes:
+def _find_changes(root: Path, ref: str) -> Changes:
     """List what differs from the commit at which HEAD left `ref`, committed or not."""
-    if not (top := top_of(root)):
+    top = top_of(root)
+    if not top:
         raise CitasksError("git knows no repository here")
     if git(root, "rev-parse", "--is-shallow-repository").strip() != "false":
         raise CitasksError("this clone is shallow; fetch the whole history to leave suites out")
-    if not (base := git(root, "merge-base", "--end-of-options", ref, "HEAD").strip()):
+    base = git(root, "merge-base", "--end-of-options", ref, "HEAD").strip()
+    if not base:
         raise CitasksError(f"git finds no commit that HEAD shares with {ref!r}")
 
-    def listed(*arguments: str) -> tuple[str, ...]:
+    def list_paths(*arguments: str) -> tuple[str, ...]:
         names = git(top, *arguments, check=True).split("\0")[:-1]
         return tuple(os.path.relpath(f"{top}/{name}", root.resolve()) for name in names)
 
-    edited = listed("diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", base, "--")
-    added = listed("ls-files", "-z", "--others", "--exclude-standard")
-    changed, tracked = [*edited, *added], listed("ls-files", "-z")
+    edited = list_paths("diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", base, "--")
+    added = list_paths("ls-files", "-z", "--others", "--exclude-standard")
+    tracked = list_paths("ls-files", "-z")
+    changed = [*edited, *added]
     for link in (name for name in tracked if (root / name).is_symlink()):
         target = os.path.relpath((root / link).resolve(), root.resolve())
         changed += [

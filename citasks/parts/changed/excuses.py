@@ -24,7 +24,7 @@ def find_excuses(run: CellRun, ref: str) -> dict[str, Absence]:
             reasons.pop(suite.name, None)
     for suite in reversed(cell.suites):  # all of them, so that every shard decides alike
         if suite.name in must_run or suite.name not in reasons:
-            is_asked_for = suite.name in (selection.names or [suite.name])
+            is_asked_for = not selection.names or suite.name in selection.names
             for name in (suite.name, *(suite.needs if is_asked_for else ())):
                 reasons.pop(name, None)
     return {suite.name: Absence(reasons[suite.name]) for suite in run.suites if suite.name in reasons}
@@ -36,5 +36,6 @@ def _failed_last(project: Project, cell: Cell, selection: Selection) -> Iterator
     with suppress(CitasksError):
         last = store.load_cell(folder)
         for suite in cell.suites:
-            if (totals := store.load_totals(folder / suite.name, last)) and not totals.ok:
+            totals = store.load_totals(folder / suite.name, last)
+            if totals and not totals.ok:
                 yield suite.name

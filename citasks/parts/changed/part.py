@@ -14,7 +14,7 @@ CHANGED = "--changed-since"
 
 class ChangedPart(Part):
     keys = {"suite": ChangeKeys}
-    flags = (Flag(CHANGED, "REF", may_be_empty=True),)  # as it is outside pull requests
+    flags = (Flag(CHANGED, "REF", may_be_empty=True),)  # outside pull requests it is empty
 
     def excuse(self, run: "CellRun") -> Mapping[str, "Absence"]:
         if CHANGED not in run.selection.flags:

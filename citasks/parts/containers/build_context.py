@@ -34,7 +34,7 @@ def read_rules(file: Path) -> list[Rule]:
     for number, line in enumerate(text.split("\n"), start=1):
         if line.strip() and not line.startswith("#"):
             try:
-                rules.append(_rule(line.strip()))
+                rules.append(_parse_rule(line.strip()))
             except re.error as error:
                 raise UsageError(
                     f"{file}:{number}: {line.strip()!r} is not a pattern: {error.msg}.", "Correct that line."
@@ -44,10 +44,10 @@ def read_rules(file: Path) -> list[Rule]:
 
 def fingerprints(context: Path, rules: Sequence[Rule]) -> dict[str, str]:
     """Fingerprint each entry. Of its metadata only the owner's x bit counts, which is all that git keeps."""
-    return {name: _fingerprint(path) for name, path in _entries(context, rules)}
+    return {name: _fingerprint(path) for name, path in _walk_entries(context, rules)}
 
 
-def _entries(context: Path, rules: Sequence[Rule]) -> Iterator[tuple[str, Path]]:
+def _walk_entries(context: Path, rules: Sequence[Rule]) -> Iterator[tuple[str, Path]]:
     folders = [("", context)]
     while folders:
         prefix, folder = folders.pop()
@@ -80,17 +80,19 @@ def _fingerprint(path: Path) -> str:
     return "folder" if stat.S_ISDIR(mode) else "special"
 
 
-def _rule(line: str) -> Rule:
+def _parse_rule(line: str) -> Rule:
     glob = line.removeprefix("!").strip()
     if not glob:
         raise re.error("nothing follows the !")
     glob = posixpath.normpath(glob).lstrip("/")
     tokens = _TOKEN.findall(glob)
-    body = "".join(_translate(token, last=index == len(tokens)) for index, token in enumerate(tokens, 1))
+    body = "".join(
+        _translate_token(token, last=index == len(tokens)) for index, token in enumerate(tokens, 1)
+    )
     return Rule(re.compile(rf"{body}(/|\Z)", re.DOTALL), line.startswith("!"), re.split(r"[*?[\\]", glob)[0])
 
 
-def _translate(token: str, *, last: bool) -> str:
+def _translate_token(token: str, *, last: bool) -> str:
     if token.startswith("**"):
         return ".*" if last else "(.*/)?"
     if token in ("[", "\\"):

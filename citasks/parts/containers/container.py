@@ -64,13 +64,14 @@ def run_jobs(project: Project, table: Container, records: Sequence[JobRecord], *
 
 
 def _run_container(launch: Launch, job: RemoteJob) -> ContainerExit:
-    command, ending = run_command(launch, job), None
+    command = run_command(launch, job)
+    ending = None
     with console.fold(f"{job.name} in {launch.image}"):
         console.say(process.show(command))
         try:
             ending = _stream_until_exit(command, launch.container.timeout)
         finally:
-            _remove(launch)
+            _remove_container(launch)
             if launch.leaves_files_of_root and not (ending and ending.is_orderly):
                 _run_give_back(launch)
     return ending
@@ -82,36 +83,36 @@ def _stream_until_exit(command: Sequence[str], timeout: float | None) -> Contain
     with process.start(command, stdin=process.PIPE, stdout=process.PIPE, stderr=process.PIPE) as child:
         assert child.stdin
         relays = [
-            threading.Thread(target=_relay, args=[pipe, lines], daemon=True)
+            threading.Thread(target=_relay_lines, args=[pipe, lines], daemon=True)
             for pipe in (child.stdout, child.stderr)
         ]
         for relay in relays:
             relay.start()
         try:
-            returncode = _wait(child, timeout)
+            returncode = _wait_for_exit(child, timeout)
         finally:
             child.stdin.close()
-            _wait(child, STOP_SECONDS)
+            _wait_for_exit(child, STOP_SECONDS)
             child.kill()  # the engine's client; the container is removed after it
             for relay in relays:
                 relay.join(STOP_SECONDS)
     return ContainerExit(returncode, "".join(lines).rstrip())
 
 
-def _relay(pipe: IO[bytes], lines: deque[str]) -> None:
+def _relay_lines(pipe: IO[bytes], lines: deque[str]) -> None:
     while line := pipe.readline(process.KEPT_BYTES):
         lines.append(masking.mask(line.decode(errors="replace")))
         console.say(lines[-1])
 
 
-def _wait(child: process.Child, timeout: float | None) -> int | None:
+def _wait_for_exit(child: process.Child, timeout: float | None) -> int | None:
     deadline = time.monotonic() + (timeout or math.inf)
     while child.poll() is None and time.monotonic() < deadline:
         time.sleep(0.05)
     return child.returncode
 
 
-def _remove(launch: Launch) -> None:
+def _remove_container(launch: Launch) -> None:
     removal = process.run([launch.engine.program, "rm", "--force", launch.name], timeout=TIMEOUT, check=False)
     # Mostly --rm has already removed it, or is doing so.
     if not removal.ok and not re.search("no such container|already in progress", removal.stderr.lower()):

@@ -30,10 +30,10 @@ def run_command(launch: Launch, job: RemoteJob) -> list[str]:
         *("--init", "--interactive", "--stop-timeout=0"),
         f"--name={launch.name}",
         f"--user={os.getuid()}:{os.getgid()}" if launch.as_caller else "--user=0:0",
-        *_shared_memory(launch),
-        *(f"--volume={volume}" for volume in _volumes(launch)),
+        *_shared_memory_options(launch),
+        *(f"--volume={volume}" for volume in _list_volumes(launch)),
         f"--workdir={launch.front}",
-        *(f"--env={name}={value}" for name, value in _variables(launch).items()),
+        *(f"--env={name}={value}" for name, value in _list_variables(launch).items()),
         *(f"--env={name}" for name in launch.inherited),
         *gpu_options(launch.engine, container, job.cell),
         *container.options,
@@ -55,7 +55,7 @@ def gpu_options(engine: Engine, container: Container, cell: Cell) -> list[str]:
     return options
 
 
-def _shared_memory(launch: Launch) -> list[str]:
+def _shared_memory_options(launch: Launch) -> list[str]:
     """Allow half of the host's memory, as Linux does. The engines' 64 MB would kill a DataLoader."""
     if launch.container.shm_size:
         return [f"--shm-size={launch.container.shm_size}"]
@@ -86,8 +86,8 @@ def _give_back(launch: Launch) -> list[str]:
     return ["find", *map(str, launch.written), "-xdev", "-user", "0", "-exec", *chown]
 
 
-def _variables(launch: Launch) -> dict[str, str]:
-    found = {
+def _list_variables(launch: Launch) -> dict[str, str]:
+    variables = {
         "CITASKS_CONTAINER": "1",
         RERUN_TASK: "run-container",
         "CITASKS_CACHE": str(launch.cache),
@@ -98,21 +98,21 @@ def _variables(launch: Launch) -> dict[str, str]:
         **launch.of_pipeline,
     }
     if bundle := network.bundle():
-        found["CITASKS_BUNDLE"] = str(bundle)
+        variables["CITASKS_BUNDLE"] = str(bundle)
     if pinned := pinned_copy():  # the image may have no git, and no login to fetch it with
-        found["CITASKS_PINNED"] = str(pinned.parent)
+        variables["CITASKS_PINNED"] = str(pinned.parent)
     if launch.as_caller:  # the image has no account for the caller, and torch asks for a name and a home
-        found |= {"HOME": str(launch.cache / "home"), "USER": os.environ.get("USER") or "citasks"}
+        variables |= {"HOME": str(launch.cache / "home"), "USER": os.environ.get("USER") or "citasks"}
     if launch.leaves_files_of_root:  # git refuses a checkout that belongs to another user
-        found |= {
+        variables |= {
             "GIT_CONFIG_COUNT": "1",
             "GIT_CONFIG_KEY_0": "safe.directory",
             "GIT_CONFIG_VALUE_0": "*",
         }
-    return {**found, **launch.container.env}
+    return {**variables, **launch.container.env}
 
 
-def _volumes(launch: Launch) -> list[Volume]:
+def _list_volumes(launch: Launch) -> list[Volume]:
     """List one volume for each path inside, as engines insist. The last one wins."""
     volumes = [*map(Volume, launch.written), *launch.volumes]
     return list({volume.target or str(volume.source): volume for volume in volumes}.values())

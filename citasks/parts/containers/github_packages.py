@@ -31,23 +31,25 @@ class Version(NamedTuple):
 def delete(registry: Registry, repository: Repository, doomed: set[str]) -> set[str]:
     """Delete the images that have only these tags, and return the tags that went.
 
-    GitHub collects no garbage, so the parts of a multi-platform index go too, unless another lists them.
+    GitHub collects no garbage, so the children of a multi-platform index go too, unless another lists them.
     """
     package = _Package(registry, repository)
     versions = package.versions()
     # One that has another tag by now stays.
-    going = {digest for digest, each in versions.items() if each.tags and each.tags <= doomed}
-    parts = {digest: registry.parts(digest) for digest in versions}
-    going |= {part for part in _within(going, parts) if part in versions and not versions[part].tags}
-    going -= _within(versions.keys() - going, parts)
+    going = {digest for digest, version in versions.items() if version.tags and version.tags <= doomed}
+    children = {digest: registry.children(digest) for digest in versions}
+    going |= {
+        child for child in _find_children(going, children) if child in versions and not versions[child].tags
+    }
+    going -= _find_children(versions.keys() - going, children)
     gone: set[str] = set()
     refusals = []
-    while going:  # an index goes before its parts, so that no failure leaves a tag that cannot be pulled
-        digest = min(going - _within(going, parts))
+    while going:  # an index goes before its children, so that no failure leaves a tag that cannot be pulled
+        digest = min(going - _find_children(going, children))
         going.remove(digest)
         if refusal := package.delete(versions[digest]):
             refusals.append(f"{', '.join(sorted(versions[digest].tags)) or digest} stays. {refusal}")
-            going -= _within([digest], parts)
+            going -= _find_children([digest], children)
         else:
             gone |= versions[digest].tags
     if refusals:
@@ -58,10 +60,10 @@ def delete(registry: Registry, repository: Repository, doomed: set[str]) -> set[
     return gone
 
 
-def _within(digests: Collection[str], parts: Mapping[str, tuple[str, ...]]) -> set[str]:
+def _find_children(digests: Collection[str], children: Mapping[str, tuple[str, ...]]) -> set[str]:
     """Find all that these manifests list, at any depth."""
-    found = {part for digest in digests for part in parts.get(digest, ())}
-    return found | _within(found, parts) if found else found
+    found = {child for digest in digests for child in children.get(digest, ())}
+    return found | _find_children(found, children) if found else found
 
 
 class _Package:
@@ -81,18 +83,19 @@ class _Package:
         """List all versions by digest. The pages are counted here, so that the token follows no link."""
         found: dict[str, Version] = {}
         for page in count(1):
-            response, before = self._call("GET", f"/versions?per_page=100&page={page}"), len(found)
+            response = self._call("GET", f"/versions?per_page=100&page={page}")
+            known_before = len(found)
             try:
-                for each in response.json():
-                    tags = frozenset(each["metadata"]["container"]["tags"])
-                    found[each["name"]] = Version(int(each["id"]), tags)
+                for entry in response.json():
+                    tags = frozenset(entry["metadata"]["container"]["tags"])
+                    found[entry["name"]] = Version(int(entry["id"]), tags)
             except (ValueError, LookupError, TypeError):
                 raise CitasksError(
                     f"{self._url} did not answer as GitHub does.", "Check any proxy on the way."
                 ) from None
             if "next" not in response.links:
                 break
-            if len(found) == before:
+            if len(found) == known_before:
                 raise CitasksError(f"The pages of {self._url} go in a circle.", "Try again.")
         return found
 
@@ -102,8 +105,8 @@ class _Package:
         response = self._call("DELETE", path, 400, 404)
         # A 404 means that another job was quicker, or that the login may only read.
         if response.status_code == 404 and self._call("GET", path, 404).ok:
-            raise CitasksError(_described(response), RIGHTS)
-        return _described(response) if response.status_code == 400 else ""
+            raise CitasksError(_describe_answer(response), RIGHTS)
+        return _describe_answer(response) if response.status_code == 400 else ""
 
     def _call(self, method: str, path: str, *expected: int) -> "Response":
         response = self._registry.send(method, self._url + path, self._authorization, headers=HEADERS)
@@ -111,10 +114,10 @@ class _Package:
             return response
         is_limited = response.headers.get("X-RateLimit-Remaining") == "0" or "Retry-After" in response.headers
         lacks_rights = response.status_code in (401, 403, 404) and not is_limited
-        raise CitasksError(_described(response), RIGHTS if lacks_rights else "Try again later.")
+        raise CitasksError(_describe_answer(response), RIGHTS if lacks_rights else "Try again later.")
 
 
-def _described(response: "Response") -> str:
+def _describe_answer(response: "Response") -> str:
     message = response.reason
     with suppress(ValueError, LookupError, TypeError):
         message = str(response.json()["message"])[:300]

@@ -96,7 +96,8 @@ def provide_image(engine: Engine, image: Image, *, push: bool = True, rebuild: b
 def build_command(engine: Engine, image: Image, *, rebuild: bool = False) -> list[str]:
     command = [engine.program, "build", f"--file={image.dockerfile}", f"--tag={image}"]
     command += [f"--build-arg={name}={value}" for name, value in sorted(image.arguments.items())]
-    if engine.is_podman and (ignore := build_context.ignore_file(image.dockerfile, image.context)):
+    ignore = build_context.ignore_file(image.dockerfile, image.context)
+    if engine.is_podman and ignore:
         command.append(f"--ignorefile={ignore}")  # or it would prefer a .containerignore
     # podman 4 reuses an ENV or LABEL layer although the argument in it has changed.
     if rebuild or (engine.is_podman and image.arguments):
@@ -116,7 +117,7 @@ def pull_ready_made(engine: Engine, name: str, plain_http: bool | None) -> str:
     plain_http = is_on_loopback(name) if plain_http is None else plain_http
     console.say(f"Pulling {name}")
     next_step = "No test ran. Check `image` in [tool.citasks.container], and the engine's login."
-    process.run(_transfer(engine, "pull", name, plain_http), timeout=None, next_step=next_step)
+    process.run(_transfer_command(engine, "pull", name, plain_http), timeout=None, next_step=next_step)
     return local_id(engine, name)
 
 
@@ -128,7 +129,7 @@ def _context_fingerprints(dockerfile: Path, folder: Path) -> dict[str, str]:
             f"the build context holds {', '.join(changing)}, so the image's tag will change from run to run; "
             f"add that to {ignore or folder / '.dockerignore'}"
         )
-    # Starting citasks writes these, and they hold the file times of their sources.
+    # Starting citasks writes bytecode, which holds the file times of its sources.
     return {name: content for name, content in found.items() if "__pycache__" not in name.split("/")}
 
 
@@ -137,7 +138,7 @@ def _pull(engine: Engine, image: Image) -> bool:
 
     An engine words a miss like a refusal, so only the registry's own 404 counts as a miss.
     """
-    command = _transfer(engine, "pull", str(image), image.repository.plain_http)
+    command = _transfer_command(engine, "pull", str(image), image.repository.plain_http)
     pull = process.run(command, timeout=None, check=False)
     if pull.ok:
         return True
@@ -162,7 +163,7 @@ def _build(engine: Engine, image: Image, rebuild: bool) -> None:
 
 def _push(engine: Engine, image: Image) -> None:
     next_step = f"Log in to {image.repository.host} with the right to push, or pass --no-push."
-    command = _transfer(engine, "push", str(image), image.repository.plain_http)
+    command = _transfer_command(engine, "push", str(image), image.repository.plain_http)
     try:
         process.run(command, timeout=None, next_step=next_step)
     except BaseException:
@@ -171,9 +172,10 @@ def _push(engine: Engine, image: Image) -> None:
         raise
 
 
-def _transfer(engine: Engine, verb: str, name: str, plain_http: bool) -> list[str]:
+def _transfer_command(engine: Engine, verb: str, name: str, plain_http: bool) -> list[str]:
     """Spell a pull or push.
 
     Only podman takes a flag for plain HTTP; for docker, it is a setting of the daemon.
     """
-    return [engine.program, verb, *(["--tls-verify=false"] if engine.is_podman and plain_http else []), name]
+    options = ["--tls-verify=false"] if engine.is_podman and plain_http else []
+    return [engine.program, verb, *options, name]

@@ -10,14 +10,14 @@ from citasks.core.base import console
 from citasks.core.base.errors import UsageError
 from citasks.parts.containers import github_packages
 from citasks.parts.containers.image import CACHE_TAG
-from citasks.parts.containers.registry import Registry, Repository, parts_of
+from citasks.parts.containers.registry import Registry, Repository, children_of
 
 
 @dataclass(frozen=True)
 class Tag:
     name: str
     digest: str
-    parts: tuple[str, ...] = ()
+    children: tuple[str, ...] = ()
     created: datetime.datetime | None = None
 
     @property
@@ -38,7 +38,7 @@ def prune_images(repository: Repository, keep: int, in_use: Collection[str], *, 
         if is_on_github and not kept:
             kept = dict.fromkeys(reasons_to_keep(tags, 1, ()), "GitHub does not delete the last tagged image")
         doomed = {tag.name: tag.digest for tag in tags if tag.name not in kept}
-        _show([tag for tag in tags if tag.is_ours], kept)
+        _show_verdicts([tag for tag in tags if tag.is_ours], kept)
         gone = set(doomed)
         if delete and doomed and is_on_github:
             gone = github_packages.delete(registry, repository, set(doomed))
@@ -65,7 +65,9 @@ def reasons_to_keep(tags: Sequence[Tag], keep: int, in_use: Collection[str]) -> 
             reasons[tag.name] = "this checkout uses it"
         elif not tag.created:
             reasons[tag.name] = "its age is unknown"
-    needed = {digest: tag.name for tag in tags if tag.name in reasons for digest in (*tag.parts, tag.digest)}
+    needed = {
+        digest: tag.name for tag in tags if tag.name in reasons for digest in (*tag.children, tag.digest)
+    }
     twins = {tag.name: f"shares a digest with {needed[tag.digest]}" for tag in tags if tag.digest in needed}
     return {**twins, **reasons}
 
@@ -77,15 +79,15 @@ def _read_tags(registry: Registry) -> list[Tag]:
     with console.progress("reading tags", len(names)) as advance:
         for name in names:
             digest, manifest = registry.manifest(name)
-            created = _created(registry, manifest) if CACHE_TAG.fullmatch(name) else None
-            tags.append(Tag(name, digest, parts_of(manifest), created))
+            created = _read_creation_time(registry, manifest) if CACHE_TAG.fullmatch(name) else None
+            tags.append(Tag(name, digest, children_of(manifest), created))
             advance(1)
     return tags
 
 
-def _created(registry: Registry, manifest: Mapping[str, Any]) -> datetime.datetime | None:
-    if parts := parts_of(manifest):
-        _, manifest = registry.manifest(parts[0])
+def _read_creation_time(registry: Registry, manifest: Mapping[str, Any]) -> datetime.datetime | None:
+    if children := children_of(manifest):
+        _, manifest = registry.manifest(children[0])
     if "config" not in manifest:
         return None
     stamp = str(registry.json_blob(manifest["config"]["digest"]).get("created"))
@@ -97,7 +99,7 @@ def _created(registry: Registry, manifest: Mapping[str, Any]) -> datetime.dateti
         return None
 
 
-def _show(tags: Sequence[Tag], kept: Mapping[str, str]) -> None:
+def _show_verdicts(tags: Sequence[Tag], kept: Mapping[str, str]) -> None:
     rows = [
         (
             f"{tag.created:%Y-%m-%d %H:%M}" if tag.created else "",

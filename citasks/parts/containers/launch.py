@@ -26,7 +26,7 @@ from citasks.parts.mounts.keys import Mount, mounts_for, mounts_of
 from citasks.parts.pipelines.jobs import RemoteJob
 from citasks.parts.remote.records import front_folder
 
-ITS_OWN = ("HOME", "PATH", "PWD", "TMPDIR", "USER")  # the host's values would be wrong in a container
+HOST_VARIABLES = ("HOME", "PATH", "PWD", "TMPDIR", "USER")  # the host's values would be wrong in a container
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Launch:
     front: Path
     cache: Path
     written: Sequence[Path]  # the checkout and the caches
-    volumes: Sequence[Volume]  # all others
-    mounted: Sequence[str]  # the names of the mounts among them
+    volumes: Sequence[Volume]  # what it needs besides the checkout and the caches
+    mounted: Sequence[str]  # the names of the mounts among the volumes
     inherited: Sequence[str]  # variables that the engine copies from ours, so that no value is in its argv
     of_pipeline: Mapping[str, str]  # variables that tell the job what the pipeline asks for
 
@@ -74,23 +74,25 @@ def prepared(
     project: Project, table: Container, job: RemoteJob, *, push: bool = True, dry_run: bool = False
 ) -> Iterator[Launch]:
     container = images.for_cell(table, job.cell)
-    container = (replace(container, gpus=()) if job.cell.cuda == "cpu" else container).required("container")
+    if job.cell.cuda == "cpu":
+        container = replace(container, gpus=())
+    container = container.required("container")
     engine = find_engine(container.engine, dry_run=dry_run)
     front = front_folder(project)
     checkout = next((folder for folder in (front, *front.parents) if (folder / ".git").exists()), front)
     configured = [_configured_volume(entry, project.root) for entry in container.volumes]
-    inherited = _inherited(project, container, job, dry_run)
+    inherited = _list_inherited(project, container, job, dry_run)
     history = existing_history(project.root)  # the job only reads it
     of_pipeline = job.variables | ({"CITASKS_HISTORY": str(history)} if history else {})
-    image, identity = _image(engine, container, project.root, push, dry_run)
+    image, identity = _provide_image(engine, container, project.root, push, dry_run)
     needed = [
         mount
         for mount in mounts_of(job.cell).values()
         if any(mount.name in mounts_for(suite) for suite in job.suites)
     ]
     # A pinned copy lies outside the checkout. So may a vendored one or the project, behind a link.
-    own = pinned_copy() or (front / "citasks").resolve()
-    outside = [path for path in (project.root, own) if checkout not in path.parents]
+    citasks_copy = pinned_copy() or (front / "citasks").resolve()
+    outside = [path for path in (project.root, citasks_copy) if checkout not in path.parents]
     with ExitStack() as held:
         if not dry_run:
             lifetime.remove_leftovers(mounts_of(job.cell).values(), project.root)
@@ -98,22 +100,22 @@ def prepared(
         if container.reset_gpus and container.gpus and job.cell.cuda != "cpu":
             only = [gpu for gpu in container.gpus if gpu != "all"]
             reset.reset_gpus(HardwareKeys.of(project).hardware, os.environ, only, dry_run=dry_run)
-        to_read = [*filter(Path.is_dir, job.earlier_reports(front)), *_git_data(checkout)]
+        to_read = [*filter(Path.is_dir, job.earlier_reports(front)), *_find_git_data(checkout)]
         to_read = [folder for folder in to_read if not folder.is_relative_to(checkout)]
         to_read += filter(None, [network.bundle(), history and history / RUNS])
         read_only = [Volume(folder, options="ro") for folder in to_read]
-        own_cache = held.enter_context(_cache_of(identity, dry_run))
+        image_cache = held.enter_context(_open_image_cache(identity, dry_run))
         yield Launch(
             engine=engine,
             container=container,
             image=image,
             name=f"citasks-{job.name}-{os.urandom(4).hex()}",
             front=front,
-            cache=own_cache,
-            written=(checkout, own_cache, cache.folder("downloads")),
+            cache=image_cache,
+            written=(checkout, image_cache, cache.folder("downloads")),
             volumes=[
                 *map(Volume, outside),
-                Volume(_device_locks(dry_run)),
+                Volume(_share_device_locks(dry_run)),
                 *mounted,
                 *read_only,
                 *configured,
@@ -135,40 +137,44 @@ def _configured_volume(entry: str, root: Path) -> Volume:
     return Volume(source, *rest)
 
 
-def _inherited(project: Project, container: Container, job: RemoteJob, dry_run: bool) -> list[str]:
+def _list_inherited(project: Project, container: Container, job: RemoteJob, dry_run: bool) -> list[str]:
     """Name the variables that go into the container.
 
     Data is fetched inside, so its tokens go in. Mounts are made outside, so their secrets do not.
     """
-    for name in () if dry_run else container.secrets:
-        masking.read_secret(name)
+    if not dry_run:
+        for name in container.secrets:
+            masking.read_secret(name)
     tokens = [data.token_env for data in DataKeys.of(project).data.values() if data.token_env]
     of_suites = [name for suite in job.suites for name in suite.secrets]
     wanted = ["CI", "CITASKS_OFFLINE", *container.pass_env, *project.secrets, *tokens, *of_suites]
-    wanted += [name for name in _parameters(job) if name not in (*ITS_OWN, *container.env)]
+    wanted += [name for name in _list_parameters(job) if name not in (*HOST_VARIABLES, *container.env)]
     return list(dict.fromkeys([*container.secrets, *(name for name in wanted if name in os.environ)]))
 
 
-def _parameters(job: RemoteJob) -> Iterator[str]:
+def _list_parameters(job: RemoteJob) -> Iterator[str]:
     """Name each `${NAME}` of the configuration that the job expands for itself."""
     cell, settings = job.cell, job.cell.settings
     for table in (settings, settings.sdk, *data_of(cell).values()):
         yield from table.variables() if table else ()
     for mount in mounts_of(cell).values():
         yield from mount.variables("target")
-    for line in (*settings.install, *settings.pin, *(each for s in job.suites for each in s.requirements)):
+    requirements = [file for suite in job.suites for file in suite.requirements]
+    for line in (*settings.install, *settings.pin, *requirements):
         yield from variables.names(line)
 
 
-def _git_data(checkout: Path) -> list[Path]:
+def _find_git_data(checkout: Path) -> list[Path]:
     """Find the repository of a worktree or submodule, and the mirrors whose objects a clone borrows."""
     folders = git(checkout, "rev-parse", "--git-common-dir").splitlines()
     counts = git(checkout, "-c", "core.quotePath=false", "count-objects", "--verbose")
     folders += re.findall(r"^alternate: (/.*)", counts, re.MULTILINE)
-    return [Path(os.path.normpath(checkout / each)) for each in folders if ":" not in each]
+    return [Path(os.path.normpath(checkout / folder)) for folder in folders if ":" not in folder]
 
 
-def _image(engine: Engine, container: Container, root: Path, push: bool, dry_run: bool) -> tuple[str, str]:
+def _provide_image(
+    engine: Engine, container: Container, root: Path, push: bool, dry_run: bool
+) -> tuple[str, str]:
     """Provide the image. Returns its name, and an id that tells it from others that had that name."""
     built = images.describe_image(container, root) if container.dockerfile else None
     name = str(built or container.image)
@@ -186,9 +192,9 @@ def _mount_all(
 ) -> list[Volume]:
     """Mount all that is needed, going on past a failure, so that one run names every share that fails."""
     volumes, failures = [], []
-    for each in needed:
+    for configured in needed:
         try:
-            mount = each.required(f"mounts.{each.name}")
+            mount = configured.required(f"mounts.{configured.name}")
             if dry_run:
                 target = mounting.mount(mount, root, dry_run=True)
             else:
@@ -205,7 +211,7 @@ def _mount_all(
 
 
 @contextmanager
-def _cache_of(identity: str, dry_run: bool) -> Iterator[Path]:
+def _open_image_cache(identity: str, dry_run: bool) -> Iterator[Path]:
     """Yield the image's own cache, as environments and wheels fit only the image that made them.
 
     To `prune-cache` it is one environment. Downloaded data fits any image, and is shared.
@@ -222,7 +228,7 @@ def _cache_of(identity: str, dry_run: bool) -> Iterator[Path]:
         yield cache.folder("environments") / name
 
 
-def _device_locks(dry_run: bool) -> Path:
+def _share_device_locks(dry_run: bool) -> Path:
     """Return the folder of device locks, so that tests in and out of containers do not lease the same GPU."""
     if not dry_run:
         host_locks.make_shared(host_locks.folder())

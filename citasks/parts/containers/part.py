@@ -18,9 +18,8 @@ class ContainersPart(Part):
             return project
         mask_variables(container.secrets)
         masking.add_variables(container.env)
-        return project.with_footprint(
-            Footprint(reads=(container.dockerfile,) if container.dockerfile else ())
-        )
+        reads = (container.dockerfile,) if container.dockerfile else ()
+        return project.with_footprint(Footprint(reads=reads))
 
 
 PART = ContainersPart()

@@ -1,4 +1,4 @@
-"""A client for the part of the OCI registry API that an image cache needs, and the logins for it."""
+"""A client for as much of the OCI registry API as an image cache needs, and the logins for it."""
 
 import base64
 import hashlib
@@ -26,7 +26,7 @@ MANIFEST_TYPES = (
 )
 
 _HOST = r"[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+|localhost|\[[\da-f:]+\](?::\d+)?"
-_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+_SEGMENT = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 
 DOCKER_HUB = "https://index.docker.io/v1/"  # the name under which docker stores docker.io
 IDENTITY_TOKEN = "<token>"  # in place of a user: the secret is a token to trade for others
@@ -36,9 +36,9 @@ def is_on_loopback(image: str) -> bool:
     return re.match(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?/", image) is not None
 
 
-def parts_of(manifest: Mapping[str, Any]) -> tuple[str, ...]:
+def children_of(manifest: Mapping[str, Any]) -> tuple[str, ...]:
     """Return the digests that an index lists, which it needs to stay whole."""
-    return tuple(part["digest"] for part in manifest.get("manifests") or ())
+    return tuple(child["digest"] for child in manifest.get("manifests") or ())
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Repository:
 
     @classmethod
     def parse(cls, text: str, plain_http: bool | None = None) -> "Repository":
-        match = re.fullmatch(rf"(?:({_HOST})/)?({_PART}(?:/{_PART})*)", text)
+        match = re.fullmatch(rf"(?:({_HOST})/)?({_SEGMENT}(?:/{_SEGMENT})*)", text)
         if not match:
             raise UsageError(
                 f"{text!r} is not a repository.",
@@ -85,12 +85,13 @@ class Registry:
         pages = ["tags/list"]
         while True:
             response = self._call("GET", pages[-1])
-            tags.update(self._json(response).get("tags") or ())
+            tags.update(self._parse_json(response).get("tags") or ())
             if "next" not in response.links:
                 return sorted(tags)
             # Only the link's path is followed, so that our login goes to no other host.
             link = urlsplit(urljoin(response.url, response.links["next"]["url"]))
-            if (page := f"{link.path}?{link.query}") in pages:
+            page = f"{link.path}?{link.query}"
+            if page in pages:
                 raise CitasksError(f"The pages of tags of {self._repository} go in a circle.", "Try again.")
             pages.append(page)
 
@@ -98,13 +99,13 @@ class Registry:
         """Return a manifest's digest, and the manifest."""
         response = self._call("GET", f"manifests/{reference}")
         computed = f"sha256:{hashlib.sha256(response.content).hexdigest()}"
-        return response.headers.get("Docker-Content-Digest", computed), self._json(response)
+        return response.headers.get("Docker-Content-Digest", computed), self._parse_json(response)
 
-    def parts(self, reference: str) -> tuple[str, ...]:
-        return parts_of(self.manifest(reference)[1])
+    def children(self, reference: str) -> tuple[str, ...]:
+        return children_of(self.manifest(reference)[1])
 
     def json_blob(self, digest: str) -> dict[str, Any]:
-        return self._json(self._call("GET", f"blobs/{digest}"))
+        return self._parse_json(self._call("GET", f"blobs/{digest}"))
 
     def delete(self, digest: str) -> None:
         """Delete a manifest, and with it every tag that points to it."""
@@ -115,13 +116,13 @@ class Registry:
         headers = {"Accept": ", ".join((*MANIFEST_TYPES, "application/json"))}
         response = self.send(method, url, self._authorization, headers=headers)
         if response.status_code == 401:
-            self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
+            self._authorization = self._answer_challenge(response.headers.get("WWW-Authenticate", ""))
             response = self.send(method, url, self._authorization, headers=headers)
         if response.ok or (may_lack and response.status_code == 404):
             return response
-        raise self._refusal(response)
+        raise self._describe_refusal(response)
 
-    def _answer(self, challenge: str) -> str:
+    def _answer_challenge(self, challenge: str) -> str:
         """Make the Authorization header that a challenge asks for."""
         login = find_login(self._repository.host, self._repository.name)
         basic = f"Basic {login.basic}" if login else ""
@@ -137,8 +138,8 @@ class Registry:
         else:
             response = self.send("GET", realm, basic, params=wanted)
         if not response.ok:
-            raise self._refusal(response)
-        granted = self._json(response)
+            raise self._describe_refusal(response)
+        granted = self._parse_json(response)
         token = str(granted.get("token") or granted.get("access_token") or "")
         masking.add_secret(token)
         return f"Bearer {token}"
@@ -158,7 +159,7 @@ class Registry:
                 "a registry without TLS needs `plain-http = true`.",
             ) from None
 
-    def _json(self, response: "Response") -> dict[str, Any]:
+    def _parse_json(self, response: "Response") -> dict[str, Any]:
         try:
             content = response.json()
         except ValueError:
@@ -170,7 +171,7 @@ class Registry:
             )
         return content
 
-    def _refusal(self, response: "Response") -> CitasksError:
+    def _describe_refusal(self, response: "Response") -> CitasksError:
         log_in = f"Run `docker login {self._repository.host}`, or podman's, with the rights for this."
         next_steps = {
             401: log_in,
@@ -197,7 +198,7 @@ class Login:
 
 def find_login(host: str, name: str) -> Login | None:
     """Find the login that docker or podman has stored for the repository `name` on `host`."""
-    for file in filter(os.path.isfile, _files()):
+    for file in filter(os.path.isfile, _login_files()):
         try:
             login = _login_in(json.loads(file.read_bytes().strip() or "{}"), host, name)
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -209,7 +210,7 @@ def find_login(host: str, name: str) -> Login | None:
     return None
 
 
-def _files() -> Iterator[Path]:
+def _login_files() -> Iterator[Path]:
     if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
         yield Path(chosen)
     else:
@@ -222,7 +223,8 @@ def _files() -> Iterator[Path]:
 def _login_in(stored: Mapping[str, Any], host: str, name: str) -> Login | None:
     server = DOCKER_HUB if host == "docker.io" else host
     helper = (stored.get("credHelpers") or {}).get(server) or stored.get("credsStore")
-    if helper and (login := _ask_helper(helper, server)):
+    login = _ask_helper(helper, server) if helper else None
+    if login:
         return login
     # podman can store a login for a namespace, and the narrowest one wins.
     scopes = [f"{host}/{name}".rsplit("/", cut)[0] for cut in range(name.count("/") + 2)]

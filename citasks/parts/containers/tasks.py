@@ -10,7 +10,7 @@ from invoke import Context, Exit
 from citasks.core.base.errors import UsageError
 from citasks.core.command import command, load_project, whole_number
 from citasks.parts.containers.keys import Container, ContainerKeys
-from citasks.parts.pipelines.tasks import CELL
+from citasks.parts.pipelines.options import CELL
 from citasks.parts.remote.options import JOB, plan_from_options
 
 ENGINE = "docker or podman. Default: the configured one, or else the first on PATH."
@@ -21,7 +21,7 @@ NO_PUSH = "Keep an image that had to be built on this machine."
     iterable=["cell", "suite"],
     help={
         **JOB,
-        "shard": "Run only this part of each cell, as in 2/4.",
+        "shard": "Run only this shard of each cell, as in 2/4.",
         "engine": ENGINE,
         "no_push": NO_PUSH,
         "dry_run": "Show the commands, and run nothing.",
@@ -48,7 +48,7 @@ def run_container(
         raise UsageError(
             "There is no [tool.citasks.container] table.", "Add one, with the `image` to run in."
         )
-    table = with_engine(container, engine)
+    table = _with_engine(container, engine)
     plan = plan_from_options(
         project, project.profile(profile), cell, [Shard.parse(shard) if shard else None], suite
     )
@@ -99,19 +99,19 @@ def build_image(
             "Set `dockerfile` in [tool.citasks.container], or pass --dockerfile.",
         )
     container = replace(
-        with_engine(table, engine),
+        _with_engine(table, engine),
         image=image or table.image,
         dockerfile=dockerfile or table.dockerfile,
         context=context or table.context,
-        build_args={**table.build_args, **_assignments(build_arg or ())},
+        build_args={**table.build_args, **_parse_build_arguments(build_arg or ())},
     )
     images = images_of(container, project.root, choose_cells(project, cell, project.cells))
-    found = find_engine(container.engine, dry_run=dry_run)
-    for each in images:
+    found_engine = find_engine(container.engine, dry_run=dry_run)
+    for wanted in images:
         if dry_run:
-            console.say(process.show(build_command(found, each, rebuild=rebuild)))
+            console.say(process.show(build_command(found_engine, wanted, rebuild=rebuild)))
         else:
-            provide_image(found, each, push=not no_push, rebuild=rebuild)
+            provide_image(found_engine, wanted, push=not no_push, rebuild=rebuild)
     console.emit("\n".join(map(str, images)))
 
 
@@ -138,16 +138,15 @@ def prune_images(
     if image:
         repositories = [Repository.parse(image, table.plain_http if table else None)]
     else:
-        repositories = list(dict.fromkeys(each.repository for each in in_use))
+        repositories = list(dict.fromkeys(used.repository for used in in_use))
     if not repositories:
         raise UsageError("No image is built here, so there is no repository to prune.", "Pass --image.")
+    tags_in_use = {used.tag for used in in_use}
     for repository in repositories:
-        image_pruning.prune_images(
-            repository, count, {each.tag for each in in_use}, delete=delete and not dry_run
-        )
+        image_pruning.prune_images(repository, count, tags_in_use, delete=delete and not dry_run)
 
 
-def with_engine(table: Container, engine: str) -> Container:
+def _with_engine(table: Container, engine: str) -> Container:
     from citasks.core.config import schema
 
     if not engine:
@@ -155,7 +154,7 @@ def with_engine(table: Container, engine: str) -> Container:
     return replace(table, engine=schema.convert(Literal["docker", "podman"], engine, "--engine"))
 
 
-def _assignments(texts: Sequence[str]) -> dict[str, str]:
+def _parse_build_arguments(texts: Sequence[str]) -> dict[str, str]:
     pairs = [text.partition("=") for text in texts]
     if not all(name and equals for name, equals, _ in pairs):
         raise UsageError("A --build-arg is not NAME=VALUE.", "Give its value, which is part of the tag.")

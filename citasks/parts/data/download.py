@@ -58,17 +58,18 @@ def current_copy(data: Data, filename: str, cancellation: Cancellation, *, quiet
     with cache.open_entry("downloads", _entry_name(data), doing=f"fetching {title}") as entry:
         entry.claim()
         if bundle := network.bundle():
-            _take_from(bundle / "downloads" / entry.path.name, entry, title)
-        record = _verified_record(entry)
+            _take_from_bundle(bundle / "downloads" / entry.path.name, entry, title)
+        record = _read_verified_record(entry)
         if record and substitutes.find(entry.path / record["sha256"], filename, data.sha256):
-            record = {}  # an earlier release kept it
-        # A run that we waited for has just asked the server, so we need not.
+            record = {}  # a cache may hold an error page or a pointer in place of the file
         if network.is_off() and not record:
             raise CitasksError(
                 f"There is no intact copy of {title}, and the network is off.", network.advice()
             )
-        if not record or not (data.sha256 or network.is_off() or asked <= record["checked"] <= time.time()):
-            record = _refresh(_Transfer(data, entry, cancellation, quiet), filename, record)
+        # A run that we waited for has just asked the server, so we need not.
+        was_just_checked = bool(record) and asked <= record["checked"] <= time.time()
+        if not record or not (data.sha256 or network.is_off() or was_just_checked):
+            record = _refresh_copy(_Transfer(data, entry, cancellation, quiet), filename, record)
         try:
             yield entry.path / record["sha256"]
         except Damaged:
@@ -79,32 +80,33 @@ def current_copy(data: Data, filename: str, cancellation: Cancellation, *, quiet
 def add_to_bundle(data: Data, bundle: Path) -> None:
     """Copy what was fetched last."""
     with cache.open_entry("downloads", _entry_name(data)) as entry:
-        _copy(entry.path, bundle / "downloads" / entry.path.name, entry.read(RECORD)["sha256"])
+        _copy_with_record(entry.path, bundle / "downloads" / entry.path.name, entry.read(RECORD)["sha256"])
 
 
 def _entry_name(data: Data) -> str:
-    return (
-        f"sha256-{data.sha256.lower()}" if data.sha256 else f"url-{files.digest(tokens.bare_url(data.url))}"
-    )
+    if data.sha256:
+        return f"sha256-{data.sha256.lower()}"
+    return f"url-{files.digest(tokens.bare_url(data.url))}"
 
 
-def _take_from(bundled: Path, entry: cache.Entry, title: str) -> None:
-    sha256 = Path(cache.Entry(bundled, ExitStack()).read(RECORD).get("sha256", "-")).name
+def _take_from_bundle(bundled: Path, entry: cache.Entry, title: str) -> None:
+    record = cache.Entry(bundled, ExitStack()).read(RECORD)
+    sha256 = Path(record.get("sha256", "")).name
     if not (bundled / sha256).is_file():
         raise CitasksError(f"The bundle lacks {title}.", network.advice())
-    if _verified_record(entry).get("sha256") != sha256:
-        _copy(bundled, entry.path, sha256)
+    if _read_verified_record(entry).get("sha256") != sha256:
+        _copy_with_record(bundled, entry.path, sha256)
         _keep_only(entry, RECORD, sha256)
 
 
-def _copy(source: Path, target: Path, sha256: str) -> None:
+def _copy_with_record(source: Path, target: Path, sha256: str) -> None:
     """Copy a file with its record. The file gets a new time, and so is hashed before it is used."""
     for name in (sha256, RECORD):
         with (source / name).open("rb") as old, files.replacing(target / name) as new:
             shutil.copyfileobj(old, new)
 
 
-def _verified_record(entry: cache.Entry) -> dict[str, Any]:
+def _read_verified_record(entry: cache.Entry) -> dict[str, Any]:
     record = entry.read(RECORD)
     if not {"sha256", "stamp", "validators", "checked"} <= record.keys():
         return {}
@@ -112,19 +114,20 @@ def _verified_record(entry: cache.Entry) -> dict[str, Any]:
     if files.signature(file) == record["stamp"]:
         return record
     if file.is_file() and files.sha256_of(file) == record["sha256"]:  # restored from a CI cache, say
-        return _remember(entry, record["sha256"], record["validators"], record["checked"])
+        return _write_record(entry, record["sha256"], record["validators"], record["checked"])
     return {}
 
 
-def _refresh(transfer: "_Transfer", filename: str, record: dict[str, Any]) -> dict[str, Any]:
+def _refresh_copy(transfer: "_Transfer", filename: str, record: dict[str, Any]) -> dict[str, Any]:
     entry = transfer.entry
-    cached, names = record.get("validators"), (filename, urlsplit(transfer.data.url).path)
+    cached = record.get("validators")
+    names = (filename, urlsplit(transfer.data.url).path)
     if (
         cached
         and encodings.HEADER not in cached
         and encodings.may_be_encoded(entry.path / record["sha256"], names)
     ):
-        cached = {}  # an earlier release kept it as it was sent
+        cached = {}  # a record that names no encoding may be that of a file that was never decoded
     try:
         validators = transfer.receive(cached)
     except ServerDown as error:
@@ -134,20 +137,20 @@ def _refresh(transfer: "_Transfer", filename: str, record: dict[str, Any]) -> di
         console.warn(f"{error.cause} Using the cached copy, which was current on {day}.")
         return record
     if validators is None:
-        return _remember(entry, record["sha256"], record["validators"], time.time())
+        return _write_record(entry, record["sha256"], record["validators"], time.time())
     try:
         transfer.decode(validators[encodings.HEADER], names)
-        sha256 = _checked_hash(transfer.draft, transfer.data, filename)
+        sha256 = _check_and_hash(transfer.draft, transfer.data, filename)
         if sha256 != record.get("sha256"):  # else keep the file, so that it is not unpacked again
             transfer.draft.replace(entry.path / sha256)
     finally:
         transfer.discard()
-    record = _remember(entry, sha256, validators, time.time())
+    record = _write_record(entry, sha256, validators, time.time())
     _keep_only(entry, RECORD, sha256)
     return record
 
 
-def _checked_hash(draft: Path, data: Data, filename: str) -> str:
+def _check_and_hash(draft: Path, data: Data, filename: str) -> str:
     """Return the download's SHA-256, or raise if it is evidently not the file that was asked for."""
     title = tokens.bare_url(data.url)
     sha256 = files.sha256_of(draft)
@@ -163,7 +166,7 @@ def _checked_hash(draft: Path, data: Data, filename: str) -> str:
     return sha256
 
 
-def _remember(entry: cache.Entry, sha256: str, validators: Validators, checked: float) -> dict[str, Any]:
+def _write_record(entry: cache.Entry, sha256: str, validators: Validators, checked: float) -> dict[str, Any]:
     stamp = files.signature(entry.path / sha256)
     record = {"sha256": sha256, "stamp": stamp, "validators": validators, "checked": checked}
     entry.write(record, RECORD)
@@ -230,7 +233,7 @@ class _Transfer:
             headers |= {"Range": f"bytes={start}-", "If-Range": etag}
         with http_client.Session() as session, self._get(session, headers) as response:
             if response.status_code not in EXPECTED_STATUSES:
-                raise _refusal(response, self.data, self._token or urlsplit(self.data.url).query)
+                raise _describe_refusal(response, self.data, self._token or urlsplit(self.data.url).query)
             if response.status_code == 304 and cached.keys() & CONDITIONS.keys():
                 return None
             validators = {name: response.headers[name] for name in CONDITIONS if name in response.headers}
@@ -239,7 +242,7 @@ class _Transfer:
                 self.discard()
                 self.entry.write(validators, self._draft_record)
                 length = response.headers.get("Content-Length", "")
-                self._append(response, 0, int(length) if length.isdecimal() else None)
+                self._append_body(response, 0, int(length) if length.isdecimal() else None)
                 return validators
             if not start:
                 raise CitasksError(
@@ -249,7 +252,7 @@ class _Transfer:
             # A server may give one ETag to the plain file and to the compressed one.
             draft_encoding = self.entry.read(self._draft_record).get(encodings.HEADER, "")
             if total and validators[encodings.HEADER] == draft_encoding:
-                self._append(response, start, total)
+                self._append_body(response, start, total)
                 return validators
         self.discard()
         return self._attempt(cached)
@@ -262,7 +265,8 @@ class _Transfer:
         try:
             for _ in range(MOST_REDIRECTS):
                 response = session.request("GET", url, stream=True, allow_redirects=False, **options)
-                if not (location := session.redirect_target(response)):
+                location = session.redirect_target(response)
+                if not location:
                     return response
                 response.close()
                 url = tokens.for_redirect(urljoin(url, location), self.data.url, self._token)
@@ -284,13 +288,14 @@ class _Transfer:
         can_resume = etag and not etag.startswith("W/") and self.draft.exists()
         return (self.draft.stat().st_size, etag) if can_resume else (0, "")
 
-    def _append(self, response: "Response", start: int, total: int | None) -> None:
+    def _append_body(self, response: "Response", start: int, total: int | None) -> None:
         title = self._title
         files.check_space((total or start) - start, self.draft.parent, title)
         bar = (
             nullcontext(lambda amount: None) if self._quiet else console.progress(title, total, in_bytes=True)
         )
         beat = console.heartbeat(f"downloading {title}")
+        of_total = f" of {total >> 20:,}" if total else ""
         with bar as advance, self.draft.open("ab") as file:
             advance(start)
             try:
@@ -299,7 +304,7 @@ class _Transfer:
                     self._cancellation.check()
                     advance(len(chunk))
                     if self._quiet or not console.is_terminal():
-                        beat(f"{file.tell() >> 20:,}{f' of {total >> 20:,}' if total else ''} MiB")
+                        beat(f"{file.tell() >> 20:,}{of_total} MiB")
             except http_client.RequestFailed as error:
                 raise TransientError(
                     f"The download of {title} was cut short: {error.cause}.", LATER
@@ -317,13 +322,15 @@ def _total_if_it_continues(headers: Mapping[str, str], start: int, etag: str) ->
     return int(match[1]) if match and headers.get("ETag") == etag else None
 
 
-def _refusal(response: "Response", data: Data, query: str) -> CitasksError:
+def _describe_refusal(response: "Response", data: Data, query: str) -> CitasksError:
     code = response.headers.get("x-ms-error-code", "")
     answer = masking.mask(f"{response.status_code} {response.reason or ''}".strip().rstrip("."))
-    cause = f"{tokens.bare_url(data.url)} answered {answer}{code and f' ({masking.mask(code)})'}."
+    if code:
+        answer += f" ({masking.mask(code)})"
+    cause = f"{tokens.bare_url(data.url)} answered {answer}."
     if response.status_code in TRANSIENT_STATUSES:
         error = ServerDown(cause, LATER)
-        error.retry_after = _seconds(response.headers.get("Retry-After", ""))
+        error.retry_after = _parse_retry_after(response.headers.get("Retry-After", ""))
         return error
     if expiry := tokens.expiry(query):
         return CitasksError(f"{cause} {expiry}", f"Put a valid token in {data.token_env or '`token-env`'}.")
@@ -332,7 +339,7 @@ def _refusal(response: "Response", data: Data, query: str) -> CitasksError:
     return CitasksError(cause, "Check `url`. If the file is private, name a token's variable in `token-env`.")
 
 
-def _seconds(retry_after: str) -> float:
+def _parse_retry_after(retry_after: str) -> float:
     from email.utils import parsedate_to_datetime
 
     with suppress(ValueError):

@@ -31,11 +31,11 @@ def undo(file: Path, header: str, names: Sequence[str], title: str, cancellation
     """
     words = [word.strip().lower().removeprefix("x-") for word in header.split(",")]
     for encoding in reversed([word for word in words if word in ENDINGS]):
-        if encoding == "gzip" and not _start(file).startswith(GZIP_START):
+        if encoding == "gzip" and not _read_first_bytes(file).startswith(GZIP_START):
             continue
         try:
-            chunks = _gunzipped(file) if encoding == "gzip" else _inflated(file)
-            is_twice = encoding == "gzip" and next(_gunzipped(file), b"").startswith(GZIP_START)
+            chunks = _gunzip_chunks(file) if encoding == "gzip" else _inflate_chunks(file)
+            is_twice = encoding == "gzip" and next(_gunzip_chunks(file), b"").startswith(GZIP_START)
             if _ends_with(names, ENDINGS[encoding]) and not is_twice:
                 continue
             if encoding not in ("gzip", "deflate"):
@@ -57,26 +57,26 @@ def undo(file: Path, header: str, names: Sequence[str], title: str, cancellation
 def may_be_encoded(file: Path, names: Sequence[str]) -> bool:
     """Say whether a file is compressed although none of its names says so."""
     says_so = any(_ends_with(names, endings) for endings in ENDINGS.values())
-    return _start(file).startswith(ENCODED_STARTS) and not says_so
+    return _read_first_bytes(file).startswith(ENCODED_STARTS) and not says_so
 
 
 def _ends_with(names: Sequence[str], endings: tuple[str, ...]) -> bool:
     return any(name.lower().endswith(endings) for name in names)
 
 
-def _start(file: Path) -> bytes:
+def _read_first_bytes(file: Path) -> bytes:
     with file.open("rb") as stream:
         return stream.read(4)
 
 
-def _gunzipped(file: Path) -> Iterator[bytes]:
+def _gunzip_chunks(file: Path) -> Iterator[bytes]:
     with gzip.open(file) as stream:
         yield from iter(lambda: stream.read(CHUNK), b"")
 
 
-def _inflated(file: Path) -> Iterator[bytes]:
+def _inflate_chunks(file: Path) -> Iterator[bytes]:
     """Servers send deflate with zlib's header or without. urllib3's decoder would accept a truncated one."""
-    has_header = int.from_bytes(_start(file)[:1], "big") & 0x0F == zlib.DEFLATED
+    has_header = int.from_bytes(_read_first_bytes(file)[:1], "big") & 0x0F == zlib.DEFLATED
     inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
     with file.open("rb") as stream:
         for chunk in iter(lambda: stream.read(1 << 14), b""):  # small, as it may grow a thousandfold

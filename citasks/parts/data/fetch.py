@@ -33,8 +33,8 @@ def fetch(
     """
     data = data.required(f"data.{data.name}")
     into = path_in(root, data.into)
-    local = None if data.is_remote else _local_file(data, root)
-    origin = _origin(data, local)
+    local = None if data.is_remote else _find_local_file(data, root)
+    origin = _name_origin(data, local)
     filename = data.filename or (local.name if local else _name_in(data.url)) or data.name
     if dry_run:
         console.say(f"Would fetch {data.name} from {origin} into {into}.")
@@ -74,13 +74,13 @@ def content_digest(data: Data, root: Path) -> str:
         return data.sha256.lower()
     if data.is_remote:
         with open_records(path_in(root, data.into).resolve(), root) as records:
-            record = records.read().get(files.digest(_origin(data, None)), Record())
+            record = records.read().get(files.digest(_name_origin(data, None)), Record())
         if not record.archive:
             raise CitasksError(
                 f"The data {data.name} was replaced since its fetch.", "Give it its own `into`."
             )
         return Path(str(record.archive[0])).name  # the cache names a download by its digest
-    local = _local_file(data, root).resolve()
+    local = _find_local_file(data, root).resolve()
     # As long as its signature stays, the file is not unpacked again either.
     with cache.open_entry("downloads", f"digest-{files.digest(local, files.signature(local))}") as entry:
         if not entry.read():
@@ -101,11 +101,11 @@ def fetched_paths(
     for configured in all_data:
         with suppress(CitasksError):  # it lacks a variable or its file, so this run has not fetched it
             data = configured.required(f"data.{configured.name}", "url", "into")
-            local = None if data.is_remote else _local_file(data, root)
+            local = None if data.is_remote else _find_local_file(data, root)
             if local:
-                paths |= {local.resolve(), *_links_to(local)}
-            paths |= _links_to(path_in(root, data.into))
-            origins.setdefault(path_in(root, data.into).resolve(), []).append(_origin(data, local))
+                paths |= {local.resolve(), *_find_links_to(local)}
+            paths |= _find_links_to(path_in(root, data.into))
+            origins.setdefault(path_in(root, data.into).resolve(), []).append(_name_origin(data, local))
     for into in sorted(origins):  # all runs lock them in one order
         if any(path.is_relative_to(into) or into.is_relative_to(path) for path in near):
             records = locks.enter_context(open_records(into, root)).read()
@@ -115,9 +115,10 @@ def fetched_paths(
     return paths
 
 
-def _links_to(path: Path) -> set[Path]:
+def _find_links_to(path: Path) -> set[Path]:
     """Find every link that is followed on the way to `path`, each by where it really lies."""
-    links, ahead = set(), [path]
+    links = set()
+    ahead = [path]
     while ahead:
         target = ahead.pop()
         for step in filter(Path.is_symlink, (target, *target.parents)):
@@ -128,11 +129,11 @@ def _links_to(path: Path) -> set[Path]:
     return links
 
 
-def _origin(data: Data, local: Path | None) -> str:
+def _name_origin(data: Data, local: Path | None) -> str:
     return str(local) if local else tokens.bare_url(data.url)
 
 
-def _local_file(data: Data, root: Path) -> Path:
+def _find_local_file(data: Data, root: Path) -> Path:
     written = unquote(urlsplit(data.url).path) if data.url.startswith("file://") else data.url
     path = path_in(root, written)
     if path.is_dir():

@@ -81,7 +81,7 @@ def data_for(suite: Suite) -> tuple[str, ...]:
 
 def _is_web_address(url: str) -> bool:
     try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        address = urlsplit(url)
+        return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
     except ValueError:
         return False

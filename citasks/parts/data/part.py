@@ -24,7 +24,9 @@ class DataPart(Part):
 
     def link(self, project: Project) -> Project:
         tables = DataKeys.of(project).data.values()
-        footprint = Footprint(writes=tuple(data.into for data in tables), credentials=_tokens(tables))
+        footprint = Footprint(
+            writes=tuple(data.into for data in tables), credentials=_token_variables(tables)
+        )
         return project.map_suites(partial(_link_suite, project)).with_footprint(footprint)
 
     def prepare_cell(self, run: "CellRun") -> None:
@@ -52,11 +54,11 @@ def _link_suite(project: Project, suite: Suite) -> Suite:
     if not names:
         return suite
     needed = [tables[name] for name in names]
-    footprint = Footprint(reads=tuple(data.url for data in needed), credentials=_tokens(needed))
+    footprint = Footprint(reads=tuple(data.url for data in needed), credentials=_token_variables(needed))
     return suite.with_keys(SuiteDataKeys(names)).with_footprint(footprint)
 
 
-def _tokens(tables: Iterable[Data]) -> tuple[str, ...]:
+def _token_variables(tables: Iterable[Data]) -> tuple[str, ...]:
     return tuple(data.token_env for data in tables if data.token_env)
 
 

@@ -54,9 +54,10 @@ class Fetches(ExitStack):
 
 def start_fetches(run: CellRun) -> None:
     fetches = run.shared(Fetches)
-    for name in (name for suite in run.suites for name in data_for(suite)):
-        fetches.start(name)
-        run.fetches.append(partial(fetches.wait_for, name))
+    for suite in run.suites:
+        for name in data_for(suite):
+            fetches.start(name)
+            run.fetches.append(partial(fetches.wait_for, name))
 
 
 def with_data(run: CellRun, job: SuiteJob) -> SuiteJob:

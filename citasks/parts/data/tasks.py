@@ -13,10 +13,10 @@ def fetch_data(context: Context, name: Repeated = None, cell: str = "", dry_run:
     from citasks.core.base import console
     from citasks.parts.data.fetch import fetch
 
-    def act(data: Data) -> None:
+    def fetch_table(data: Data) -> None:
         folder = fetch(data, project.root, dry_run=dry_run)
         if not dry_run:
             console.say(f"{data.name} is ready in {folder}.")
 
     project = load_project(context)
-    try_each(named_tables(project, cell, "data", name, data_of, data_for), act)
+    try_each(named_tables(project, cell, "data", name, data_of, data_for), fetch_table)

@@ -20,27 +20,27 @@ def read(variable: str) -> str:
             "Give the token alone, as in sv=...&sig=..., without quotes and without the address.",
         )
     masking.add_secret(token)
-    masking.add_secret(_signature(token))
+    masking.add_secret(_signature_of(token))
     return token
 
 
 def bare_url(url: str) -> str:
     """Remove a password or SAS from `url`. What is left names it in messages and in the cache."""
-    parts = urlsplit(url)
-    if parts.password:
-        masking.add_secret(parts.password)
-    url = masking.without_credentials(parts._replace(fragment="").geturl())
-    if "sig" not in dict(parse_qsl(parts.query)):
+    address = urlsplit(url)
+    if address.password:
+        masking.add_secret(address.password)
+    url = masking.without_credentials(address._replace(fragment="").geturl())
+    if "sig" not in dict(parse_qsl(address.query)):
         return url
-    masking.add_secret(_signature(parts.query))
-    return _without(url, SAS_KEYS)
+    masking.add_secret(_signature_of(address.query))
+    return _remove_keys(url, SAS_KEYS)
 
 
 def attach(url: str, token: str) -> str:
     if not token:
         return url
-    parts = urlsplit(_without(url, _keys(token)))
-    return parts._replace(query="&".join(filter(None, (parts.query, token)))).geturl()
+    address = urlsplit(_remove_keys(url, _keys_of(token)))
+    return address._replace(query="&".join(filter(None, (address.query, token)))).geturl()
 
 
 def for_redirect(location: str, first_url: str, token: str) -> str:
@@ -50,9 +50,9 @@ def for_redirect(location: str, first_url: str, token: str) -> str:
     if urlsplit(location)[:2] == urlsplit(first_url)[:2]:
         has_its_own = "sig" in dict(parse_qsl(urlsplit(location).query))
         return location if has_its_own else attach(location, token)
-    if _holds(location, token):
-        location = _without(location, _keys(token))
-    if _holds(location, token):
+    if _holds_token(location, token):
+        location = _remove_keys(location, _keys_of(token))
+    if _holds_token(location, token):
         raise CitasksError(
             f"{bare_url(first_url)} redirects to {urlsplit(location).hostname}, "
             "with the token in the address.",
@@ -66,14 +66,16 @@ def expiry(query: str) -> str:
     values = dict(parse_qsl(query))
     now = datetime.now(timezone.utc)
     for key in ("se", "ske"):
-        if (end := _moment(values.get(key, ""))) and end < now:
+        end = _parse_time(values.get(key, ""))
+        if end and end < now:
             return f"The SAS token expired on {end:%Y-%m-%d at %H:%M} UTC."
-    if (start := _moment(values.get("st", ""))) and start > now:
+    start = _parse_time(values.get("st", ""))
+    if start and start > now:
         return f"The SAS token is not valid before {start:%Y-%m-%d at %H:%M} UTC."
     return ""
 
 
-def _moment(text: str) -> datetime | None:
+def _parse_time(text: str) -> datetime | None:
     try:
         moment = datetime.fromisoformat(re.sub(r"\.\d+|Z$", "", text).replace(" ", "+"))
     except ValueError:
@@ -81,25 +83,25 @@ def _moment(text: str) -> datetime | None:
     return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
-def _signature(query: str) -> str:
-    """Return the secret part: a SAS's `sig`, or the longest value of any other token."""
+def _signature_of(query: str) -> str:
+    """Return the secret value: a SAS's `sig`, or the longest value of any other token."""
     values = dict(pair.partition("=")[::2] for pair in query.split("&"))
     return values.get("sig") or max(values.values(), key=len)
 
 
-def _holds(url: str, token: str) -> bool:
-    return unquote(_signature(token)) in unquote(unquote(unquote(url)))
+def _holds_token(url: str, token: str) -> bool:
+    return unquote(_signature_of(token)) in unquote(unquote(unquote(url)))
 
 
-def _keys(query: str) -> set[str]:
+def _keys_of(query: str) -> set[str]:
     return {pair.partition("=")[0] for pair in query.split("&")}
 
 
-def _without(url: str, keys: set[str]) -> str:
+def _remove_keys(url: str, keys: set[str]) -> str:
     """Remove these keys from the query.
 
     The others stay exactly as written, since a signature may cover them.
     """
-    parts = urlsplit(url)
-    kept = [pair for pair in parts.query.split("&") if pair and pair.partition("=")[0] not in keys]
-    return parts._replace(query="&".join(kept)).geturl()
+    address = urlsplit(url)
+    kept = [pair for pair in address.query.split("&") if pair and pair.partition("=")[0] not in keys]
+    return address._replace(query="&".join(kept)).geturl()

@@ -24,31 +24,37 @@ NEXT_STEPS = {
 
 def can_mount_smb(mount: Mount) -> bool:
     def succeeds(*arguments: str) -> bool:
-        return bool(_find(arguments[0])) and process.run(arguments, timeout=mount.timeout, check=False).ok
+        return (
+            bool(_find_program(arguments[0]))
+            and process.run(arguments, timeout=mount.timeout, check=False).ok
+        )
 
-    if not (helper := _find("mount.cifs")):
+    helper = _find_program("mount.cifs")
+    if not helper:
         return False
-    loaded = "cifs" in Path("/proc/filesystems").read_text().split()
-    return (loaded or succeeds(_find("modprobe") or "modprobe", "--dry-run", "cifs")) and (
-        os.geteuid() == 0 or succeeds("sudo", "-n", "env", "PASSWD_FD=0", helper, "-V")
-    )
+    is_loaded = "cifs" in Path("/proc/filesystems").read_text().split()
+    if not is_loaded and not succeeds(_find_program("modprobe") or "modprobe", "--dry-run", "cifs"):
+        return False
+    return os.geteuid() == 0 or succeeds("sudo", "-n", "env", "PASSWD_FD=0", helper, "-V")
 
 
 def command(mount: Mount, source: str, target: Path) -> list[str]:
     options = ["rw" if mount.writable else "ro", "nosuid", "nodev"]
     if mount.protocol == "bind":
         return _as_root("mount", "--bind", source, str(target), "-o", ",".join(options))
-    options += [f"port={mount.port}"] if mount.port else []
+    if mount.port:
+        options.append(f"port={mount.port}")
     is_azure = ".file.core." in source
     if mount.protocol == "nfs":
         options += [*(AZURE_NFS if is_azure else ()), *mount.options]
         return _as_root("mount", "-t", "nfs", source, str(target), "-o", ",".join(options))
     options += [f"uid={os.getuid()}", f"gid={os.getgid()}", *(AZURE_SMB if is_azure else ())]
-    options += [f"username={mount.account}"] if mount.account else []
+    if mount.account:
+        options.append(f"username={mount.account}")
     if not mount.secret_env and not re.search(r"\b(cred\w*|sec)=", ",".join(mount.options)):
         options.append("guest")  # or it would ask for a password
     # The password comes on standard input, which sudo passes on, unlike variables and other descriptors.
-    helper = [_find("mount.cifs") or "mount.cifs", source, str(target)]
+    helper = [_find_program("mount.cifs") or "mount.cifs", source, str(target)]
     start = ["env", "PASSWD_FD=0"] if mount.secret_env else []
     return _as_root(*start, *helper, "-o", ",".join([*options, *mount.options]))
 
@@ -58,18 +64,17 @@ def attach(mount: Mount, source: str, target: Path) -> None:
     try:
         target.mkdir(parents=True, exist_ok=True)
     except PermissionError:
-        _run(mount, _as_root("mkdir", "-p", str(target)))
-    _run(mount, command(mount, source, target), secret)
+        _run_mount_command(mount, _as_root("mkdir", "-p", str(target)))
+    _run_mount_command(mount, command(mount, source, target), secret)
 
 
 def detach(mount: Mount, target: Path, *, lazy: bool = False) -> None:
     next_step = f"End what is still using it: `fuser -vm {target}` lists that."
-    process.run(
-        _as_root("umount", *(["-l"] if lazy else []), str(target)), timeout=mount.timeout, next_step=next_step
-    )
+    options = ["-l"] if lazy else []
+    process.run(_as_root("umount", *options, str(target)), timeout=mount.timeout, next_step=next_step)
 
 
-def _run(mount: Mount, arguments: list[str], secret: str = "") -> None:
+def _run_mount_command(mount: Mount, arguments: list[str], secret: str = "") -> None:
     # mount.cifs would prefer PASSWD to the descriptor.
     env = {name: value for name, value in os.environ.items() if name not in ("PASSWD", mount.secret_env)}
     try:
@@ -80,9 +85,9 @@ def _run(mount: Mount, arguments: list[str], secret: str = "") -> None:
 
 
 def _as_root(*arguments: str) -> list[str]:
-    return [*(() if os.geteuid() == 0 else ("sudo", "-n")), *arguments]
+    return list(arguments) if os.geteuid() == 0 else ["sudo", "-n", *arguments]
 
 
-def _find(program: str) -> str | None:
+def _find_program(program: str) -> str | None:
     """Find a program, also in the sbin folders, which an ordinary user's PATH often lacks."""
     return shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")

@@ -74,7 +74,8 @@ class Mount(WithVariables):
             if value and kind not in kinds:
                 raise Invalid(key, f"it applies to {', '.join(kinds)}, and this is {kind}.", "Remove it.")
         for option in ",".join(self.options).split(","):
-            if (name := option.partition("=")[0].strip()) in REFUSED_OPTIONS:
+            name = option.partition("=")[0].strip()
+            if name in REFUSED_OPTIONS:
                 raise Invalid("options", f"{name!r} is not allowed.", REFUSED_OPTIONS[name])
         if re.search("[,%]", self.user or ""):
             raise Invalid("user", "a name cannot hold , or %.", "Put the password in `secret-env`.")

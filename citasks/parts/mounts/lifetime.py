@@ -14,6 +14,7 @@ from pathlib import Path
 
 from citasks.core.base import console, host_locks, mount_table, process
 from citasks.core.base.errors import CitasksError
+from citasks.core.base.version import HOME
 from citasks.parts.mounts import locks, mounting
 from citasks.parts.mounts.keys import Mount
 from citasks.parts.mounts.locks import Note
@@ -25,7 +26,8 @@ DYING_SECONDS = 0.8  # the supervisor gives a killed run's tests half a second t
 @contextmanager
 def mounted(mount: Mount, root: Path) -> Iterator[Path]:
     """Yield the mount's target. After the block, the last run that uses it unmounts it, if a run made it."""
-    mount = mount if mounting.is_mounted_outside(mount) else mount.required(f"mounts.{mount.name}")
+    if not mounting.is_mounted_outside(mount):
+        mount = mount.required(f"mounts.{mount.name}")
     # Slurm's nodes share the folder that has the link, but not the locks that count its users.
     if mounting.is_mounted_outside(mount) or (mount.protocol == "link" and "SLURM_JOB_ID" in os.environ):
         yield mounting.mount(mount, root)
@@ -33,11 +35,11 @@ def mounted(mount: Mount, root: Path) -> Iterator[Path]:
     target = mounting.target_of(mount, root)
     if mount.writable and mount.protocol != "link":
         mounting.warn_if_in_checkout(mount, root)
-    with locks.using(target) as users, _watcher(mount, root, users) as watcher:
+    with locks.using(target) as users, _start_watcher(mount, root, users) as watcher:
         try:
             yield mounting.mount(mount, root, for_run=True)
         finally:
-            _leave(mount, root, users)
+            _leave_mount(mount, root, users)
             watcher.kill()
 
 
@@ -49,7 +51,7 @@ def remove_leftovers(configured: Iterable[Mount], root: Path) -> None:
             target = mounting.target_of(mount, root)
             if not mounting.is_mounted_outside(mount) and locks.read_note(target) is not Note.STAYS:
                 with locks.using(target) as users:
-                    _leave(mount, root, users)
+                    _leave_mount(mount, root, users)
 
 
 def watch(fields: str, root: str, users: str) -> None:
@@ -65,19 +67,20 @@ def watch(fields: str, root: str, users: str) -> None:
             break
         time.sleep(0.05)
     if not mounting.checkout_around(target, Path(root)):
-        time.sleep(DYING_SECONDS)  # or their last files would land in the bare folder, and block it
-    _leave(mount, Path(root), int(users))
+        # Otherwise the last files of the dying tests would land in the bare folder, and block it.
+        time.sleep(DYING_SECONDS)
+    _leave_mount(mount, Path(root), int(users))
 
 
 @contextmanager
-def _watcher(mount: Mount, root: Path, users: int) -> Iterator[process.Child]:
+def _start_watcher(mount: Mount, root: Path, users: int) -> Iterator[process.Child]:
     """Start a process that runs `watch`. It shares the run's lock, and outlives a SIGKILL of the run."""
     place = {"source": mounting.source_of(mount, root), "target": str(mounting.target_of(mount, root))}
     fields = json.dumps({"name": mount.name, "kind": mount.protocol, "timeout": mount.timeout, **place})
     # It gets no secret, and none of the variables by which CI agents find a job's processes to kill.
     env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     with process.start(
-        [sys.executable, "-Bc", WATCHER, Path(__file__).absolute().parents[3], fields, root, str(users)],
+        [sys.executable, "-Bc", WATCHER, HOME.parent, fields, root, str(users)],
         cwd=Path("/"),
         env={**env, "CITASKS_LOCKS": str(host_locks.folder())},
         stdin=process.PIPE,
@@ -90,7 +93,7 @@ def _watcher(mount: Mount, root: Path, users: int) -> Iterator[process.Child]:
             yield watcher
 
 
-def _leave(mount: Mount, root: Path, users: int) -> None:
+def _leave_mount(mount: Mount, root: Path, users: int) -> None:
     try:
         mounting.unmount_if_unused(mount, root, users)
     except CitasksError as error:

@@ -21,7 +21,7 @@ class Note(bytes, Enum):
 @contextmanager
 def changing(target: Path) -> Iterator[None]:
     """Give one process at a time the right to mount or unmount at `target`."""
-    with _opened(target, "gate") as gate:
+    with _open_lock(target, "gate") as gate:
         if not take_if_free(gate):
             console.warn(f"waiting for another citasks run that is mounting {target}")
             host.lock(gate)
@@ -31,7 +31,7 @@ def changing(target: Path) -> Iterator[None]:
 @contextmanager
 def using(target: Path) -> Iterator[int]:
     """Count as a user of `target` for as long as any process has the descriptor that this yields."""
-    with _opened(target, "users") as users:
+    with _open_lock(target, "users") as users:
         host.lock(users, shared=True)
         yield users
 
@@ -43,18 +43,18 @@ def take_if_free(descriptor: int) -> bool:
 
 
 def read_note(target: Path) -> Note:
-    with _opened(target, "users") as users:
+    with _open_lock(target, "users") as users:
         written = os.read(users, 100)
     return next((note for note in Note if note.value == written), Note.STAYS)
 
 
 def write_note(target: Path, note: Note) -> None:
-    with _opened(target, "users") as users:
+    with _open_lock(target, "users") as users:
         os.ftruncate(users, os.write(users, note.value))
 
 
 @contextmanager
-def _opened(target: Path, role: str) -> Iterator[int]:
+def _open_lock(target: Path, role: str) -> Iterator[int]:
     path = host_locks.folder() / f"mount-{files.digest(target)}.{role}.lock"
     descriptor = host_locks.open_or_create(path, "mount lock")
     try:

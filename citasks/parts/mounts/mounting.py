@@ -59,8 +59,8 @@ def mount(mount: Mount, root: Path, *, dry_run: bool = False, for_run: bool = Fa
     source, target = source_of(mount, root), target_of(mount, root)
     with _working_on(target, dry_run):
         if not _is_in_place(mount, source, target, dry_run):
-            with _noted_as_a_runs(target) if for_run else nullcontext():
-                _attach(mount, source, target, dry_run)
+            with _note_run_is_mounting(target) if for_run else nullcontext():
+                _attach_and_verify(mount, source, target, dry_run)
         elif dry_run:
             console.say(f"Would leave {mount.name} as it is at {target}.")
         if not (for_run or dry_run):
@@ -72,7 +72,8 @@ def unmount(mount: Mount, root: Path, *, dry_run: bool = False) -> None:
     mount = mount.required(f"mounts.{mount.name}", "source", "target")
     source, target = source_of(mount, root), target_of(mount, root)
     with _working_on(target, dry_run):
-        if is_mounted_outside(mount) or not (method := _attached_by(mount, source, target)):
+        method = None if is_mounted_outside(mount) else _find_attaching_method(mount, source, target)
+        if not method:
             console.say(f"There is nothing to unmount for {mount.name} at {target}.")
         elif dry_run:
             console.say(f"Would unmount {mount.name} from {target}.")
@@ -87,26 +88,35 @@ def unmount_if_unused(mount: Mount, root: Path, users: int) -> None:
     source, target = source_of(mount, root), target_of(mount, root)
     with _working_on(target, dry_run=False):
         if locks.take_if_free(users) and locks.read_note(target) is not Note.STAYS:
-            if method := _attached_by(mount, source, target):
+            if method := _find_attaching_method(mount, source, target):
                 method.detach(mount, target, lazy=True)
             locks.write_note(target, Note.STAYS)
 
 
 def checkout_around(target: Path, root: Path) -> Path | None:
     """Find the project or git checkout that `target` lies in."""
-    return next((each for each in target.parents if each == root or os.path.lexists(each / ".git")), None)
+    for folder in target.parents:
+        if folder == root or os.path.lexists(folder / ".git"):
+            return folder
+    return None
 
 
 def warn_if_in_checkout(mount: Mount, root: Path) -> None:
     mount = mount.required(f"mounts.{mount.name}")
     target = target_of(mount, root)
-    if checkout := checkout_around(target, root):
-        harm = "deletes the source's own files" if mount.writable else "fails on it"
-        console.warn(
-            f"the target of {mount.name}, {target}, is inside the checkout {checkout}. While it is mounted, "
-            f"a `git clean` such as CI runs {'removes the link' if mount.protocol == 'link' else harm}. "
-            "Move `target` out of the checkout."
-        )
+    checkout = checkout_around(target, root)
+    if not checkout:
+        return
+    if mount.protocol == "link":
+        harm = "removes the link"
+    elif mount.writable:
+        harm = "deletes the source's own files"
+    else:
+        harm = "fails on it"
+    console.warn(
+        f"the target of {mount.name}, {target}, is inside the checkout {checkout}. While it is mounted, "
+        f"a `git clean` such as CI runs {harm}. Move `target` out of the checkout."
+    )
 
 
 def source_of(mount: Mount, root: Path) -> str:
@@ -135,7 +145,7 @@ def _working_on(target: Path, dry_run: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _noted_as_a_runs(target: Path) -> Iterator[None]:
+def _note_run_is_mounting(target: Path) -> Iterator[None]:
     """Write the note before the mount is made, so that a kill cannot come between the two."""
     locks.write_note(target, Note.RUN_IS_MOUNTING)
     try:
@@ -149,7 +159,7 @@ def is_mounted_outside(mount: Mount) -> bool:
     return mount.name in os.environ.get("CITASKS_MOUNTED", "").split(",")
 
 
-def _attached_by(mount: Mount, source: str, target: Path) -> Method | None:
+def _find_attaching_method(mount: Mount, source: str, target: Path) -> Method | None:
     """Find out how `source` is attached at `target`, if it is.
 
     Anything else that is attached there is an error.
@@ -179,7 +189,7 @@ def _is_same_source(mount: Mount, source: str, mounted: mount_table.Mounted) -> 
 
 
 def _is_in_place(mount: Mount, source: str, target: Path, dry_run: bool) -> bool:
-    method = _attached_by(mount, source, target)
+    method = _find_attaching_method(mount, source, target)
     if method is None:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise CitasksError(
@@ -188,7 +198,7 @@ def _is_in_place(mount: Mount, source: str, target: Path, dry_run: bool) -> bool
             )
         return False
     try:
-        _verify(mount, target)
+        _verify_mount(mount, target)
     except Disconnected:  # CI agents kill rclone when a job ends, and its mount stays behind
         if not dry_run:
             method.detach(mount, target)
@@ -196,33 +206,33 @@ def _is_in_place(mount: Mount, source: str, target: Path, dry_run: bool) -> bool
     return True
 
 
-def _attach(mount: Mount, source: str, target: Path, dry_run: bool) -> None:
+def _attach_and_verify(mount: Mount, source: str, target: Path, dry_run: bool) -> None:
     if mount.protocol in LOCAL and not Path(source).is_dir():
         raise CitasksError(
             f"The mount {mount.name} has no folder at {source}.", "Create it, or correct `source`."
         )
     if mount.protocol in LOCAL and source == str(target):
         raise CitasksError(f"The mount {mount.name} has {source} as source and as target.", "Change one.")
-    method = _method_for(mount)
+    method = _choose_method(mount)
     if dry_run:
         console.say(f"Would mount {mount.name}: {process.show(method.command(mount, source, target))}")
         return
     try:
         method.attach(mount, source, target)
-        if not _attached_by(mount, source, target):
+        if not _find_attaching_method(mount, source, target):
             raise CitasksError(
                 f"Mounting {mount.name} seemed to succeed, but nothing is mounted at {target}.",
                 "Run by hand the command that `python3 -m citasks mount-data --dry-run` shows.",
             )
-        _verify(mount, target)
+        _verify_mount(mount, target)
     except (CitasksError, KeyboardInterrupt):
         with suppress(CitasksError):  # leave no half-working mount for the next run to find
-            if _attached_by(mount, source, target):
+            if _find_attaching_method(mount, source, target):
                 method.detach(mount, target)
         raise
 
 
-def _method_for(mount: Mount) -> Method:
+def _choose_method(mount: Mount) -> Method:
     if mount.protocol == "link":
         return link
     if mount.protocol in ("s3", "blob") or mount.via == "rclone":
@@ -232,13 +242,10 @@ def _method_for(mount: Mount) -> Method:
     return kernel
 
 
-def _verify(mount: Mount, target: Path) -> None:
+def _verify_mount(mount: Mount, target: Path) -> None:
     _check_readable(mount, target)
-    if (
-        (mounted := mount_table.at(target))
-        and mounted.writable != mount.writable
-        and mount.protocol != "link"
-    ):
+    mounted = mount_table.at(target)
+    if mounted and mounted.writable != mount.writable and mount.protocol != "link":
         raise CitasksError(
             f"{target} has {mounted}, and {mount.name} has writable = {str(mount.writable).lower()}.",
             "Run `python3 -m citasks unmount-data` and mount it again, or change `writable`.",

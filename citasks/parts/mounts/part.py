@@ -25,7 +25,9 @@ class MountsPart(Part):
 
     def link(self, project: Project) -> Project:
         mounts = MountKeys.of(project).mounts.values()
-        footprint = Footprint(writes=tuple(mount.target for mount in mounts), credentials=_secrets(mounts))
+        footprint = Footprint(
+            writes=tuple(mount.target for mount in mounts), credentials=_secret_variables(mounts)
+        )
         return project.map_suites(partial(_link_suite, project)).with_footprint(footprint)
 
     def prepare_cell(self, run: "CellRun") -> None:
@@ -49,12 +51,12 @@ def _link_suite(project: Project, suite: Suite) -> Suite:
     check_names(names, mounts, f"{PATH}.suites.{suite.name}.mounts")
     if not names:
         return suite
-    secrets = _secrets(mounts[name] for name in names)
+    secrets = _secret_variables(mounts[name] for name in names)
     footprint = Footprint(credentials=secrets, volatile="what its mounts hold may have changed")
     return suite.with_keys(SuiteMountKeys(names)).with_footprint(footprint)
 
 
-def _secrets(mounts: Iterable[Mount]) -> tuple[str, ...]:
+def _secret_variables(mounts: Iterable[Mount]) -> tuple[str, ...]:
     return tuple(mount.secret_env for mount in mounts if mount.secret_env)
 
 

@@ -25,13 +25,13 @@ def command(mount: Mount, source: str, target: Path) -> list[str]:
     return [
         "rclone",
         "mount",
-        _remote(mount),
+        _spell_remote(mount),
         str(target),
         "--devname",
         source,
         *access,
         *daemon,
-        *_flags(mount),
+        *_spell_flags(mount),
     ]
 
 
@@ -40,10 +40,21 @@ def attach(mount: Mount, source: str, target: Path) -> None:
         also = ' For via = "kernel", install cifs-utils.' if mount.protocol == "smb" else ""
         raise CitasksError(f"The mount {mount.name} needs rclone, which is not on PATH.", INSTALL + also)
     secret = masking.read_secret(mount.secret_env) if mount.secret_env else ""
-    settings = {"smb": _smb, "s3": _s3, "blob": _blob}[mount.protocol](mount, secret)
-    env = _environment(settings)
+    settings = {"smb": _smb_settings, "s3": _s3_settings, "blob": _blob_settings}[mount.protocol](
+        mount, secret
+    )
+    env = _daemon_variables(settings)
     # The daemon would hide why it cannot log in, so ask in the foreground first.
-    listing = ["rclone", "lsd", _remote(mount), "--retries", "1", "--low-level-retries", "1", *_flags(mount)]
+    listing = [
+        "rclone",
+        "lsd",
+        _spell_remote(mount),
+        "--retries",
+        "1",
+        "--low-level-retries",
+        "1",
+        *_spell_flags(mount),
+    ]
     advice = f"{tokens.expiry(secret.lstrip('?'))} Check `source`, `user` and the secret.".strip()
     process.run(listing, timeout=mount.timeout, env=env, next_step=advice)
     target.mkdir(parents=True, exist_ok=True)
@@ -63,7 +74,7 @@ def detach(mount: Mount, target: Path, *, lazy: bool = False) -> None:
     process.run([program, "-uz" if lazy else "-u", target], timeout=mount.timeout, next_step=next_step)
 
 
-def _smb(mount: Mount, secret: str) -> Settings:
+def _smb_settings(mount: Mount, secret: str) -> Settings:
     domain, _, user = (mount.account or "guest").rpartition("\\")
     settings = {"type": "smb", "host": mount.source.split("/")[2], "user": user, "domain": domain}
     if secret:
@@ -73,13 +84,13 @@ def _smb(mount: Mount, secret: str) -> Settings:
     return {**settings, "port": str(mount.port or "")}
 
 
-def _s3(mount: Mount, secret: str) -> Settings:
+def _s3_settings(mount: Mount, secret: str) -> Settings:
     server = {"provider": "Other", "endpoint": mount.endpoint} if mount.endpoint else {"provider": "AWS"}
     return {"type": "s3", **server, "access_key_id": mount.user or "", "secret_access_key": secret}
 
 
-def _blob(mount: Mount, secret: str) -> Settings:
-    service, path = _blob_parts(mount.source)
+def _blob_settings(mount: Mount, secret: str) -> Settings:
+    service, path = _split_blob_source(mount.source)
     if secret and "sig=" not in secret:
         raise CitasksError(
             f"The variable {mount.secret_env} holds no SAS token.",
@@ -88,31 +99,31 @@ def _blob(mount: Mount, secret: str) -> Settings:
     return {"type": "azureblob", "sas_url": f"{service}/{path.partition('/')[0]}?{secret.lstrip('?')}"}
 
 
-def _blob_parts(source: str) -> tuple[str, str]:
+def _split_blob_source(source: str) -> tuple[str, str]:
     """Split a source into the service's address and the path from the container on.
 
-    After an IP address, the first part of the path is the account, which belongs to the service.
+    After an IP address, the first segment of the path is the account, which belongs to the service.
     """
-    parts = urlsplit(source)
-    service, path = f"{parts.scheme}://{parts.netloc}", unquote(parts.path).strip("/")
-    if re.fullmatch(r"[\d.]+", parts.hostname or ""):
+    address = urlsplit(source)
+    service, path = f"{address.scheme}://{address.netloc}", unquote(address.path).strip("/")
+    if re.fullmatch(r"[\d.]+", address.hostname or ""):
         account, _, path = path.partition("/")
         service += f"/{account}"
     return service, path
 
 
-def _remote(mount: Mount) -> str:
+def _spell_remote(mount: Mount) -> str:
     if mount.protocol == "blob":
-        return f"{REMOTE}:{_blob_parts(mount.source)[1]}"
+        return f"{REMOTE}:{_split_blob_source(mount.source)[1]}"
     server_and_path = mount.source.partition("//")[2].rstrip("/")
     return f"{REMOTE}:{server_and_path if mount.protocol == 's3' else server_and_path.partition('/')[2]}"
 
 
-def _flags(mount: Mount) -> list[str]:
+def _spell_flags(mount: Mount) -> list[str]:
     return ["--config", os.devnull, *mount.rclone_flags]
 
 
-def _environment(settings: Settings) -> dict[str, str]:
+def _daemon_variables(settings: Settings) -> dict[str, str]:
     """Return the daemon's variables. It outlives us, so it gets none of the secrets that it does not need."""
     env = {name: value for name, value in os.environ.items() if value.strip() not in masking.secrets()}
     return env | {f"RCLONE_CONFIG_{REMOTE}_{key}".upper(): value for key, value in settings.items() if value}

@@ -13,14 +13,14 @@ def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run:
     from citasks.core.base import console
     from citasks.parts.mounts import mounting
 
-    def act(mount: Mount) -> None:
+    def mount_table(mount: Mount) -> None:
         mounting.warn_if_in_checkout(mount, project.root)
         target = mounting.mount(mount, project.root, dry_run=dry_run)
         if not dry_run:
             console.say(f"{mount.name} is ready at {target}.")
 
     project = load_project(context)
-    try_each(named_tables(project, cell, "mounts", name, mounts_of, mounts_for), act)
+    try_each(named_tables(project, cell, "mounts", name, mounts_of, mounts_for), mount_table)
 
 
 @command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])

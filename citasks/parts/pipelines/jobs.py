@@ -59,30 +59,30 @@ class RemoteJob:
     def command(self, python: str, *, venv: bool) -> list[str]:
         """Spell the command that runs this job, in the `front_folder`."""
         nox = [python, "-m", "citasks", "nox", *([] if venv else ["--no-venv"]), "-s", self.cell.name]
-        ours = [f"--shard={self.shard}"] if self.shard else []
-        ours += [f"--suite={name}" for name in self.only_suites]
-        return [*nox, "--", *ours, *self.pytest_arguments]
+        options = [f"--shard={self.shard}"] if self.shard else []
+        options += [f"--suite={name}" for name in self.only_suites]
+        return [*nox, "--", *options, *self.pytest_arguments]
 
     def earlier_reports(self, front: Path) -> list[Path]:
         """Find the reports that its flags name. nox runs in `front`."""
         words = self.pytest_arguments
-        return [(front / words[at].removeprefix(flag)).resolve() for at, flag in self._report_words()]
+        return [(front / words[index].removeprefix(flag)).resolve() for index, flag in self._report_words()]
 
     def reading(self, reports: Sequence[Path]) -> "RemoteJob":
         """Return the job with these in place of its `earlier_reports`."""
         words = list(self.pytest_arguments)
-        for (at, flag), folder in zip(self._report_words(), reports, strict=True):
-            words[at] = f"{flag}{folder}"
+        for (index, flag), folder in zip(self._report_words(), reports, strict=True):
+            words[index] = f"{flag}{folder}"
         return replace(self, pytest_arguments=tuple(words))
 
     def _report_words(self) -> Iterator[tuple[int, str]]:
         """Yield the position of each word that names a report, with the `--flag=` that it starts with."""
-        for at, (before, word) in enumerate(pairwise(("", *self.pytest_arguments))):
+        for index, (before, word) in enumerate(pairwise(("", *self.pytest_arguments))):
             flag, equals, value = word.partition("=")
             if before in REPORT_FLAGS and word:
-                yield at, ""
+                yield index, ""
             elif flag in REPORT_FLAGS and value:
-                yield at, flag + equals
+                yield index, flag + equals
 
 
 def choose_cells(project: Project, selectors: Sequence[str] | None, otherwise: Sequence[Cell]) -> list[Cell]:
@@ -119,9 +119,9 @@ def plan_jobs(
             raise UsageError(f"No chosen cell has a suite {name!r}.", did_you_mean(name, known))
     jobs = []
     for cell in cells:
-        own = tuple(suite.name for suite in cell.suites if suite.name in suites)
-        if own or not suites:
-            jobs += [RemoteJob(cell, shard, own, tuple(pytest_arguments), profile) for shard in shards]
+        chosen = tuple(suite.name for suite in cell.suites if suite.name in suites)
+        if chosen or not suites:
+            jobs += [RemoteJob(cell, shard, chosen, tuple(pytest_arguments), profile) for shard in shards]
     return jobs
 
 

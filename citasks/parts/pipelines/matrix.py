@@ -23,11 +23,11 @@ JOB_MINUTES = 180
 
 
 @dataclass(frozen=True)
-class Leg:
+class MatrixJob:
     """One job of a matrix: a cell, a shard of one, or the checks."""
 
     values: Mapping[str, str]
-    job: RemoteJob | None = None
+    remote: RemoteJob | None = None  # none for the checks
     labels: tuple[str, ...] = ()  # of its machine; none for the default one
 
     @property
@@ -53,36 +53,36 @@ class JobOptions:
     folder: str = ""
 
 
-def plan_legs(project: Project, profile: Profile | None, selectors: Sequence[str], shards: int) -> list[Leg]:
+def plan_matrix(
+    project: Project, profile: Profile | None, selectors: Sequence[str], shards: int
+) -> list[MatrixJob]:
+    cells = choose_cells(project, selectors, project.cells)
     if profile is None:
-        return list(
-            map(_leg, plan_jobs(choose_cells(project, selectors, project.cells), shards_of(None, shards)))
-        )
-    cells = [
-        cell for cell in choose_cells(project, selectors, project.cells) if cell in project.cells_of(profile)
-    ]
+        return [_to_matrix_job(remote) for remote in plan_jobs(cells, shards_of(None, shards))]
+    cells = [cell for cell in cells if cell in project.cells_of(profile)]
     if selectors and not cells:
         raise UsageError(f"--cell names no cell of the profile {profile.name}.", "Check its `cells`.")
     keys = TriggerKeys.of(profile)
-    legs = [
-        _leg(job, () if is_kept_off(keys, job.cell) else keys.labels(job.cell))
-        for job in plan_jobs(cells, shards_of(profile, shards))
+    jobs = [
+        _to_matrix_job(remote, () if is_kept_off(keys, remote.cell) else keys.labels(remote.cell))
+        for remote in plan_jobs(cells, shards_of(profile, shards))
     ]
     if profile.checks and not selectors:
-        legs.append(Leg({"job": CHECKS, "cell": CHECKS, "shard": "1/1", **dict.fromkeys(AXES, "")}))
-    # A commit is the same for all jobs. An agent that keeps its clone has the branch as it last saw it.
+        jobs.append(MatrixJob({"job": CHECKS, "cell": CHECKS, "shard": "1/1", **dict.fromkeys(AXES, "")}))
     base = triggers.current().base
-    base = base and (git(project.root, "merge-base", "HEAD", base).strip() or base)
-    return [replace(leg, values={**leg.values, "profile": profile.name, "base": base}) for leg in legs]
+    if base:
+        # A commit is the same for all jobs. An agent that keeps its clone has the branch as it last saw it.
+        base = git(project.root, "merge-base", "HEAD", base).strip() or base
+    return [replace(job, values={**job.values, "profile": profile.name, "base": base}) for job in jobs]
 
 
-def render(provider: str, legs: Sequence[Leg], options: JobOptions) -> str:
+def render(provider: str, jobs: Sequence[MatrixJob], options: JobOptions) -> str:
     if provider not in FORMS:
         raise UsageError(f"There is no matrix for {provider!r}.", did_you_mean(provider, FORMS))
     spell, most = FORMS[provider]
-    if len(legs) > most:
+    if len(jobs) > most:
         raise UsageError(
-            f"These are {len(legs)} jobs, and a matrix for {provider} holds {most}.",
+            f"These are {len(jobs)} jobs, and a matrix for {provider} holds {most}.",
             "Use fewer shards, or split the cells over pipelines with --cell.",
         )
     if options.command not in ("", RUN_JOB) and provider not in ("gitlab", "buildkite"):
@@ -93,134 +93,145 @@ def render(provider: str, legs: Sequence[Leg], options: JobOptions) -> str:
         )
     if options.folder and provider not in ("gitlab", "buildkite"):
         raise UsageError(f"--folder has no effect on {provider}.", "Change to it in the pipeline file.")
-    usual = RUN_PROFILES_JOB if any(leg.profile for leg in legs) else RUN_JOB
-    return spell(legs, replace(options, command=options.command or usual))
+    usual = RUN_PROFILES_JOB if any(job.profile for job in jobs) else RUN_JOB
+    return spell(jobs, replace(options, command=options.command or usual))
 
 
-def _leg(job: RemoteJob, labels: tuple[str, ...] = ()) -> Leg:
-    values = {"job": job.name, "cell": job.cell.name, "shard": str(job.shard or "1/1"), **job.cell.axes}
-    return Leg(values, job, labels)
+def _to_matrix_job(remote: RemoteJob, labels: tuple[str, ...] = ()) -> MatrixJob:
+    values = {"job": remote.name, "cell": remote.cell.name, "shard": str(remote.shard or "1/1")}
+    return MatrixJob({**values, **remote.cell.axes}, remote, labels)
 
 
-def _json(legs: Sequence[Leg], options: JobOptions) -> str:
-    jobs = [{**_with_machine(leg, leg.labels), "id": leg.job.cell.id if leg.job else CHECKS} for leg in legs]
-    return json.dumps(jobs, indent=2)
+def _spell_json(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
+    entries = [
+        {**_with_machine(job, job.labels), "id": job.remote.cell.id if job.remote else CHECKS} for job in jobs
+    ]
+    return json.dumps(entries, indent=2)
 
 
-def _github(legs: Sequence[Leg], options: JobOptions) -> str:
-    return json.dumps({"include": [_with_machine(leg, _github_machine(leg.labels)) for leg in legs]})
+def _spell_github(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
+    return json.dumps({"include": [_with_machine(job, _github_machine(job.labels)) for job in jobs]})
 
 
 def _github_machine(labels: Sequence[str]) -> object:
-    for group in (label for label in labels if label.startswith("group=")):
-        others = [label for label in labels if label != group]
-        return {"group": group.removeprefix("group="), **({"labels": others} if others else {})}
+    groups = [label for label in labels if label.startswith("group=")]
+    if groups:
+        machine: dict[str, object] = {"group": groups[0].removeprefix("group=")}
+        others = [label for label in labels if label != groups[0]]
+        if others:
+            machine["labels"] = others
+        return machine
     return labels or ""  # in an expression, an empty list would count as true
 
 
-def _with_machine(leg: Leg, machine: object) -> dict[str, object]:
-    return {**leg.values, **({"machine": machine} if leg.profile else {})}
+def _with_machine(job: MatrixJob, machine: object) -> dict[str, object]:
+    return {**job.values, **({"machine": machine} if job.profile else {})}
 
 
-def _azure(legs: Sequence[Leg], options: JobOptions) -> str:
+def _spell_azure(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
     named: dict[str, dict[str, str]] = {}
-    for number, leg in enumerate(legs, start=1):
-        name = re.sub(r"[^A-Za-z0-9]", "_", leg.name)
+    for number, job in enumerate(jobs, start=1):
+        name = re.sub(r"[^A-Za-z0-9]", "_", job.name)
         if len(name) > 100 or name in named:
             name = f"{name[:90]}__{number}"
-        named[name] = leg.variables | (_azure_machine(leg) if leg.profile else {})
+        named[name] = job.variables | (_azure_machine(job) if job.profile else {})
     return json.dumps(named)
 
 
-def _azure_machine(leg: Leg) -> dict[str, str]:
-    label, *others = leg.labels or (AZURE_IMAGE,)
+def _azure_machine(job: MatrixJob) -> dict[str, str]:
+    label, *others = job.labels or (AZURE_IMAGE,)
     if others:
-        raise _unfit(leg, "azure", "Give one label: a pool's name, or a hosted image.")
-    pool, image = (label, "") if triggers.is_self_hosted(leg.labels) else (AZURE_POOL, label)
+        raise _refuse_labels(job, "azure", "Give one label: a pool's name, or a hosted image.")
+    pool, image = (label, "") if triggers.is_self_hosted(job.labels) else (AZURE_POOL, label)
     return {"MATRIX_POOL": pool, "MATRIX_IMAGE": image}
 
 
-def _gitlab(legs: Sequence[Leg], options: JobOptions) -> str:
+def _spell_gitlab(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
     """Spell a job for each kind of machine. The first is the file's `tests`, and the others extend it."""
     tests = "-".join(["tests", *filter(None, options.folder.split("/"))])
     shared = ("MATRIX_PROFILE", "MATRIX_BASE")
-    jobs: dict[str, object] = {}
-    for labels in sorted({leg.labels for leg in legs}):
+    pipeline: dict[str, object] = {}
+    for labels in sorted({job.labels for job in jobs}):
         # GitLab names a job after all its values, in 255 characters at most.
         matrix = [
             {
                 name: value
-                for name, value in leg.variables.items()
+                for name, value in job.variables.items()
                 if value and name not in ("MATRIX_JOB", *shared)
             }
-            for leg in legs
-            if leg.labels == labels
+            for job in jobs
+            if job.labels == labels
         ]
-        job = {**({"tags": labels} if labels else {}), "parallel": {"matrix": matrix}}
-        if jobs:
-            jobs[f"{tests} on {', '.join(labels)}"] = {"extends": tests, **job}
+        keys: dict[str, object] = {"tags": labels} if labels else {}
+        keys["parallel"] = {"matrix": matrix}
+        if pipeline:
+            pipeline[f"{tests} on {', '.join(labels)}"] = {"extends": tests, **keys}
         else:
-            jobs[tests] = {"script": [options.command], **job}
-    if legs and legs[0].profile:
+            pipeline[tests] = {"script": [options.command], **keys}
+    if jobs and jobs[0].profile:
         # The child pipeline is not told of a schedule, so it could not find the profile itself.
-        told = {VARIABLE: legs[0].profile, **triggers.current().variables}
-        jobs["variables"] = told | {name: legs[0].variables[name] for name in shared}
-    return json.dumps(jobs, indent=2)
+        told = {VARIABLE: jobs[0].profile, **triggers.current().variables}
+        pipeline["variables"] = told | {name: jobs[0].variables[name] for name in shared}
+    return json.dumps(pipeline, indent=2)
 
 
-def _buildkite(legs: Sequence[Leg], options: JobOptions) -> str:
+def _spell_buildkite(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
     folder = options.folder.rstrip("/")
     steps = []
-    for leg in legs:
+    for job in jobs:
         step = {
-            "label": leg.name,
-            "env": leg.variables | ({VARIABLE: leg.profile} if leg.profile else {}),
+            "label": job.name,
+            "env": job.variables | ({VARIABLE: job.profile} if job.profile else {}),
             "command": f"cd {shlex.quote(folder)} && {options.command}" if folder else options.command,
             "artifact_paths": [f"{folder}/test-reports/**/*" if folder else "test-reports/**/*"],
-            "agents": ({"queue": options.queue} if options.queue else {}) | _buildkite_agents(leg),
-            "timeout_in_minutes": JOB_MINUTES if leg.profile else None,
+            "agents": ({"queue": options.queue} if options.queue else {}) | _buildkite_agents(job),
+            "timeout_in_minutes": JOB_MINUTES if job.profile else None,
         }
         steps.append({key: value for key, value in step.items() if value})
     # A single $ would be filled in at the upload.
     return json.dumps({"steps": steps}, indent=2).replace("$", "$$")
 
 
-def _buildkite_agents(leg: Leg) -> dict[str, str]:
-    tags = {key or "queue": value for key, _, value in (label.rpartition("=") for label in leg.labels)}
-    if len(tags) < len(leg.labels):
-        raise _unfit(leg, "buildkite", "Give one queue, and other tags as KEY=VALUE.")
+def _buildkite_agents(job: MatrixJob) -> dict[str, str]:
+    tags = {key or "queue": value for key, _, value in (label.rpartition("=") for label in job.labels)}
+    if len(tags) < len(job.labels):
+        raise _refuse_labels(job, "buildkite", "Give one queue, and other tags as KEY=VALUE.")
     return tags
 
 
-def _jenkins(legs: Sequence[Leg], options: JobOptions) -> str:
+def _spell_jenkins(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
     """Spell plain lines, because Jenkins reads JSON only with a plugin or an administrator's approval."""
     lines = []
-    for leg in legs:
-        labels = " && ".join(f'"{label}"' for label in leg.labels)
-        words = [leg.values[name] for name in ("job", "cell", "shard")]
-        lines.append(" ".join([*words, *((leg.profile, leg.values["base"], labels) if leg.profile else ())]))
+    for job in jobs:
+        labels = " && ".join(f'"{label}"' for label in job.labels)
+        words = [job.values[name] for name in ("job", "cell", "shard")]
+        if job.profile:
+            words += [job.profile, job.values["base"], labels]
+        lines.append(" ".join(words))
     return "\n".join(lines)
 
 
-def _circleci(legs: Sequence[Leg], options: JobOptions) -> str:
-    for leg in (leg for leg in legs if leg.labels):
-        raise _unfit(leg, "circleci", "All its jobs share one executor. Choose that in the pipeline file.")
-    return _jenkins(legs, options)
+def _spell_circleci(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
+    for job in jobs:
+        if job.labels:
+            next_step = "All its jobs share one executor. Choose that in the pipeline file."
+            raise _refuse_labels(job, "circleci", next_step)
+    return _spell_jenkins(jobs, options)
 
 
-def _unfit(leg: Leg, provider: str, next_step: str) -> UsageError:
+def _refuse_labels(job: MatrixJob, provider: str, next_step: str) -> UsageError:
     return UsageError(
-        f"`runs-on` gives {leg.name} {list(leg.labels)}, which {provider} cannot take.", next_step
+        f"`runs-on` gives {job.name} {list(job.labels)}, which {provider} cannot take.", next_step
     )
 
 
 # How each provider's matrix is spelled, and the most jobs that it holds.
-FORMS: dict[str, tuple[Callable[[Sequence[Leg], JobOptions], str], int]] = {
-    "github": (_github, 256),
-    "azure": (_azure, 253),  # a stage holds 256, and the pipeline file has three of its own
-    "gitlab": (_gitlab, 200),
-    "buildkite": (_buildkite, 500),
-    "jenkins": (_jenkins, MOST_JOBS),
-    "circleci": (_circleci, MOST_JOBS),
-    "json": (_json, MOST_JOBS),
+FORMS: dict[str, tuple[Callable[[Sequence[MatrixJob], JobOptions], str], int]] = {
+    "github": (_spell_github, 256),
+    "azure": (_spell_azure, 253),  # a stage holds 256, and the pipeline file has three of its own
+    "gitlab": (_spell_gitlab, 200),
+    "buildkite": (_spell_buildkite, 500),
+    "jenkins": (_spell_jenkins, MOST_JOBS),
+    "circleci": (_spell_circleci, MOST_JOBS),
+    "json": (_spell_json, MOST_JOBS),
 }

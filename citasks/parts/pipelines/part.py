@@ -25,9 +25,8 @@ class PipelinesPart(Part):
                 raise Invalid(
                     path, "this name stands for the profile of a pipeline's trigger.", "Choose another."
                 )
-            check_selectors(
-                project, [cells for cells, _ in TriggerKeys.of(profile).runs_on], f"{path}.runs-on"
-            )
+            selectors = [selector for selector, _ in TriggerKeys.of(profile).runs_on]
+            check_selectors(project, selectors, f"{path}.runs-on")
         return replace(project, profile_aliases={**project.profile_aliases, AUTO: _triggered_profile})
 
     def excuse(self, run: "CellRun") -> Mapping[str, "Absence"]:

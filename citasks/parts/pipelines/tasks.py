@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from invoke import Context
 
 from citasks.core.command import command, load_project, whole_number
-
-CELL = "A cell's name or id, or a group such as tests-3.8. Repeat it for more."
-PROFILE = "The profile to follow, or auto. Default: CITASKS_PROFILE, or else none."
-SHARDS = "How many jobs each cell is split into."
+from citasks.parts.pipelines.options import CELL, PROFILE, SHARDS
 
 
 @command(
@@ -38,10 +35,11 @@ def matrix(
     """Print the cells, times the shards, as a CI provider takes them."""
     from citasks.core.base import console
     from citasks.parts.pipelines import jobs
-    from citasks.parts.pipelines.matrix import JobOptions, plan_legs, render
+    from citasks.parts.pipelines.matrix import JobOptions, plan_matrix, render
 
     project = load_project(context)
-    legs = plan_legs(project, project.profile(profile), cell or (), whole_number(shards, "--shards"))
+    matrix_jobs = plan_matrix(project, project.profile(profile), cell or (), whole_number(shards, "--shards"))
     if share_durations:
-        jobs.share_durations(project, [leg.job.cell for leg in legs if leg.job and leg.job.shard])
-    console.emit(render(provider, legs, JobOptions(command, queue, folder)))
+        sharded = [job.remote.cell for job in matrix_jobs if job.remote and job.remote.shard]
+        jobs.share_durations(project, sharded)
+    console.emit(render(provider, matrix_jobs, JobOptions(command, queue, folder)))

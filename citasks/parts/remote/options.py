@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from citasks.core.base.errors import UsageError
 from citasks.core.command import pytest_arguments
-from citasks.parts.pipelines.tasks import CELL, PROFILE
+from citasks.parts.pipelines.options import CELL, PROFILE
 
 if TYPE_CHECKING:
     from citasks.core.base.results import Shard
@@ -35,7 +35,7 @@ def plan_from_options(
     # The job's nox would obey them, and report something else than what is waited for here.
     if any(word.partition("=")[0] in ("--shard", "--shards", "--suite") for word in arguments):
         raise UsageError("Shards and suites are options of this task.", "Give them before the --.")
-    named = [each for each in selectors or () if each != CHECKS]
+    named = [selector for selector in selectors or () if selector != CHECKS]
     usual = project.cells_of(profile) if profile else project.default_cells
     only_checks = not named and (selectors or (profile and not usual))
     cells = [] if only_checks else choose_cells(project, named, usual)

@@ -57,7 +57,7 @@ class JobRecord:
     def add_error(self, where: str, error: Exception) -> None:
         """Close the record with an error, beside whatever the job did report."""
         self.result()
-        # No suite has a dot.
+        # No suite's name has a dot, so these cases replace none of the job's.
         self._recording.add_cases(f"{where}.job", [Case.of_error(where, self.job.name, error)])
         self._recording.update(finished=True)
 
@@ -72,8 +72,9 @@ def run_recorded(
     """
     if merges and any(job.shard for job in plan.jobs):
         share_durations(project, [job.cell for job in plan.jobs])
-    held, passed = ExitStack(), True
-    jobs = _with_copied_reports(project, plan.jobs, held)
+    held = ExitStack()
+    passed = True
+    jobs = _copy_earlier_reports(project, plan.jobs, held)
     idle = [job for job in jobs if not has_work(_run_of(project, job))]
     records = [JobRecord(project, job) for job in jobs if job not in idle]
     try:
@@ -105,11 +106,11 @@ def _run_of(project: Project, job: RemoteJob) -> CellRun:
     return CellRun(project, job.cell, selection, selection.suites(job.cell) if job.cell.suites else ())
 
 
-def _with_copied_reports(project: Project, jobs: Sequence[RemoteJob], held: ExitStack) -> list[RemoteJob]:
+def _copy_earlier_reports(project: Project, jobs: Sequence[RemoteJob], held: ExitStack) -> list[RemoteJob]:
     """Have the jobs read a copy of any earlier report that their own records are about to replace."""
 
     @functools.cache
-    def kept(folder: Path) -> Path:
+    def keep_folder(folder: Path) -> Path:
         reports = project.reports.resolve()
         if not (folder.is_dir() and reports in (folder, folder.parent)):
             return folder
@@ -119,7 +120,7 @@ def _with_copied_reports(project: Project, jobs: Sequence[RemoteJob], held: Exit
         return shutil.copytree(folder, Path(copy, folder.name), symlinks=True)
 
     front = front_folder(project)
-    return [job.reading([kept(folder) for folder in job.earlier_reports(front)]) for job in jobs]
+    return [job.reading([keep_folder(folder) for folder in job.earlier_reports(front)]) for job in jobs]
 
 
 def front_folder(project: Project) -> Path:

@@ -29,7 +29,7 @@ def execute(
     project: Project, cell_name: str, suite_name: str, command: Sequence[str], *, editable: bool
 ) -> int:
     """Run a command, or else a shell, as a suite's tests would run. Returns its exit code."""
-    cell = _only_cell(project, cell_name)
+    cell = _choose_one_cell(project, cell_name)
     suites = Selection((suite_name,)).suites(cell) if suite_name else cell.suites
     suite = suites[0] if len(suites) == 1 else Suite("exec", pytest=Arguments(()))
     with CellRun(project, cell, Selection(editable=editable), [suite]) as run:
@@ -49,12 +49,13 @@ def execute(
             variables["PATH"] = os.pathsep.join([str(job.folder), variables["PATH"]])
         if not command:
             shell = os.environ.get("SHELL") or "/bin/sh"
-            command = [shell, *filter(None, [WITHOUT_START_UP_FILES.get(Path(shell).name)])]
+            option = WITHOUT_START_UP_FILES.get(Path(shell).name)
+            command = [shell, option] if option else [shell]
             variables["PS1"] = f"({cell.name}) $ "
         return process.run_attached(command, variables, job.additions.locks)
 
 
-def _only_cell(project: Project, name: str) -> Cell:
+def _choose_one_cell(project: Project, name: str) -> Cell:
     cells = project.select_cell_first(name) if name else project.default_cells or project.cells
     if len(cells) > 1:
         names = ", ".join(cell.name for cell in cells[:10])

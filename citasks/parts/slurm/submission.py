@@ -68,7 +68,9 @@ def script(commands: Sequence[Sequence[str]], folder: Path, reports: Path) -> st
     A requeued job starts the script anew, and then resumes from its own report.
     """
     resume = f'[ -z "$SLURM_RESTART_COUNT" ] || set -- {shlex.join([RESUME, str(reports)])}'
-    cases = [f'{number}) exec {shlex.join(each)} "$@" ;;' for number, each in enumerate(commands, start=1)]
+    cases = [
+        f'{number}) exec {shlex.join(command)} "$@" ;;' for number, command in enumerate(commands, start=1)
+    ]
     # Where --chdir fails, Slurm goes on in /tmp.
     lines = ["#!/bin/sh", f"cd {shlex.quote(str(folder))} || exit", resume, 'case "$SLURM_ARRAY_TASK_ID" in']
     return "\n".join([*lines, *cases, "esac", "exit 2", ""])
@@ -96,7 +98,8 @@ def submit(array: Array, command: Sequence[str], script: str, env: Mapping[str, 
         raise CitasksError("Found no sbatch on PATH.", "Run this on a machine that can submit to Slurm.")
     next_step = "Check [tool.citasks.slurm] against `sinfo`."
     sbatch = process.run(command, stdin=script, env=env, timeout=TIMEOUT, next_step=next_step)
-    if not (match := re.search(r"^(\d+)(?:;(\S+))?$", sbatch.stdout, re.MULTILINE)):
+    match = re.search(r"^(\d+)(?:;(\S+))?$", sbatch.stdout, re.MULTILINE)
+    if not match:
         raise CitasksError(f"sbatch gave no job id: {sbatch.output}", "Remove what stops it from `options`.")
     return Array(array.name, match[1], match[2] or "")
 
@@ -104,8 +107,8 @@ def submit(array: Array, command: Sequence[str], script: str, env: Mapping[str, 
 def states(array: Array, size: int) -> list[State]:
     """Ask squeue for the state of each task, in order."""
     command = ["squeue", f"--jobs={array.id}", "--all", "--array", "--states=all", "--format=|%K|%T|%r"]
-    command += ["--noheader", *_cluster(array)]
-    squeue = process.run(command, env=_unfiltered(), timeout=TIMEOUT, check=False)
+    command += ["--noheader", *_cluster_options(array)]
+    squeue = process.run(command, env=_unfiltered_variables(), timeout=TIMEOUT, check=False)
     if not squeue.ok and "Invalid job id" not in squeue.stderr:
         raise process.CommandFailed(squeue, "Check that Slurm's controller is up.")
     listed = {
@@ -118,16 +121,16 @@ def states(array: Array, size: int) -> list[State]:
 
 
 def cancel(array: Array) -> None:
-    command = ["scancel", f"--name={array.name}", *_cluster(array)]
+    command = ["scancel", f"--name={array.name}", *_cluster_options(array)]
     next_step = f"The jobs may still run: repeat `{shlex.join(command)}`."
-    process.run(command, env=_unfiltered(), timeout=TIMEOUT, next_step=next_step)
+    process.run(command, env=_unfiltered_variables(), timeout=TIMEOUT, next_step=next_step)
 
 
-def _cluster(array: Array) -> list[str]:
+def _cluster_options(array: Array) -> list[str]:
     return [f"--clusters={array.cluster}"] if array.cluster else []
 
 
-def _unfiltered() -> dict[str, str]:
+def _unfiltered_variables() -> dict[str, str]:
     """Return our variables without filters such as SQUEUE_PARTITION, which would hide our tasks."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
 
@@ -161,16 +164,19 @@ class Submission:
             raise
         finally:
             for task, record in enumerate(records, start=1):
-                self._close(task, record, stopped_by)
+                self._close_record(task, record, stopped_by)
             shutil.rmtree(self._logs, ignore_errors=True)
+
+    def _have_all_ended(self) -> bool:
+        return all(state.ended for state in self._states)
 
     def _wait(self) -> None:
         began = answered = time.monotonic()
         with console.progress("jobs", len(self._jobs)) as advance:
-            while not all(state.ended for state in self._states):
+            while not self._have_all_ended():
                 time.sleep(min(LONGEST_PAUSE, 0.5 + (time.monotonic() - began) / 20))
                 try:
-                    advance(self._look())
+                    advance(self._update_states())
                     answered = time.monotonic()
                 except process.CommandFailed as error:
                     if time.monotonic() - answered > LONGEST_OUTAGE:
@@ -178,12 +184,14 @@ class Submission:
                     console.warn(f"{error.cause}\nTrying again.")
 
     def _wait_for_late_files(self, records: Sequence[JobRecord]) -> None:
-        due = [each for each, state in zip(records, self._states, strict=True) if state.name == "COMPLETED"]
+        due = [
+            record for record, state in zip(records, self._states, strict=True) if state.name == "COMPLETED"
+        ]
         deadline = time.monotonic() + LATE_FILES_SECONDS
         while not all(record.result().finished for record in due) and time.monotonic() < deadline:
             time.sleep(1)
 
-    def _look(self) -> int:
+    def _update_states(self) -> int:
         """Show what has changed. Returns how many more jobs have ended."""
         ended = 0
         for index, state in enumerate(states(self._array, len(self._jobs))):
@@ -199,25 +207,27 @@ class Submission:
         try:
             if shutil.which("scancel"):
                 cancel(self._array)
-            while self._array.id and time.monotonic() < deadline and not all(s.ended for s in self._states):
+            while self._array.id and time.monotonic() < deadline and not self._have_all_ended():
                 time.sleep(0.3)
-                self._look()
+                self._update_states()
         except CitasksError as error:
             console.warn(str(error))
 
-    def _close(self, task: int, record: JobRecord, stopped_by: CitasksError | None) -> None:
+    def _close_record(self, task: int, record: JobRecord, stopped_by: CitasksError | None) -> None:
         state, log = self._states[task - 1], self._logs / f"{task}.log"
         if not (record.result().finished and state.name in ("COMPLETED", "FAILED", "FORGOTTEN")):
-            record.add_error("slurm", self._loss(task, log) if state.ended or not stopped_by else stopped_by)
+            record.add_error(
+                "slurm", self._describe_loss(task, log) if state.ended or not stopped_by else stopped_by
+            )
         if log.is_file():
             log.replace(record.folder / "slurm.log")
 
-    def _loss(self, task: int, log: Path) -> CitasksError:
+    def _describe_loss(self, task: int, log: Path) -> CitasksError:
         state = self._states[task - 1]
         cause = f"Slurm job {self._array.id}_{task} {ENDINGS[state.name]} before its cell finished."
         if log.is_file():
             return CitasksError(
-                f"{cause}\n{_end_of(log)}", "Its whole log is slurm.log in the cell's folder."
+                f"{cause}\n{_read_log_end(log)}", "Its whole log is slurm.log in the cell's folder."
             )
         return CitasksError(
             f"{cause}\nIt left no log.", f"If it did start, check that the nodes share {self._project.root}."
@@ -235,7 +245,7 @@ def _job_variables(job: RemoteJob) -> dict[str, str]:
     return variables
 
 
-def _end_of(log: Path) -> str:
+def _read_log_end(log: Path) -> str:
     with log.open("rb") as file:
         start = file.seek(max(0, log.stat().st_size - SHOWN_BYTES))
         lines = file.read().decode(errors="replace").splitlines()

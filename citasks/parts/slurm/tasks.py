@@ -6,7 +6,7 @@ from functools import partial
 from invoke import Context, Exit
 
 from citasks.core.command import command, load_project, whole_number
-from citasks.parts.pipelines.tasks import SHARDS
+from citasks.parts.pipelines.options import SHARDS
 from citasks.parts.remote.options import JOB, plan_from_options
 from citasks.parts.slurm.keys import SlurmKeys
 
@@ -29,10 +29,10 @@ def submit_slurm(
     from citasks.parts.slurm.submission import Submission, run_jobs
 
     project = load_project(context)
-    chosen, settings = project.profile(profile), SlurmKeys.of(project).slurm.required("slurm")
-    plan = plan_from_options(
-        project, chosen, cell, shards_of(chosen, whole_number(shards, "--shards")), suite
-    )
+    chosen_profile = project.profile(profile)
+    settings = SlurmKeys.of(project).slurm.required("slurm")
+    job_shards = shards_of(chosen_profile, whole_number(shards, "--shards"))
+    plan = plan_from_options(project, chosen_profile, cell, job_shards, suite)
     if dry_run:
         if plan.jobs:
             Submission(project, settings, plan.jobs).show()

@@ -15,6 +15,7 @@ from citasks.core.config.load import parse
 from citasks.parts.containers.container_command import gpu_options, run_command
 from citasks.parts.containers.engine import Engine, find_engine
 from citasks.parts.containers.image import for_cell, images_of
+from citasks.parts.containers.keys import ContainerKeys
 from citasks.parts.containers.launch import prepared
 from citasks.parts.pipelines.jobs import RemoteJob
 from tests.parts.devices.conftest import Host
@@ -31,7 +32,7 @@ ROCM = ["--device=/dev/kfd", "--device=/dev/dri"]
 def configured(root, cuda="11.3", **keys):
     matrix = [{"torch": "installed", "cuda": cuda}]
     project = parse(root, {"container": {"image": "ci:{build}", **keys}, "matrix": matrix})
-    return project, for_cell(project.container, project.cells[0]), project.cells[0]
+    return project, for_cell(ContainerKeys.of(project).container, project.cells[0]), project.cells[0]
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def line(tmp_path, monkeypatch):
         monkeypatch.setattr("citasks.parts.containers.launch.find_engine", lambda wanted, dry_run: engine)
         project, _, cell = configured(tmp_path, **keys)
         job = RemoteJob(cell, Shard(2, 3), ("unit",), ("-k", "a and b"))
-        with prepared(project, project.container, job, dry_run=True) as launch:
+        with prepared(project, ContainerKeys.of(project).container, job, dry_run=True) as launch:
             return run_command(launch, job)
 
     return line
@@ -190,7 +191,7 @@ def test_the_job_gets_its_secrets_and_parameters_by_name_and_is_told_its_profile
     }
     project = parse(tmp_path, table)
     job = RemoteJob(project.cells[0], only_suites=("a",), profile=project.profile(""))
-    with prepared(project, project.container, job, dry_run=True) as launch:
+    with prepared(project, ContainerKeys.of(project).container, job, dry_run=True) as launch:
         command = run_command(launch, job)
     assert set(launch.inherited) - {"CI"} == set(named)
     assert {"--env=HUB", "--env=CITASKS_PROFILE=weekly", "--env=CITASKS_EVENT=schedule", "ci:v7"} <= set(
@@ -265,8 +266,8 @@ def test_the_image_of_a_matrix_block_is_pulled_while_the_other_cells_build_their
     (tmp_path / "Dockerfile").write_text("FROM scratch\n")
     matrix = [{"torch": "installed", "cuda": "12.8", "image": "theirs:{build}"}, {"torch": "installed"}]
     project = parse(tmp_path, {"container": {"image": "ours", "dockerfile": "Dockerfile"}, "matrix": matrix})
-    own, other = (for_cell(project.container, cell) for cell in project.cells)
+    own, other = (for_cell(ContainerKeys.of(project).container, cell) for cell in project.cells)
     assert (own.image, own.dockerfile) == ("theirs:cu128", None)
     assert (other.image, other.dockerfile) == ("ours", "Dockerfile")
-    (built,) = images_of(project.container, tmp_path, project.cells)
+    (built,) = images_of(ContainerKeys.of(project).container, tmp_path, project.cells)
     assert "ours:citasks-" in str(built)

@@ -11,6 +11,7 @@ import pytest
 from citasks.core.config.load import load
 from citasks.parts.containers.container import run_jobs
 from citasks.parts.containers.engine import Engine
+from citasks.parts.containers.keys import ContainerKeys
 from citasks.parts.pipelines.jobs import RemoteJob
 from citasks.parts.remote.records import JobRecord
 from tests.parts.changed.test_changes import commit
@@ -269,7 +270,12 @@ def test_what_the_container_writes_is_the_callers(workspace, project, podman, mo
     monkeypatch.setattr("citasks.parts.containers.launch.front_folder", lambda project: workspace.root)
 
     loaded = load(workspace.root)
-    run_jobs(loaded, loaded.container, [JobRecord(loaded, RemoteJob(loaded.cells[0]))], push=False)
+    run_jobs(
+        loaded,
+        ContainerKeys.of(loaded).container,
+        [JobRecord(loaded, RemoteJob(loaded.cells[0]))],
+        push=False,
+    )
     written = workspace.root / "out/user"
     assert written.read_text() == {"caller": "1234\n", "root": "0\n"}[user]
     assert written.stat().st_uid == written.parent.stat().st_uid == 1234

@@ -3,9 +3,9 @@ import time
 import zipfile
 
 import pytest
-from citasks.core.suite_data import SuiteData
 
 from citasks.core.config.load import load
+from citasks.parts.data.providing import Fetches
 from tests.workspace import wait_until
 
 pytestmark = pytest.mark.quick
@@ -16,7 +16,9 @@ def start(workspace, url):
         f'[tool.citasks]\ndata.big = {{ url = "{url}", into = "d" }}\nsuites.a.command = "true"'
     )
     [cell] = load(workspace.root).cells
-    return SuiteData(cell, cell.suites)
+    fetching = Fetches(cell)
+    fetching.start("big")
+    return fetching
 
 
 def fetches():

@@ -4,12 +4,13 @@ import pytest
 
 from citasks.core.base.errors import UsageError
 from citasks.core.config.load import parse
+from citasks.parts.mounts.keys import MountKeys
 
 pytestmark = pytest.mark.quick
 
 
 def mount(**keys):
-    return parse(Path(), {"mounts": {"m": {"target": "m", **keys}}}).mounts["m"]
+    return MountKeys.of(parse(Path(), {"mounts": {"m": {"target": "m", **keys}}})).mounts["m"]
 
 
 @pytest.mark.parametrize(

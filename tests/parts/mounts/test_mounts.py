@@ -219,8 +219,8 @@ def test_a_writable_share_has_stored_its_files_when_they_are_closed(root, share,
 
 
 def test_without_the_kernels_driver_rclone_is_chosen(root, share, monkeypatch):
-    find = kernel._find  # it searches the system's folders too, so PATH cannot hide a program
-    monkeypatch.setattr(kernel, "_find", lambda name: None if name == "mount.cifs" else find(name))
+    find = kernel._find_program  # it searches the system's folders too, so PATH cannot hide a program
+    monkeypatch.setattr(kernel, "_find_program", lambda name: None if name == "mount.cifs" else find(name))
     assert mount_table.at(mounting.mount(share(via="auto"), root)).type == "fuse.rclone"
 
 

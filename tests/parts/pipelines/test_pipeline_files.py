@@ -11,7 +11,8 @@ from citasks.core.config.load import load
 from citasks.parts.adopt.edits import Edits
 from citasks.parts.adopt.init import adopt
 from citasks.parts.adopt.pipelines import PIPELINES, TEMPLATES, write_pipeline
-from citasks.parts.pipelines.matrix import JobOptions, plan_legs, render
+from citasks.parts.pipelines.keys import TriggerKeys
+from citasks.parts.pipelines.matrix import JobOptions, plan_matrix, render
 from tests.parts.pipelines.test_matrix import passes, pipeline
 
 CELLS = """
@@ -42,7 +43,7 @@ def printed(workspace, monkeypatch):
     def run(provider, profile="auto", toml=PR + SCHEDULES, cells=(), shards=1, **options):
         workspace.configure(CELLS + toml)
         project = load(workspace.root)
-        legs = plan_legs(project, project.profile(profile), cells, shards)
+        legs = plan_matrix(project, project.profile(profile), cells, shards)
         text = render(provider, legs, JobOptions(**options))
         return text if provider in ("jenkins", "circleci") else json.loads(text)
 
@@ -209,7 +210,7 @@ def test_a_new_projects_file_has_the_schedule_of_its_draft(tmp_path):
     (tmp_path / "new/tests/test_it.py").write_text("def test_it(): pass")
     adopt(tmp_path / "new", provider="github", upgrade=False, force=False, dry_run=False)
     on = YAML(typ="safe").load(tmp_path / "new" / PIPELINES["github"].file)["on"]
-    assert on["schedule"] == [{"cron": load(tmp_path / "new").profile("nightly").schedule}]
+    assert on["schedule"] == [{"cron": TriggerKeys.of(load(tmp_path / "new").profile("nightly")).schedule}]
 
 
 @pytest.mark.parametrize("provider", PIPELINES)

@@ -1,0 +1,1 @@
+from tests.parts.remote.conftest import private_engines  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.parts.remote.conftest import cluster, private_engines, running_cluster  # noqa: F401
