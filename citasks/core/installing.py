@@ -4,7 +4,7 @@ from citasks.core.absences import has_work
 from citasks.core.base import console
 from citasks.core.base.errors import CitasksError
 from citasks.core.cell_run import CellRun
-from citasks.core.environment.prepare import each_environment
+from citasks.core.environment.prepare import prepare_environments
 from citasks.core.summary import show_environment
 
 
@@ -15,7 +15,7 @@ def install_cell(run: CellRun) -> None:
     try:
         with run:
             run.prepare_parts()
-            for environment in each_environment(run.cell, run.suites, run.options):
+            for environment in prepare_environments(run.cell, run.suites, run.options):
                 show_environment(environment.record)
             for fetch in run.fetches:
                 fetch()

@@ -13,9 +13,9 @@ from citasks.core.config.model import Cell
 from citasks.core.config.suites import Suite
 from citasks.core.environment import indexes, interpreters, requested, torch_index
 from citasks.core.environment.recipe import EDITABLE_SUFFIX, builds_against_torch, environment_name
-from citasks.core.environment.requested import Requested
+from citasks.core.environment.requested import CellRequirements
 from citasks.core.environment.resolver import constrained
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements import adjust, torch_family
 from citasks.core.requirements.lines import FLAT_INDEX, INDEX, RequirementLine
 
@@ -80,7 +80,7 @@ def _describe_python(cell: Cell) -> str:
     return f"{found.path} ({found.version})"
 
 
-def _describe_indexes(cell: Cell, asked: Requested) -> Iterator[str]:
+def _describe_indexes(cell: Cell, asked: CellRequirements) -> Iterator[str]:
     found = indexes.configured(cell.root, asked.lines, {**os.environ, **cell.settings.env}, asked.uv.config)
     for_torch = torch_index.url_for(cell)
     found = found.without_pytorch() if for_torch or cell.cuda else found
@@ -90,7 +90,7 @@ def _describe_indexes(cell: Cell, asked: Requested) -> Iterator[str]:
         yield f"torch index: {without_credentials(for_torch)}"
 
 
-def _describe_requirements(cell: Cell, asked: Requested) -> Iterator[str]:
+def _describe_requirements(cell: Cell, asked: CellRequirements) -> Iterator[str]:
     settings = cell.settings
     version = (
         torch_family.candidates(cell.torch, settings.cutoff_date)[0]
@@ -99,7 +99,7 @@ def _describe_requirements(cell: Cell, asked: Requested) -> Iterator[str]:
     )
     specifiers = torch_family.NIGHTLY if cell.torch_kind is TorchKind.NIGHTLY else {}
     specifiers = torch_family.specifiers(version) if version else specifiers
-    lines = constrained(cell, Request(asked.lines), specifiers).lines
+    lines = constrained(cell, ResolveInput(asked.lines), specifiers).lines
     yield f"requirements ({settings.resolve}" + (f", as of {settings.as_of}):" if settings.as_of else "):")
     yield from dict.fromkeys(
         f"  {without_credentials(_with_source(line))}"

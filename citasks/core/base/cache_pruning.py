@@ -63,7 +63,7 @@ def prune(
         cache.remove_spare_locks()
 
 
-def bound() -> None:
+def prune_daily() -> None:
     """Prune the cache, unless that was done within a day. No failure of it is the run's."""
     with suppress(OSError, CitasksError):
         marker = cache.folder() / "last-pruned"

@@ -16,7 +16,7 @@ from citasks.core.environment.project_lock import ProjectLock
 from citasks.core.environment.recipe import Recipe, activated
 from citasks.core.environment.resolve import resolve
 from citasks.core.environment.uv import BuildFailed, advice_on_build
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.environment.wheel_metadata import Wheel
 from citasks.core.requirements import pyproject
 from citasks.core.requirements.lines import RequirementLine, Role, parse
@@ -69,7 +69,7 @@ class Backend:
             raise BuildFailed(cause, _advice(completed.output))
         return [parse(text, order["backend"]) for text in json.loads(answer.read_text())]
 
-    def isolated_lock(self, request: Request) -> Lock:
+    def isolated_lock(self, request: ResolveInput) -> Lock:
         """Resolve what `isolated_request` gave, with nothing of the cell's."""
         if all(line.constraint or not line.is_requirement for line in request.lines):
             return Lock(())
@@ -85,7 +85,7 @@ class Backend:
         lock = self.isolated_lock(request)
         return build_environment(_without_the_cell(recipe), lock, request, name, held, wheels)
 
-    def isolated_request(self, more: Sequence[RequirementLine]) -> Request:
+    def isolated_request(self, more: Sequence[RequirementLine]) -> ResolveInput:
         """Ask for what the build requires. What a local package requires stands in for that package."""
         recipe = self.recipe
         lines = pyproject.build_requirements(self.folder / "pyproject.toml")
@@ -99,7 +99,7 @@ class Backend:
         limits += requested.limits_in_variable(recipe.cell, "UV_BUILD_CONSTRAINT", Role.BUILD_CONSTRAINT)
         constraints = [replace(line, role=Role.CONSTRAINT) for line in limits]
         options = [line for line in recipe.requested.lines if not line.is_requirement]
-        return Request((*lines, *limits, *constraints, *options), tuple(local))
+        return ResolveInput((*lines, *limits, *constraints, *options), tuple(local))
 
     def _local_requirements(self) -> dict[str, tuple[Path, Wheel]]:
         folders = {line.folder for line in self.recipe.requested.build_requirements(self.folder)}
@@ -126,7 +126,7 @@ def variables_of_builds(recipe: Recipe) -> dict[str, str]:
     return {name: value for name, value in recipe.variables.items() if name not in INCIDENTAL}
 
 
-def build_limits(recipe: Recipe, folder: Path) -> Request:
+def build_limits(recipe: Recipe, folder: Path) -> ResolveInput:
     """Gather the project's constraints on builds, and the sources of this folder's build requirements."""
     limits = [line for line in recipe.requested.lines if line.role is Role.BUILD_CONSTRAINT]
     for line in (line for line in recipe.requested.build_requirements(folder) if line.url):
@@ -134,7 +134,7 @@ def build_limits(recipe: Recipe, folder: Path) -> Request:
             line = replace(line, name=wheel.name, url=wheel.path.as_uri())
         if line.local_path or not recipe.is_bundled:  # a bundle has the others by name
             limits.append(replace(line, constraint=True, role=Role.BUILD_CONSTRAINT))
-    return Request(tuple(limits))
+    return ResolveInput(tuple(limits))
 
 
 def _advice(output: str) -> str:

@@ -16,11 +16,11 @@ from citasks.core.base.torch_releases import TorchKind
 from citasks.core.environment import locked_versions
 from citasks.core.environment.install import installer, make_venv, python_in
 from citasks.core.environment.lock import Lock
-from citasks.core.environment.prove import Facts, probe, torch_problems
+from citasks.core.environment.prove import ProbeResult, probe, torch_problems
 from citasks.core.environment.recipe import Recipe
 from citasks.core.environment.resolver import Resolver, first_that_resolves, resolver_for
 from citasks.core.environment.uv import Uv
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements import torch_family
 from citasks.core.requirements.lines import RequirementLine
 from citasks.core.requirements.reading import read_file
@@ -50,7 +50,7 @@ class ExistingPython:
     def _uv(self) -> Uv:
         return self._recipe.uv(self.python)
 
-    def install(self, request: Request, torch: str) -> Lock:
+    def install(self, request: ResolveInput, torch: str) -> Lock:
         """Install `request`, and return all that is then there. `torch` is a settled version, or empty."""
         recipe, cell = self._recipe, self._recipe.cell
         if self._before is None:
@@ -59,7 +59,7 @@ class ExistingPython:
             if recipe.saved:
                 with ExitStack() as held:
                     installer(recipe, self.python, held).sync(
-                        recipe.saved.lock, Request() if recipe.is_bundled else request, keep_others=True
+                        recipe.saved.lock, ResolveInput() if recipe.is_bundled else request, keep_others=True
                     )
         if recipe.saved:  # what it has pinned is there, and needs no source
             known = recipe.saved.lock.versions
@@ -84,7 +84,7 @@ class ExistingPython:
                 self._replace_torch(request, facts.packages, held)
         return Lock.from_versions(self._probe().packages)
 
-    def note_additions(self, request: Request) -> None:
+    def note_additions(self, request: ResolveInput) -> None:
         """Look up the files of what was added, so that another run can add the same."""
         recipe, now = self._recipe, self._probe().packages
         earlier = {each.name: each for each in self.additions.packages if now.get(each.name) == each.version}
@@ -95,17 +95,17 @@ class ExistingPython:
             by_url = {line.name: line for line in request.lines if line.url and not line.constraint}
             pins = request.pinned_to(Lock.from_versions(added), by_url=False).lines
             unnamed = [line for line in request.lines if line.url and not line.name]
-            known = self._uv.compile(Request(tuple(unnamed)), "--no-deps").versions if unnamed else {}
+            known = self._uv.compile(ResolveInput(tuple(unnamed)), "--no-deps").versions if unnamed else {}
             lines = (*unnamed, *(by_url.get(line.name, line) for line in pins if line.name not in known))
             with ExitStack() as held:
                 uv = installer(recipe, self.python, held) if added.keys() & set(FAMILY) else self._uv
-                lock = uv.compile(Request(lines, undated=tuple(added)), "--no-deps")
+                lock = uv.compile(ResolveInput(lines, undated=tuple(added)), "--no-deps")
         found = (*earlier.values(), *lock.packages)
         packages = {each.name: each for each in found if each.name not in request.excluded}
         notes = locked_versions.departures(packages.values(), recipe.requested.lock)
         self._entry.write(vars(Lock(tuple(packages.values()), tuple(notes))), ADDITIONS)
 
-    def _locked(self, request: Request, facts: Facts) -> list[RequirementLine]:
+    def _locked(self, request: ResolveInput, facts: ProbeResult) -> list[RequirementLine]:
         """Hold the packages to the project's lock, except torch's own and what the image's torch requires."""
         recipe, cell = self._recipe, self._recipe.cell
         if recipe.saved or not recipe.requested.lock.title:
@@ -138,10 +138,10 @@ class ExistingPython:
             console.say(f"uninstalling {', '.join(found)}")
             self._uv.uninstall(found)
 
-    def _probe(self) -> Facts:
+    def _probe(self) -> ProbeResult:
         return probe(self.python, self._uv.variables)
 
-    def _keep_torch(self, request: Request, present: Mapping[str, str], held: ExitStack) -> None:
+    def _keep_torch(self, request: ResolveInput, present: Mapping[str, str], held: ExitStack) -> None:
         """Install around torch. Its index may be out of reach, so only a missing companion uses it."""
         cell = self._recipe.cell
         lacking = any(line.name in FAMILY and line.name not in present for line in request.lines)
@@ -153,7 +153,7 @@ class ExistingPython:
         kept = {name: f"=={present[name]}" for name in FAMILY if name in present}
         self._install(resolver, request, {**torch_family.specifiers(present["torch"]), **kept})
 
-    def _replace_torch(self, request: Request, present: Mapping[str, str], held: ExitStack) -> None:
+    def _replace_torch(self, request: ResolveInput, present: Mapping[str, str], held: ExitStack) -> None:
         """Remove the torch family, and install the cell's torch with the companions that are asked for."""
         resolver = resolver_for(self._recipe.cell, self._uv, held, update=not self._uv.offline)
         anew = [f"--reinstall-package={name}" for name in FAMILY]
@@ -169,19 +169,19 @@ class ExistingPython:
         self._install(resolver, request, specifiers)
 
     def _install(
-        self, resolver: Resolver, request: Request, specifiers: Mapping[str, str], *options: str
+        self, resolver: Resolver, request: ResolveInput, specifiers: Mapping[str, str], *options: str
     ) -> None:
         request = resolver.limited(request, specifiers, [])
         anew = [f"--reinstall-package={name}" for name in _may_have_changed(request, resolver.uv)]
         resolver.uv.install(request, specifiers.get("torch", ""), *self._options, *anew, *options)
 
 
-def _may_have_changed(request: Request, uv: Uv) -> list[str]:
+def _may_have_changed(request: ResolveInput, uv: Uv) -> list[str]:
     """Name the packages that uv would take for installed although their sources may have changed."""
     lines = [line for line in request.lines if line.is_moving or line.url.startswith("file:")]
     names = [line.name for line in lines if line.name]
     if unnamed := tuple(line for line in lines if not line.name):
-        names += [package.name for package in uv.compile(Request(unnamed), "--no-deps").packages]
+        names += [package.name for package in uv.compile(ResolveInput(unnamed), "--no-deps").packages]
     return names
 
 

@@ -17,7 +17,7 @@ from citasks.core.environment.recipe import Recipe
 from citasks.core.environment.resolve import fingerprints
 from citasks.core.environment.resolver import resolver_for
 from citasks.core.environment.uv import Uv
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.environment.wheel_metadata import Wheel
 from citasks.core.requirements.torch_family import FAMILY
 
@@ -25,9 +25,9 @@ _RUN_HOOK = (Path(__file__).parent.parent / "guest/run_hook.py").read_text()
 GUEST_HOOK = f"import sys; exec({_RUN_HOOK!a}, {{}})\n"  # a .pth file runs only lines that begin so
 
 
-def install(recipe: Recipe, entry: cache.Entry, lock: Lock, request: Request) -> None:
+def install(recipe: Recipe, entry: cache.Entry, lock: Lock, request: ResolveInput) -> None:
     """Make `entry` a virtual environment that holds `lock` and nothing else."""
-    request = Request() if recipe.is_bundled else request  # its wheels are built, and need no login
+    request = ResolveInput() if recipe.is_bundled else request  # its wheels are built, and need no login
     python = make_venv(recipe, entry, inherit=recipe.cell.settings.backend == "conda")
     # Without isolation, torch must be there before a requirement that builds against it.
     first = [] if recipe.is_isolated else [lock.wheels_only() if recipe.saved else recipe.build_tools]
@@ -50,7 +50,12 @@ def installer(recipe: Recipe, python: Path, held: ExitStack) -> Uv:
 
 
 def build_environment(
-    recipe: Recipe, lock: Lock, request: Request, name: str, held: ExitStack, wheels: Sequence[Wheel] = ()
+    recipe: Recipe,
+    lock: Lock,
+    request: ResolveInput,
+    name: str,
+    held: ExitStack,
+    wheels: Sequence[Wheel] = (),
 ) -> Path:
     """Return the interpreter of an environment for builds, which holds `lock` and `wheels`."""
     contents = [wheel.fingerprint for wheel in wheels]

@@ -15,13 +15,15 @@ from citasks.core.environment.lock import GitUrl, Lock, LockedPackage, public_ur
 from citasks.core.environment.project_lock import NO_LOCK, ProjectLock
 from citasks.core.environment.resolver import Resolver, constrained
 from citasks.core.environment.uv import Unsatisfiable
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements import torch_family
 from citasks.core.requirements.lines import Role, Source
 from citasks.core.requirements.torch_family import FAMILY
 
 
-def resolve(resolver: Resolver, request: Request, own: ProjectLock, torch: str, options: list[str]) -> Lock:
+def resolve(
+    resolver: Resolver, request: ResolveInput, own: ProjectLock, torch: str, options: list[str]
+) -> Lock:
     """Resolve with the locked versions preferred, and then make sure that none has moved without need."""
     cell = resolver.cell
     decided = {name for name in own.packages if is_of_torch(cell, name)}
@@ -49,7 +51,7 @@ def resolve(resolver: Resolver, request: Request, own: ProjectLock, torch: str, 
     return Lock(packages, tuple(departures(packages, own)))
 
 
-def preferring(request: Request, own: ProjectLock, cell: Cell) -> Request:
+def preferring(request: ResolveInput, own: ProjectLock, cell: Cell) -> ResolveInput:
     """Offer uv the locked versions. What only other packages ask for by URL is held to the locked one."""
     packages = [each for each in own.packages.values() if not (cell.torch and each.name in FAMILY)]
     named = {*request.excluded, *(line.name for line in request.lines if line.url)}
@@ -100,7 +102,7 @@ def _shown(package: LockedPackage) -> str:
 
 def _check_installable(
     resolver: Resolver,
-    held: Request,
+    held: ResolveInput,
     decided: Collection[str],
     moved: Collection[LockedPackage],
     own: ProjectLock,

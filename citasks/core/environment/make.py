@@ -24,7 +24,7 @@ from citasks.core.environment.build import build
 from citasks.core.environment.existing_python import ExistingPython
 from citasks.core.environment.install import build_environment, install, python_in, site_packages
 from citasks.core.environment.lock import Lock
-from citasks.core.environment.prove import Facts, check_still_installed, prove
+from citasks.core.environment.prove import ProbeResult, check_still_installed, prove
 from citasks.core.environment.recipe import LocalPackage, Recipe, activated
 from citasks.core.environment.resolve import check_may_be_old, is_to_renew, resolve
 from citasks.core.environment.staleness import Stale, Stamp, intact_stamp, settings_key, staleness
@@ -34,15 +34,15 @@ OTHER_ENVIRONMENTS = 1  # that a cell keeps in a checkout, so that going back to
 
 
 @dataclass(frozen=True)
-class Made:
+class InstalledEnvironment:
     recipe: Recipe
     python: Path
     local: Sequence[LocalPackage]
     lock: Lock  # on an image, only what was added to it
-    facts: Facts
+    facts: ProbeResult
 
 
-def make(recipe: Recipe, report: Path | None, held: ExitStack) -> Made:
+def make(recipe: Recipe, report: Path | None, held: ExitStack) -> InstalledEnvironment:
     """Make the environment, which `held` then keeps. Its lock goes into the folder `report`."""
     with ExitStack() as in_use, ExitStack() as while_installing:
         way = _on_existing_python if recipe.uses_existing_packages else _from_lock
@@ -66,7 +66,9 @@ def locked(recipe: Recipe, held: ExitStack) -> tuple[Recipe, Sequence[LocalPacka
     return _settle(recipe, with_torch, lambda recipe, local: resolve(recipe, recipe.request(local)), held)
 
 
-def _from_lock(recipe: Recipe, report: Path | None, held: ExitStack, while_installing: ExitStack) -> Made:
+def _from_lock(
+    recipe: Recipe, report: Path | None, held: ExitStack, while_installing: ExitStack
+) -> InstalledEnvironment:
     """Make or reuse the virtual environment that is filed under the recipe's lock."""
     recipe, local, lock = locked(recipe, while_installing)
     _note_lock(recipe, local, lock, report)
@@ -86,12 +88,12 @@ def _from_lock(recipe: Recipe, report: Path | None, held: ExitStack, while_insta
             install(recipe, entry, lock, recipe.request(local))
         with installed_wheels.own_bytecode(entry, python):
             facts = _finish(recipe, entry, python, lock, local, settings, stamp, held)
-    return Made(recipe, python, local, lock, facts)
+    return InstalledEnvironment(recipe, python, local, lock, facts)
 
 
 def _on_existing_python(
     recipe: Recipe, report: Path | None, held: ExitStack, while_installing: ExitStack
-) -> Made:
+) -> InstalledEnvironment:
     """Add to an image's packages, unless the last run's additions still hold."""
     with _open_environment(recipe, None, held, is_current=lambda _: False) as entry:
         target = ExistingPython(recipe, entry)
@@ -125,7 +127,7 @@ def _on_existing_python(
         _note_lock(recipe, local, target.additions, report)
         with installed_wheels.own_bytecode(entry, python):
             facts = _finish(recipe, entry, python, lock, local, settings, stamp, held)
-        return Made(recipe, python, local, target.additions, facts)
+        return InstalledEnvironment(recipe, python, local, target.additions, facts)
 
 
 @contextmanager
@@ -216,7 +218,7 @@ def _finish(
     settings: str,
     stamp: Stamp | None,
     held: ExitStack,
-) -> Facts:
+) -> ProbeResult:
     """Install the wheels beside the lock's packages, prove the whole, and only then stamp it."""
     stale = staleness(stamp, recipe, local)
     if stamp and stale is Stale.NOTHING:
@@ -255,7 +257,7 @@ def _finish(
     return facts
 
 
-def _prove(recipe: Recipe, python: Path, lock: Lock) -> Facts:
+def _prove(recipe: Recipe, python: Path, lock: Lock) -> ProbeResult:
     variables = activated(recipe.cell, python, recipe.variables)
     # Where an image switches bytecode off, the proof still writes it, or each run would compile anew.
     was_off = not recipe.uses_existing_packages and variables.pop("PYTHONDONTWRITEBYTECODE", "")

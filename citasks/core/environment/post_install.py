@@ -12,7 +12,7 @@ from citasks.core.environment import sources
 from citasks.core.environment.lock import Lock
 from citasks.core.environment.recipe import Recipe, activated
 from citasks.core.environment.resolver import constrained
-from citasks.core.environment.uv_request import Request, uv_input
+from citasks.core.environment.uv_request import ResolveInput, uv_input
 from citasks.core.requirements.lines import Role
 
 # A call of pip that takes no path: it has only switches, URLs, and names with their extras and versions.
@@ -30,7 +30,7 @@ def run(recipe: Recipe, entry: cache.Entry, python: Path, lock: Lock) -> None:
         return
     constraints = entry.path / "constraints.txt"
     installed = {name: f"=={version}" for name, version in lock.torch_family.items()}
-    lines = constrained(recipe.cell, Request(recipe.requested.lines), installed).lines
+    lines = constrained(recipe.cell, ResolveInput(recipe.requested.lines), installed).lines
     limits = (line for line in lines if line.constraint and line.specifier and line.role is Role.CONSTRAINT)
     files.write_text(constraints, "".join(f"{uv_input(line)}\n" for line in limits))
     variables = activated(recipe.cell, python, recipe.variables)

@@ -15,10 +15,10 @@ from citasks.core.config.model import Cell
 from citasks.core.config.settings import Settings
 from citasks.core.config.suites import Check, Suite
 from citasks.core.environment import interpreters, requested, sdk
-from citasks.core.environment.make import Made, make
-from citasks.core.environment.prove import Facts, check_host, probe
+from citasks.core.environment.make import InstalledEnvironment, make
+from citasks.core.environment.prove import ProbeResult, check_host, probe
 from citasks.core.environment.recipe import Options, Recipe, activated, inherited_variables, make_recipe
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.environment.watch import Watch
 from citasks.core.requirements import adjust
 from citasks.core.requirements.lines import ARCHIVES, Source
@@ -37,7 +37,7 @@ class Environment:
     watch: Watch
     # The import names of all that the wheels under test hold, each with the folder that it was built from.
     provides: Mapping[str, Path] = field(default_factory=dict)
-    made: Made | None = None
+    made: InstalledEnvironment | None = None
 
 
 @contextmanager
@@ -76,7 +76,7 @@ def with_requirements_of(cell: Cell, suite: Suite) -> Cell:
     return replace(cell, settings=settings)
 
 
-def each_environment(cell: Cell, suites: Sequence[Suite], options: Options) -> Iterator[Environment]:
+def prepare_environments(cell: Cell, suites: Sequence[Suite], options: Options) -> Iterator[Environment]:
     """Make the cell's environment, and then those of these suites. Each holds until the next is asked for."""
     with prepare_environment(cell, options) as base:
         yield base
@@ -147,7 +147,7 @@ def _provided(cell: Cell, label: str, options: Options, torch: str = "") -> Iter
         if not label:
             _warn_of_idle_pins(recipe, facts)
         if not made.recipe.offline:  # there, what is removed cannot be fetched again
-            cache_pruning.bound()
+            cache_pruning.prune_daily()
         own = {**recipe.variables, "CITASKS_EDITABLE": "1" * recipe.editable}
         variables = activated(cell, python, own)
         for_uv = _uv_run_variables(python, is_ours=not recipe.uses_existing_packages)
@@ -162,7 +162,7 @@ def _provided(cell: Cell, label: str, options: Options, torch: str = "") -> Iter
         yield Environment(python, variables, for_commands, record, watch, provides, made)
 
 
-def _made_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> Made:
+def _made_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> InstalledEnvironment:
     """Make the environment, and if an index cannot be reached, make it from what the caches hold."""
     try:
         return make(recipe, report, held)
@@ -177,7 +177,7 @@ def _made_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> 
             raise CitasksError(f"{error.cause}\n{from_cache.cause}", error.next_step) from None
 
 
-def _warn_of_idle_rules(cell: Cell, request: Request, facts: Facts) -> None:
+def _warn_of_idle_rules(cell: Cell, request: ResolveInput, facts: ProbeResult) -> None:
     """Warn of a `drop` that nothing asks for, and of bounds on torch that the cell overrules."""
     asked = {line.name for line in request.lines}
     asked.update(*(each["requires"] for each in facts.distributions.values()))
@@ -186,7 +186,7 @@ def _warn_of_idle_rules(cell: Cell, request: Request, facts: Facts) -> None:
         console.warn(warning)
 
 
-def _warn_of_idle_pins(recipe: Recipe, facts: Facts) -> None:
+def _warn_of_idle_pins(recipe: Recipe, facts: ProbeResult) -> None:
     """Warn of each `pin` on a package that is not installed, unless a suite's own requirements name it."""
     cell = recipe.cell
     idle = [

@@ -25,7 +25,7 @@ COMPILED_AGAINST_TORCH = ("torchvision", "torchaudio", "torchtext")
 
 
 @dataclass(frozen=True)
-class Facts:
+class ProbeResult:
     """What an interpreter says of itself. guest/probe.py gathers it."""
 
     python: str
@@ -51,7 +51,7 @@ class Facts:
         return EnvironmentRecord(self.python, self.torch["version"], self.build, self.packages, commits)
 
 
-def probe(python: Path, variables: Mapping[str, str], *arguments: str) -> Facts:
+def probe(python: Path, variables: Mapping[str, str], *arguments: str) -> ProbeResult:
     completed = process.run(
         [python, PROBE, *arguments],
         cwd=cache.folder(),
@@ -61,7 +61,7 @@ def probe(python: Path, variables: Mapping[str, str], *arguments: str) -> Facts:
     )
     if MARK not in completed.stdout:
         raise CitasksError(f"{python} did not answer as Python does.", "Name a Python, 3.6 or newer.")
-    return Facts(**json.loads(completed.stdout.rpartition(MARK)[2].splitlines()[0]))
+    return ProbeResult(**json.loads(completed.stdout.rpartition(MARK)[2].splitlines()[0]))
 
 
 def prove(
@@ -70,7 +70,7 @@ def prove(
     variables: Mapping[str, str],
     expected: Mapping[str, str],
     modules: Sequence[str],
-) -> Facts:
+) -> ProbeResult:
     """Probe an environment, and raise unless it is what the cell names.
 
     `expected` has the versions of the torch family as they were installed. `modules` must import too.
@@ -86,7 +86,7 @@ def prove(
     return facts
 
 
-def check_still_installed(wheel: Path, facts: Facts) -> None:
+def check_still_installed(wheel: Path, facts: ProbeResult) -> None:
     """Raise if the wheel is gone. pip replaces it when another package asks for a different version."""
     records = (file for site in facts.sites for file in Path(site).glob("*.dist-info/direct_url.json"))
     if not any(f"/{wheel.name}" in unquote(file.read_text(encoding="utf-8")) for file in records):
@@ -96,7 +96,9 @@ def check_still_installed(wheel: Path, facts: Facts) -> None:
         )
 
 
-def check_host(cell: Cell, facts: Facts, python: Path, variables: Mapping[str, str]) -> EnvironmentRecord:
+def check_host(
+    cell: Cell, facts: ProbeResult, python: Path, variables: Mapping[str, str]
+) -> EnvironmentRecord:
     """Return the record with this host's devices. A cell that names a build fails if a GPU cannot run it.
 
     This is asked in every run, as hosts may share one cache.
@@ -122,7 +124,7 @@ def check_host(cell: Cell, facts: Facts, python: Path, variables: Mapping[str, s
     return replace(record, nvcc=compiler)
 
 
-def torch_problems(cell: Cell, facts: Facts) -> Iterator[str]:
+def torch_problems(cell: Cell, facts: ProbeResult) -> Iterator[str]:
     version = facts.torch["version"]
     if not version:
         yield "torch is not installed"
@@ -139,7 +141,7 @@ def torch_problems(cell: Cell, facts: Facts) -> Iterator[str]:
         yield f"torch {version} is a {facts.build} build, not {cell.build}"
 
 
-def _problems(cell: Cell, facts: Facts, expected: Mapping[str, str]) -> Iterator[str]:
+def _problems(cell: Cell, facts: ProbeResult, expected: Mapping[str, str]) -> Iterator[str]:
     packages = facts.packages
     if not f"{facts.python}.".startswith(f"{cell.python}."):
         yield f"Python is {facts.python}, not {cell.python}"
@@ -161,7 +163,7 @@ def _problems(cell: Cell, facts: Facts, expected: Mapping[str, str]) -> Iterator
     yield from _companion_problems(facts)
 
 
-def _device_problems(vendor: GpuVendor, facts: Facts, devices: Sequence[Device]) -> Iterator[str]:
+def _device_problems(vendor: GpuVendor, facts: ProbeResult, devices: Sequence[Device]) -> Iterator[str]:
     built_for = facts.torch.get("architectures", [])
     for device in (device for device in devices if gpu_vendors.VENDORS[device.vendor] is vendor):
         if problem := vendor.driver_problem(device, facts.torch):
@@ -170,7 +172,7 @@ def _device_problems(vendor: GpuVendor, facts: Facts, devices: Sequence[Device])
             yield f"torch has code for {' '.join(built_for)}, and the {device.name} is {device.architecture}"
 
 
-def _companion_problems(facts: Facts) -> Iterator[str]:
+def _companion_problems(facts: ProbeResult) -> Iterator[str]:
     version = _public(facts.torch["version"])
     known = next((each.companions for each in torch_releases.releases() if each.version == version), {})
     for name in (name for name in COMPILED_AGAINST_TORCH if name in facts.packages):

@@ -19,10 +19,10 @@ from citasks.core.environment.indexes import Indexes
 from citasks.core.environment.interpreters import Interpreter
 from citasks.core.environment.lock import Lock
 from citasks.core.environment.prove import probe
-from citasks.core.environment.requested import Requested
+from citasks.core.environment.requested import CellRequirements
 from citasks.core.environment.saved_lock import SavedLock, SavedLocks
 from citasks.core.environment.uv import Uv
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.environment.wheel_metadata import Wheel, read_wheel
 from citasks.core.requirements import pyproject
 from citasks.core.requirements.lines import RequirementLine, Role, Source, parse
@@ -62,7 +62,7 @@ class Recipe:
     inherits_torch: bool  # from the base interpreter's own packages
     variables: Mapping[str, str]  # with the cell's `env`, and no environment activated
     indexes: Indexes
-    requested: Requested
+    requested: CellRequirements
     saved: SavedLock | None  # of a replayed report or a bundle, in place of any resolution
     started: float
     torch: str = ""  # a version that must be kept: the cell's, in a suite's environment
@@ -127,7 +127,7 @@ class Recipe:
                 lines += new
         return lines
 
-    def request(self, local: Sequence[LocalPackage] = ()) -> Request:
+    def request(self, local: Sequence[LocalPackage] = ()) -> ResolveInput:
         """Ask for all that the environment needs beside the local packages.
 
         Those are excluded, or a package that depends on one would bring a released copy.
@@ -141,9 +141,9 @@ class Recipe:
         others = (
             line for line in lines if line.editable or line.role is Role.BUILD_CONSTRAINT or not line.folder
         )
-        return Request(tuple(dict.fromkeys(others)), (*sorted(names), *self.requested.uv.excluded))
+        return ResolveInput(tuple(dict.fromkeys(others)), (*sorted(names), *self.requested.uv.excluded))
 
-    def build_tools_request(self) -> Request:
+    def build_tools_request(self) -> ResolveInput:
         """Ask for torch and the build tools. In a cell that names no torch, the requirements decide it."""
         if self.cell.torch:
             return self._tools_request()
@@ -151,7 +151,7 @@ class Recipe:
         bounds = [line for file in projects for line in pyproject.dependencies(file) if line.name == "torch"]
         return self.request().plus(self.requested.located(bounds, self.cell.root))
 
-    def is_due(self, request: Request, resolved_at: float) -> bool:
+    def is_due(self, request: ResolveInput, resolved_at: float) -> bool:
         """Say whether a resolution of `request` from that time should be made again."""
         is_nightly = self.cell.torch_kind is TorchKind.NIGHTLY
         in_every_run = self.refresh or is_nightly or any(line.is_moving for line in request.lines)
@@ -161,14 +161,14 @@ class Recipe:
         """Say whether --refresh does away with an environment. Offline, it might not be made again."""
         return self.refresh and not self.offline and installed_at < self.started
 
-    def _tools_request(self) -> Request:
+    def _tools_request(self) -> ResolveInput:
         tools = [parse(name, "citasks") for name in ("setuptools", "wheel")]
         for folder in self.torch_builds:
             tools += [line for line in self.requested.build_requirements(folder) if not line.folder]
         lines = self.requested.lines
         from_sdk = (line for line in lines if line.source is Source.SDK)
         limits = (line for line in lines if not line.url and (line.specifier or line.options))
-        return Request(
+        return ResolveInput(
             (
                 *(replace(line, strict=True) for line in tools),
                 *from_sdk,

@@ -31,7 +31,7 @@ from citasks.core.requirements.uv_settings import UvSettings
 
 
 @dataclass(frozen=True)
-class Requested:
+class CellRequirements:
     """What a cell asks for, before `drop` and the cell's torch are applied."""
 
     cell: Cell
@@ -110,7 +110,7 @@ class Requested:
         return replace(line, url=line.url or locked.url, specifier="")
 
 
-def read(cell: Cell, python: str, *, offline: bool = False) -> Requested:
+def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
     """Read it for this version of Python. With `offline`, includes that are URLs are not followed."""
     settings, root = cell.settings, cell.root
     locks = [name for name in settings.requirements if Path(name).match("pylock*.toml")]
@@ -143,7 +143,7 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> Requested:
     lines = [
         line for line in lines if line not in own and (line.role is Role.OVERRIDE or line.applies(python))
     ]
-    requested = Requested(
+    requested = CellRequirements(
         cell, python, (), extras, uv, _with_compiled(lock, lines), tuple(_notes(cell, whole, lock))
     )
     lines = requested.located((_loosened(line, cell, requested.lock) for line in lines), root, extras)

@@ -14,14 +14,14 @@ from citasks.core.environment.interpreters import machine
 from citasks.core.environment.lock import Lock
 from citasks.core.environment.recipe import RESOLUTION_MAX_AGE, Recipe
 from citasks.core.environment.resolver import resolver_for
-from citasks.core.environment.uv_request import Request, uv_input
+from citasks.core.environment.uv_request import ResolveInput, uv_input
 from citasks.core.requirements import adjust
 from citasks.core.requirements.lines import RequirementLine, parse
 
 UV_CHOICES = ("UV_PRERELEASE", "UV_INDEX_STRATEGY")
 
 
-def resolve(recipe: Recipe, request: Request) -> Lock:
+def resolve(recipe: Recipe, request: ResolveInput) -> Lock:
     """Return the lock for `request`: the last one, unless that is due to be made again and can be."""
     if recipe.saved:
         return recipe.saved.lock
@@ -41,7 +41,7 @@ def resolve(recipe: Recipe, request: Request) -> Lock:
         return lock
 
 
-def is_to_renew(recipe: Recipe, request: Request, resolved_at: float) -> bool:
+def is_to_renew(recipe: Recipe, request: ResolveInput, resolved_at: float) -> bool:
     """Say whether to resolve again. Without a network, a resolution that is due stays, with a warning."""
     is_due = recipe.is_due(request, resolved_at) and not recipe.saved
     if is_due and recipe.offline:
@@ -71,7 +71,7 @@ def fingerprints(recipe: Recipe, lines: Iterable[RequirementLine]) -> list[str]:
     return [sources.fingerprint(path, recipe.cell) for path in sorted(paths)]
 
 
-def resolution_key(recipe: Recipe, request: Request) -> str:
+def resolution_key(recipe: Recipe, request: ResolveInput) -> str:
     """Digest what decides a resolution, besides the time and local files. A job's own token does not."""
     cell, settings = recipe.cell, recipe.cell.settings
     lines = [
@@ -93,7 +93,7 @@ def resolution_key(recipe: Recipe, request: Request) -> str:
     )
 
 
-def _resolved(recipe: Recipe, request: Request) -> Lock:
+def _resolved(recipe: Recipe, request: ResolveInput) -> Lock:
     torch, options = recipe.settled_torch, ["--refresh"] if recipe.refresh and not recipe.offline else []
     if recipe.build_tools and torch and not recipe.cell.torch:  # the wheels were built against it
         request = request.plus([parse(f"torch=={torch}", "the build", constraint=True)])

@@ -17,7 +17,7 @@ from citasks.core.environment.indexes import Indexes
 from citasks.core.environment.lock import Lock
 from citasks.core.environment.torch_index import TorchIndex
 from citasks.core.environment.uv import Unsatisfiable, Uv
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.environment.wheel_tags import Target
 from citasks.core.requirements import adjust, torch_family
 from citasks.core.requirements.lines import RequirementLine, Source, parse
@@ -44,14 +44,14 @@ class Resolver:
     index: TorchIndex | None = None
     others: Indexes | None = None  # the indexes besides that one
 
-    def resolve(self, request: Request, torch: str, options: list[str]) -> Lock:
+    def resolve(self, request: ResolveInput, torch: str, options: list[str]) -> Lock:
         """Resolve `request`. `torch` is a version that was settled earlier, or empty."""
         if not self.cell.torch:
             return self._compile(request, {}, options)
         versions = [torch] if torch else self.torch_versions(request, options)
         return first_that_resolves(versions, lambda specifiers: self._compile(request, specifiers, options))
 
-    def torch_versions(self, request: Request, options: list[str]) -> list[str]:
+    def torch_versions(self, request: ResolveInput, options: list[str]) -> list[str]:
         """List the versions that the cell's torch may mean, best first.
 
         They are chosen apart from the project's requirements, so that none of those can hold torch back.
@@ -75,7 +75,7 @@ class Resolver:
             return versions
         return [self._newest(f"=={torch}.*", replace(request, undated=("torch",)), options)]
 
-    def constrain(self, request: Request, specifiers: Mapping[str, str]) -> Request:
+    def constrain(self, request: ResolveInput, specifiers: Mapping[str, str]) -> ResolveInput:
         """Apply `constrained`, with the local tags that the cell's build has on its index."""
         if self.index is None:
             return constrained(self.cell, request, specifiers)
@@ -84,25 +84,27 @@ class Resolver:
             constrained(self.cell, request, tagged), undated=tuple({*FAMILY, *self.index.versions})
         )
 
-    def limited(self, request: Request, specifiers: Mapping[str, str], options: list[str]) -> Request:
+    def limited(
+        self, request: ResolveInput, specifiers: Mapping[str, str], options: list[str]
+    ) -> ResolveInput:
         """Apply all that the cell says of versions: its torch, `as-of` and `resolve`."""
         request = self._with_undated_runtime(self.constrain(request, specifiers), specifiers, options)
         return self._lowered(self._dated(request, options), options)
 
     def _with_undated_runtime(
-        self, request: Request, specifiers: Mapping[str, str], options: list[str]
-    ) -> Request:
+        self, request: ResolveInput, specifiers: Mapping[str, str], options: list[str]
+    ) -> ResolveInput:
         """Exempt what the cell's torch pins from `exclude-newer`, as all of a torch index is exempt."""
         if self.index or not self.uv.has_own_dates or "torch" not in specifiers:
             return request
-        alone = Request((parse(f"torch{specifiers['torch']}", "cell"),), request.excluded, FAMILY)
+        alone = ResolveInput((parse(f"torch{specifiers['torch']}", "cell"),), request.excluded, FAMILY)
         try:
             needed = self.uv.for_newest().compile(alone, *options).versions
         except Unsatisfiable:  # as with an image's own torch, which no index has
             return request
         return replace(request, undated=(*request.undated, *filter(torch_family.is_runtime, needed)))
 
-    def _dated(self, request: Request, options: list[str]) -> Request:
+    def _dated(self, request: ResolveInput, options: list[str]) -> ResolveInput:
         """Limit xformers and the like by the other indexes' dates. The torch index's are wrong."""
         if not ((self.cell.settings.as_of or self.uv.has_own_dates) and self.index and self.others):
             return request
@@ -123,7 +125,7 @@ class Resolver:
                 ceilings[name] = f"<={Version(newest).public}"
         return request.plus(_constraints(ceilings))
 
-    def _lowered(self, request: Request, options: list[str]) -> Request:
+    def _lowered(self, request: ResolveInput, options: list[str]) -> ResolveInput:
         """Apply `resolve = "oldest"`. uv's own mode would also take the first pytest ever released."""
         if self.cell.settings.resolve != "oldest":
             return request
@@ -136,7 +138,7 @@ class Resolver:
         pins = {name: f"=={version}" for name, version in lock.versions.items() if name in names}
         return request.plus(_constraints(pins))
 
-    def _latest(self, request: Request, options: list[str]) -> str:
+    def _latest(self, request: ResolveInput, options: list[str]) -> str:
         """Choose the build's newest release, and warn if torch has gone on without that build."""
         if self.index is None:
             return self._newest("", request, options)
@@ -150,16 +152,16 @@ class Resolver:
             )
         return version
 
-    def _newest(self, specifier: str, request: Request, options: list[str]) -> str:
+    def _newest(self, specifier: str, request: ResolveInput, options: list[str]) -> str:
         alone = replace(request, lines=(parse(f"torch{specifier}", "cell"),), excluded=())
         return self._torch_of(alone, [*options, "--no-deps"])
 
-    def _torch_of(self, request: Request, options: list[str]) -> str:
+    def _torch_of(self, request: ResolveInput, options: list[str]) -> str:
         if version := self.uv.for_newest().compile(request, *options).torch:
             return version
         raise CitasksError("No wheel of `sdk.wheels` asks for a torch on this Python.", "Name a version.")
 
-    def _compile(self, request: Request, specifiers: Mapping[str, str], options: list[str]) -> Lock:
+    def _compile(self, request: ResolveInput, specifiers: Mapping[str, str], options: list[str]) -> Lock:
         return self.uv.compile(self.limited(request, specifiers, options), *options)
 
 
@@ -174,7 +176,7 @@ def first_that_resolves(versions: list[str], attempt: Callable[[Mapping[str, str
     raise failures[0]
 
 
-def constrained(cell: Cell, request: Request, specifiers: Mapping[str, str]) -> Request:
+def constrained(cell: Cell, request: ResolveInput, specifiers: Mapping[str, str]) -> ResolveInput:
     """Remove what the cell drops from `request`, and hold the torch family to `specifiers`."""
     excluded = (*map(canonicalize_name, cell.settings.drop), *request.excluded)
     lines = adjust.drop(request.lines, excluded)

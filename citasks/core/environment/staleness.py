@@ -11,7 +11,7 @@ from citasks.core.base.masking import without_credentials
 from citasks.core.environment import installed_wheels, post_install
 from citasks.core.environment.install import installation_key
 from citasks.core.environment.lock import Lock
-from citasks.core.environment.prove import Facts
+from citasks.core.environment.prove import ProbeResult
 from citasks.core.environment.recipe import LocalPackage, Recipe
 from citasks.core.environment.resolve import fingerprints, resolution_key
 from citasks.core.environment.uv_request import uv_input
@@ -43,7 +43,12 @@ class Stamp:
 
     @classmethod
     def of(
-        cls, recipe: Recipe, settings: str, local: Sequence[LocalPackage], facts: Facts, installed_at: float
+        cls,
+        recipe: Recipe,
+        settings: str,
+        local: Sequence[LocalPackage],
+        facts: ProbeResult,
+        installed_at: float,
     ) -> "Stamp":
         return cls(
             settings=settings,
@@ -58,11 +63,11 @@ class Stamp:
         )
 
     def __post_init__(self) -> None:
-        Facts(**self.probed)  # a stamp of another shape raises, and so counts as none
+        ProbeResult(**self.probed)  # a stamp of another shape raises, and so counts as none
 
     @property
-    def facts(self) -> Facts:
-        return Facts(**self.probed)
+    def facts(self) -> ProbeResult:
+        return ProbeResult(**self.probed)
 
     def outdated(self, local: Sequence[LocalPackage]) -> list[Wheel]:
         return [wheel for _, wheel in local if wheel and self.wheels.get(wheel.name) != wheel.fingerprint]

@@ -18,7 +18,7 @@ from citasks.core.base.temporary import temporary_folder
 from citasks.core.environment import cutoffs
 from citasks.core.environment.indexes import Indexes
 from citasks.core.environment.lock import Lock
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements.uv_config import Table, UvConfig, combined
 
 # What would send uv to another environment or index than it is told, or reaches it in another way.
@@ -70,7 +70,7 @@ class Uv:
     def make_venv(self, folder: Path) -> None:
         self._run(["venv", "--no-project", folder], "make the environment")
 
-    def compile(self, request: Request, *options: str) -> Lock:
+    def compile(self, request: ResolveInput, *options: str) -> Lock:
         """Resolve `request`. In the lock's URLs, a variable stands in place of each secret."""
         arguments, written = request.as_arguments()
         # uv keeps the versions of the file that it writes over, wherever they fit.
@@ -85,14 +85,14 @@ class Uv:
                     file["url"] = request.without_tokens(file["url"], self.torch_index_variables)
         return request.with_secrets(Lock.from_pylock(answer["packages"], Path("/-")))
 
-    def install(self, request: Request, torch: str, *options: str) -> None:
+    def install(self, request: ResolveInput, torch: str, *options: str) -> None:
         """Add `request` to what is installed."""
         arguments, written = request.as_arguments("--requirements=")
         settings = self._built_against(torch, (line.name for line in request.lines))
         command = ["pip", "install", ANY_PYTHON, *arguments, *self._options(request), *options]
         self._run(command, "install the requirements", request, written, settings)
 
-    def sync(self, lock: Lock, request: Request, *, keep_others: bool = False) -> None:
+    def sync(self, lock: Lock, request: ResolveInput, *, keep_others: bool = False) -> None:
         """Install exactly `lock`, with the options and logins that `request` gives.
 
         Packages are first named by version and hash, so that uv's cache or a mirror can serve them. Where
@@ -121,9 +121,9 @@ class Uv:
         options = ["--no-deps", "--no-index", "--offline", "--reinstall", "--no-cache"]
         self._run(["pip", "install", ANY_PYTHON, *options, *wheels], f"install {wheels[0].name}")
 
-    def install_editable(self, folder: Path, limits: Request) -> None:
+    def install_editable(self, folder: Path, limits: ResolveInput) -> None:
         arguments, written = limits.as_arguments("--requirements=")
-        options = ["--no-deps", "--no-sources", "--reinstall", *arguments, *self._options(Request())]
+        options = ["--no-deps", "--no-sources", "--reinstall", *arguments, *self._options(ResolveInput())]
         command = ["pip", "install", ANY_PYTHON, "-e", str(folder), *options]
         self._run(command, "install the checkout", limits, written)
 
@@ -144,7 +144,7 @@ class Uv:
             or (each.url.startswith("file:") and not each.url.endswith(".whl"))
         ]
 
-    def _options(self, request: Request) -> list[str]:
+    def _options(self, request: ResolveInput) -> list[str]:
         strategy = self.variables.get("UV_INDEX_STRATEGY") or self.config.table.get("index-strategy")
         strategy = strategy or ("first-index" if self.indexes.first_wins else "unsafe-best-match")
         if self.in_order and strategy != "first-index":
@@ -177,12 +177,12 @@ class Uv:
         self,
         arguments: process.Arguments,
         purpose: str,
-        request: Request | None = None,
+        request: ResolveInput | None = None,
         written: Mapping[str, str] | None = None,
         settings: Table | None = None,
     ) -> str:
         """Run uv in a folder of its own, as the project's [tool.uv] may name another torch."""
-        request = request or Request()
+        request = request or ResolveInput()
         variables = {name: value for name, value in self.variables.items() if name not in OVERRULED}
         variables = _with_absolute_paths(variables | self.indexes.variables() | request.variables())
         plain = ["--color=never", "--no-progress", "--no-python-downloads", "--config-file=uv.toml"]

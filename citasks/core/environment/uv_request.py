@@ -16,7 +16,7 @@ from citasks.core.requirements.torch_family import FAMILY
 
 
 @dataclass(frozen=True)
-class Request:
+class ResolveInput:
     """What uv is asked to resolve or install."""
 
     lines: tuple[RequirementLine, ...] = ()  # requirements, constraints and options
@@ -24,10 +24,10 @@ class Request:
     undated: tuple[str, ...] = ()  # packages to which neither `as-of` nor `exclude-newer` applies
     preferred: tuple[LockedPackage, ...] = ()
 
-    def plus(self, lines: Iterable[RequirementLine]) -> "Request":
+    def plus(self, lines: Iterable[RequirementLine]) -> "ResolveInput":
         return replace(self, lines=(*self.lines, *lines))
 
-    def pinned_to(self, lock: Lock, *, by_url: bool) -> "Request":
+    def pinned_to(self, lock: Lock, *, by_url: bool) -> "ResolveInput":
         """Ask for exactly the packages of `lock`, with the options that this request has for them."""
         options: dict[str, list[tuple[str, str]]] = {}
         versions = lock.versions
@@ -44,7 +44,7 @@ class Request:
             file = package.best_file if by_url else None
             url = package.url or (file.url if file else "")
             pins.append(replace(package.line, url=url, editable=package.editable, options=tuple(own)))
-        return Request(tuple(pins), undated=tuple(lock.versions))
+        return ResolveInput(tuple(pins), undated=tuple(lock.versions))
 
     def as_arguments(self, flag: str = "", *, hashes: bool = False) -> tuple[list[str], dict[str, str]]:
         """Return uv's arguments, and the content of the files that they name."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from citasks.core.base.errors import CitasksError
 from citasks.core.config.model import Cell
-from citasks.core.environment.prove import Facts, probe, prove
+from citasks.core.environment.prove import ProbeResult, probe, prove
 from citasks.core.environment.untracked import TEST_FOLDERS
 from citasks.core.requirements.torch_family import FAMILY
 
@@ -48,7 +48,9 @@ def _code_of(metadata: str) -> dict[str, str]:
 class Watch:
     """What an environment held when it was proven for `cell`, or, without one, when it was found."""
 
-    def __init__(self, cell: Cell | None, python: Path, variables: Mapping[str, str], facts: Facts) -> None:
+    def __init__(
+        self, cell: Cell | None, python: Path, variables: Mapping[str, str], facts: ProbeResult
+    ) -> None:
         self._cell = cell
         self._python = python
         self._variables = variables

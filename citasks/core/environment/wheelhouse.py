@@ -20,7 +20,7 @@ from citasks.core.environment import clean_copy, sources, torch_index
 from citasks.core.environment.backend import Backend
 from citasks.core.environment.installed_wheels import record_row
 from citasks.core.environment.lock import File, Lock, LockedPackage
-from citasks.core.environment.make import Made
+from citasks.core.environment.make import InstalledEnvironment
 from citasks.core.environment.recipe import Recipe
 from citasks.core.requirements import pyproject
 from citasks.core.requirements.lines import FLAT_INDEX, INDEX
@@ -50,7 +50,7 @@ def collect(recipe: Recipe, lock: Lock, sites: Sequence[str], folder: Path, buil
     return Lock(tuple(map(bundled, lock.packages)))
 
 
-def collect_build_requirements(made: Made, folder: Path) -> None:
+def collect_build_requirements(made: InstalledEnvironment, folder: Path) -> None:
     """Add what the isolated builds of the local packages need, with what their backends ask for only then."""
     recipe, cell = made.recipe, made.recipe.cell
     editable = {each.line.folder for each in made.lock.packages if each.editable}

@@ -13,7 +13,7 @@ from citasks.core.environment.prepare import with_requirements_of
 from citasks.core.environment.recipe import Options, Recipe, make_recipe
 from citasks.core.environment.resolver import Resolver, resolver_for
 from citasks.core.environment.uv import BuildFailed, Unsatisfiable, Uv
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements import pyproject, torch_family
 from citasks.core.requirements.lines import RequirementLine, Role, parse
 from citasks.core.requirements.torch_family import FAMILY
@@ -96,7 +96,7 @@ class Mixer:
             with suppress(Unsatisfiable):
                 while True:  # uv knows the indexes, their logins, and which files fit
                     lines = self._located({name: f">={low},!={low},<={upper},!={upper}"})
-                    request = Request((*self._options, *lines), undated=(name,))
+                    request = ResolveInput((*self._options, *lines), undated=(name,))
                     (release,) = self._resolver.uv.compile(request, "--no-deps").packages
                     self._known.setdefault((name, release.version), release)
                     found.append(release.version)
@@ -133,7 +133,7 @@ class Mixer:
         preferred = tuple(
             LockedPackage(*pair) for pair in versions.items() if is_release(pair[1]) and pair[0] != lowering
         )
-        request = Request((*self._options, *lines), excluded, tuple(limits), preferred)
+        request = ResolveInput((*self._options, *lines), excluded, tuple(limits), preferred)
         options = {"--no-deps": self._recipe.uses_existing_packages, "--resolution=lowest": lowering}
         lock = self._uv().compile(request, *filter(options.get, options))
         packages = (self._known.get((each.name, each.version), each) for each in lock.packages)

@@ -12,11 +12,11 @@ from citasks.core.base.torch_releases import TorchKind
 from citasks.core.base.version import TESTED_VERSIONS, pinned_copy
 from citasks.core.config.model import Cell, Project
 from citasks.core.environment import indexes, saved_lock, wheelhouse
-from citasks.core.environment.make import Made, origin, vendored_files
-from citasks.core.environment.prepare import check_environment, each_environment, one_per_environment
+from citasks.core.environment.make import InstalledEnvironment, origin, vendored_files
+from citasks.core.environment.prepare import check_environment, one_per_environment, prepare_environments
 from citasks.core.environment.recipe import Options, Recipe
 from citasks.core.environment.uv import accepted
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements import reading, uv_config
 from citasks.core.requirements.lines import parse
 from citasks.core.requirements.reading import read_file
@@ -39,7 +39,7 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
     recipe = None
     for cell in cells:
         with console.fold(cell.name):
-            for environment in each_environment(cell, cell.suites, Options()):
+            for environment in prepare_environments(cell, cell.suites, Options()):
                 recipe = _add_environment(environment.made, folder)
             _add_data(cell, folder)
     for check in one_per_environment(project.checks.values()):
@@ -77,7 +77,7 @@ def _is_empty_or_bundle(folder: Path) -> bool:
     return not names
 
 
-def _add_environment(made: Made | None, folder: Path) -> Recipe:
+def _add_environment(made: InstalledEnvironment | None, folder: Path) -> Recipe:
     assert made
     recipe, wheels = made.recipe, folder / "wheels"
     file = saved_lock.in_bundle(folder, recipe.cell) / saved_lock.file_name(recipe.label)
@@ -103,7 +103,7 @@ def _add_launcher(recipe: Recipe, folder: Path) -> None:
 
     pip comes along, as a host may have none.
     """
-    request = Request((*read_file(TESTED_VERSIONS), parse("pip", "citasks")))
+    request = ResolveInput((*read_file(TESTED_VERSIONS), parse("pip", "citasks")))
     of_host = accepted(uv_config.read(Path("/"), recipe.variables))  # the project's are for its own packages
     recipe = replace(recipe, indexes=indexes.configured(recipe.cell.root, (), recipe.variables, of_host))
     uv = replace(recipe.uv(), python=Path(sys.executable), cutoff=None, config=of_host).for_newest()

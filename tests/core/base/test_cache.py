@@ -30,14 +30,14 @@ def test_the_cache_is_pruned_once_a_day_with_its_lock_files(monkeypatch):
     old, recent = add("old", days=40), add("recent", days=2)
     with cache.open_entry("wheels", "never-made"):
         pass
-    cache_pruning.bound()
+    cache_pruning.prune_daily()
     assert {path.name.partition(".")[0] for path in old.parent.iterdir()} == {"recent"}
     monkeypatch.setenv("CITASKS_CACHE_SIZE", "0.0000015")
     newest = add("newest")
-    cache_pruning.bound()
+    cache_pruning.prune_daily()
     assert recent.exists()
     os.utime(cache.folder() / "last-pruned", (0, 0))
-    cache_pruning.bound()
+    cache_pruning.prune_daily()
     assert (recent.exists(), newest.exists()) == (False, True)
 
 
@@ -111,10 +111,10 @@ def test_an_entry_whose_removal_frees_nothing_stays(tmp_path):
 def test_pruning_never_fails_a_run(monkeypatch, capsys):
     kept = add("kept")
     monkeypatch.setenv("CITASKS_CACHE_SIZE", "-1")
-    cache_pruning.bound()
+    cache_pruning.prune_daily()
     assert kept.exists() and "no number of GB" in capsys.readouterr().err
     monkeypatch.setenv("CITASKS_CACHE", str(kept / cache.STAMP))
-    cache_pruning.bound()
+    cache_pruning.prune_daily()
 
 
 def test_a_lock_excludes_others_although_its_holders_delete_the_file(tmp_path):
@@ -160,7 +160,7 @@ def test_a_second_user_gets_a_folder_of_their_own_and_the_first_keeps_theirs(sha
         with being(user):
             assert add("a") == home / "wheels/a"
             assert cache.lasting_folder("history", "project", "cell") == home / "history/project/cell"
-            cache_pruning.bound()
+            cache_pruning.prune_daily()
     with being(first):
         shutil.rmtree(shared / "wheels")
         shutil.rmtree(shared / "history")

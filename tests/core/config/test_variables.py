@@ -5,7 +5,7 @@ from citasks.core.base.errors import UsageError
 from citasks.core.config import variables
 from citasks.core.config.load import parse
 from citasks.core.environment import indexes, requested, sdk
-from citasks.core.environment.uv_request import Request
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.parts.containers.container import show_jobs
 from citasks.parts.containers.image import for_cell, images_of
 from citasks.parts.data.fetch import fetch
@@ -63,7 +63,7 @@ def run_container(project, cell):
 
 def install(project, cell):
     lines = requested.read(cell, "3.11.0").lines
-    Request(lines).variables()
+    ResolveInput(lines).variables()
     indexes.configured(cell.root, lines, {}).variables()
 
 
