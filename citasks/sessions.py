@@ -7,26 +7,19 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import nox
 
-from citasks.core.base import console, files, process, signals
+from citasks.core.base import console, process, signals
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.providers import run_name
 from citasks.core.config.load import load
 from citasks.core.config.model import Cell, Project
-from citasks.stage import Stage
+from citasks.stage import OwnStep, Stage
 
-if TYPE_CHECKING:
-    from citasks.core.selection import Selection
-    from citasks.core.steps import Step
-
-OwnStep = Callable[[Stage], object]
 Body = Callable[[nox.Session], bool]
 
 
@@ -55,7 +48,7 @@ def register(root: Path, *, before: Sequence[OwnStep] = (), after: Sequence[OwnS
         return cell.name if cell.id in groups else cell.id
 
     for cell in project.cells:
-        body = partial(_run_cell, project, cell, before, after, host_merges)
+        body = partial(_run_cell, project, cell, before, after, host_merges=host_merges)
         default = cell in defaults
         _define(session_of(cell), _describe(cell), body, python=cell.python, tags=cell.tags, default=default)
         if cell.name in asked and session_of(cell) != cell.name:
@@ -85,6 +78,7 @@ def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = Non
     """
     from citasks.core.cell_run import CellRun
     from citasks.core.selection import Selection
+    from citasks.session_bodies import python_in_place
 
     with _expected_errors():
         project = load(Path(root))
@@ -93,20 +87,12 @@ def open_cell(root: Path, cell: str | Cell, *, session: nox.Session | None = Non
             raise UsageError(f"{cell!r} stands for several cells.", f"Name one, such as {chosen.name!r}.")
         selection = Selection()
         if session:
-            selection = Selection(refresh="--refresh" in session.posargs, in_place=_in_place(session))
+            selection = Selection(refresh="--refresh" in session.posargs, in_place=python_in_place(session))
         with CellRun(project, chosen, selection) as run:
             environment = run.environment()
             run.prepare_parts()
             yield Stage(run)
             environment.watch.check()
-
-
-def _in_place(session: nox.Session) -> Path | None:
-    """Return the interpreter to install into under --no-venv. nox has no public way to ask for its flags."""
-    from citasks.core.selection import python_on_path
-
-    flags = session._runner.global_config
-    return python_on_path() if flags.no_venv or flags.force_venv_backend == "none" else None
 
 
 def _define(
@@ -147,48 +133,10 @@ def _groups(project: Project, asked: set[str]) -> dict[str, list[Cell]]:
     for cell in project.cells:
         groups.setdefault(f"tests-{cell.python}", []).append(cell)
     return {
-        name: each for name, each in groups.items() if name in asked and [cell.id for cell in each] != [name]
+        name: cells
+        for name, cells in groups.items()
+        if name in asked and [cell.id for cell in cells] != [name]
     }
-
-
-def _queued(session: nox.Session) -> list[str]:
-    """Name the sessions that nox will run after this one. It has no public way to ask for them.
-
-    A group may have a cell's id, and is named as "".
-    """
-    return ["" if runner.func.requires else runner.name for runner in session._runner.manifest._queue]
-
-
-def _yet_to_start(project: Project, session: nox.Session) -> list[str]:
-    queued = set(_queued(session))
-    return [
-        cell.name
-        for cell in project.cells
-        if queued & {cell.id, cell.name} and session.name not in (cell.id, cell.name)
-    ]
-
-
-def _leaves_the_merge(project: Project, cell: Cell, session: nox.Session, *, passed: bool) -> bool:
-    """Say whether another cell of this command is sure to end after this one, and so to merge for it."""
-    from citasks.core.reports import store
-    from citasks.core.selection import Selection
-
-    flags, queue = session._runner.global_config, _queued(session)
-    if flags.parallel_worker:
-        shard = Selection.parse(session.posargs).shard
-        folders = [store.cell_folder(project.reports, other.name, shard) for other in project.cells]
-        is_gated = any(
-            suite.footprint.is_gated for suite in cell.suites
-        )  # another process would not fail for it
-        return not is_gated and any(files.is_locked(store.run_lock(folder)) for folder in folders)
-    if not queue or (flags.stop_on_first_error and not passed):
-        return False
-    return any(queue[0] in (other.id, other.name) for other in project.cells)
-
-
-def _names_sessions(session: nox.Session) -> bool:
-    flags = session._runner.global_config
-    return bool(flags.sessions or flags.tags or flags.keywords or flags.pythons)
 
 
 def _define_group(name: str, members: list[str]) -> None:
@@ -210,87 +158,25 @@ def _run_cell(
     cell: Cell,
     before: Sequence[OwnStep],
     after: Sequence[OwnStep],
-    host_merges: bool,
     session: nox.Session,
+    *,
+    host_merges: bool,
 ) -> bool:
-    """Run the cell. nox has no last step, so it also merges the reports, unless another is sure to."""
-    from citasks.core.cell_run import CellRun
-    from citasks.core.publishing import merge_ended_runs
-    from citasks.core.run import run_cell
+    from citasks.session_bodies import cell_session
 
-    if session._runner.global_config.install_only:
-        _install_cell(project, cell, session)
-        return True
-    passed = is_left = False
-    try:
-        selection = _selection(project, cell, session)
-        run = CellRun(project, cell, selection, selection.suites(cell))
-        stage = Stage(run)
-        passed = run_cell(run, _as_steps(before, stage), _as_steps(after, stage))
-        follow_ups = run.when_red if run.recording and not run.recording.result.ok else []
-        is_left = not follow_ups and (host_merges or _leaves_the_merge(project, cell, session, passed=passed))
-    finally:
-        if not is_left:
-            passed &= merge_ended_runs(project, _yet_to_start(project, session))
-    for follow_up in follow_ups:
-        follow_up()
-    return passed
-
-
-def _install_cell(project: Project, cell: Cell, session: nox.Session) -> None:
-    from citasks.core.cell_run import CellRun
-    from citasks.core.checks import install_checks
-    from citasks.core.installing import install_cell
-    from citasks.core.selection import Selection
-
-    selection = _selection(project, cell, session)
-    install_cell(CellRun(project, cell, selection, selection.suites(cell) if cell.suites else ()))
-    is_last = not (_yet_to_start(project, session) or _names_sessions(session) or selection.profile)
-    if project.checks and is_last:
-        install_checks(project, Selection())
-
-
-def _selection(project: Project, cell: Cell, session: nox.Session) -> "Selection":
-    from citasks.core.selection import Selection
-
-    if session.python != cell.python:
-        raise UsageError(
-            f"{cell.id} cannot run on Python {session.python}.", "Add that Python to the matrix."
-        )
-    selection = Selection.parse(session.posargs, _in_place(session)).within(project.profile(), cell)
-    return replace(selection, by_default=not _names_sessions(session))
-
-
-def _as_steps(functions: Sequence[OwnStep], stage: Stage) -> list["Step"]:
-    from citasks.core.steps import Step
-
-    return [Step(getattr(act, "__name__", repr(act)), partial(act, stage)) for act in functions]
+    return cell_session(project, cell, before, after, session, host_merges=host_merges)
 
 
 def _checks(project: Project, session: nox.Session) -> bool:
-    from citasks.core.checks import install_checks, run_checks
-    from citasks.core.selection import Selection
+    from citasks.session_bodies import checks_session
 
-    selection = replace(Selection.parse(session.posargs), profile=project.profile())
-    if selection.profile and not _names_sessions(session):
-        selection = replace(selection, arguments=())  # those of a bare `nox` are for pytest
-    if selection.profile and not (selection.profile.checks or selection.arguments):
-        console.say(f"The profile {selection.profile.name} has no checks.")
-        return True
-    if session._runner.global_config.install_only:
-        install_checks(project, selection)
-        return True
-    return run_checks(project, selection).ok
+    return checks_session(project, session)
 
 
 def _report(project: Project, session: nox.Session) -> bool:
-    from citasks.core.publishing import publish_final
+    from citasks.session_bodies import report_session
 
-    if session.posargs not in ([], ["--expect-all"]):
-        raise UsageError(
-            "`report` takes only --expect-all.", "For other sources, use the merge-reports task."
-        )
-    return publish_final(project, expect_all=bool(session.posargs))
+    return report_session(project, session)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """`Stage`, which a noxfile's own steps and sessions are given. It imports late, to keep listings quick."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -125,3 +125,6 @@ class Stage:
             return run.recording.result.suites[-1]
         finally:
             run.recording = None
+
+
+OwnStep = Callable[[Stage], object]

@@ -15,12 +15,14 @@ from citasks.core.config.model import Project
 from citasks.core.config.profiles import Profile
 from citasks.core.config.settings import Sdk, Settings
 from citasks.core.config.suites import Check, Select, Suite
-from citasks.parts.containers.keys import Container, Slurm
+from citasks.core.part import part_keys
+from citasks.parts.containers.keys import Container
 from citasks.parts.curves.keys import Curve
 from citasks.parts.data.keys import Data
 from citasks.parts.devices.keys import Hardware
 from citasks.parts.known_failures.keys import KnownFailure
 from citasks.parts.mounts.keys import Mount
+from citasks.parts.slurm.keys import Slurm
 from citasks.tasks import namespace
 from tests.workspace import REPOSITORY
 
@@ -35,11 +37,12 @@ EXAMPLES = [
 ]
 
 
-def defaults(kind):
+def defaults(*kinds):
     """Each key's default, which is MISSING for a required key."""
     return {
-        key: each.default if each.default_factory is MISSING else each.default_factory()
-        for key, each in schema.keys(kind).items()
+        key: entry.default if entry.default_factory is MISSING else entry.default_factory()
+        for kind in kinds
+        for key, entry in schema.keys(kind).items()
     }
 
 
@@ -70,12 +73,17 @@ TABLES = {
     "matrix": Table(["The matrix"], dict.fromkeys(AXES), lambda keys: {"matrix": keys}, "torch = '2.13'"),
     "project": Table(
         ["Requirement keys", "Environment keys", "Other keys"],
-        defaults(Settings) | {"format": load.FORMAT, "secrets": (), "durations": Project.durations},
+        defaults(Settings, *part_keys("settings"))
+        | {"format": load.FORMAT, "secrets": (), "durations": Project.durations},
         dict,
     ),
     "sdk": Table(["SDK keys"], defaults(Sdk), lambda keys: {"sdk": keys}, "archive = 'a'"),
     "suites": Table(
-        ["Suite keys"], defaults(Suite), in_suite, "pytest = []\nisolate = true\ndevices = 1", {"command": ""}
+        ["Suite keys"],
+        defaults(Suite, *part_keys("suite")),
+        in_suite,
+        "pytest = []\nisolate = true\ndevices = 1",
+        {"command": ""},
     ),
     "select": Table(["Select keys"], defaults(Select), lambda keys: in_suite({"pytest": [], "select": keys})),
     "checks": Table(["Check keys"], defaults(Check), lambda keys: {"checks": {"it": keys}}, "command = 'a'"),
@@ -85,7 +93,9 @@ TABLES = {
         lambda keys: in_suite({"command": "a", "curve": keys}),
         "actual = 'a'\nbaseline = 'b'",
     ),
-    "profiles": Table(["Profile keys"], defaults(Profile), lambda keys: {"profiles": {"it": keys}}),
+    "profiles": Table(
+        ["Profile keys"], defaults(Profile, *part_keys("profile")), lambda keys: {"profiles": {"it": keys}}
+    ),
     "known-failures": Table(
         ["Known-failure keys"],
         defaults(KnownFailure),
@@ -166,7 +176,7 @@ def test_every_key_has_examples_that_load(tmp_path, table):
 
 def test_every_table_is_in_the_index():
     index = (DOCS / "configuration.md").read_text().partition("\n## ")[0]
-    tables = {*load.NAMED_TABLES, *load.PROJECT_KEYS} - set(TABLES["project"].defaults)
+    tables = {"suites", "checks", "profiles", *defaults(*part_keys("project"))}
     assert [table for table in tables if table not in TABLES or f"[tool.citasks.{table}" not in index] == []
 
 

@@ -115,7 +115,7 @@ class Recording:
         return self.selects_all or any(suite.collected for suite in suites)
 
     def add(self, suite: SuiteResult) -> None:
-        others = (each for each in self.result.suites if each.name != suite.name)
+        others = (other for other in self.result.suites if other.name != suite.name)
         self.update(suites=(*others, suite))
 
     def add_cases(self, suite: str, cases: Sequence[Case]) -> None:
@@ -136,7 +136,7 @@ class Recording:
         summary.show_environment(environment)
 
     def has_failed(self, suite: str) -> bool:
-        return any(each.name == suite and not each.counts.ok for each in self.result.suites)
+        return any(result.name == suite and not result.ok for result in self.result.suites)
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:

@@ -113,8 +113,10 @@ class Selection:
         """
         if self.shard is None or suite.name in in_every_shard(cell.suites):
             return True
-        needed = {name for each in cell.suites for name in each.needs}
-        free = [each for each in cell.suites if each.command and not each.needs and each.name not in needed]
+        needed = {name for other in cell.suites for name in other.needs}
+        free = [
+            other for other in cell.suites if other.command and not other.needs and other.name not in needed
+        ]
         return self.shard.number - 1 == (free.index(suite) % self.shard.total if suite in free else 0)
 
 

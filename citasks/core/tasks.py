@@ -13,8 +13,8 @@ def plan(context: Context, cell: list[str]) -> None:
     """Show what each cell would do, without doing any of it."""
     from citasks.core.plan import show_plan
 
-    for each in select_cells(load_project(context), cell):
-        show_plan(each)
+    for chosen in select_cells(load_project(context), cell):
+        show_plan(chosen)
 
 
 @command(
@@ -53,7 +53,7 @@ def adjust_requirements(
     """Print a requirement file, includes followed, with packages dropped and torch pinned."""
     from citasks.core.requirements.rewriting import Rules, rewrite
 
-    names = [name.strip() for each in drop for name in each.split(",") if name.strip()]
+    names = [name.strip() for listed in drop for name in listed.split(",") if name.strip()]
     rewrite(Path(file), Rules(names, torch, oldest), Path(output) if output else None)
 
 

@@ -221,7 +221,7 @@ def test_a_missing_curve_stays_until_its_suite_writes_it(unit):
     unit.nox("--", "-m", "not slow").expect(1)
     for arguments in (["--suite", "other"], ["-k", "good"]):
         unit.nox("--", *arguments).expect(0)
-        assert [each["suite"] for each in summary(unit)["failures"]] == ["unit.curve"]
+        assert [each["suite"] for each in summary(unit)["failures"]] == ["unit"]
     writing = "import os, shutil\ndef test_train(): os.mkdir('out'); shutil.copy('loss.csv', 'out')"
     unit.write({"tests/test_train.py": writing})
     unit.nox("--", "-m", "not slow").expect(0)

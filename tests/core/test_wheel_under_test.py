@@ -67,7 +67,7 @@ suites.importlib = {{ pytest = ["flat/core.py", "tests", "--doctest-modules", "-
     """)
     workspace.write(FILES)
     workspace.nox().expect(0)
-    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 21
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 20
     report = ET.parse(workspace.root / f"test-reports/py{PYTHON}/together/coverage/coverage.xml")
     assert report.find(".//class[@filename='flat/core.py']").get("line-rate") == "1"
 

@@ -73,7 +73,7 @@ class Case:
     gpu_mib: int = 0  # the most that torch had allocated on any one GPU during it
     gpu_left_mib: int = 0  # what it left allocated, if that is much
     is_blameless: bool = False  # the error is the run's: it was stopped, or ran another test under this id
-    # Only other tools' files have these three.
+    # The remaining fields come only from other tools' files.
     further: tuple["Case", ...] = ()  # lesser results, such as an error in the teardown after a failure
     error_type: str = ""
     stderr: str = ""
@@ -101,7 +101,7 @@ class Case:
             key: value for key, default in _CASE_DEFAULTS.items() if (value := getattr(self, key)) != default
         }
         nested = {
-            key: [each.to_json() for each in given[key]] for key in ("attempts", "further") if key in given
+            key: [case.to_json() for case in given[key]] for key in ("attempts", "further") if key in given
         }
         return given | nested
 
@@ -127,7 +127,7 @@ class Case:
         return str(self.outcome.value)
 
 
-_CASE_DEFAULTS = {each.name: each.default for each in fields(Case)}
+_CASE_DEFAULTS = {entry.name: entry.default for entry in fields(Case)}
 
 
 @dataclass(frozen=True)

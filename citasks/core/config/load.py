@@ -120,7 +120,9 @@ def _linked_profile(project: Project, profile: Profile) -> Profile:
         for needed in set(project.suites[name].needs) - set(profile.suites or ()):
             raise Invalid(f"{path}.suites", f"{name} needs {needed}, which is not listed.", "Add it.")
     check_selectors(project, profile.cells or (), f"{path}.cells")
-    named = [cell for cell in project.cells if any(selects(each, cell) for each in profile.cells or ())]
+    named = [
+        cell for cell in project.cells if any(selects(selector, cell) for selector in profile.cells or ())
+    ]
     chosen = project.default_cells if profile.cells is None else named
     cells = [cell for cell in chosen if profile.suites_of(cell) or not profile.suites]
     if profile.cells == () and not checks:
@@ -135,7 +137,7 @@ def _linked_profile(project: Project, profile: Profile) -> Profile:
 def check_selectors(project: Project, selectors: Iterable[str], path: str) -> None:
     for selector in selectors:
         if not any(selects(selector, cell) for cell in project.cells):
-            known = dict.fromkeys(each for cell in project.cells for each in (cell.name, *cell.tags))
+            known = dict.fromkeys(label for cell in project.cells for label in (cell.name, *cell.tags))
             raise Invalid(path, f"{selector!r} matches no cell.", did_you_mean(selector, known))
 
 

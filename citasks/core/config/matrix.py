@@ -120,7 +120,7 @@ def _axis(block: Mapping[str, Any], axis: str, path: str) -> tuple[str, ...]:
 
 def _check_wheel_exists(axes: Axes, path: str) -> None:
     releases = torch_releases.matching(axes.torch)
-    pythons = sorted({python for each in releases for python in each.pythons}, key=release_numbers)
+    pythons = sorted({python for release in releases for python in release.pythons}, key=release_numbers)
     if releases and ".".join(axes.python.split(".")[:2]) not in pythons:
         raise Invalid(
             path,

@@ -110,8 +110,9 @@ class Project(WithKeys):
     secrets: tuple[str, ...] = ()
     durations: str = ".citasks-durations.json"
     profiles: Mapping[str, Profile] = field(default_factory=dict)
-    # Parts supply these two: names that stand for a profile, and a cell's and suite's seconds in recent runs.
+    # Names that stand for a profile which a part chooses.
     profile_aliases: Mapping[str, Callable[["Project"], Profile]] = field(default_factory=dict)
+    # A part's memory of the seconds by test, for a cell's name and a suite's.
     recent_durations: Callable[[str, str], Mapping[str, float]] = field(
         default=lambda cell, suite: {}, compare=False
     )

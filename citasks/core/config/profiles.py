@@ -37,4 +37,4 @@ def selects(selector: str, cell: "Axes") -> bool:
     """Whether a name, an id, a group such as `tests-3.8`, a tag, or a glob of these stands for the cell."""
     wanted = re.sub(r"\s", "", selector.replace('"', "'"))
     known = (cell.name, cell.id.replace(" ", ""), "tests", f"tests-{cell.python}", *cell.tags)
-    return any(fnmatch.fnmatchcase(each, wanted) for each in known)
+    return any(fnmatch.fnmatchcase(label, wanted) for label in known)

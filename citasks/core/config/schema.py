@@ -63,7 +63,11 @@ class Span:
 
 
 def keys(kind: type[Any]) -> dict[str, dataclasses.Field[Any]]:
-    return {f.name.replace("_", "-"): f for f in dataclasses.fields(kind) if "given" not in f.metadata}
+    return {
+        field.name.replace("_", "-"): field
+        for field in dataclasses.fields(kind)
+        if "given" not in field.metadata
+    }
 
 
 def read(kind: type[T], table: object, path: str, **given: object) -> T:

@@ -83,7 +83,7 @@ class WithVariables:
         changes = {}
         for key in keys or self.EXPANDED:
             field = key.replace("-", "_")
-            for text in (each for each in _texts(getattr(self, field)) if "${" in each):
+            for text in (text for text in _texts(getattr(self, field)) if "${" in text):
                 require(text, f"{table}.{key}".lstrip("."))
                 changes[field] = _expanded(getattr(self, field))  # a noxfile has set it since it was read
         return dataclasses.replace(self, **changes) if changes else self

@@ -6,6 +6,7 @@ import pytest
 
 from citasks.core.base.errors import UsageError
 from citasks.core.config.load import load
+from citasks.parts.data.keys import data_for
 from tests.workspace import PYTHON
 
 pytestmark = pytest.mark.quick
@@ -108,7 +109,7 @@ def test_suites_run_after_those_they_need_and_get_the_data_that_no_other_claims(
         data.common = { url = "a.zip", into = "a" }
         data.big = { url = "b.zip", into = "b" }
     """)
-    suites = [(suite.name, suite.data) for suite in project.cells[0].suites]
+    suites = [(suite.name, data_for(suite)) for suite in project.cells[0].suites]
     assert suites == [("unit", ("common",)), ("model", ("big", "common"))]
 
 

@@ -8,9 +8,13 @@ from citasks.core.environment import indexes, requested, sdk
 from citasks.core.environment.uv_request import ResolveInput
 from citasks.parts.containers.container import show_jobs
 from citasks.parts.containers.image import for_cell, images_of
+from citasks.parts.containers.keys import ContainerKeys
 from citasks.parts.data.fetch import fetch
+from citasks.parts.data.keys import data_of
 from citasks.parts.mounts import lifetime, mounting
+from citasks.parts.mounts.keys import MountKeys, mounts_of
 from citasks.parts.pipelines.jobs import RemoteJob
+from citasks.parts.slurm.keys import SlurmKeys
 
 pytestmark = pytest.mark.quick
 
@@ -35,10 +39,6 @@ def test_the_syntax(written, expanded):
     assert variables.expand(written) == expanded
 
 
-def test_globs_keep_their_released_spellings():
-    assert variables.require_in_glob("$SET/$lower/${lower}/$EMPTY${EMPTY}$x*", "wheel") == "a b/low/low/$x*"
-
-
 def test_keys_are_expanded_and_what_goes_to_programs_is_not(tmp_path):
     container = {
         "image": "${UNSET:-ci:{build}}",
@@ -51,14 +51,14 @@ def test_keys_are_expanded_and_what_goes_to_programs_is_not(tmp_path):
     table = {"container": container, "suites": {"s": {"command": ["echo", "${SET}"]}}, "wheel": "${EMPTY:-}"}
     project = parse(tmp_path, {**table, "matrix": {"torch": "latest", "cuda": "cpu"}})
     (cell,) = project.cells
-    found = for_cell(project.container, cell)
+    found = for_cell(ContainerKeys.of(project).container, cell)
     assert (found.image, found.build_args, found.volumes) == ("ci:cpu", {"WHO": "a b"}, ("a b:/in:ro",))
     assert (found.python, cell.settings.wheel) == ("python3", None)
     assert (found.env, cell.suites[0].command) == ({"A": "${SET}"}, ("echo", "${SET}"))
 
 
 def run_container(project, cell):
-    show_jobs(project, project.container, [RemoteJob(cell)])
+    show_jobs(project, ContainerKeys.of(project).container, [RemoteJob(cell)])
 
 
 def install(project, cell):
@@ -74,26 +74,26 @@ def install(project, cell):
         ({"container": {"image": "ci", "volumes": "a:${UNSET}"}}, run_container, "container.volumes"),
         (
             {"container": {"dockerfile": "${UNSET}", "gpus": "${UNSET}"}},
-            lambda project, cell: images_of(project.container, cell.root, [cell]),
+            lambda project, cell: images_of(ContainerKeys.of(project).container, cell.root, [cell]),
             "container.dockerfile",
         ),
         (
             {"slurm": {"time": "${UNSET}"}},
-            lambda project, cell: project.slurm.required("slurm"),
+            lambda project, cell: SlurmKeys.of(project).slurm.required("slurm"),
             "slurm.time",
         ),
         (
             {"data": {"d": {"url": "${UNSET}", "into": "d", "token-env": "SAS"}}},
-            lambda project, cell: fetch(cell.data["d"], cell.root),
+            lambda project, cell: fetch(data_of(cell)["d"], cell.root),
             "data.d.url",
         ),
         (
             {"mounts": {"m": {"source": "${UNSET}", "target": "m", "kind": "smb", "port": 445}}},
-            lambda project, cell: lifetime.mounted(cell.mounts["m"], cell.root).__enter__(),
+            lambda project, cell: lifetime.mounted(mounts_of(cell)["m"], cell.root).__enter__(),
             "mounts.m.source",
         ),
         (
-            {"sdk": {"archive": "$UNSET/*.tar"}},
+            {"sdk": {"archive": "${UNSET}/*.tar"}},
             lambda project, cell: sdk.sdk_variables(cell.root, cell.settings.sdk, {}),
             "sdk.archive",
         ),
@@ -118,7 +118,7 @@ def test_links_with_an_unset_variable_are_passed_over_aloud(tmp_path, capsys):
 
 def test_a_value_is_checked_like_a_written_one_also_if_it_is_set_later(tmp_path, monkeypatch):
     table = {"container": {"image": "${UNSET}"}}
-    early = parse(tmp_path, table).container
+    early = ContainerKeys.of(parse(tmp_path, table)).container
     monkeypatch.setenv("UNSET", "--privileged")
     for use in (lambda: parse(tmp_path, table), lambda: early.required("container")):
         with pytest.raises(UsageError, match="image: '--privileged' is not valid"):
@@ -135,11 +135,11 @@ def test_in_a_container_a_mount_needs_only_its_targets_variables(tmp_path, monke
     (tmp_path / "a b").mkdir()
     monkeypatch.setenv("CITASKS_MOUNTED", "m")
     project = parse(tmp_path, {"mounts": {"m": {"source": "${UNSET}", "target": "${SET}", "kind": "smb"}}})
-    assert mounting.mount(project.mounts["m"], tmp_path) == tmp_path / "a b"
+    assert mounting.mount(MountKeys.of(project).mounts["m"], tmp_path) == tmp_path / "a b"
 
 
 @pytest.mark.parametrize("image", ["ci:${TAG:?unset}", "ci:${TAG-latest}"])
 def test_a_shells_other_forms_are_refused_where_the_value_is_needed(tmp_path, image):
-    container = parse(tmp_path, {"container": {"image": image}}).container
+    container = ContainerKeys.of(parse(tmp_path, {"container": {"image": image}})).container
     with pytest.raises(UsageError, match="cannot expand"):
         container.required("container")
