@@ -11,15 +11,15 @@ import pytest
 from _pytest._code import ExceptionInfo
 
 from . import cov_plugin, exit_watch, fork_safety, forking, imports, seeds, shutdown, supervisor
-from .checkpoints import Checkpoints, LateCollection
 from .messages import receive, send
 from .recorder import emit, report_strays
 from .shortcuts import Shortcut
+from .standby import LateCollection, Standby
 
 # With these, pytest 8.4 and later raise at a session's end what a finalizer or a thread has raised.
 LAST_CHECKS = (("unraisableexception", "collect_unraisable"), ("threadexception", "collect_thread_exception"))
 
-_checkpoints: Optional[Checkpoints] = None
+_standby: Optional[Standby] = None
 
 
 def prepare() -> None:
@@ -31,15 +31,15 @@ def prepare() -> None:
 
 
 def watch_collection(plugins: Any, may_leave_out: bool) -> None:
-    global _checkpoints
-    _checkpoints = Checkpoints(may_leave_out)
-    _checkpoints.watch_conftests(plugins)
-    plugins.register(_checkpoints, "citasks-checkpoints")
+    global _standby
+    _standby = Standby(may_leave_out)
+    _standby.watch_conftests(plugins)
+    plugins.register(_standby, "citasks-standby")
 
 
 def is_copy() -> bool:
     """Say whether this process has taken over from the one that collected the whole suite."""
-    return bool(_checkpoints and _checkpoints.is_copy)
+    return bool(_standby and _standby.is_copy)
 
 
 def take_shortcut(config: Any) -> None:
@@ -59,10 +59,10 @@ def fork_before_conftests(channel: int, early_config: Any, arguments: List[str])
 
 def fork_after_collection(channel: int, session: Any) -> None:
     """Serve. This returns when orders end. Each child runs its test, and ends."""
-    assert _checkpoints
+    assert _standby
     config, plugins = session.config, session.config.pluginmanager
-    ready_message = {"obstacle": _checkpoints.finish(), "spoilers": _checkpoints.spoilers}
-    plugins.unregister(_checkpoints)
+    ready_message = {"obstacle": _standby.finish(), "spoilers": _standby.spoilers}
+    plugins.unregister(_standby)
     collected = session.items  # kept alive: a child that freed this list would copy every item's page
     by_id = _by_id(collected)
     order = forking.serve(channel, ready_message)
@@ -73,7 +73,7 @@ def fork_after_collection(channel: int, session: Any) -> None:
         session.items, session.testsfailed = by_id.get(test, []), 0
         if not session.items:
             take_shortcut(config)
-            plugins.register(LateCollection(_checkpoints.left_out.get(test.partition("::")[0], [])))
+            plugins.register(LateCollection(_standby.left_out.get(test.partition("::")[0], [])))
             config.hook.pytest_collection(session=session)
         session.testscollected = len(session.items)
         _run(session.items, None)

@@ -36,7 +36,7 @@ class SuiteListener:
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerResources:
     """The share of the host that one worker has."""
 
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None removes one
@@ -54,7 +54,7 @@ class Additions:
     # Modules below `citasks`, with their orders. Each pytest calls their `register(config, orders)`.
     plugins: dict[str, object] = field(default_factory=dict)
     protectors: list[Protector] = field(default_factory=list)
-    seats: list[Seat] = field(default_factory=list)  # one for each worker, in place of plain ones
+    workers: list[WorkerResources] = field(default_factory=list)  # in place of plain ones
     locks: list[int] = field(default_factory=list)  # supervisors hold them too, until the last test is dead
     inputs: dict[str, object] = field(default_factory=dict)  # what the results rest on, by a name for people
     gpu_peaks: dict[str, float] = field(default_factory=dict)  # MiB by test, in earlier runs

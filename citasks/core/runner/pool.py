@@ -13,7 +13,7 @@ from itertools import zip_longest
 from citasks.core.base import console
 from citasks.core.base.results import Outcome
 from citasks.core.runner import identity
-from citasks.core.runner.additions import Seat
+from citasks.core.runner.additions import WorkerResources
 from citasks.core.runner.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.core.runner.group import Group
 from citasks.core.runner.preloads import COLLECTION
@@ -25,7 +25,7 @@ _COVERAGE_TABLE = re.compile(r"(?ms)^\S+ coverage: platform .*?(?=^[^\n]* in [\d
 
 
 class Pool(ExitStack):
-    def __init__(self, tracker: ResultTracker, seats: Sequence[Seat]) -> None:
+    def __init__(self, tracker: ResultTracker, seats: Sequence[WorkerResources]) -> None:
         super().__init__()
         self._tracker, self._job = tracker, tracker.job
         self._shared = Shared(tracker.job)

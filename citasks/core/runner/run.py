@@ -20,9 +20,9 @@ from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.journal import FILE, Journal, salvage, write_report
 from citasks.core.runner.pytest_process import collect, find_hidden_tests
 from citasks.core.runner.scratch import open_scratch, process_folder
-from citasks.core.runner.seats import seats_of, variables_at
 from citasks.core.runner.shared_process import run_in_shared_process
 from citasks.core.runner.tracker import ResultTracker
+from citasks.core.runner.worker_resources import list_workers, make_worker_variables
 
 
 def run_job(job: SuiteJob) -> SuiteResult:
@@ -93,8 +93,8 @@ def _run_tests(tracker: ResultTracker) -> None:
     job = tracker.job
     if not job.cwd.is_dir():
         raise CitasksError(f"The suite's `cwd`, {job.cwd}, is no folder.", "Give it relative to the project.")
-    seats = seats_of(job)
-    variables = variables_at(seats[0], job)
+    seats = list_workers(job)
+    variables = make_worker_variables(seats[0], job)
     if job.suite.command:
         run_command(tracker, variables)
         return

@@ -12,14 +12,14 @@ from typing import Any
 
 from citasks.core.base.results import Case
 from citasks.core.base.temporary import temporary_folder
-from citasks.core.runner.additions import Seat
+from citasks.core.runner.additions import WorkerResources
 from citasks.core.runner.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.core.runner.group import Group
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.ports import Port
 from citasks.core.runner.preloads import COLLECTION, Library, Preloads
 from citasks.core.runner.pytest_process import EXIT_SECONDS
-from citasks.core.runner.seats import variables_at
+from citasks.core.runner.worker_resources import make_worker_variables
 
 PRELOAD_NOTE = (
     'Libraries were imported before this test began. To see whether that matters, set start = "fresh".'
@@ -57,7 +57,7 @@ class Shared:
 
 
 class Worker(ExitStack):
-    def __init__(self, shared: Shared, seat: Seat) -> None:
+    def __init__(self, shared: Shared, seat: WorkerResources) -> None:
         super().__init__()
         self._shared, self._job, self._seat = shared, shared.job, seat
         self._port = Port()
@@ -198,7 +198,7 @@ class Worker(ExitStack):
 
     def _start(self, role: str, variables: Mapping[str, str], **orders: Any) -> Group:
         variables = {
-            **variables_at(self._seat, self._job),
+            **make_worker_variables(self._seat, self._job),
             "PYTEST_DEBUG_TEMPROOT": str(self._scratch),
             **variables,
         }

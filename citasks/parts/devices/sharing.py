@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from citasks.core.base import console, masking
 from citasks.core.base.results import Case, Outcome
-from citasks.core.runner.additions import Seat
+from citasks.core.runner.additions import WorkerResources
 from citasks.core.runner.events import joined
 from citasks.core.runner.job import Cancelled, SuiteJob
 from citasks.parts.devices.keys import LeaseKeys
@@ -24,22 +24,22 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|_ALLOC_FAILED|RESOU
 
 @contextmanager
 def with_leases(job: SuiteJob) -> Iterator[SuiteJob]:
-    """Seat the workers. Only those that get GPUs count, unless `gpu-memory` lets them share."""
+    """WorkerResources the workers. Only those that get GPUs count, unless `gpu-memory` lets them share."""
     suite, keys = job.suite, LeaseKeys.of(job.suite)
     with lease(keys.devices, suite.workers, job.variables, timeout=suite.timeout) as leases:
         workers = suite.workers if keys.gpu_memory else len(leases)
-        seats: list[Seat] = []
+        seats: list[WorkerResources] = []
         for held in leases:
             job.additions.locks += held.descriptors
             if workers == len(leases):
-                seats.append(Seat(held.variables))
+                seats.append(WorkerResources(held.variables))
                 continue
             if held.free_mib is None:
                 console.warn(f"the memory of {held.devices[0]} is not known, so it runs one test at a time")
             memory = GpuMemory(held.free_mib or 0)
             peaks = job.additions.gpu_peaks
             seats.append(SharedSeat(held.variables, memory=memory, declared=keys.gpu_memory, peaks=peaks))
-        job.additions.seats = [seats[worker % len(seats)] for worker in range(workers)]
+        job.additions.workers = [seats[worker % len(seats)] for worker in range(workers)]
         yield job
 
 
@@ -84,7 +84,7 @@ class GpuMemory:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SharedSeat(Seat):
+class SharedSeat(WorkerResources):
     memory: GpuMemory
     declared: object  # the suite's `gpu-memory`
     peaks: Mapping[str, float]

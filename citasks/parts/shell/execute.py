@@ -18,7 +18,7 @@ from citasks.core.config.suites import ONE, Suite
 from citasks.core.environment import uv
 from citasks.core.jobs import open_job
 from citasks.core.runner.arguments import Share
-from citasks.core.runner.seats import seats_of, variables_at
+from citasks.core.runner.worker_resources import list_workers, make_worker_variables
 from citasks.core.selection import Selection
 
 # A shell's start-up files often put another Python first on PATH.
@@ -41,7 +41,10 @@ def execute(
             job = run.enter_context(
                 open_job(run, replace(suite, workers=ONE), Share(), folder, for_commands=True)
             )
-        variables = {**variables_at(seats_of(job)[0], job), cache.HELD: str(host.environment_of(job.python))}
+        variables = {
+            **make_worker_variables(list_workers(job)[0], job),
+            cache.HELD: str(host.environment_of(job.python)),
+        }
         if not (job.python.parent / "pip").exists():  # or `pip` would be that of some other Python
             for name in ("pip", "pip3"):
                 (job.folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(uv.program())} pip "$@"\n')

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from citasks.core.runner.seats import THREAD_VARIABLES
+from citasks.core.runner.worker_resources import THREAD_VARIABLES
 from tests.core.runner.conftest import FORKED, FRESH
 from tests.core.runner.direct import run_directly
 from tests.workspace import finish, wait_until
@@ -141,8 +141,8 @@ def test_live_workers_have_their_own_ports(suite, isolated_suite):
 @pytest.mark.parametrize(("workers", "threads"), [(2, 6), (3, 4)])
 def test_workers_share_the_cores(suite, monkeypatch, workers, threads):
     """The count of cores stands in for a larger host."""
-    monkeypatch.setattr("citasks.core.runner.seats.usable_cores", lambda: 12)
-    monkeypatch.setattr("citasks.core.runner.seats.visible_cores", lambda: 12)
+    monkeypatch.setattr("citasks.core.runner.worker_resources.usable_cores", lambda: 12)
+    monkeypatch.setattr("citasks.core.runner.worker_resources.visible_cores", lambda: 12)
     for name in THREAD_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     tests = f"""

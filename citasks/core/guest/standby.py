@@ -45,7 +45,7 @@ class Copy(NamedTuple):
     cleanups: List[Any]  # those that it has inherited
 
 
-class Checkpoints:
+class Standby:
     """A pytest plugin."""
 
     def __init__(self, may_leave_out: bool) -> None:

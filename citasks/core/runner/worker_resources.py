@@ -2,18 +2,18 @@
 
 from citasks.core.base.cores import usable_cores, visible_cores
 from citasks.core.base.gpu_vendors import VENDORS
-from citasks.core.runner.additions import Seat
+from citasks.core.runner.additions import WorkerResources
 from citasks.core.runner.job import SuiteJob
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-def seats_of(job: SuiteJob) -> list[Seat]:
-    return job.additions.seats or [Seat()] * job.suite.workers
+def list_workers(job: SuiteJob) -> list[WorkerResources]:
+    return job.additions.workers or [WorkerResources()] * job.suite.workers
 
 
-def variables_at(seat: Seat, job: SuiteJob) -> dict[str, str]:
-    variables = {**_with_defaults(job, len(seats_of(job))), **seat.variables}
+def make_worker_variables(seat: WorkerResources, job: SuiteJob) -> dict[str, str]:
+    variables = {**_with_defaults(job, len(list_workers(job))), **seat.variables}
     return {name: value for name, value in variables.items() if value is not None}
 
 
