@@ -40,6 +40,7 @@ def run_job(job: SuiteJob) -> SuiteResult:
         salvage(job.folder, tracker.journal, "the suite could not go on")
         tracker.add(job.problem("setup", message, detail), show=True)
         tracker.is_narrowed = _is_narrowed(tracker)
+        tracker.may_lack_cases = True
     finally:
         remove_dead_locks(job)  # after an interrupt, or else even a build outside citasks would wait
         keep_artifacts(job)

@@ -23,6 +23,7 @@ class ResultTracker:
         self.plain_collection: Collection | None = None  # without the command line's arguments
         self.trial_collection: Collection | None = None  # another process's, for a shard to compare with
         self.is_narrowed = False  # known once the tests have run
+        self.may_lack_cases = False  # something has kept cases from being made, even as not run
         self.executed = 0  # tests whose body ran
         self.is_one_session = not job.suite.has_workers  # one pytest saw every test, and came to its end
         self.final: set[str] = set()  # tests that get no further try, whatever `retries` leaves

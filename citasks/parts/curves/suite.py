@@ -29,10 +29,11 @@ class CurveCheck(SuiteListener):
         is_part = job.suite.pytest is not None and (job.is_split or tracker.is_narrowed)
         self._is_left_to_others = is_part and files.signature(job.cwd / curve.actual) == self._earlier_file
         if self._is_left_to_others:
+            tracker.may_lack_cases = True
             return ()
         own_file = job.root / curve.history if curve.history else None
         history = own_file or History(job.root).trend(self._cell.name, job.suite.name)
-        return check_curve(
+        cases = check_curve(
             curve,
             job.cwd,
             not_before=self._started,
@@ -40,6 +41,9 @@ class CurveCheck(SuiteListener):
             history=history,
             run=self._cell.run,
         )
+        # A curve that cannot be read has a case for its file, and none for its series.
+        tracker.may_lack_cases |= all(case.name == (job.cwd / curve.actual).name for case in cases)
+        return cases
 
     def end(self, tracker: ResultTracker, result: SuiteResult) -> SuiteResult:
         result = result.with_extra("curves")
