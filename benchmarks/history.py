@@ -8,7 +8,7 @@ from pathlib import Path
 
 from citasks.core.base.results import CellResult
 from citasks.parts.history import history, run_file
-from citasks.parts.history.past import Past
+from citasks.parts.history.comparison import HistoryComparison
 from citasks.parts.history.run_file import Origin, Run, SuiteRun
 
 CELLS, TESTS = 40, 50_000
@@ -40,10 +40,10 @@ def main() -> None:
         runs = fill(Path(home, history.RUNS), tests)
         print(f"{runs} runs of {CELLS} cells with {TESTS} tests")
         for cells in (1, CELLS):
-            started, past = time.process_time(), Past(history.History(Path(home)))
+            started, comparison = time.process_time(), HistoryComparison(history.History(Path(home)))
             for name in map(str, range(cells)):
-                past.failing(CellResult(name, name), "unit", "next", tests[:1] + tests[2:100])
-                past.flakes(name, "unit")
+                comparison.failing(CellResult(name, name), "unit", "next", tests[:1] + tests[2:100])
+                comparison.flakes(name, "unit")
             print(f"failures and flake rates of {cells} cells: {time.process_time() - started:.2f} s")
         started = time.process_time()
         history.History(Path(home)).durations("0", "unit")

@@ -20,6 +20,7 @@ class View:
     script: Path | None = None
     data: Mapping[str, object] = field(default_factory=dict)
     html: str = ""  # it shows where scripts are off, too
+    style: Path | None = None
 
 
 class MergeListener:

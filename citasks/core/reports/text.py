@@ -36,6 +36,10 @@ def tidy_all(value: Any) -> Any:
     return [tidy_all(item) for item in value] if isinstance(value, list | tuple) else value
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def spell_out_controls(text: str) -> str:
     return _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], _COLOUR.sub("", text))
 

@@ -8,7 +8,7 @@ from citasks.core.base.errors import CitasksError
 from citasks.parts.bisect.commits import find_commit
 from citasks.parts.bisect.ends import NAME_ONE, lock_as_of
 from citasks.parts.bisect.findings import Finding, known_failure
-from citasks.parts.bisect.mixes import Mixer, changes
+from citasks.parts.bisect.mixes import LockInterpolator, changes
 from citasks.parts.bisect.order import earlier_tests, find_order
 from citasks.parts.bisect.packages import PackageSearch
 from citasks.parts.bisect.search import Verdict
@@ -110,8 +110,8 @@ def _crossed(trials: Trials, good: Point, bad: Point) -> Iterator[Finding]:
 
 def _of_packages(trials: Trials, passing: Point, failing: Point, bad: Point) -> Iterator[Finding]:
     with ExitStack() as held:
-        mixer = Mixer(trials, passing.lock, failing.lock, held)
-        yield from PackageSearch(trials, mixer, passing, failing).findings(bad.commit)
+        interpolator = LockInterpolator(trials, passing.lock, failing.lock, held)
+        yield from PackageSearch(trials, interpolator, passing, failing).findings(bad.commit)
 
 
 def _passing_in_its_day(trials: Trials, point: Point) -> Point | None:

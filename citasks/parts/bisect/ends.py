@@ -94,7 +94,8 @@ def _last_good(failure: Failure, commit: str = "") -> Run | None:
     """Find the last run that passed the test, or else the whole suite. With `commit`, it is of that one."""
     history, name = History(failure.cell.root), failure.cell.name
     suite = (failure.suite or failure.cell.suites[0]).name
-    ended = run.origin.time if (run := _run_in(failure.folder)) else "~"
+    failed_run = _run_in(failure.folder)
+    ended = failed_run.origin if failed_run else None
     if commit:
         passed = (run for run in history.runs(name, suite) if not run.suites[suite].failed)
         return next((run for run in passed if run.origin.commit == commit and run.lock(suite)), None)

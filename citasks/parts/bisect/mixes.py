@@ -18,7 +18,7 @@ from citasks.core.requirements import pyproject, torch_family
 from citasks.core.requirements.lines import RequirementLine, Role, parse
 from citasks.core.requirements.torch_family import FAMILY
 from citasks.parts.bisect.trials import Trials
-from citasks.parts.history.figures import changed_versions
+from citasks.parts.history.versions import changed_versions
 
 Versions = Mapping[str, str]  # by package: its version, its URL if it has one, or nothing if it is absent
 
@@ -57,7 +57,7 @@ def shown(version: str) -> str:
     return version.rstrip("/").rpartition("/")[2] or "none"
 
 
-class Mixer:
+class LockInterpolator:
     def __init__(self, trials: Trials, good: Lock, bad: Lock, held: ExitStack) -> None:
         self._trials, self._ends, self._held = trials, (good, bad), held
         self._versions = [versions_of(good), versions_of(bad)]

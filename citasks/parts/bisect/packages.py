@@ -8,14 +8,22 @@ from citasks.core.environment.uv import BuildFailed, Unsatisfiable
 from citasks.core.requirements import torch_family
 from citasks.parts.bisect.culprits import Culprit, finding_of
 from citasks.parts.bisect.findings import Finding, listed
-from citasks.parts.bisect.mixes import Mixer, Versions, changes, groups, is_release, shown, versions_of
+from citasks.parts.bisect.mixes import (
+    LockInterpolator,
+    Versions,
+    changes,
+    groups,
+    is_release,
+    shown,
+    versions_of,
+)
 from citasks.parts.bisect.search import Verdict, boundary, smallest_set
 from citasks.parts.bisect.trials import Point, Result, Trials
 
 
 class PackageSearch:
-    def __init__(self, trials: Trials, mixer: Mixer, good: Point, bad: Point) -> None:
-        self._trials, self._mixer, self._good, self._bad = trials, mixer, good, bad
+    def __init__(self, trials: Trials, interpolator: LockInterpolator, good: Point, bad: Point) -> None:
+        self._trials, self._interpolator, self._good, self._bad = trials, interpolator, good, bad
         self._changes, self._groups = changes(good.lock, bad.lock), groups(good.lock, bad.lock)
         self._held: dict[str, str] = {}  # earlier culprits, each at its last good version
 
@@ -75,7 +83,7 @@ class PackageSearch:
         )
         for other, (_, version) in culprit.moved_too.items():
             if is_release(version) and other not in (*wanted, *self._groups[name]):
-                lowest = self._mixer.lowest(self._good.lock, wanted, other)
+                lowest = self._interpolator.lowest(self._good.lock, wanted, other)
                 start, label = wanted | {other: lowest}, f"{other} {lowest}"
                 if lowest != version and self._run(self._good.lock, start, label).verdict is not Verdict.FAIL:
                     culprit = self._search(other, lowest, version, start, wanted) or culprit
@@ -85,7 +93,7 @@ class PackageSearch:
 
     def _search(self, name: str, old: str, new: str, first: Versions, last: Versions) -> Culprit | None:
         """Search between two versions of a package. `first` and `last` are all that the two ends move."""
-        between = self._mixer.between(name, old, new) if is_release(old) and is_release(new) else []
+        between = self._interpolator.between(name, old, new) if is_release(old) and is_release(new) else []
         versions, base = [old, *between, new], self._good.lock
         steps = [first, *({**first, **self._with_family(name, version)} for version in between), last]
 
@@ -96,7 +104,7 @@ class PackageSearch:
         results = [run(at, self._trials.repeats) for at in (good, bad)]
         if [each.verdict for each in results] != [Verdict.PASS, Verdict.FAIL]:
             return None
-        moved = changes(*(self._mixer.mix(base, steps[at]) for at in (good, bad)))
+        moved = changes(*(self._interpolator.mix(base, steps[at]) for at in (good, bad)))
         moved = {
             each: pair for each, pair in moved.items() if each != name and not torch_family.is_runtime(each)
         }
@@ -105,12 +113,12 @@ class PackageSearch:
 
     def _still_moved(self, culprit: Culprit) -> list[str]:
         """Name what moved with the culprit, and stays new when that is held back. It may be at fault."""
-        cured = versions_of(self._mixer.mix(self._bad.lock, self._held))
+        cured = versions_of(self._interpolator.mix(self._bad.lock, self._held))
         return [name for name, (old, _) in culprit.moved_too.items() if cured.get(name, "") != old]
 
     def _run(self, base: Lock, wanted: Versions, label: str, times: int = 1) -> Result:
         try:
-            lock = self._mixer.mix(base, wanted)
+            lock = self._interpolator.mix(base, wanted)
         except (Unsatisfiable, BuildFailed) as error:
             self._trials.log.write(f"\n==> {label}\n{error.cause}\n")
             return Result(Verdict.SKIP, "those versions cannot be installed together")
@@ -122,7 +130,7 @@ class PackageSearch:
     def _moved(self, names: Sequence[str]) -> list[str]:
         """List what moves when these packages do. If they cannot, that counts as all."""
         try:
-            moved = changes(self._good.lock, self._mixer.mix(self._good.lock, self._moving(names)))
+            moved = changes(self._good.lock, self._interpolator.mix(self._good.lock, self._moving(names)))
         except (Unsatisfiable, BuildFailed):
             return list(self._groups)
         return [name for name in self._groups if name in moved and name not in self._held]

@@ -28,7 +28,7 @@ class BisectPart(Part):
             run.when_red.append(partial(_bisect, run, BisectKeys.of(profile).bisect_minutes))
 
     def on_merge(self, merge: "Merge") -> "MergeListener":
-        from citasks.parts.bisect.answers import Answers
+        from citasks.parts.bisect.merging import Answers
 
         return Answers()
 

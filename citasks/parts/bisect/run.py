@@ -28,6 +28,7 @@ from citasks.parts.bisect.diagnosis import diagnose
 from citasks.parts.bisect.ends import NAME_ONE, End, bad_end, good_end
 from citasks.parts.bisect.failure import Failure, first_failure, reason
 from citasks.parts.bisect.findings import Finding
+from citasks.parts.bisect.merging import answers_file
 from citasks.parts.bisect.mixes import changes, groups, shown
 from citasks.parts.bisect.trials import MEMORY, Trials
 from citasks.parts.page.part import PAGE
@@ -49,7 +50,7 @@ class Orders:
 def bisect(project: Project, failure: Failure, reports: Path, orders: Orders) -> dict[str, Any]:
     """Search for the causes of a failure, put the answer into the reports, and return it."""
     started, findings = time.monotonic(), list[Finding]()
-    with _trials(failure, orders, answers.file_of(failure.folder).with_suffix(".log")) as trials:
+    with _trials(failure, orders, answers_file(failure.folder).with_suffix(".log")) as trials:
         if trials.count:
             orders.say(f"Going on after {trials.count} trials.")
         with _time_limit(orders.minutes) as is_over:

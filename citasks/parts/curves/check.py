@@ -13,9 +13,9 @@ from citasks.parts.curves.keys import Curve
 from citasks.parts.curves.plots import Plot, save_plots, thinned
 from citasks.parts.curves.series import SPEEDS, CurveData, read_curve
 from citasks.parts.curves.tables import column_name
-from citasks.parts.history.figures import CurveRun, extended_trend, record_curve_run
 from citasks.parts.history.remember import leave_for_history
 from citasks.parts.history.run_file import TREND
+from citasks.parts.history.trends import CurveRun, extended_trend, record_curve_run
 
 SPEED = "speed"
 

@@ -11,7 +11,7 @@ from citasks.core.config.model import Project
 from citasks.core.recording import record
 from citasks.core.reports import store
 from citasks.parts.curves.check import check_curve
-from citasks.parts.curves.keys import Curve
+from citasks.parts.curves.keys import NAME, Curve
 from citasks.parts.history.history import History
 
 SUITE = "curve"
@@ -28,7 +28,7 @@ def compare_and_report(curve: Curve, project: Project, name: str, not_before: fl
         cases = check_curve(
             curve, Path.cwd(), not_before=not_before, suite_folder=folder / SUITE, history=history, run=run
         )
-        recording.add(store.write_suite(folder, SUITE, cases, time.time() - started).with_extra("curves"))
+        recording.add(store.write_suite(folder, SUITE, cases, time.time() - started).with_extra(NAME))
         for case in cases:
             console.say(f"{case.outcome.value}: " + "\n".join(filter(None, [case.detail, case.output])))
     return recording.result.ok

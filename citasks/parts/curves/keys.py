@@ -1,4 +1,4 @@
-"""The keys of a suite's `curve`."""
+"""The keys of a suite's `curve`, and the names under which the part stores things."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,9 @@ from typing import Literal
 from citasks.core.config.keys import Keys
 from citasks.core.config.model import Cell
 from citasks.core.config.schema import Count
+
+NAME = "curves"  # in a suite's record
+PLOTS = "curves.json"  # in a suite's folder
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Curve:
     series: tuple[str, ...] = ()  # left out: all that the baseline has
     step: str = ""  # the column that points are matched by, where its name is not a usual one
     min_speed: float | None = None
-    speed: str = ""  # the throughput's column or key, likewise
+    speed: str = ""  # the throughput's column or key, where its name is not a usual one
     history: str = ""  # left out: the project's history
 
 
@@ -29,4 +32,5 @@ class CurveKeys(Keys):
     curve: Curve | None = None
 
     def describe(self, cell: Cell) -> Iterator[str]:
-        yield "then its curve"
+        if self.curve:
+            yield "then its curve"

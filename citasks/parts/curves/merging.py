@@ -8,6 +8,8 @@ from citasks.core.reports.merge import MergedSuite
 from citasks.core.reports.overview import Finding, Overview
 from citasks.parts.curves.plots import Plot, load_plots
 
+HERE = Path(__file__).parent
+
 
 class Plots(MergeListener):
     def __init__(self) -> None:
@@ -18,4 +20,4 @@ class Plots(MergeListener):
             self._plots.append({**plot, "source": suite.source, "suite": suite.name})
 
     def describe(self, overview: Overview, summary: Summary) -> None:
-        overview.views.append(View(Path(__file__).with_name("page.js"), {"plots": self._plots}))
+        overview.views.append(View(HERE / "page.js", {"plots": self._plots}, style=HERE / "page.css"))

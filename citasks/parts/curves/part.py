@@ -7,7 +7,7 @@ from citasks.core.config.keys import Footprint
 from citasks.core.config.model import Project
 from citasks.core.config.suites import Suite
 from citasks.core.part import Part
-from citasks.parts.curves.keys import CurveKeys
+from citasks.parts.curves.keys import PLOTS, CurveKeys
 
 if TYPE_CHECKING:
     from citasks.core.cell_run import CellRun
@@ -31,7 +31,9 @@ class CurvesPart(Part):
             job.additions.listeners.append(CurveCheck(curve, job, run.recording.result))
         return nullcontext(job)
 
-    def on_merge(self, merge: "Merge") -> "MergeListener":
+    def on_merge(self, merge: "Merge") -> "MergeListener | None":
+        if not any(any(folder.glob(f"*/{PLOTS}")) for folder in merge.found.cells):
+            return None
         from citasks.parts.curves.merging import Plots
 
         return Plots()

@@ -7,21 +7,21 @@ from typing import Any
 
 from citasks.core.base import files
 from citasks.core.base.errors import CitasksError
+from citasks.parts.curves.keys import PLOTS
 
 FORMAT = 1
-FILE = "curves.json"
 MOST_POINTS = 600  # about one for each pixel of a plot's width
 
 Plot = dict[str, Any]
 
 
 def save_plots(suite_folder: Path, plots: Sequence[Plot]) -> None:
-    files.write_json(suite_folder / FILE, FORMAT, {"plots": plots})
+    files.write_json(suite_folder / PLOTS, FORMAT, {"plots": plots})
 
 
 def load_plots(suite_folder: Path) -> list[Plot]:
     try:
-        plots = files.read_json(suite_folder / FILE, FORMAT).get("plots")
+        plots = files.read_json(suite_folder / PLOTS, FORMAT).get("plots")
     except CitasksError:
         return []  # most suites have none, and no result depends on a plot
     return [plot for plot in plots if isinstance(plot, dict)] if isinstance(plots, list) else []

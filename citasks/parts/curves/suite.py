@@ -10,7 +10,7 @@ from citasks.core.runner.additions import SuiteListener
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.tracker import ResultTracker
 from citasks.parts.curves.check import check_curve
-from citasks.parts.curves.keys import Curve
+from citasks.parts.curves.keys import NAME, Curve
 from citasks.parts.history.history import History
 
 
@@ -46,5 +46,5 @@ class CurveCheck(SuiteListener):
         return cases
 
     def end(self, tracker: ResultTracker, result: SuiteResult) -> SuiteResult:
-        result = result.with_extra("curves")
+        result = result.with_extra(NAME)
         return replace(result, lacks=(*result.lacks, "curve")) if self._is_left_to_others else result

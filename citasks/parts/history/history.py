@@ -19,8 +19,17 @@ from citasks.core.base.results import CellResult, Counts, Shard, SuiteResult
 from citasks.core.reports.completeness import JobReport, gaps
 from citasks.parts.history import old_stores, run_file
 from citasks.parts.history.cached_folder import cached_history
-from citasks.parts.history.figures import CurveRun, as_amounts, as_gpu_peaks, as_trend, joined_trend
-from citasks.parts.history.run_file import NEEDS, SECONDS, TREND, Content, Run
+from citasks.parts.history.run_file import (
+    NEEDS,
+    SECONDS,
+    TREND,
+    Content,
+    Origin,
+    Run,
+    as_amounts,
+    as_gpu_peaks,
+)
+from citasks.parts.history.trends import CurveRun, as_trend, joined_trend
 
 VARIABLE = "CITASKS_HISTORY"
 RUNS = "runs"
@@ -41,7 +50,9 @@ def history_folder(root: Path) -> Path:
 def existing_history(root: Path) -> Path | None:
     """Return the history's folder, if it has runs."""
     with suppress(CitasksError):
-        return folder if run_file.in_folder((folder := history_folder(root)) / RUNS) else None
+        folder = history_folder(root)
+        if run_file.in_folder(folder / RUNS):
+            return folder
     return None
 
 
@@ -56,24 +67,27 @@ class History:
         """List the runs of a cell, or those that had this suite, newest first. Each shard is one."""
         return [run for run in self._runs_of(files.digest(cell)) if not suite or suite in run.suites]
 
-    def last_pass(self, cell: str, suite: str, test: str, before: str = "~") -> Run | None:
-        """Find the last run in which a test passed, before that time. `test` is a case's title."""
-        earlier = (run for run in self.runs(cell, suite) if run.origin.time < before)
-        return next((run for run in earlier if run.passed(suite, [test])), None)
+    def last_pass(self, cell: str, suite: str, test: str, before: Origin | None = None) -> Run | None:
+        """Find the last run in which a test passed. `test` is a case's title."""
+        return next(
+            (run for run in self._runs_before(cell, suite, before) if run.passed(suite, [test])), None
+        )
 
-    def last_green(self, cell: str, suite: str, known: Collection[str] = (), before: str = "~") -> Run | None:
-        """Find the last run in which the whole suite passed, but for `known` failures, before that time."""
-        earlier = [run for run in self.runs(cell, suite) if run.origin.time < before]
-        return next(iter(_green_parts(earlier, suite, known)), None)
+    def last_green(
+        self, cell: str, suite: str, known: Collection[str] = (), before: Origin | None = None
+    ) -> Run | None:
+        """Find the last run in which the whole suite passed, but for `known` failures."""
+        shards = _find_green_shards(self._runs_before(cell, suite, before), suite, known)
+        return shards[0] if shards else None
 
     def durations(self, cell: str, suite: str) -> dict[str, float]:
-        found = self._recent(cell, suite, SECONDS, as_amounts)
+        found = self._read_recent(cell, suite, SECONDS, as_amounts)
         return {test: seconds for each in found for test, seconds in each.items()}
 
     def gpu_peaks(self, cell: str, suite: str) -> dict[str, float]:
         found = [
             old_stores.gpu_peaks(self.root, cell, suite),
-            *self._recent(cell, suite, NEEDS, as_gpu_peaks),
+            *self._read_recent(cell, suite, NEEDS, as_gpu_peaks),
         ]
         return {test: peak for peaks in found for test, peak in peaks.items()}
 
@@ -109,13 +123,18 @@ class History:
             return {name: folder / name for name in run_file.in_folder(folder)}
         return {}
 
+    def _runs_before(self, cell: str, suite: str, before: Origin | None) -> list[Run]:
+        return [run for run in self.runs(cell, suite) if before is None or run.origin.time < before.time]
+
     def _runs_of(self, digest: str) -> list[Run]:
         if digest not in self._runs:
             names = sorted((name for name in self._files if name.split("-")[2] == digest), reverse=True)
             self._runs[digest] = list(filter(None, (run_file.load(self._files[name]) for name in names)))
         return self._runs[digest]
 
-    def _recent(self, cell: str, suite: str, member: str, convert: Callable[[Any], Content]) -> list[Content]:
+    def _read_recent(
+        self, cell: str, suite: str, member: str, convert: Callable[[Any], Content]
+    ) -> list[Content]:
         """Read a member from the last few runs of all tests, and from those in between, oldest first."""
         found, covered = [], 0.0
         for run in self.runs(cell, suite):
@@ -137,7 +156,7 @@ class History:
             own.setdefault(match["run"], len(own))
         self._files.update({name: folder / name for name in stored})  # with what other jobs have just added
         self._runs.clear()
-        needed = functools.cache(lambda digest: _needed(self._runs_of(digest)))
+        needed = functools.cache(lambda digest: _name_needed_files(self._runs_of(digest)))
         for name, match in stored.items():
             is_over = (
                 count > MOST_FILES or size > MOST_BYTES or runs[match["cell"]][match["run"]] >= MOST_RUNS
@@ -156,7 +175,7 @@ def _warn_once(why: str) -> None:
     console.warn(f"this run is not remembered. {why}\nSet {VARIABLE} to a folder that you can write to.")
 
 
-def _needed(runs: Sequence[Run]) -> set[str]:
+def _name_needed_files(runs: Sequence[Run]) -> set[str]:
     """Name the files of a cell's latest run, and of the last green run of each suite."""
     long_ago = time.strftime("%F", time.gmtime(time.time() - KEPT_DAYS * cache.DAY))
     if not runs or runs[0].origin.time < long_ago:
@@ -165,11 +184,11 @@ def _needed(runs: Sequence[Run]) -> set[str]:
     for suite in {suite for run in runs for suite in run.suites}:
         having = [run for run in runs if suite in run.suites]
         known = {test for run in having for test in run.suites[suite].known}
-        needed += [*_green_parts(having, suite, ()), *_green_parts(having, suite, known)]
+        needed += [*_find_green_shards(having, suite, ()), *_find_green_shards(having, suite, known)]
     return {run.path.name for run in needed}
 
 
-def _green_parts(runs: Sequence[Run], suite: str, known: Collection[str]) -> list[Run]:
+def _find_green_shards(runs: Sequence[Run], suite: str, known: Collection[str]) -> list[Run]:
     """Find the latest run, or shards on the same sources and packages, that passed all of the suite."""
     groups: dict[object, dict[Shard, Run]] = {}
     for run in runs:
@@ -181,12 +200,12 @@ def _green_parts(runs: Sequence[Run], suite: str, known: Collection[str]) -> lis
             group.setdefault(shard, run)
             parts = list(group.values())
             is_complete = len(parts) == shard.total and any(part.suites[suite].passed for part in parts)
-            if is_complete and not any(gaps([_as_part(part, suite) for part in parts], {})):
+            if is_complete and not any(gaps([_as_job_report(part, suite) for part in parts], {})):
                 return parts
     return []
 
 
-def _as_part(run: Run, suite: str) -> JobReport:
+def _as_job_report(run: Run, suite: str) -> JobReport:
     own = run.suites[suite]
     totals = SuiteResult(suite, Counts(), 0.0, idle=own.idle, lacks=("curve",) if own.lacks_curve else ())
     return JobReport.of(

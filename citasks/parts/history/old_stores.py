@@ -8,8 +8,9 @@ from typing import Any
 from citasks.core.base import cache, files
 from citasks.core.base.errors import CitasksError
 from citasks.parts.history.cached_folder import cached_history
-from citasks.parts.history.figures import CurveRun, as_gpu_peaks, as_trend, as_versions
-from citasks.parts.history.run_file import Content, Origin, pass_over
+from citasks.parts.history.run_file import Content, Origin, as_gpu_peaks, pass_over
+from citasks.parts.history.trends import CurveRun, as_trend
+from citasks.parts.history.versions import as_versions
 
 FORMAT = 1
 

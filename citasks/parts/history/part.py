@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from citasks.core.reports.merge import Merge
     from citasks.core.runner.job import SuiteJob
 
+NAME = "history"  # in a cell's record
+
 
 class HistoryPart(Part):
     def link(self, project: Project) -> Project:
@@ -30,12 +32,15 @@ class HistoryPart(Part):
         return nullcontext(job)
 
     def on_result(self, summary: "CellSummary") -> None:
-        from citasks.parts.history.telling import remember_and_tell
+        from citasks.parts.history.cell_summary import add_history
+        from citasks.parts.history.remember import remember_recording
 
-        remember_and_tell(summary)
+        if summary.recording:
+            remember_recording(summary.project, summary.result, summary.recording)
+        add_history(summary)
 
     def on_merge(self, merge: "Merge") -> "MergeListener":
-        from citasks.parts.history.telling import HistoryNotes
+        from citasks.parts.history.merging import HistoryNotes
 
         return HistoryNotes(merge)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from citasks.core.base import console, files, masking
 from citasks.core.base.errors import CitasksError
@@ -16,29 +16,42 @@ from citasks.core.environment.checkout import Checkout
 from citasks.core.environment.saved_lock import file_name
 from citasks.core.reports import store
 from citasks.parts.history import run_file
+from citasks.parts.history.comparison import HistoryComparison
 from citasks.parts.history.history import History
-from citasks.parts.history.past import Past
+from citasks.parts.history.part import NAME
 from citasks.parts.history.run_file import Origin, Run, SuiteRun, has_failed, is_known, member_name
+
+if TYPE_CHECKING:
+    from citasks.core.recording import Recording
 
 NO_RESULT = (CaseKind.NOT_RUN, CaseKind.EXCUSED, CaseKind.PENDING)
 LEFT = ".for-history.json"  # ends the name of a member that waits in its suite's folder
+
+
+def remember_recording(project: Project, result: CellResult, recording: "Recording") -> None:
+    """Remember a run that has just ended here, and note in its record which packages have changed."""
+    changed = remember(
+        project, recording.folder, result, recording.checkout, was_interrupted=recording.was_interrupted
+    )
+    if changed:
+        recording.update(extra={**result.extra, NAME: {"changed": changed}})
 
 
 def remember(
     project: Project, folder: Path, result: CellResult, checkout: Checkout, *, was_interrupted: bool
 ) -> dict[str, tuple[str, str]]:
     """Put the run into its report and the history. Returns what changed since its last green run."""
-    past = Past(History(project.root))
+    comparison = HistoryComparison(History(project.root))
     try:
         isolated = {name for name, suite in project.suites.items() if suite.isolate}
-        _write(past, folder, result, checkout, isolated, was_interrupted)
-        past.history.take([folder])
+        _write(comparison, folder, result, checkout, isolated, was_interrupted)
+        comparison.history.take([folder])
         for name, match in run_file.in_folder(folder).items():
             if match["run"] != files.digest(result.run):  # a partial run leaves the folder's other files
                 (folder / name).unlink(missing_ok=True)
     except (CitasksError, OSError) as error:
         console.warn(f"this run is not remembered: {error}")
-    changes = reversed(past.changes(result))
+    changes = reversed(comparison.changes(result))
     return {name: pair for change in changes for name, pair in change.packages.items()}
 
 
@@ -49,7 +62,7 @@ def leave_for_history(suite_folder: Path, member: str, content: object) -> None:
 
 
 def _write(
-    past: Past,
+    comparison: HistoryComparison,
     folder: Path,
     result: CellResult,
     checkout: Checkout,
@@ -63,17 +76,17 @@ def _write(
         for file in sorted(folder.glob("pylock*.toml"))
     }
     members, suites = dict(locks), {}
-    spoiled = {suite.name for suite in result.suites if not suite.ok}
+    has_failed_setup = any(suite.name == SETUP and not suite.ok for suite in result.suites)
     for suite in (each for each in result.suites if not each.excuse):
         cases = store.read_suite(folder / suite.name, result, suite.name).cases
         is_narrowed = result.narrowed or result.request.editable or suite.narrowed
-        is_whole = not (is_narrowed or was_interrupted or SETUP in spoiled)
+        is_whole = not (is_narrowed or was_interrupted or has_failed_setup)
         is_whole &= not any(case.kind in NO_RESULT for case in cases)
         # To an interrupt, each running test is an error.
         ran = [c for c in cases if _has_run(c) and not (was_interrupted and c.outcome is Outcome.ERROR)]
         seen = [] if result.request.editable else [case for case in ran if not case.earlier]
         failed = sorted({case.title for case in seen if has_failed(case)})
-        failing = past.failing(result, suite.name, result.run, failed)
+        failing = comparison.failing(result, suite.name, result.run, failed)
         lock = file_name(suite.name) if file_name(suite.name) in locks else file_name("")
         pages = run_file.paged(case.title for case in seen)
         content = {

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 import re
 import zipfile
@@ -127,6 +128,16 @@ def is_known(case: Case) -> bool:
 
 def member_name(suite: str, member: str) -> str:
     return f"{suite}/{member}.json"
+
+
+def as_amounts(stored: Mapping[str, float]) -> Mapping[str, float]:
+    if not all(0 <= figure < math.inf for figure in stored.values()):
+        raise ValueError("a figure is negative or not finite")
+    return stored
+
+
+def as_gpu_peaks(stored: Mapping[str, Any]) -> Mapping[str, float]:
+    return as_amounts(stored["gpu_mib"])
 
 
 def paged(tests: Iterable[str]) -> dict[str, list[str]]:

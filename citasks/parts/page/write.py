@@ -35,20 +35,20 @@ class Page(MergeListener):
 
     def write(self, overview: Overview, summary: Summary) -> None:
         home = overview.merge.reports.resolve()
-        suites = [_files_of(*suite, home, MOST_FILES // len(self._folders)) for suite in self._folders]
-        data = _describe(overview, summary, home) | {"files": suites, "probe": PROBE}
+        suites = [_list_files(*suite, home, MOST_FILES // len(self._folders)) for suite in self._folders]
+        data = _describe_report(overview, summary, home) | {"files": suites, "probe": PROBE}
         for view in overview.views:
             data |= view.data
         data = tidy_all(data) | {"listing": overview.listing.describe()}
         files.write_text(home / PROBE, '<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>')
         script = _join_scripts(overview.views)
-        page = Template(_asset("page.html")).substitute(
+        page = Template((HERE / "page.html").read_text(encoding="utf-8")).substitute(
             status=overview.status,
-            title=_title(overview),
+            title=_choose_title(overview),
             counts=overview.counts,
-            style=_asset("page.css"),
+            style=_join_styles(overview.views),
             asides="".join(view.html for view in overview.views),
-            plain=_without_script(overview),
+            plain=_describe_as_text(overview),
             data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
             script=script,
             script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -64,22 +64,25 @@ def _join_scripts(views: Sequence[View]) -> str:
     return "\n".join(['"use strict";', *(path.read_text(encoding="utf-8") for path in paths)])
 
 
-def _title(overview: Overview) -> str:
+def _join_styles(views: Sequence[View]) -> str:
+    paths = [HERE / "page.css", *(view.style for view in views if view.style)]
+    return "\n".join(path.read_text(encoding="utf-8") for path in paths)
+
+
+def _choose_title(overview: Overview) -> str:
     if overview.status == "pending" and not overview.ok:  # a run has only just begun, or was killed
         return "Not finished"
-    return (
-        "Passed in part"
-        if overview.status == "passed" and overview.merge.remarks
-        else TITLES[overview.status]
-    )
+    if overview.status == "passed" and overview.merge.remarks:
+        return "Passed in part"
+    return TITLES[overview.status]
 
 
-def _describe(overview: Overview, summary: Summary, home: Path) -> dict[str, object]:
+def _describe_report(overview: Overview, summary: Summary, home: Path) -> dict[str, object]:
     causes = overview.causes
     findings = [
         described
         | {"detail": finding.case.detail, "output": finding.case.output, "gpuMib": finding.case.gpu_mib}
-        | {"log": finding.folder and finding.case.log and _link(finding.folder / finding.case.log, home)}
+        | {"log": finding.folder and finding.case.log and _make_link(finding.folder / finding.case.log, home)}
         for kind, found in overview.findings.items()
         for finding, described in zip(found, summary[kind], strict=True)
     ]
@@ -102,12 +105,13 @@ def _describe(overview: Overview, summary: Summary, home: Path) -> dict[str, obj
     }
 
 
-def _files_of(source: str, suite: str, folder: Path, home: Path, most: int) -> dict[str, object]:
+def _list_files(source: str, suite: str, folder: Path, home: Path, most: int) -> dict[str, object]:
     """List a suite's logs and artifacts. Beyond `most`, its folder stands for them."""
     found = (path for pattern in ("*.log", "artifacts/**/*", "logs/*") for path in folder.glob(pattern))
     names = sorted(str(path.relative_to(folder)) for path in islice(filter(Path.is_file, found), most + 1))
-    links = [(name, _link(folder / name, home)) for name in names[:most]]
-    links += [("and more", _link(folder, home))] if len(names) > most else []
+    links = [(name, _make_link(folder / name, home)) for name in names[:most]]
+    if len(names) > most:
+        links.append(("and more", _make_link(folder, home)))
     return {
         "source": source,
         "suite": suite,
@@ -116,20 +120,17 @@ def _files_of(source: str, suite: str, folder: Path, home: Path, most: int) -> d
     }
 
 
-def _link(path: Path, home: Path) -> str:
+def _make_link(path: Path, home: Path) -> str:
     return "./" + quote(os.fsencode(os.path.relpath(path, home)))
 
 
-def _without_script(overview: Overview) -> str:
+def _describe_as_text(overview: Overview) -> str:
     """List the results as plain text, for Jenkins, which serves artifacts with scripts forbidden."""
     sources = [f"{source}: {overview.counts_of(source)}" for source in overview.sources()]
-    failures = [
-        f"{each.source}: {case.classname} {case.name}\n    {case.message}\n    {case.rerun}"
-        for each in overview.findings["failures"][:MOST_PLAIN_FAILURES]
-        for case in [each.case]
-    ]
+    failures = []
+    for finding in overview.findings["failures"][:MOST_PLAIN_FAILURES]:
+        case = finding.case
+        failures.append(
+            f"{finding.source}: {case.classname} {case.name}\n    {case.message}\n    {case.rerun}"
+        )
     return escape("\n".join(tidy(line.rstrip(), 10_000) for line in [*sources, "", *failures]))
-
-
-def _asset(name: str) -> str:
-    return (HERE / name).read_text(encoding="utf-8")

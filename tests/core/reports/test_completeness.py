@@ -8,7 +8,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from citasks.core.base.results import CellResult, Shard
+from citasks.core.base.results import CellResult, Request, Shard
 from citasks.core.reports import reruns, store
 from citasks.core.reports.publish import write_reports
 from tests.core.reports.stored import outcomes, passed
@@ -33,7 +33,7 @@ class Job:
         return tuple(suite for suite in self.only if suite != "script" or is_first)
 
     def run(self, reports):
-        asked = {"required": SUITES, "only": self.only, "planned": self.planned, "narrowed": self.narrowed}
+        asked = {"request": Request(self.planned, SUITES, self.only), "narrowed": self.narrowed}
         cell = CellResult(self.cell, self.cell, "7", shard=self.shard, sources=self.sources, **asked)
         folder, results = reruns.begin_cell(reports, cell), []
         reruns.replace_other_splits(reports, cell)

@@ -9,7 +9,7 @@ import pytest
 from citasks.core.reports.durations import read_durations
 from citasks.core.reports.publish import write_reports
 from citasks.parts.curves.plots import load_plots
-from citasks.parts.history.figures import record_curve_run
+from citasks.parts.history.trends import record_curve_run
 from tests.core.reports.stored import summary
 
 pytestmark = pytest.mark.quick

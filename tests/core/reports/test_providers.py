@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 from citasks.core.base import console, masking
+from citasks.core.config.model import Project
 from citasks.core.reports import ci_summary
-from citasks.core.reports.findings import sections_of_cell
+from citasks.core.reports.findings import CellSummary, sections_of_cell
 from citasks.core.reports.publish import print_report, write_reports
-from citasks.parts.history.history import History
-from citasks.parts.history.past import Past
 from tests.core.reports.stored import failed, store_cell
 
 pytestmark = pytest.mark.quick
@@ -80,7 +79,7 @@ def test_secrets_are_given_to_the_provider_escaped(monkeypatch, capsys, variable
 
 
 def annotate_ci(cell, root=None):
-    ci_summary.annotate_ci(cell, sections_of_cell(cell, Past(History(Path()))), root)
+    ci_summary.annotate_ci(cell, sections_of_cell(CellSummary(Project(Path()), cell)), root)
 
 
 def test_github_gets_annotations_and_summaries_in_which_text_stays_text(monkeypatch, capsys, tmp_path, cell):

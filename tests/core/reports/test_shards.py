@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from citasks.core.base.errors import CitasksError
+from citasks.core.config.model import Project
 from citasks.core.reports.durations import read_durations
 from citasks.core.reports.publish import write_reports
 from tests.core.reports.stored import errors, passed, store_cell, summary
@@ -113,7 +114,7 @@ def test_durations_join_the_shards_and_keep_what_was_not_measured(tmp_path):
     committed.write_text(json.dumps({"format": 1, "cells": {"cell": {"unit": old}}}))
     store_cell(reports, "cell", {"unit": [passed("steady", 10.4), passed("slower", 20)]}, shard=(1, 2))
     store_cell(reports, "cell", {"unit": [passed("new", 0.12345)]}, shard=(2, 2))
-    write_reports(reports, durations=committed)
+    write_reports(reports, project=Project(tmp_path, durations=committed.name))
     store_cell(reports, "cell", {"unit": []})
     write_reports(reports)
     figures = read_durations(reports / "durations.json", "cell", "unit")

@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 from citasks.core.base import masking
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import Case, CaseKind, Counts, EnvironmentRecord, Outcome, Step
+from citasks.core.config.model import Project
 from citasks.core.reports import store
-from citasks.core.reports.findings import sections_of_cell
+from citasks.core.reports.findings import CellSummary, sections_of_cell
 from citasks.core.reports.publish import write_reports
 from citasks.core.reports.sections import as_markdown
-from citasks.parts.history.history import History
-from citasks.parts.history.past import Past
 from tests.core.reports.stored import errors, failed, outcomes, passed, store_cell, summary
 
 pytestmark = pytest.mark.quick
@@ -31,7 +30,7 @@ def test_a_record_reads_back_as_it_was_saved(tmp_path):
         shard=(1, 2),
         steps=(Step("environment", 1.5, True),),
         environment=EnvironmentRecord(packages={"torch": "1.11.0"}, devices=("V100",)),
-        changed={"numpy": ("1", "2")},
+        extra={"history": {"changed": {"numpy": ["1", "2"]}}},
     )
     (folder,) = store.cell_folders(tmp_path)
     assert store.load_cell(folder) == cell
@@ -126,5 +125,5 @@ def test_stored_cases_of_a_later_format_are_refused(tmp_path):
 
 def test_a_cells_job_summary_lists_its_suites(tmp_path):
     cell = store_cell(tmp_path, "cell", {"unit": [passed("a")]})
-    markdown = as_markdown(sections_of_cell(cell, Past(History(tmp_path))))
+    markdown = as_markdown(sections_of_cell(CellSummary(Project(tmp_path), cell)))
     assert "| suite | passed | failed |" in markdown and "| unit | 1 | 0 |" in markdown

@@ -5,15 +5,17 @@ import shutil
 import sys
 import xml.etree.ElementTree as ET
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from citasks.core.base.results import Case, CellResult, Outcome, Shard
+from citasks.core.base.results import Case, CellResult, Outcome, Request, Shard
 from citasks.core.config.load import load
 from citasks.core.reports import store
 from citasks.core.reports.publish import write_reports
 from citasks.core.runner.job import SuiteJob
 from citasks.parts.coverage import suite as coverage
+from citasks.parts.coverage.merging import CoverageGate
 from tests.core.runner.conftest import oldest_python  # noqa: F401
 from tests.workspace import BIN, PYTHON, Workspace
 
@@ -43,11 +45,13 @@ class Reports:
         self.all = self.project.expected(None)
 
     def add(self, name, one, two=None, totals=None, **fields):
-        cell = CellResult(name, name, finished=True, required=("one", "two"), sources="git:1", **fields)
+        asked = {key: fields.pop(key) for key in ("by_default", "profile") if key in fields}
+        request = Request(required=("one", "two"), **asked)
+        cell = CellResult(name, name, finished=True, request=request, sources="git:1", **fields)
         folder = store.cell_folder(self.folder, name, cell.shard)
         for suite, stored in {"one": one, "two": two or one}.items():
             result = store.write_suite(folder, suite, [Case(suite, "test", Outcome.PASSED)], 0)
-            result = replace(result, **{"has_coverage": True, **(totals or {})})
+            result = replace(result, **{"extra": {"coverage": {}}, **(totals or {})})
             cell = replace(cell, suites=(*cell.suites, result))
             (folder / suite / "coverage").mkdir(exist_ok=True)
             (folder / suite / "coverage/measured-0.json").write_text(json.dumps(stored))
@@ -55,7 +59,9 @@ class Reports:
         return cell
 
     def merge(self, **options):
-        return write_reports(self.folder, project=self.project, **options)
+        overview = write_reports(self.folder, project=self.project, **options)
+        (gate,) = (listener for listener in overview.merge.listeners if isinstance(listener, CoverageGate))
+        return SimpleNamespace(ok=overview.ok, coverage=gate.figure)
 
 
 @pytest.fixture
@@ -178,7 +184,7 @@ def test_with_fail_under_no_data_is_red(reports, tmp_path_factory):
 def test_suites_that_an_earlier_release_judged_stay_green(reports):
     (reports.project.root / ".coveragerc").write_text("[report]\nfail_under = 1")
     for cell in (A, B):
-        reports.add(cell, {}, totals={"has_coverage": False})
+        reports.add(cell, {}, totals={"extra": {}})
     for file in reports.folder.glob("*/*/coverage/measured-0.json"):
         file.rename(file.with_name("coverage.txt"))
     assert reports.merge(expected=reports.all).ok
@@ -191,6 +197,14 @@ def test_a_new_run_does_not_count_the_last_ones_measurement(reports, tmp_path):
     )
     coverage.measured(job)
     assert not list((job.folder / "coverage").iterdir())
+
+
+def test_the_last_figure_goes_when_nothing_measures_any_more(reports, tmp_path):
+    reports.add(A, measurement([1], 1))
+    assert reports.merge().coverage.html
+    shutil.rmtree(reports.folder / A)
+    assert Reports(tmp_path, CELLS.replace(", coverage = true", "")).merge().coverage is None
+    assert not list(reports.folder.glob("coverage*"))
 
 
 def test_a_lost_advisory_cell_does_not_lift_the_gate(tmp_path):

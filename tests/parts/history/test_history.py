@@ -1,8 +1,10 @@
 """The history, fed with reports as cells leave them."""
 
+import json
 import os
 import shutil
 import subprocess
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
@@ -15,12 +17,13 @@ from citasks.core.config.model import Project
 from citasks.core.environment.checkout import Checkout
 from citasks.core.reports import store
 from citasks.core.reports.durations import pin_durations, pinned_durations
-from citasks.core.reports.findings import sections_of_cell, sections_of_merge
+from citasks.core.reports.findings import CellSummary, sections_of_cell, sections_of_merge
 from citasks.core.reports.publish import write_reports
 from citasks.core.reports.sections import as_markdown
 from citasks.parts.history import history, run_file
+from citasks.parts.history.cell_summary import add_history
+from citasks.parts.history.comparison import HistoryComparison
 from citasks.parts.history.history import History
-from citasks.parts.history.past import Past
 from citasks.parts.history.remember import remember
 from tests.core.reports.stored import failed, passed, rewrite, store_cell, summary
 
@@ -63,12 +66,21 @@ class Runs:
         return found and found.origin.run
 
     def note(self, case, suite="unit"):
-        return Past(self.history).note(self.cell, suite, case)
+        return HistoryComparison(self.history).note(self.cell, suite, case)
 
     def changes(self):
         return [
-            (c.suites, c.green and c.green.run, c.packages) for c in Past(self.history).changes(self.cell)
+            (c.suites, c.green and c.green.run, c.packages)
+            for c in HistoryComparison(self.history).changes(self.cell)
         ]
+
+    def merge(self):
+        return write_reports(self.reports, project=Project(self.reports.parent))
+
+    def told(self):
+        summary = CellSummary(Project(self.reports.parent), self.cell)
+        add_history(summary)
+        return as_markdown(sections_of_cell(summary))
 
     def kept(self):
         return [each.origin.run for each in self.history.runs("cell")]
@@ -96,7 +108,9 @@ def test_a_failure_is_new_once_and_a_run_that_skips_it_changes_nothing(run):
     assert run.note(failed("a")).startswith("failing since run 3 (20")
     assert run.note(failed("a")).endswith(", commit 3333333333)")
     assert run.note(failed("b")).startswith("new: it did not fail in run 4 ")
-    assert Past(run.history).note(third, "unit", failed("a")).startswith("new: "), "later runs do not count"
+    assert HistoryComparison(run.history).note(third, "unit", failed("a")).startswith("new: "), (
+        "later runs do not count"
+    )
 
 
 def test_a_retried_job_still_calls_its_failure_new(run):
@@ -124,14 +138,14 @@ def test_a_test_is_flaky_on_a_retry_or_on_the_same_sources_and_packages(run):
     run(passed("a"), passed("b"), sources="y")
     run(passed("a", earlier="1"), passed("b", earlier="1"), sources="x")  # resumed
     run(passed("a"), passed("b"), sources="x", editable=True)
-    assert Past(run.history).flakes("cell", "unit") == {}
+    assert HistoryComparison(run.history).flakes("cell", "unit") == {}
     run(passed("a"), skipped("b"), sources="x")
-    assert [(t, str(f)) for t, f in Past(run.history).flakes_shown_by(run.cell)] == [
+    assert [(t, str(f)) for t, f in HistoryComparison(run.history).flakes_shown_by(run.cell)] == [
         (A, "flaky in 1 of 4 runs (25%)")
     ]
     run(passed("a"), passed("b", attempts=(failed("b"),)))
-    assert [test for test, _ in Past(run.history).flakes_shown_by(run.cell)] == [B]
-    write_reports(run.reports, history=run.history)
+    assert [test for test, _ in HistoryComparison(run.history).flakes_shown_by(run.cell)] == [B]
+    run.merge()
     rates = [(each["test"], each["flaky"], each["runs"]) for each in summary(run.reports)["flake_rates"]]
     assert rates == [(B, 1, 4), (A, 1, 5)]
     assert summary(run.reports)["flaky"][0]["flake"]["rate"] == 0.25
@@ -143,7 +157,7 @@ NOT_GREEN = {
     "editable": {"editable": True},
     "interrupted": {"interrupted": True},
     "cut short": {"others": {"setup": [Case("setup", "run", Outcome.ERROR)]}},
-    "without its curve": {"others": {"unit.curve": [Case("curve", "loss", Outcome.FAILED)]}},
+    "without its curve": {"others": {"unit": [passed("a"), Case("curve", "loss", Outcome.FAILED)]}},
     "one shard": {"shard": (1, 2)},
 }
 
@@ -153,6 +167,22 @@ def test_a_part_does_not_pose_as_green(run, how):
     run(passed("a"))
     run(passed("a"), **how)
     assert run.green() == "1"
+
+
+def test_a_stored_suite_named_after_its_curve_opens(run):
+    """Up to 0.4, a curve that was not written failed in a suite NAME.curve, and left NAME not whole."""
+    unwritten = Case("curve", "loss.csv", Outcome.FAILED)
+    run(passed("a"))
+    run(passed("a"), others={"unit.curve": [unwritten]}, six="2")
+    stored = run.history.runs("cell")[0].path
+    with zipfile.ZipFile(stored) as archive:
+        head = json.loads(archive.read("run.json"))
+    head["suites"]["unit"]["is_whole"] = False
+    rewrite(stored, "run.json", json.dumps(head))
+    assert run.green() == "1"
+    assert run.changes() == [(("unit.curve",), "1", {"six": ("1", "2")})]
+    assert run.note(unwritten, "unit.curve").startswith("new: ")
+    assert run.merge().counts.failed == 1
 
 
 def test_neither_does_a_suite_that_skipped_all_or_left_a_test_or_was_forgiven(run):
@@ -180,7 +210,7 @@ def test_a_known_failure_fails_and_yet_leaves_a_run_to_compare_other_failures_wi
 def test_a_test_that_an_interrupt_ended_has_not_failed(run):
     run(replace(failed("a"), outcome=Outcome.ERROR), sources="x", interrupted=True)
     run(passed("a"), sources="x")
-    assert Past(run.history).flakes("cell", "unit") == {}
+    assert HistoryComparison(run.history).flakes("cell", "unit") == {}
 
 
 def test_shards_are_green_together_if_they_agree(run):
@@ -192,7 +222,7 @@ def test_shards_are_green_together_if_they_agree(run):
     run(passed("b"), shard=(2, 2), sources="x")
     assert run.green() == "5"
     for shard in (1, 2):
-        run(passed("a"), shard=(shard, 2), sources="z", suite={"lacks_curve": True})
+        run(passed("a"), shard=(shard, 2), sources="z", suite={"lacks": ("curve",)})
     assert run.green() == "5"
     run(passed("a"), shard=(2, 2), suite={"in_one_shard": True})
     assert run.green() == "8"
@@ -201,16 +231,14 @@ def test_shards_are_green_together_if_they_agree(run):
 def test_changes_go_by_suite_and_nothing_changed_is_not_nothing_known(run):
     run(failed("a"))
     assert run.changes() == [(("unit",), None, {})]
-    assert "No green run of unit is known." in as_markdown(sections_of_cell(run.cell, Past(run.history)))
+    assert "No green run of unit is known." in run.told()
     run(passed("a"))
     run(failed("a"))
-    assert "No package has changed since the last green run of unit, run 2" in as_markdown(
-        sections_of_cell(run.cell, Past(run.history))
-    )
+    assert "No package has changed since the last green run of unit, run 2" in run.told()
     run(others={"slow": [passed("b")]}, six="2")
     run(failed("a", "no six"), others={"slow": [failed("b", "no six")]}, six="3")
     assert run.changes() == [(("slow",), "4", {"six": ("2", "3")}), (("unit",), "2", {"six": ("1", "3")})]
-    text = as_markdown(sections_of_merge(write_reports(run.reports, history=run.history)))
+    text = as_markdown(sections_of_merge(run.merge()))
     assert "cell: Changed since the last green run of slow, run 4" in text and "six: 2 -&#62; 3" in text
     assert "1 new; 1 failing since run 3" in text
 

@@ -69,7 +69,9 @@ def test_text_from_tests_stays_text(visit, tmp_path, scripts):
     case = failed(text, text, detail=text, output=text, rerun=text, file=text, log="javascript:alert(1)")
     environment = EnvironmentRecord(torch=text, packages={text: text, "constructor": "1"})
     facts = {"run": text, "python": text, "environment": environment, "steps": (Step(text, 1, True),)}
-    store_cell(tmp_path, "cell", {"unit": [case]}, changed={text: (text, text)}, **facts)
+    store_cell(
+        tmp_path, "cell", {"unit": [case]}, extra={"history": {"changed": {text: (text, text)}}}, **facts
+    )
     write_reports(tmp_path)
     page = visit(tmp_path, java_script_enabled=scripts)
     if scripts:

@@ -1,53 +1,37 @@
-"""Tells a run's summary and its merge what the history knows."""
+"""Tells a merge what the history knows of its runs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from citasks.core.base.results import CellResult
-from citasks.core.reports.findings import CellSummary
 from citasks.core.reports.listener import MergeListener, Summary, View
 from citasks.core.reports.merge import Merge, MergedSuite
 from citasks.core.reports.overview import MOST_FINDINGS, Finding, Overview
+from citasks.parts.history.comparison import Change, Failing, Flake, HistoryComparison, history_sections
 from citasks.parts.history.history import History
-from citasks.parts.history.past import Change, Failing, Flake, Past, history_sections
-from citasks.parts.history.remember import remember
+from citasks.parts.history.part import NAME
 from citasks.parts.history.run_file import Origin, has_failed
 
-NAME = "history"  # in a cell's record
+HERE = Path(__file__).parent
 MOST_AGES = 5  # lines on since when the failures of one cause have failed
-
-
-def remember_and_tell(summary: CellSummary) -> None:
-    project, result, recording = summary.project, summary.result, summary.recording
-    if recording:
-        changed = remember(
-            project, recording.folder, result, recording.checkout, was_interrupted=recording.was_interrupted
-        )
-        if changed:
-            recording.update(extra={**result.extra, NAME: {"changed": changed}})
-    past = Past(History(project.root))
-    changes = [("", change) for change in past.changes(result)]
-    summary.sections += history_sections(changes, past.flakes_shown_by(result))
-    summary.commentators.append(partial(past.note, result))
 
 
 class HistoryNotes(MergeListener):
     """Adds the merged runs to the history, and holds their failures against it."""
 
     def __init__(self, merge: Merge) -> None:
-        self._past: Past | None = None
+        self._comparison: HistoryComparison | None = None
         self._since: dict[int, list[Origin | None]] = {}  # of each failure, by its cause's `id`
         if merge.project:
             history = History(merge.project.root)
             history.take(() if merge.is_of_narrowed_runs else merge.found.cells)
-            self._past = Past(history)
+            self._comparison = HistoryComparison(history)
 
     def add(self, suite: MergedSuite, findings: Sequence[Finding]) -> None:
-        past = self._past if suite.cell else None
-        flakes = past.flakes(suite.source, suite.name) if past and findings else {}
+        comparison = self._comparison if suite.cell else None
+        flakes = comparison.flakes(suite.source, suite.name) if comparison and findings else {}
         failing = self._ask_since(suite, findings)
         for finding in findings:
             since, flake = failing.get(id(finding)), flakes.get(finding.case.title)
@@ -77,13 +61,12 @@ class HistoryNotes(MergeListener):
             if any((source, run) in runs for run in flake.seen_in)
         ]
         overview.sections += history_sections(changes, shown_now)
-        overview.views.append(
-            View(Path(__file__).with_name("page.js"), {"flakeRates": summary["flake_rates"]})
-        )
+        data = {"flakeRates": summary["flake_rates"]}
+        overview.views.append(View(HERE / "page.js", data, style=HERE / "page.css"))
 
     def _ask_since(self, suite: MergedSuite, findings: Sequence[Finding]) -> dict[int, Failing]:
         """Ask the history about all failures of a suite at once. The answers are by the finding's `id`."""
-        if not (self._past and suite.cell and suite.folder):
+        if not (self._comparison and suite.cell and suite.folder):
             return {}
         found: dict[int, Failing] = {}
         failures = [finding for finding in findings if has_failed(finding.case)]
@@ -91,20 +74,26 @@ class HistoryNotes(MergeListener):
             tests = {
                 id(finding): finding.case.title for finding in failures if finding.case.earlier == earlier
             }
-            failing = self._past.failing(suite.cell, suite.name, earlier or suite.cell.run, tests.values())
+            failing = self._comparison.failing(
+                suite.cell, suite.name, earlier or suite.cell.run, tests.values()
+            )
             found |= {number: failing[test] for number, test in tests.items()}
         return found
 
     def _find_changes(self, shards: Sequence[CellResult]) -> list[Change]:
         """Compare a cell's packages with the last green ones. Its shards mostly say the same."""
-        found = [change for shard in shards for change in self._past.changes(shard)] if self._past else []
+        found = (
+            [change for shard in shards for change in self._comparison.changes(shard)]
+            if self._comparison
+            else []
+        )
         return [change for index, change in enumerate(found) if change not in found[:index]]
 
     def _find_flakes(self, overview: Overview) -> Iterator[tuple[str, str, str, Flake]]:
         """Yield each flaky test that the history knows in the report's suites, after its cell and suite."""
         for source in dict.fromkeys(cell.name for cell in overview.cells.values()):
             for suite in overview.totals.get(source, ()):
-                found = self._past.flakes(source, suite) if self._past else {}
+                found = self._comparison.flakes(source, suite) if self._comparison else {}
                 yield from ((source, suite, test, flake) for test, flake in found.items())
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from citasks.core.base.results import SETUP, Case, CellResult
 from citasks.core.reports.sections import Entry, Section, shortened
 from citasks.parts.history import old_stores
-from citasks.parts.history.figures import as_versions, changed_versions
 from citasks.parts.history.history import History
 from citasks.parts.history.run_file import VERSIONS, Origin, Run, has_failed
+from citasks.parts.history.versions import as_versions, changed_versions
 
 MOST_FLAKES = 1_000  # of one suite of a cell
 MOST_SHOWN = 20  # flaky tests, and comparisons of packages
@@ -95,7 +95,7 @@ def _is_narrowed(run: Run) -> bool:
     return bool(run.suites) and all(suite.narrowed for suite in run.suites.values())
 
 
-class Past:
+class HistoryComparison:
     """Answers from the history, and keeps the answers, as each form of the report asks again."""
 
     def __init__(self, history: History) -> None:
@@ -155,7 +155,7 @@ class Past:
         names = {suite, suite.partition(".")[0]}
         if suite == SETUP:
             names = {name for each in self.history.runs(run.cell) for name in each.suites}
-        known, before = run.suites[suite].known, run.origin.time
+        known, before = run.suites[suite].known, run.origin
         greens = [(green, n) for n in names if (green := self.history.last_green(run.cell, n, known, before))]
         for green, name in sorted(greens, key=lambda pair: (pair[0].origin, pair[1]), reverse=True):
             if (versions := green.read(name, VERSIONS, as_versions)) is not None:

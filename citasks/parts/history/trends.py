@@ -1,4 +1,4 @@
-"""Holds the figures that runs leave for later ones: seconds, tests' GPU memory, and curves' trends."""
+"""Holds a curve's trend: its final values in each of the last runs."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,26 +13,6 @@ FORMAT = 1
 MOST_POINTS = 200
 
 CurveRun = dict[str, Any]  # run, time, and the values by series
-
-
-def as_amounts(stored: Mapping[str, float]) -> Mapping[str, float]:
-    if not all(0 <= figure < math.inf for figure in stored.values()):
-        raise ValueError("a figure is negative or not finite")
-    return stored
-
-
-def as_gpu_peaks(stored: Mapping[str, Any]) -> Mapping[str, float]:
-    return as_amounts(stored["gpu_mib"])
-
-
-def as_versions(stored: Mapping[str, object]) -> dict[str, str]:
-    return {name: str(version) for name, version in stored.items()}
-
-
-def changed_versions(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, tuple[str, str]]:
-    """Pair the versions that differ, by package. That of an absent one is empty."""
-    pairs = {name: (old.get(name, ""), new.get(name, "")) for name in sorted({*old, *new})}
-    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def as_trend(stored: object) -> list[CurveRun]:

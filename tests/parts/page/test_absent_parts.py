@@ -1,0 +1,37 @@
+"""The page of a copy of citasks from which other parts were deleted."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.core.reports.sample import write_sample
+
+# Each part goes with those that need it.
+DELETED = {
+    "history": ["history", "curves", "bisect"],
+    "curves": ["curves", "bisect"],
+    "coverage": ["coverage", "bisect"],
+    "known_failures": ["known_failures", "bisect"],
+    "bisect": ["bisect"],
+}
+
+
+@pytest.mark.parametrize("absent", DELETED)
+def test_the_page_works_without(visit, workspace, absent):
+    workspace.vendor().configure("[tool.citasks]")
+    for name in DELETED[absent]:
+        shutil.rmtree(workspace.root / "citasks/parts" / name)
+    reports = write_sample(workspace.root)
+    (reports / "index.html").unlink()
+    workspace.invoke("merge-reports").expect(1)
+
+    page = visit(reports)
+    expect(page.locator(".cause").first).to_contain_text("only on torch 1.12")
+    assert ("protobuf 3.20.1 → 4.21.2" in page.inner_text("#failures")) == (absent != "history")
+    assert page.locator("#curves").count() == ("curves" not in DELETED[absent])
+    assert page.locator("#bisections").count() == 0
+    page.locator("#environments summary").first.click()
+    expect(page.locator(".packages")).to_contain_text("numpy 1.23.1")
+    page.fill("#search", "capturable")
+    expect(page.locator(".cause")).to_have_count(1)
