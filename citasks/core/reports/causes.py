@@ -35,7 +35,7 @@ def explanation(case: Case) -> str:
     """Return the line that says most. An exit code says less than the exception that ended the program."""
     line = headline(case)
     if line.endswith(":") and case.detail.startswith(line):
-        line = " ".join(each.strip() for each in case.detail.splitlines()[:2])
+        line = " ".join(text.strip() for text in case.detail.splitlines()[:2])
     elif not re.search(r"exited with code|^collection failure", line):
         return line
     _, has_traceback, rest = case.output[-LAST_WORDS:].rpartition("Traceback (most recent call last)")
@@ -63,23 +63,25 @@ def in_common(bad: Sequence[CellResult], good: Sequence[CellResult], total: int)
     known = [axis for axis in SUSPECTS if any(cell.axes[axis] for cell in bad)]
     for size in range(1, len(known) + 1):
         telling = [
-            axes for axes in combinations(known, size) if not any(_is_like(c, bad, axes) for c in good)
+            axes for axes in combinations(known, size) if not any(_is_like(cell, bad, axes) for cell in good)
         ]
         if telling:
-            phrases = (" with ".join(_phrase(axis, _values(bad, axis)) for axis in axes) for axes in telling)
+            phrases = (
+                " with ".join(_word_axis(axis, _list_values(bad, axis)) for axis in axes) for axes in telling
+            )
             return ", and ".join(f"only on {phrase}" for phrase in phrases)
     return f"on {len(bad)} of {len(bad) + len(good)} cells"
 
 
 def _is_like(cell: CellResult, others: Sequence[CellResult], axes: Sequence[str]) -> bool:
-    return all(cell.axes[axis] in _values(others, axis) for axis in axes)
+    return all(cell.axes[axis] in _list_values(others, axis) for axis in axes)
 
 
-def _values(cells: Sequence[CellResult], axis: str) -> set[str]:
+def _list_values(cells: Sequence[CellResult], axis: str) -> set[str]:
     return {cell.axes[axis] for cell in cells}
 
 
-def _phrase(axis: str, values: set[str]) -> str:
+def _word_axis(axis: str, values: set[str]) -> str:
     listed = " or ".join(sorted(value or "unset" for value in values))
     names_itself = axis == "cuda" and all(value[:1].isalpha() for value in values)  # cpu, rocm5.2
     return listed if names_itself else f"{axis} {listed}"

@@ -19,9 +19,9 @@ AGENT_TIMEOUT = 3  # seconds; a cancelled job has about five
 def annotate_ci(result: CellResult, sections: Sequence[Section], root: Path | None = None) -> None:
     """Tell the CI provider of one cell. `root` is the project, which may lie below the checkout's top."""
     _redact_secrets()
-    failures = result.failures
-    for case in failures[: providers.MOST_ANNOTATIONS]:
-        title = f"{result.label}{' (advisory)' * result.advisory}: {case.test_id or case.name}"
+    label = f"{result.label} (advisory)" if result.advisory else result.label
+    for case in result.failures[: providers.MOST_ANNOTATIONS]:
+        title = f"{label}: {case.test_id or case.name}"
         message = "\n".join(filter(None, [case.message or case.outcome.value, case.rerun]))
         console.annotate(title, message, case.file and _in_checkout(case.file, root), case.line)
     name = store.folder_of(Path(), result).name
@@ -49,7 +49,8 @@ def _redact_secrets() -> None:
 
 
 def _append_to_step(name: str, markdown: str, ok: bool) -> None:
-    if target := os.environ.get("GITHUB_STEP_SUMMARY"):
+    target = os.environ.get("GITHUB_STEP_SUMMARY")
+    if target:
         with Path(target).open("ab") as file:
             if file.tell() + len(markdown.encode()) > LARGEST_SUMMARY:
                 raise CitasksError("this step's summary would pass GitHub's limit of 1 MiB.")

@@ -17,11 +17,11 @@ Durations = dict[str, dict[str, dict[str, float]]]  # cell, suite, test id
 
 
 def read_durations(file: Path, cell_name: str, suite: str) -> dict[str, float]:
-    return _of_suite(_load(file), cell_name, suite)
+    return _choose_figures(_load(file), cell_name, suite)
 
 
 def pin_durations(reports: Path, durations: Durations) -> None:
-    """Write the figures that all shards of this run split by. Their own histories may differ."""
+    """Write the figures that all shards of this run split by. What each machine knows may differ."""
     ownership.hide_from_git(reports)
     ownership.make_way(reports / SPLIT, is_ours=ownership.has_mark(reports / SPLIT, ownership.JSON_MARK))
     files.write_json(reports / SPLIT, FORMAT, {"run": providers.run_name(), "cells": durations})
@@ -36,7 +36,7 @@ def pinned_durations(reports: Path, cell_name: str, suite: str) -> dict[str, flo
     stored = files.read_json(file, FORMAT) if file.exists() else {}
     if not stored or (providers.is_ci() and stored.get("run") != providers.run_name()):
         return {}
-    return _of_suite(_checked(lambda: stored["cells"], file), cell_name, suite)
+    return _choose_figures(_read_checked(lambda: stored["cells"], file), cell_name, suite)
 
 
 def write_durations(file: Path, measured: Durations, committed: Path | None) -> None:
@@ -46,10 +46,10 @@ def write_durations(file: Path, measured: Durations, committed: Path | None) -> 
         with suppress(CitasksError):  # this is how a damaged file gets replaced
             _overlay(merged, _load(earlier))
     _overlay(merged, measured)
-    files.write_json(file, FORMAT, {"cells": _sorted(merged)})
+    files.write_json(file, FORMAT, {"cells": _sort_by_name(merged)})
 
 
-def _of_suite(cells: Durations, cell_name: str, suite: str) -> dict[str, float]:
+def _choose_figures(cells: Durations, cell_name: str, suite: str) -> dict[str, float]:
     """Return a suite's seconds by test.
 
     A cell without figures borrows those of the cell that has the most, and of several such, the first by
@@ -60,13 +60,15 @@ def _of_suite(cells: Durations, cell_name: str, suite: str) -> dict[str, float]:
 
 
 def _load(file: Path) -> Durations:
-    return _checked(lambda: files.read_json(file, FORMAT)["cells"], file) if file.exists() else {}
+    return _read_checked(lambda: files.read_json(file, FORMAT)["cells"], file) if file.exists() else {}
 
 
-def _checked(read: Callable[[], Durations], file: Path) -> Durations:
+def _read_checked(read: Callable[[], Durations], file: Path) -> Durations:
     with suppress(KeyError, AttributeError, TypeError, ValueError):
         cells = read()
-        figures = (s for suites in cells.values() for tests in suites.values() for s in tests.values())
+        figures = (
+            seconds for suites in cells.values() for tests in suites.values() for seconds in tests.values()
+        )
         if all(0 <= seconds < float("inf") for seconds in figures):
             return cells
     raise CitasksError(
@@ -85,7 +87,7 @@ def _overlay(base: Durations, newer: Durations) -> None:
                     known[test] = seconds
 
 
-def _sorted(cells: Durations) -> Durations:
+def _sort_by_name(cells: Durations) -> Durations:
     return {
         cell: {suite: dict(sorted(tests.items())) for suite, tests in sorted(suites.items())}
         for cell, suites in sorted(cells.items())

@@ -36,29 +36,31 @@ class CellSummary:
 def sections_of_cell(summary: CellSummary) -> list[Section]:
     result = summary.result
     shard = f" shard {result.shard}" if result.shard else ""
-    heading = f"{result.id}{shard}: {'passed' if result.ok else 'FAILED'}{' (partial)' * result.is_partial}"
+    heading = f"{result.id}{shard}: {'passed' if result.ok else 'FAILED'}"
+    if result.is_partial:
+        heading += " (partial)"
     columns = ["suite", "passed", "failed", "errors", "skipped", "flaky", "time"]
     rows = [[suite.name, *vars(suite.counts).values(), f"{suite.seconds:.1f} s"] for suite in result.suites]
     return [
         Section(heading=heading, ok=result.ok, table=[columns, *rows]),
-        _failures(summary),
+        _describe_failures(summary),
         Section([Entry(note) for note in cell_notes(result)]),
         *summary.sections,
     ]
 
 
 def sections_of_merge(overview: Overview) -> list[Section]:
-    causes = [_cause(overview, cause, shared) for cause, shared in overview.causes[:MOST_CAUSES]]
+    causes = [_describe_cause(overview, cause, shared) for cause, shared in overview.causes[:MOST_CAUSES]]
     remarks = [f"{remark.message} --expect-all would fail for this." for remark in overview.merge.remarks]
     return [
-        _sources(overview),
+        _describe_sources(overview),
         Section(shortened(causes, MOST_CAUSES, "causes", len(overview.causes))),
         *overview.sections,
         as_warnings([*remarks, *overview.notes]),
     ]
 
 
-def _failures(summary: CellSummary) -> Section:
+def _describe_failures(summary: CellSummary) -> Section:
     result = summary.result
     failures = [(suite.name, case) for suite in result.suites for case in suite.failures]
     causes = [(suite, case) for suite, case in failures if case.kind is not CaseKind.NOT_RUN]
@@ -70,14 +72,16 @@ def _failures(summary: CellSummary) -> Section:
     return Section(shortened(entries, MOST_FAILURES, "tests that failed or were not run", total))
 
 
-def _sources(overview: Overview) -> Section:
+def _describe_sources(overview: Overview) -> Section:
     """Give a row to every cell, failures first. Files may be thousands, so few that passed get one."""
     sources, latest_run = overview.sources(), overview.latest_run
     rows = []
     for position, (source, records) in enumerate(sources.items()):
         counts = overview.counts_of(source)
         earlier = next((cell for cell in records if cell.run != latest_run), None)
-        run = f"{earlier.run} (earlier: {earlier.started})" if earlier else records[0].run if records else ""
+        run = records[0].run if records else ""
+        if earlier:
+            run = f"{earlier.run} (earlier: {earlier.started})"
         if records or not counts.ok or position < MOST_PASSED_FILES:
             verdict = "advisory" if source in overview.advisory else "ok" if counts.ok else "FAILED"
             rows.append([verdict, source, str(counts), run])
@@ -87,12 +91,14 @@ def _sources(overview: Overview) -> Section:
     return Section(rest, str(overview.counts), overview.ok, [columns, *rows])
 
 
-def _cause(overview: Overview, cause: Cause, shared: str) -> Entry:
+def _describe_cause(overview: Overview, cause: Cause, shared: str) -> Entry:
     first = overview.first_failure(cause)
     details = [] if first.case.rerun else [f"{first.source}: {first.case.name}"]
     if cause.consequences:
         details.append(f"{cause.consequences} of these were only kept from running by it.")
-    text = f"{cause.count} x {cause.message}{f' ({shared})' if shared else ''}"
+    text = f"{cause.count} x {cause.message}"
+    if shared:
+        text += f" ({shared})"
     return Entry(text, [*details, *cause.notes], first.case.rerun)
 
 

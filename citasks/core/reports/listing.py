@@ -61,7 +61,7 @@ class Listing:
             module = f"{classname}."
             numbers = [number for (group, _), number in self._tests.items() if f"{group}.".startswith(module)]
         passes = [f";{number},{_CODES[status]}," for number in numbers for status in ("passed", "flaky")]
-        shards = [part for part in self._suites if (part["source"], part["suite"]) == (source, suite)]
+        shards = [listed for listed in self._suites if (listed["source"], listed["suite"]) == (source, suite)]
         rows = "".join(f";{shard['results']}" for shard in shards)
         return any(row in rows for row in passes)
 

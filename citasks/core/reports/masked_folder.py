@@ -17,9 +17,8 @@ from citasks.core.reports.masked_copy import Mask, Unmaskable, has_secret, write
 ARTIFACTS = "artifacts"
 LEFT_OUT = Path(".nox", "left-out-of-reports")  # beside the report folder
 MERGED = (store.JUNIT, store.SUMMARY, store.NARROWED, DURATIONS, SPLIT)
-STILL_OPEN = (
-    ".citasks-"  # begins the names of logs that another program writes, and that move into a cell's folder
-)
+# It begins the names of logs that another program writes, and that move into a cell's folder.
+STILL_OPEN = ".citasks-"
 
 _masked: dict[Path, object] = {}  # the state in which each file was last found free of secrets
 
@@ -88,9 +87,9 @@ def _is_merged(name: str) -> bool:
 
 def _is_read_again(reports: Path, path: Path) -> bool:
     """Say whether citasks wrote a path. Its texts are then masked already, and its keys must stay."""
-    parts = path.relative_to(reports).parts
-    in_cell = any((folder / store.RECORD).is_file() for folder in (path, *path.parents[: len(parts) - 1]))
-    return (in_cell or _is_merged(parts[0])) and ARTIFACTS not in parts
+    names = path.relative_to(reports).parts
+    in_cell = any((folder / store.RECORD).is_file() for folder in (path, *path.parents[: len(names) - 1]))
+    return (in_cell or _is_merged(names[0])) and ARTIFACTS not in names
 
 
 def _may_change(reports: Path, path: Path) -> bool:

@@ -93,39 +93,39 @@ class Merge:
         return self.project is not None and self.reports == self.project.reports / store.NARROWED
 
     def suites(self) -> Iterator[MergedSuite]:
-        for part in self._as_reported(self.found):
+        for merged in self._read_reports(self.found):
             # A damaged record leaves only a path, in which the cell's folder has the cell's name.
             names = [
-                part.source,
-                part.suite.lookup(NAME),
-                *re.split(r"(?:-shard-\d+-of-\d+)?(?:/|$)", part.source),
+                merged.source,
+                merged.suite.lookup(NAME),
+                *re.split(r"(?:-shard-\d+-of-\d+)?(?:/|$)", merged.source),
             ]
             if self._advisory.intersection(names):
-                part.suite.cases = list(map(as_advisory, part.suite.cases))
-            yield part
+                merged.suite.cases = list(map(as_advisory, merged.suite.cases))
+            yield merged
 
-    def _as_reported(self, found: ReportFiles) -> Iterator[MergedSuite]:
+    def _read_reports(self, found: ReportFiles) -> Iterator[MergedSuite]:
         outranked = narrowed_runs.find_outranked(found.cells, is_final=self.pending is None)
         for folder in found.cells:
-            yield from self._cell(folder, outranked.get(folder, ()))
+            yield from self._read_cell(folder, outranked.get(folder, ()))
         self.job_reports = narrowed_runs.without_repeats(self.job_reports)
         for path in found.loose:
-            yield from self._loose(path)
+            yield from self._read_loose_file(path)
         for report in self.job_reports:  # a part's own suite in an earlier merge has its name as the origin
             self._origins.update(name for suite in report.suites.values() for name in suite.extra)
         first_hand = frozenset(self._origins)
         for path in found.merged:
-            yield from self._merged_before(path, first_hand)
+            yield from self._read_earlier_merge(path, first_hand)
         for pattern in found.unmatched:
             fault = JUnitSuite.of_fault(pattern, f"No report matches {pattern}.", "Check that --source.")
             yield MergedSuite(fault, pattern, COMPLETENESS)
         # Outside CI, each command is a run of its own.
         run = providers.run_name() if self.expected and providers.current().run_id() else ""
         for gap in completeness.gaps(self.job_reports, self.expected, run):
-            yield self._gap(gap, gap.cell, None)
+            yield self._report_gap(gap, gap.cell, None)
         for name in self.pending or ():
             message = f"{name} was asked for in this run, and has not started."
-            yield self._gap(Gap(name, "started", message, "Run it.", may_close=True), name, None)
+            yield self._report_gap(Gap(name, "started", message, "Run it.", may_close=True), name, None)
         self.remarks += (
             gap
             for gap in completeness.remarks(self.job_reports)
@@ -137,14 +137,14 @@ class Merge:
     def unfinished(self, cell: CellResult) -> MergedSuite:
         """Make the suite that stands for a run which has just begun. To a CI provider it is an error."""
         self.cells[cell.label] = cell
-        part = self._gap(next(completeness.cell_gaps(cell, cell.label, ())), cell.label, cell)
-        part.suite.cases[0].kind = CaseKind.PENDING
-        return part
+        merged = self._report_gap(next(completeness.cell_gaps(cell, cell.label, ())), cell.label, cell)
+        merged.suite.cases[0].kind = CaseKind.PENDING
+        return merged
 
-    def for_junit_file(self, part: MergedSuite) -> Iterator[Case]:
+    def for_junit_file(self, merged: MergedSuite) -> Iterator[Case]:
         """Give each case its rerun command and a distinct name, as GitLab keeps only the first of a name."""
-        prefix = f"{part.cell.name}.{part.name}." if part.cell else ""
-        for case in part.suite.cases:
+        prefix = f"{merged.cell.name}.{merged.name}." if merged.cell else ""
+        for case in merged.suite.cases:
             if prefix:
                 case.classname = (prefix + case.classname).rstrip(".")
             while (key := hash((case.classname, case.name))) in self._names:
@@ -152,21 +152,19 @@ class Merge:
                 case.name += f" ({self._names[key]})"
             self._names[key] = 1
             if case.earlier and case.outcome.is_bad:
-                case.detail = f"{case.detail}\n\nThis result is from the earlier run {case.earlier}.".lstrip(
-                    "\n"
-                )
+                _extend_detail(case, f"This result is from the earlier run {case.earlier}.")
             if case.rerun and case.outcome.is_bad:
-                case.detail = f"{case.detail}\n\nRerun: {case.rerun}".lstrip("\n")
+                _extend_detail(case, f"Rerun: {case.rerun}")
             yield case
 
-    def _cell(self, folder: Path, outranked: Collection[str]) -> Iterator[MergedSuite]:
+    def _read_cell(self, folder: Path, outranked: Collection[str]) -> Iterator[MergedSuite]:
         try:
             cell = store.load_cell(folder)
         except CitasksError as error:
             name = short_name(folder, self.reports)
             yield MergedSuite(JUnitSuite.of_fault(name, error.cause, error.next_step), name, COMPLETENESS)
             for path in sorted(folder.glob(f"*/{store.JUNIT}")):
-                yield from self._loose(path)
+                yield from self._read_loose_file(path)
             return
         self._origins |= {_origin(cell), cell.name}
         if outranked:
@@ -181,57 +179,62 @@ class Merge:
         if label in self.cells:
             label += f" ({short_name(folder, self.reports)})"
         self.cells[label] = cell
-        self._advisory |= {cell.name} if cell.advisory else set()
+        if cell.advisory:
+            self._advisory.add(cell.name)
         totals, unrun, is_red, checks = {}, set(), False, []
         for name in (name for name in store.suite_names(folder, cell) if name not in outranked):
-            if found := store.load_totals(folder / name, cell):
-                found = totals[name] = replace(found, narrowed=found.narrowed or cell.narrowed)
-            part = self._cell_suite(cell, label, folder / name, found)
-            is_red |= not Counts.of(part.suite.cases).ok
-            unrun |= {name} if _has_unrun(part.suite) else set()
-            checks += [case.name for case in part.suite.cases] if cell.name == CHECKS else []
-            yield part
-        self.job_reports.append(
-            JobReport(cell, totals, () if is_red else unrun, checks=checks, folder=folder)
-        )
-        for gap in completeness.missing_parts(self.job_reports[-1], label):
-            yield self._gap(gap, label, cell)
-        for gap in completeness.cell_gaps(
-            cell, label, [path.parent.name for path in folder.glob(f"*/{store.JUNIT}")]
+            found = store.load_totals(folder / name, cell)
+            if found:
+                totals[name] = replace(found, narrowed=found.narrowed or cell.narrowed)
+            merged = self._read_cell_suite(cell, label, folder / name, totals.get(name))
+            is_red |= not Counts.of(merged.suite.cases).ok
+            if _has_unrun(merged.suite):
+                unrun.add(name)
+            if cell.name == CHECKS:
+                checks += [case.name for case in merged.suite.cases]
+            yield merged
+        report = JobReport(cell, totals, () if is_red else unrun, checks=checks, folder=folder)
+        self.job_reports.append(report)
+        reported = [path.parent.name for path in folder.glob(f"*/{store.JUNIT}")]
+        for gap in (
+            *completeness.missing_parts(report, label),
+            *completeness.cell_gaps(cell, label, reported),
         ):
-            yield self._gap(gap, label, cell)
+            yield self._report_gap(gap, label, cell)
 
-    def _cell_suite(
+    def _read_cell_suite(
         self, cell: CellResult, label: str, folder: Path, totals: SuiteResult | None
     ) -> MergedSuite:
         suite = store.read_suite(folder, cell, short_name(folder, self.reports))
         # Interned, so that all cells share one copy of an id.
-        if measured := {sys.intern(case.test_id): case.seconds for case in suite.cases if case.test_id}:
+        measured = {sys.intern(case.test_id): case.seconds for case in suite.cases if case.test_id}
+        if measured:
             self.durations.setdefault(cell.name, {}).setdefault(folder.name, {}).update(measured)
         suite.name = f"{label}: {folder.name}"
         suite.attributes["timestamp"] = cell.started
-        suite.properties += _describe(cell, totals)
+        suite.properties += _list_properties(cell, totals)
         if not totals or totals.narrowed or _has_unrun(suite):
             suite.properties.append((PARTIAL, "true"))
-        if earlier := sum(bool(case.earlier) for case in suite.cases):
+        earlier = sum(bool(case.earlier) for case in suite.cases)
+        if earlier:
             suite.properties.append((EARLIER, str(earlier)))
         return MergedSuite(suite, label, folder.name, cell, folder)
 
-    def _loose(self, path: Path) -> Iterator[MergedSuite]:
+    def _read_loose_file(self, path: Path) -> Iterator[MergedSuite]:
         name, origin = short_name(path, self.reports), _digest(path)
         self._origins.add(origin)
         for suite in read_suites(path, name):
             suite.properties += [("citasks.file", name), (ORIGIN, origin)]
             yield MergedSuite(suite, name, suite.name)
 
-    def _merged_before(self, path: Path, first_hand: Iterable[str]) -> Iterator[MergedSuite]:
+    def _read_earlier_merge(self, path: Path, first_hand: Iterable[str]) -> Iterator[MergedSuite]:
         """Yield the suites of an earlier merge, less those whose own folders or files are here too."""
         name = short_name(path, self.reports)
         for suite in read_suites(path, name):
             if suite.lookup(ORIGIN) in first_hand:
                 continue
             if suite.lookup(NAME):
-                self.job_reports.append(_as_part(suite))
+                self.job_reports.append(_as_job_report(suite))
             store.mark_advisory(suite, suite.lookup(NAME))
             if suite.lookup(PENDING) and self.pending is not None:
                 suite.cases = [replace(case, kind=CaseKind.PENDING) for case in suite.cases]
@@ -241,8 +244,8 @@ class Merge:
                 suite.properties.remove((PENDING, suite.lookup(PENDING)))
             yield MergedSuite(suite, name, suite.name)
 
-    def _gap(self, gap: Gap, name: str, cell: CellResult | None) -> MergedSuite:
-        properties = _describe(cell, None) if cell else [(ORIGIN, gap.cell)]
+    def _report_gap(self, gap: Gap, name: str, cell: CellResult | None) -> MergedSuite:
+        properties = _list_properties(cell, None) if cell else [(ORIGIN, gap.cell)]
         classname = "" if cell else f"{gap.cell}.{COMPLETENESS}"
         case = Case(classname, gap.name, Outcome.ERROR, message=gap.message, detail=gap.next_step)
         case.blocked_by = gap.blocked_by
@@ -256,6 +259,10 @@ class Merge:
         )
 
 
+def _extend_detail(case: Case, paragraph: str) -> None:
+    case.detail = f"{case.detail}\n\n{paragraph}".lstrip("\n")
+
+
 def _has_unrun(suite: JUnitSuite) -> bool:
     return any(case.kind is CaseKind.NOT_RUN for case in suite.cases)
 
@@ -264,7 +271,7 @@ def _origin(cell: CellResult) -> str:
     return f"{cell.label}, run {cell.run}, {cell.started}"
 
 
-def _describe(cell: CellResult, suite: SuiteResult | None) -> list[tuple[str, str]]:
+def _list_properties(cell: CellResult, suite: SuiteResult | None) -> list[tuple[str, str]]:
     facts = {
         "name": cell.name,
         "cell": cell.id,
@@ -276,8 +283,8 @@ def _describe(cell: CellResult, suite: SuiteResult | None) -> list[tuple[str, st
     return [(ORIGIN, _origin(cell)), *((f"citasks.{key}", value) for key, value in facts.items() if value)]
 
 
-def _as_part(suite: JUnitSuite) -> JobReport:
-    """Read back from a merged suite's properties what `_describe` put there."""
+def _as_job_report(suite: JUnitSuite) -> JobReport:
+    """Read back from a merged suite's properties what `_list_properties` put there."""
     name, shard = suite.name.rpartition(": ")[2], None
     with suppress(CitasksError):
         shard = Shard.parse(suite.lookup("citasks.shard"))

@@ -22,7 +22,8 @@ def find_outranked(folders: Iterable[Path], *, is_final: bool = False) -> dict[P
     Nothing outranks a failure in the pipeline or command of a whole result, or of the final merge.
     """
     whole: dict[str, set[str]] = {}
-    narrowed, runs = {}, {providers.run_name()} if is_final else set()
+    narrowed = {}
+    runs = {providers.run_name()} if is_final else set()
     for folder in folders:
         with suppress(CitasksError):  # the merge names a damaged record
             cell = store.load_cell(folder)
@@ -44,14 +45,14 @@ def _has_failed_in(runs: set[str], folder: Path, cell: CellResult) -> bool:
     return is_cut_short or any(suite and suite.run in runs and not suite.ok for suite in suites)
 
 
-def without_repeats(parts: Sequence[JobReport]) -> list[JobReport]:
-    """Drop the narrowed parts whose suites a whole run or another selection has, lest they seem doubled."""
-    kept = [part for part in parts if not part.cell.narrowed]
-    for part in (part for part in parts if part.cell.narrowed):
-        rivals = [other.cell for other in kept if other.suites.keys() & part.suites.keys()]
-        has_whole = any(cell.name == part.cell.name and not cell.narrowed for cell in rivals)
-        if not (has_whole or any(cell.label == part.cell.label for cell in rivals)):
-            kept.append(part)
+def without_repeats(jobs: Sequence[JobReport]) -> list[JobReport]:
+    """Drop the narrowed reports whose suites a whole run or another selection has, lest they seem doubled."""
+    kept = [job for job in jobs if not job.cell.narrowed]
+    for job in (job for job in jobs if job.cell.narrowed):
+        rivals = [other.cell for other in kept if other.suites.keys() & job.suites.keys()]
+        has_whole = any(cell.name == job.cell.name and not cell.narrowed for cell in rivals)
+        if not (has_whole or any(cell.label == job.cell.label for cell in rivals)):
+            kept.append(job)
     return kept
 
 

@@ -40,7 +40,7 @@ class Finding:
 
     @property
     def kind(self) -> str:
-        return _kind(self.case)
+        return _name_kind(self.case)
 
 
 @dataclass
@@ -49,10 +49,8 @@ class SuiteTotals:
     seconds: float = 0.0
     pending: bool = False
     earlier: int = 0  # results that the cell's latest run has left out
-    sources: tuple[str, bool] = (
-        "",
-        False,
-    )  # their fingerprint or else the run, and whether that was narrowed
+    # The fingerprint of the sources, or else the run; and whether that run was narrowed.
+    sources: tuple[str, bool] = ("", False)
 
 
 class Overview:
@@ -71,22 +69,22 @@ class Overview:
         self.listing = Listing()
         self._text_kept = 0
 
-    def add(self, part: MergedSuite) -> list[Finding]:
+    def add(self, merged: MergedSuite) -> list[Finding]:
         """Count the suite, and return the findings that are kept of it."""
-        cases = part.suite.cases
-        totals = self.totals.setdefault(part.source, {}).setdefault(part.name, SuiteTotals())
+        cases = merged.suite.cases
+        totals = self.totals.setdefault(merged.source, {}).setdefault(merged.name, SuiteTotals())
         totals.counts += Counts.of(cases)
-        totals.seconds += part.suite.seconds
-        totals.earlier += int(part.suite.lookup(EARLIER) or 0) if part.cell else 0
+        totals.seconds += merged.suite.seconds
+        totals.earlier += int(merged.suite.lookup(EARLIER) or 0) if merged.cell else 0
         notable = [case for case in cases if case.outcome is not Outcome.PASSED or case.attempts]
-        if part.cell:
+        if merged.cell:
             # A test that passes in a narrowed run says nothing of its failure in a whole one.
-            totals.sources = (part.suite.lookup(SOURCES) or part.cell.run, part.cell.narrowed)
+            totals.sources = (merged.suite.lookup(SOURCES) or merged.cell.run, merged.cell.narrowed)
         found = []
         for case in sorted(notable, key=lambda case: case.kind is CaseKind.NOT_RUN):
             totals.pending |= case.kind is CaseKind.PENDING
-            found.append(self._note(part, case))
-        self.listing.add(part.source, part.name, cases)
+            found.append(self._note_finding(merged, case))
+        self.listing.add(merged.source, merged.name, cases)
         return [finding for finding in found if finding]
 
     @property
@@ -126,7 +124,7 @@ class Overview:
         """The causes, the commonest first, each with what its cells have in common. Ask after the merge."""
         matrix = [records[0] for records in self.sources().values() if records and records[0].axes["python"]]
         ordered = sorted(self._causes.values(), key=lambda cause: -cause.count)
-        return [(cause, self._in_common(cause, matrix)) for cause in ordered]
+        return [(cause, self._compare_cells(cause, matrix)) for cause in ordered]
 
     def note_tolerated(self) -> None:
         """Say what has failed without failing the run, and what was left out."""
@@ -139,67 +137,72 @@ class Overview:
     def first_failure(self, cause: Cause) -> Finding:
         return next(finding for finding in self.findings["failures"] if finding.cause is cause)
 
-    def _note(self, part: MergedSuite, case: Case) -> Finding | None:
-        findings = self.findings.get("failures" if _kind(case) in ("failed", "error") else _kind(case))
+    def _note_finding(self, merged: MergedSuite, case: Case) -> Finding | None:
+        findings = self.findings.get(
+            "failures" if _name_kind(case) in ("failed", "error") else _name_kind(case)
+        )
         if findings is None:
             return None
         results = () if case.outcome is Outcome.PASSED else (case, *case.further)
         message = tidy(causes.headline((*results, *case.attempts)[0]), 500)
         if case.kind is CaseKind.ADVISORY:
-            self.advisory.setdefault(part.source, message.removeprefix("advisory: "))
+            self.advisory.setdefault(merged.source, message.removeprefix("advisory: "))
         cause = root = None
         if findings is self.findings["failures"]:
-            root = self._root_of(part, case)
-            cause = root or self._cause_of(part, case)
+            root = self._find_root(merged, case)
+            cause = root or self._record_cause(merged, case)
             cause.count += 1
             cause.consequences += bool(root)
-            cause.sources[part.source] = cause.sources.get(part.source, 0) + 1
+            cause.sources[merged.source] = cause.sources.get(merged.source, 0) + 1
         is_first = cause is not None and cause.count == 1
         if len(findings) >= MOST_FINDINGS and not is_first:
             return None
         detail = output = ""
         if self._text_kept < ALL_TEXTS * (2 if is_first else 1):
             texts = [
-                *map(_detail, results),
-                *(f"An earlier attempt:\n{_detail(each)}" for each in case.attempts),
+                *map(_word_detail, results),
+                *(f"An earlier attempt:\n{_word_detail(attempt)}" for attempt in case.attempts),
             ]
             detail = tidy("\n\n".join(filter(None, texts)), LONGEST_TEXT)
-            streams = [case.output, case.stderr, *(each.output for each in case.attempts)]
-            output = tidy("\n".join(filter(None, streams)) or _suite_output(part), LONGEST_TEXT)
+            streams = [case.output, case.stderr, *(attempt.output for attempt in case.attempts)]
+            output = tidy("\n".join(filter(None, streams)) or _suite_output(merged), LONGEST_TEXT)
             self._text_kept += len(detail) + len(output)
-        attempts = tuple(Case("", "", each.outcome) for each in case.attempts)
+        attempts = tuple(Case("", "", attempt.outcome) for attempt in case.attempts)
         shown = replace(case, classname=tidy(case.classname), name=tidy(case.name), message=message)
         shown = replace(shown, detail=detail, output=output, stderr="", attempts=attempts, further=())
-        findings.append(Finding(shown, part.source, part.name, part.folder, cause, bool(root)))
+        findings.append(Finding(shown, merged.source, merged.name, merged.folder, cause, bool(root)))
         return findings[-1]
 
-    def _cause_of(self, part: MergedSuite, case: Case) -> Cause:
+    def _record_cause(self, merged: MergedSuite, case: Case) -> Cause:
         message = tidy(causes.explanation(case), 500)
         key = causes.cause_key(message, f"{case.classname}.{case.name}")
         if key not in self._causes and len(self._causes) >= MOST_FINDINGS:
             key = message = "Other causes"
         cause = self._causes.setdefault(key, Cause(message or f"{tidy(case.name)} failed"))
-        cause.suites.add(part.name)
+        cause.suites.add(merged.name)
         if len(cause.tests) < MOST_COMPARED and case.is_collection:
-            cause.tests.add((part.name, tidy(case.name).removesuffix(".py").replace("/", "."), ""))
+            cause.tests.add((merged.name, tidy(case.name).removesuffix(".py").replace("/", "."), ""))
         elif len(cause.tests) < MOST_COMPARED and (case.test_id or case.kind is not CaseKind.PROBLEM):
-            cause.tests.add((part.name, tidy(case.classname), tidy(case.name)))
+            cause.tests.add((merged.name, tidy(case.classname), tidy(case.name)))
         # A failed collection stops all tests. Any other failure that stops a suite is its last.
         is_later_check = case.kind is CaseKind.TEST and not (case.test_id or case.is_collection)
-        if (part.name == SETUP or not is_later_check) and (part.source, part.name) not in self._uncollected:
-            self._roots[part.source, part.name] = cause
+        if (merged.name == SETUP or not is_later_check) and (
+            merged.source,
+            merged.name,
+        ) not in self._uncollected:
+            self._roots[merged.source, merged.name] = cause
         if case.is_collection:
-            self._uncollected.add((part.source, part.name))
+            self._uncollected.add((merged.source, merged.name))
         return cause
 
-    def _root_of(self, part: MergedSuite, case: Case) -> Cause | None:
+    def _find_root(self, merged: MergedSuite, case: Case) -> Cause | None:
         """Find the failure that kept a test, a suite or a check from running, if the case stands for that."""
-        suite = part.name if case.kind is CaseKind.NOT_RUN else case.blocked_by
+        suite = merged.name if case.kind is CaseKind.NOT_RUN else case.blocked_by
         if not suite:
             return None
-        return self._roots.get((part.source, suite)) or self._roots.get((part.source, SETUP))
+        return self._roots.get((merged.source, suite)) or self._roots.get((merged.source, SETUP))
 
-    def _in_common(self, cause: Cause, matrix: Sequence[CellResult]) -> str:
+    def _compare_cells(self, cause: Cause, matrix: Sequence[CellResult]) -> str:
         """Compare the failing cells only with those in which the same tests passed on the same sources."""
         bad = [cell for cell in matrix if cell.name in cause.sources]
         of_bad = (
@@ -209,37 +212,43 @@ class Overview:
 
         def has_passed(cell: CellResult) -> bool:
             alike = {
-                name: each for name, each in self.totals.get(cell.name, {}).items() if each.sources in sources
+                name: totals
+                for name, totals in self.totals.get(cell.name, {}).items()
+                if totals.sources in sources
             }
             if cause.tests:
                 return any(
                     test[0] in alike and self.listing.has_passed(cell.name, *test) for test in cause.tests
                 )
             if SETUP in cause.suites:
-                return SETUP not in alike and any(each.counts.passed for each in alike.values())
+                return SETUP not in alike and any(totals.counts.passed for totals in alike.values())
             return any(
-                each.counts.passed and each.counts.ok for n, each in alike.items() if n in cause.suites
+                totals.counts.passed and totals.counts.ok
+                for name, totals in alike.items()
+                if name in cause.suites
             )
 
         having = [
-            c for c in matrix if SETUP in cause.suites or cause.suites & self.totals.get(c.name, {}).keys()
+            cell
+            for cell in matrix
+            if SETUP in cause.suites or cause.suites & self.totals.get(cell.name, {}).keys()
         ]
         good = [cell for cell in having if cell.name not in cause.sources and has_passed(cell)]
         return causes.in_common(bad, good, len(having))
 
 
-def _kind(case: Case) -> str:
+def _name_kind(case: Case) -> str:
     """Name a case as summary.json does."""
     return case.kind.value if case.kind in _TOLERATED else case.status
 
 
-def _detail(case: Case) -> str:
+def _word_detail(case: Case) -> str:
     """Return the case's detail, with its message in front unless the detail has that."""
     text = case.detail.strip("\n")
     has_message = text and case.message.strip().partition("\n")[0] in text
     return text if has_message else f"{case.message}\n{text}".strip("\n")
 
 
-def _suite_output(part: MergedSuite) -> str:
+def _suite_output(merged: MergedSuite) -> str:
     """Return the output of a suite with one case. Bazel and others put that case's output there."""
-    return (part.suite.stdout + part.suite.stderr).strip() if len(part.suite.cases) == 1 else ""
+    return (merged.suite.stdout + merged.suite.stderr).strip() if len(merged.suite.cases) == 1 else ""

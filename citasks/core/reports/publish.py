@@ -43,13 +43,14 @@ def write_reports(
     output = (output or reports / store.JUNIT).resolve()
     with store.lock(reports):
         found = find_report_files(reports, sources, output)
-        _protect(output, found, reports, partial=partial)
+        _protect_other_files(output, found, reports, partial=partial)
         merge = Merge(reports, found, expected or {}, yet_to_start if partial else None, project)
-        overview = _write(output, merge, merge.suites())
+        overview = _write_merged_files(output, merge, merge.suites())
         committed = project.root / project.durations if project else None
         write_durations(reports / DURATIONS, merge.durations, committed)
-    for run in () if partial else merge.left_out:
-        console.say(f"The narrowed run of {run} is left out, as there is a whole one.")
+    if not partial:
+        for run in merge.left_out:
+            console.say(f"The narrowed run of {run} is left out, as there is a whole one.")
     return overview
 
 
@@ -62,9 +63,9 @@ def write_narrowed(project: Project, yet_to_start: Sequence[str] | None) -> Over
         records = sorted(reports.glob(f"*{store.APART}/{store.RECORD}"))
         found = ReportFiles(cells=[record.parent.resolve() for record in records])
         if found.cells:
-            _protect(output, found, home, partial=True)
+            _protect_other_files(output, found, home, partial=True)
             merge = Merge(home, found, {}, yet_to_start, project)
-            return _write(output, merge, merge.suites())
+            return _write_merged_files(output, merge, merge.suites())
         for name, mark in {**marks(), store.JUNIT: JUNIT_MARK}.items():
             if mark and ownership.has_mark(home / name, mark):
                 (home / name).unlink()
@@ -81,8 +82,8 @@ def write_unfinished(reports: Path, cell: CellResult) -> None:
     for home in homes:
         output, merge = (home / store.JUNIT).resolve(), Merge(home, ReportFiles(), {}, None)
         with store.lock(reports):
-            _protect(output, find_report_files(home, [str(output)], output), home, partial=True)
-            _write(output, merge, [merge.unfinished(cell)])
+            _protect_other_files(output, find_report_files(home, [str(output)], output), home, partial=True)
+            _write_merged_files(output, merge, [merge.unfinished(cell)])
 
 
 def print_report(
@@ -92,10 +93,10 @@ def print_report(
     sections = sections_of_merge(overview)
     print_sections(sections)
     if overview.status == "empty":
-        places = ", ".join(sources) or _shown(reports)
+        places = ", ".join(sources) or _shorten_path(reports)
         console.error(f"No test was found in {places}.\nRun a cell first, or name JUnit files with --source.")
     shown = [*(reports / name for name in readable_files()), output or reports / store.JUNIT]
-    console.say(f"\n{overview.counts}: {', '.join(map(_shown, shown))}")
+    console.say(f"\n{overview.counts}: {', '.join(map(_shorten_path, shown))}")
     ci_summary.post_summary("test-report", sections, ok=overview.ok)
     for listener in overview.merge.listeners:
         listener.announce(None)
@@ -111,7 +112,7 @@ def readable_files() -> list[str]:
     return [name for name in merged_files() if name.endswith(".html")]
 
 
-def _write(output: Path, merge: Merge, suites: Iterable[MergedSuite]) -> Overview:
+def _write_merged_files(output: Path, merge: Merge, suites: Iterable[MergedSuite]) -> Overview:
     overview = Overview(merge)
     with writing(output, MERGED) as writer:
         for suite in suites:
@@ -129,17 +130,19 @@ def _write(output: Path, merge: Merge, suites: Iterable[MergedSuite]) -> Overvie
     return overview
 
 
-def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) -> None:
+def _protect_other_files(output: Path, found: ReportFiles, reports: Path, *, partial: bool) -> None:
     if output.is_dir() or output in [(reports / name).resolve() for name in marks()]:
         raise UsageError(f"{output} cannot be the merged report.", "Give --output a file such as merged.xml.")
     if output in found.loose:
         if not partial:
             raise UsageError(
-                f"{_shown(output)} is another tool's report, and the merge would overwrite it.",
+                f"{_shorten_path(output)} is another tool's report, and the merge would overwrite it.",
                 "Rename it to have it merged, or choose another --output.",
             )
         aside = ownership.rename_foreign(output)  # a cell must end with its report
-        console.warn(f"{_shown(output)} was another tool's report, and is now merged as {_shown(aside)}")
+        console.warn(
+            f"{_shorten_path(output)} was another tool's report, and is now merged as {_shorten_path(aside)}"
+        )
         found.loose = sorted({*found.loose, aside} - {output})
     is_merge = ownership.has_mark(output, JUNIT_MARK)
     if output == (reports / store.JUNIT).resolve():
@@ -151,5 +154,5 @@ def _protect(output: Path, found: ReportFiles, reports: Path, *, partial: bool) 
             ownership.make_way(reports / name, is_ours=ownership.has_mark(reports / name, mark))
 
 
-def _shown(path: Path) -> str:
+def _shorten_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -79,7 +79,7 @@ def _walk(top: Path) -> Iterator[Path]:
             subfolders.clear()  # XML files among a cell's artifacts are no reports
             yield folder
         else:
-            yield from ((folder / each).resolve() for each in names if _is_xml(folder / each))
+            yield from ((folder / file_name).resolve() for file_name in names if _is_xml(folder / file_name))
         seen.add(folder)
 
 

@@ -24,15 +24,18 @@ def begin_cell(reports: Path, result: CellResult, carried: Collection[str] = ())
             ownership.refuse_known(replaced)
         ownership.hide_from_git(reports)
         _make_way(folder, carried)
-        if previous := _worth_keeping(folder, result):
+        previous = _load_kept_record(folder, result)
+        if previous:
             store.save_cell(folder, previous)  # gives each suite its own record, which citasks 0.1 did not
         for path in list(folder.iterdir()) if folder.is_dir() else ():
             if path.name == store.RECORD or path.name in carried:
                 continue
             if previous:
-                _clear(path, result)
+                _remove_if_replaced(path, result)
+            elif path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
             else:
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+                path.unlink()
         store.save_cell(folder, result)
     return folder
 
@@ -53,13 +56,12 @@ def replace_other_splits(reports: Path, result: CellResult) -> None:
 
     The same goes for the narrowed folders of other runs. A folder whose run is still going is left alone.
     """
+    not_asked_for = {name for name in result.request.required if not result.request.asks_for(name)}
     own_lock = store.run_lock(store.folder_of(reports, result))
     with store.lock(reports):
         for other in _other_splits(reports, result):
             if store.run_lock(other) == own_lock or not files.is_locked(store.run_lock(other)):
-                _keep_only(
-                    other, {name for name in result.request.required if not result.request.asks_for(name)}
-                )
+                _keep_only(other, not_asked_for)
 
 
 def find_newly_skipped(reports: Path, result: CellResult, suite: str, cases: Iterable[Case]) -> str:
@@ -74,7 +76,7 @@ def find_newly_skipped(reports: Path, result: CellResult, suite: str, cases: Ite
 
 
 def _folders_of_cell(reports: Path, name: str) -> Iterator[tuple[Path, int]]:
-    """Yield each with the number of shards in its split, or 0."""
+    """Yield each folder with the number of shards in its split, or 0."""
     for record in list(reports.glob(f"*/{store.RECORD}")):
         match = re.fullmatch(rf"{re.escape(name)}(?:-shard-\d+-of-(\d+))?", store.whole_name(record.parent))
         if match:
@@ -82,11 +84,11 @@ def _folders_of_cell(reports: Path, name: str) -> Iterator[tuple[Path, int]]:
 
 
 def _other_splits(reports: Path, result: CellResult) -> Iterator[Path]:
-    own = store.folder_of(reports, result)
+    folder = store.folder_of(reports, result)
     for other, total in _folders_of_cell(reports, result.name):
         is_other_split = total != (result.shard.total if result.shard else 0)
         if other.name.endswith(store.APART):
-            is_same_shard = other != own and store.whole_name(other) == store.whole_name(own)
+            is_same_shard = other != folder and store.whole_name(other) == store.whole_name(folder)
             if (is_other_split or is_same_shard) and not _is_other_selection(other, result):
                 yield other
         elif is_other_split and not result.narrowed:
@@ -97,12 +99,14 @@ def _is_other_selection(folder: Path, result: CellResult) -> bool:
     """Say whether the same pipeline or command has run something there with other arguments."""
     with suppress(CitasksError):
         other = store.load_cell(folder)
-        has_begun = bool(other.request.planned or other.finished)  # or it only holds a remote job's place
+        has_begun = bool(
+            other.request.planned or other.finished
+        )  # or it only holds the place of a job on another machine
         return has_begun and other.run == result.run and other.request.selection != result.request.selection
     return False
 
 
-def _worth_keeping(folder: Path, result: CellResult) -> CellResult | None:
+def _load_kept_record(folder: Path, result: CellResult) -> CellResult | None:
     """Return the folder's last record, if the new run will not replace all of its results."""
     with suppress(CitasksError):
         if result.request.leaves_out_suites:
@@ -110,7 +114,7 @@ def _worth_keeping(folder: Path, result: CellResult) -> CellResult | None:
     return None
 
 
-def _clear(path: Path, result: CellResult) -> None:
+def _remove_if_replaced(path: Path, result: CellResult) -> None:
     """Remove one file or suite of the previous run, if the new one replaces it."""
     suite = path.name.partition(".")[0]
     if not path.is_dir():
@@ -127,12 +131,13 @@ def _keep_only(folder: Path, suites: set[str]) -> None:
     """Reduce a cell's folder to these suites, or remove it if it has to do with none of them."""
     with suppress(CitasksError):  # a damaged record keeps nothing
         cell = store.load_cell(folder)
-        if kept := tuple(
+        kept = tuple(
             name for name in sorted(suites) if cell.request.asks_for(name) or (folder / name).is_dir()
-        ):
+        )
+        if kept:
             for name in set(cell.request.required or cell.request.planned) - suites:
                 shutil.rmtree(folder / name, ignore_errors=True)
-            remaining = tuple(each for each in cell.suites if (folder / each.name).is_dir())
+            remaining = tuple(suite for suite in cell.suites if (folder / suite.name).is_dir())
             planned = tuple(name for name in cell.request.planned if name in suites)
             store.save_cell(folder, replace(cell, suites=remaining).with_request(planned=planned, only=kept))
             return

@@ -51,24 +51,26 @@ def as_markdown(sections: Iterable[Section]) -> str:
     for section in sections:
         if section.heading:
             mark = {True: "✅ ", False: "❌ ", None: ""}[section.ok]
-            blocks.append(f"### {mark}{_escaped(section.heading)}")
+            blocks.append(f"### {mark}{_escape_text(section.heading)}")
         if section.table[1:]:
-            header, *rows = ([_escaped(str(value)) for value in row] for row in section.table)
+            header, *rows = ([_escape_text(str(value)) for value in row] for row in section.table)
             rule = ["---"] * len(header)
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows]))
         for entry in section.entries:
-            details = _escaped("; ".join(filter(None, entry.details)))
-            blocks += [f"**{_escaped(entry.text)}**"] if details else map(_escaped, entry.text.splitlines())
-            blocks += [details, _fenced(entry.code)]
+            details = _escape_text("; ".join(filter(None, entry.details)))
+            blocks += (
+                [f"**{_escape_text(entry.text)}**"] if details else map(_escape_text, entry.text.splitlines())
+            )
+            blocks += [details, _fence_code(entry.code)]
     return "\n\n".join(filter(None, blocks)) + "\n\n"
 
 
-def _fenced(code: str) -> str:
+def _fence_code(code: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"{fence}\n{tidy(code, 10_000)}\n{fence}" if code else ""
 
 
-def _escaped(text: str) -> str:
+def _escape_text(text: str) -> str:
     """Escape text by character references, which unlike backslashes mean the same in every dialect."""
     line = " ".join(tidy(text, LONGEST_LINE).split())
     return re.sub(r"[\\`*_\[\]<>&|~$#@!]|:(?=//)", lambda match: f"&#{ord(match[0])};", line)

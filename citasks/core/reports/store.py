@@ -86,13 +86,13 @@ def save_totals(file: Path, suite: SuiteResult) -> None:
 def suite_names(folder: Path, cell: CellResult) -> list[str]:
     """Name the suites that have results in a cell's folder, in the order in which they ran."""
     found = sorted({path.parent.name for name in (JUNIT, EARLIER_CASES) for path in folder.glob(f"*/{name}")})
-    in_order = dict.fromkeys([*(each.name for each in cell.suites), *found])
+    in_order = dict.fromkeys([*(suite.name for suite in cell.suites), *found])
     return [name for name in in_order if name in found]
 
 
 def load_totals(folder: Path, cell: CellResult) -> SuiteResult | None:
-    own = next((_with_origin(each, cell) for each in cell.suites if each.name == folder.name), None)
-    return own or read_totals(folder / TOTALS)
+    recorded = next((_with_origin(suite, cell) for suite in cell.suites if suite.name == folder.name), None)
+    return recorded or read_totals(folder / TOTALS)
 
 
 def load_cell(folder: Path) -> CellResult:
@@ -118,13 +118,15 @@ def write_suite(folder: Path, name: str, cases: Iterable[Case], seconds: float) 
     """Store a suite's cases, and write them as JUnit for other tools. They are never all in memory."""
     failures: list[Case] = []
 
-    def noted(case: Case) -> Case:
+    def note_failure(case: Case) -> Case:
         if case.outcome.is_bad and len(failures) < MOST_FAILURES:
             failures.append(replace(case, detail="", output="", attempts=()))
         return case
 
     with writing(folder / name / JUNIT, STORED) as writer, files.replacing(folder / name / CASES) as file:
-        counts = writer.add(JUnitSuite(name, seconds=seconds), map(noted, _stored(file, cases, seconds)))
+        counts = writer.add(
+            JUnitSuite(name, seconds=seconds), map(note_failure, _store_cases(file, cases, seconds))
+        )
     return SuiteResult(name, counts, seconds, tuple(failures))
 
 
@@ -137,7 +139,9 @@ def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
         mark_advisory(suite, cell.name)
     else:
         suite = JUnitSuite(folder.name)
-    if folder.name not in (each.name for each in cell.suites) and (totals := read_totals(folder / TOTALS)):
+    is_of_last_run = any(recorded.name == folder.name for recorded in cell.suites)
+    totals = None if is_of_last_run else read_totals(folder / TOTALS)
+    if totals:
         for case in suite.cases:
             case.earlier = totals.run
     if (folder / EARLIER_CASES).exists():
@@ -147,18 +151,20 @@ def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
 
 def mark_advisory(suite: JUnitSuite, cell_name: str) -> None:
     """Restore the kind that JUnit has no place for. A check is skipped only as an advisory failure."""
-    for case in suite.cases if cell_name == CHECKS else ():
+    if cell_name != CHECKS:
+        return
+    for case in suite.cases:
         if case.outcome is Outcome.SKIPPED:
             case.kind = CaseKind.ADVISORY
 
 
-def _stored(file: IO[bytes], cases: Iterable[Case], seconds: float) -> Iterator[Case]:
+def _store_cases(file: IO[bytes], cases: Iterable[Case], seconds: float) -> Iterator[Case]:
     """Write the cases as JSON lines, and yield each as it was written."""
-    file.write(_line({"format": FORMAT}))
-    for case in map(_tidied, cases):
-        file.write(_line(case.to_json()))
+    file.write(_encode_line({"format": FORMAT}))
+    for case in map(_tidy_case, cases):
+        file.write(_encode_line(case.to_json()))
         yield case
-    file.write(_line({"suite_seconds": seconds}))  # last, so that a file that was cut short shows
+    file.write(_encode_line({"suite_seconds": seconds}))  # last, so that a file that was cut short shows
 
 
 def read_cases(file: Path, label: str) -> JUnitSuite:
@@ -189,14 +195,16 @@ def read_totals(file: Path) -> SuiteResult | None:
     return None
 
 
-def _tidied(case: Case) -> Case:
+def _tidy_case(case: Case) -> Case:
     short = {key: tidy(getattr(case, key)) for key in ("classname", "name", "message", "file", "log")}
     long = {key: tidy(getattr(case, key), LONGEST_OUTPUT) for key in ("detail", "output", "test_id", "rerun")}
     texts: dict[str, Any] = short | long
-    return replace(case, seconds=round(case.seconds, 3), attempts=tuple(map(_tidied, case.attempts)), **texts)
+    return replace(
+        case, seconds=round(case.seconds, 3), attempts=tuple(map(_tidy_case, case.attempts)), **texts
+    )
 
 
-def _line(row: dict[str, object]) -> bytes:
+def _encode_line(row: dict[str, object]) -> bytes:
     return json.dumps(row).encode() + b"\n"
 
 
@@ -213,7 +221,7 @@ def _restore(kind: Any, stored: Any) -> Any:
         return None if stored is None else _restore(arguments[0], stored)
     if origin is tuple:
         kinds = arguments[:1] * len(stored) if arguments[-1] is ... else arguments
-        return tuple(_restore(each, item) for each, item in zip(kinds, stored, strict=True))
+        return tuple(_restore(item_kind, item) for item_kind, item in zip(kinds, stored, strict=True))
     if origin is Mapping:
         return {key: _restore(arguments[1], item) for key, item in stored.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):

@@ -13,15 +13,20 @@ FORMAT = 1
 
 def summarize(overview: Overview) -> Summary:
     causes = [
-        {"message": cause.message, "count": cause.count, "in_common": shared, "sources": cause.sources}
-        | {"consequences": cause.consequences}
+        {
+            "message": cause.message,
+            "count": cause.count,
+            "in_common": shared,
+            "sources": cause.sources,
+            "consequences": cause.consequences,
+        }
         for cause, shared in overview.causes
     ]
     return {
         "ok": overview.status == "passed",
         "status": overview.status,
         "run": overview.latest_run,
-        "counts": _counts(overview.counts),
+        "counts": _describe_counts(overview.counts),
         "sources": _describe_sources(overview),
         "causes": causes,
         "partial": _describe_remarks(overview),
@@ -38,13 +43,18 @@ def _describe_sources(overview: Overview) -> list[dict[str, object]]:
     return [
         {
             "name": source,
-            "counts": _counts(overview.counts_of(source)),
+            "counts": _describe_counts(overview.counts_of(source)),
             "suites": [
-                {"name": n, "counts": _counts(t.counts), "seconds": round(t.seconds, 3), "pending": t.pending}
-                | {"earlier": t.earlier}
-                for n, t in overview.totals.get(source, {}).items()
+                {
+                    "name": name,
+                    "counts": _describe_counts(totals.counts),
+                    "seconds": round(totals.seconds, 3),
+                    "pending": totals.pending,
+                    "earlier": totals.earlier,
+                }
+                for name, totals in overview.totals.get(source, {}).items()
             ],
-            "records": [_record(cell) for cell in records],
+            "records": [_describe_record(cell) for cell in records],
         }
         for source, records in overview.sources().items()
     ]
@@ -57,12 +67,13 @@ def _describe_remarks(overview: Overview) -> list[dict[str, str]]:
 def _describe_findings(overview: Overview, kind: str) -> list[dict[str, object]]:
     numbers = {id(cause): number for number, (cause, _) in enumerate(overview.causes)}
     return [
-        _finding(each) | {"cause": numbers.get(id(each.cause)), "is_consequence": each.is_consequence}
-        for each in overview.findings[kind]
+        _describe_finding(finding)
+        | {"cause": numbers.get(id(finding.cause)), "is_consequence": finding.is_consequence}
+        for finding in overview.findings[kind]
     ]
 
 
-def _finding(finding: Finding) -> dict[str, object]:
+def _describe_finding(finding: Finding) -> dict[str, object]:
     case = finding.case
     return {
         "kind": finding.kind,
@@ -75,11 +86,11 @@ def _finding(finding: Finding) -> dict[str, object]:
     }
 
 
-def _counts(counts: Counts) -> dict[str, int]:
+def _describe_counts(counts: Counts) -> dict[str, int]:
     return {"total": counts.total, **vars(counts)}
 
 
-def _record(cell: CellResult) -> dict[str, object]:
+def _describe_record(cell: CellResult) -> dict[str, object]:
     keys = ("id", "run", "started", "finished", "shard", "sources")
     return {
         **{key: getattr(cell, key) for key in keys},

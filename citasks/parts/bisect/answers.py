@@ -7,15 +7,14 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from citasks.parts.bisect.merging import ASIDE, answers_file
-from citasks.parts.page.part import PAGE
-
 from citasks.core.base import files
 from citasks.core.base.errors import CitasksError
 from citasks.core.reports import store
 from citasks.core.reports.sections import Entry, Section
 from citasks.core.reports.store import SUMMARY
 from citasks.core.reports.text import counted
+from citasks.parts.bisect.merging import ASIDE, answers_file
+from citasks.parts.page.part import PAGE
 
 FORMAT = 1
 
@@ -29,7 +28,7 @@ def load(cell_folders: Iterable[Path]) -> list[Answer]:
         with suppress(CitasksError, LookupError, TypeError):
             stored = files.read_json(answers_file(folder), FORMAT)["answers"]
             started = store.load_cell(folder).started
-            answers += [each for each in stored if each["started"] == started and as_section(each)]
+            answers += [answer for answer in stored if answer["started"] == started and as_section(answer)]
     return answers
 
 
@@ -39,9 +38,9 @@ def publish(reports: Path, cell_folder: Path, answer: Answer) -> None:
     They are not merged anew, since only their own merge knew what to expect of the run.
     """
     others = [
-        each
-        for each in load([cell_folder])
-        if (each["suite"], each["test"]) != (answer["suite"], answer["test"])
+        other
+        for other in load([cell_folder])
+        if (other["suite"], other["test"]) != (answer["suite"], answer["test"])
     ]
     files.write_json(answers_file(cell_folder), FORMAT, {"answers": [*others, answer]})
     with store.lock(reports), suppress(CitasksError, OSError):  # a job's own folder may have none
@@ -58,7 +57,8 @@ def as_section(answer: Answer) -> Section:
         entries += [Entry(text) for text in (finding["text"], finding["advice"]) if text]
         if finding["paste"]:
             entries.append(Entry("", code=finding["paste"]))
-    effort = f"{counted(answer['trials'], 'trial')}, {counted(answer['runs'], 'run')} and {answer['seconds']:.0f} s"
+    trials, runs = counted(answer["trials"], "trial"), counted(answer["runs"], "run")
+    effort = f"{trials}, {runs} and {answer['seconds']:.0f} s"
     return Section(
         [*entries, Entry(f"That took {effort}.")], f"What broke {answer['test']} in {answer['cell']}"
     )

@@ -56,7 +56,8 @@ class Clone:
             return head
         date = self._show(head, "%ct") if head else "0"
         people = [f"{role} citasks <> {date} +0000" for role in ("author", "committer")]
-        text = "\n".join([f"tree {tree}", *[f"parent {head}"] * bool(head), *people, "", SNAPSHOT, ""])
+        parents = [f"parent {head}"] if head else []
+        text = "\n".join([f"tree {tree}", *parents, *people, "", SNAPSHOT, ""])
         return self.git("hash-object", "-t", "commit", "-w", "--stdin", stdin=text).strip()
 
     def without_snapshot(self, commit: str) -> str:

@@ -15,11 +15,11 @@ def find_commit(trials: Trials, good: str, bad: Point) -> Finding:
     facts = {
         "good": last_good,
         "bad": suspects[-1],
-        "commits": [{"commit": each, "subject": clone.subject(each)} for each in suspects],
+        "commits": [{"commit": commit, "subject": clone.subject(commit)} for commit in suspects],
     }
-    described = [clone.describe(each) for each in suspects]
+    described = [clone.describe(commit) for commit in suspects]
     if not last_good:
-        before = [replace(bad, commit=each) for each in clone.parents(suspects[-1])[:1]]
+        before = [replace(bad, commit=parent) for parent in clone.parents(suspects[-1])[:1]]
         if before and trials.run(before[0], clone.describe(before[0].commit)).why == LACKS_TEST:
             text = f"The test is new in {described[-1]}, and fails there too."
             return Finding("unknown", text, *known_failure(trials.failure, "never passed"), facts)

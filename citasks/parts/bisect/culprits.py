@@ -48,23 +48,28 @@ class Culprit:
         return f"{self.name}{sign}{bad}" if is_exact else f"{self.name}{sign}={good}"
 
     def evidence(self) -> list[str]:
-        moved = [f"{name} {shown(old)} -> {shown(new)}" for name, (old, new) in self.moved_too.items()]
-        link = f"{TORCH_COMMITS}/{'...'.join(self.torch_commits)}"
-        lines = {
-            f"{self.name} {shown(self.good)} passes, and {shown(self.bad)} fails.": self.good and self.bad,
-            f"The trials of {listed(list(self.skipped))} were skipped.": self.skipped,
-            f"These move with it: {listed(moved)}.": moved,
-            f"It broke between two commits of torch: {link}": len(self.torch_commits) == 2,
-        }
-        return [line for line, applies in lines.items() if applies]
+        lines = []
+        if self.good and self.bad:
+            lines.append(f"{self.name} {shown(self.good)} passes, and {shown(self.bad)} fails.")
+        if self.skipped:
+            lines.append(f"The trials of {listed(list(self.skipped))} were skipped.")
+        if self.moved_too:
+            moved = [f"{name} {shown(old)} -> {shown(new)}" for name, (old, new) in self.moved_too.items()]
+            lines.append(f"These move with it: {listed(moved)}.")
+        if len(self.torch_commits) == 2:
+            link = f"{TORCH_COMMITS}/{'...'.join(self.torch_commits)}"
+            lines.append(f"It broke between two commits of torch: {link}")
+        return lines
 
 
 def finding_of(
     trials: Trials, commit: str, culprits: list[Culprit], held: list[Culprit], doubt: str
 ) -> Finding:
     """Describe packages that fail together. The last of `held` is the one to hold back, after the others."""
-    cause = listed(list(map(str, culprits))) + ", only together" * (len(culprits) > 1)
-    lines = [f"The cause is {cause}.", *(line for each in culprits for line in each.evidence())]
+    cause = listed(list(map(str, culprits)))
+    if len(culprits) > 1:
+        cause += ", only together"
+    lines = [f"The cause is {cause}.", *(line for culprit in culprits for line in culprit.evidence())]
     if doubt:
         lines.append(f"Holding back only {held[-1].name} is not proven to be enough, as {doubt}")
     advice, keys = _remedy(trials.failure.cell, held)
@@ -75,7 +80,9 @@ def finding_of(
             lines.append(f"The project's own requirements rule out {held[-1].pin}.")
             keys = {}
     remedy = (advice, files.toml_pairs(keys).strip()) if keys else known_failure(trials.failure, cause)
-    return Finding("package", "\n".join(lines), *remedy, {"packages": [vars(each) for each in culprits]})
+    return Finding(
+        "package", "\n".join(lines), *remedy, {"packages": [vars(culprit) for culprit in culprits]}
+    )
 
 
 def _remedy(cell: Cell, held: list[Culprit]) -> tuple[str, dict[str, Sequence[str]]]:
@@ -85,7 +92,9 @@ def _remedy(cell: Cell, held: list[Culprit]) -> tuple[str, dict[str, Sequence[st
     if not culprit.good:
         return f"To keep it out, {WHERE}", {"drop": [*settings.drop, culprit.name]}
     of_cell = FAMILY if cell.torch else ()  # its axis overrules a pin
-    pinned = {each.name: each for each in held if each.has_releases and each.name not in of_cell}
+    pinned = {
+        package.name: package for package in held if package.has_releases and package.name not in of_cell
+    }
     if culprit.name in pinned:
         lines = {text: parse(text, "pin") for text in settings.pin}
         kept = [
@@ -93,7 +102,7 @@ def _remedy(cell: Cell, held: list[Culprit]) -> tuple[str, dict[str, Sequence[st
             for text, line in lines.items()
             if line.name not in pinned or SpecifierSet(line.specifier).contains(pinned[line.name].good, True)
         ]
-        return f"To hold it back, {WHERE}", {"pin": [*kept, *(each.pin for each in pinned.values())]}
+        return f"To hold it back, {WHERE}", {"pin": [*kept, *(package.pin for package in pinned.values())]}
     if culprit.name == "torch" and culprit.has_releases and cell.torch_kind is not TorchKind.NIGHTLY:
         return "To hold it back, set this in its matrix block:", {"torch": str(public(culprit.good))}
     return "", {}

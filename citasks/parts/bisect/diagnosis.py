@@ -24,22 +24,24 @@ ELSEWHERE = (
 def diagnose(trials: Trials, good: Point | None, bad: Point) -> Iterator[Finding]:
     """Yield each cause once it is confirmed."""
     try:
-        yield from _reproduced(trials, good, bad)
+        yield from _reproduce_failure(trials, good, bad)
     except Flaky as flaky:
         rate = flaky.failed / flaky.runs
         text = f"It is flaky: it failed {flaky.failed} times of {flaky.runs} ({rate:.0%})."
-        text += f" That was with {flaky.where}." * (flaky.where != AGAIN)
+        if flaky.where != AGAIN:
+            text += f" That was with {flaky.where}."
         facts = {"failed": flaky.failed, "runs": flaky.runs, "rate": rate}
         yield Finding(
             "flaky", text, *known_failure(trials.failure, f"flaky: fails {rate:.0%} of runs"), facts
         )
 
 
-def _reproduced(trials: Trials, good: Point | None, bad: Point) -> Iterator[Finding]:
+def _reproduce_failure(trials: Trials, good: Point | None, bad: Point) -> Iterator[Finding]:
     failure = trials.failure
     alone = trials.run(bad, AGAIN, trials.repeats)
     if alone.verdict is Verdict.PASS:
-        if failure.is_test and (order := find_order(trials, bad)):
+        order = find_order(trials, bad) if failure.is_test else None
+        if order:
             yield order
             return
         trials.run(bad, AGAIN, 2 * trials.repeats)
@@ -51,7 +53,8 @@ def _reproduced(trials: Trials, good: Point | None, bad: Point) -> Iterator[Find
         file = failure.case.test_id.partition("::")[0]
         choices = ([test for test in earlier if test.startswith(f"{file}::")], earlier)
         points = (replace(bad, before=tuple(tests)) for tests in choices)
-        if not (found := next((each for each in points if trials.confirms(each, AGAIN, Verdict.FAIL)), None)):
+        found = next((point for point in points if trials.confirms(point, AGAIN, Verdict.FAIL)), None)
+        if not found:
             yield Finding("unknown", f"The failure does not come back here, as {alone.why}", ELSEWHERE)
             return
         bad = found
@@ -60,10 +63,10 @@ def _reproduced(trials: Trials, good: Point | None, bad: Point) -> Iterator[Find
             "unknown", "It fails every time, and the history has no run in which it passed.", NAME_ONE
         )
     else:
-        yield from _crossed(trials, replace(good, before=bad.before), bad)
+        yield from _cross_ends(trials, replace(good, before=bad.before), bad)
 
 
-def _crossed(trials: Trials, good: Point, bad: Point) -> Iterator[Finding]:
+def _cross_ends(trials: Trials, good: Point, bad: Point) -> Iterator[Finding]:
     """Try each end's sources with the other's packages, and search wherever a pass lies beside a failure.
 
     Both sides are at fault if each breaks the test by itself, and also if it takes both.
@@ -89,15 +92,16 @@ def _crossed(trials: Trials, good: Point, bad: Point) -> Iterator[Finding]:
     if not (packages or commits):  # the test may be younger than the good run
         commits = first_edge(*by_commits, start=Verdict.SKIP)
     if not (packages or commits):
-        yield _without_edge(trials, good, bad)
+        yield _explain_missing_edge(trials, good, bad)
     if packages and packages[1] == bad:
-        yield from _of_packages(trials, *packages, bad)
+        yield from _search_packages(trials, *packages, bad)
     if commits:
         finding = find_commit(trials, good.commit, commits[1])
         last_good, first_bad = (str(finding.facts.get(key, "")) for key in ("good", "bad"))
         lacks_packages = first_bad and verdict(old_packages) is Verdict.SKIP and commits[1] == bad
-        if lacks_packages and (then := _passing_in_its_day(trials, replace(bad, commit=first_bad))):
-            yield from _crossed(trials, then, bad)
+        then = _try_in_its_day(trials, replace(bad, commit=first_bad)) if lacks_packages else None
+        if then:
+            yield from _cross_ends(trials, then, bad)
             return
         if verdict(old_packages) is verdict(old_sources) is Verdict.PASS:
             finding = replace(finding, text=f"{finding.text}\nIt fails only with the new packages.")
@@ -105,16 +109,16 @@ def _crossed(trials: Trials, good: Point, bad: Point) -> Iterator[Finding]:
         if packages and packages[1] != bad and last_good:  # a commit may have adapted to the new packages
             packages = first_edge((replace(good, commit=last_good), replace(bad, commit=last_good)))
     if packages and packages[1] != bad:
-        yield from _of_packages(trials, *packages, bad)
+        yield from _search_packages(trials, *packages, bad)
 
 
-def _of_packages(trials: Trials, passing: Point, failing: Point, bad: Point) -> Iterator[Finding]:
+def _search_packages(trials: Trials, passing: Point, failing: Point, bad: Point) -> Iterator[Finding]:
     with ExitStack() as held:
         interpolator = LockInterpolator(trials, passing.lock, failing.lock, held)
         yield from PackageSearch(trials, interpolator, passing, failing).findings(bad.commit)
 
 
-def _passing_in_its_day(trials: Trials, point: Point) -> Point | None:
+def _try_in_its_day(trials: Trials, point: Point) -> Point | None:
     """Try a commit with the packages of its day. It may only have begun to use one that broke later."""
     day = trials.clone.day(point.commit)
     with suppress(CitasksError):
@@ -124,7 +128,7 @@ def _passing_in_its_day(trials: Trials, point: Point) -> Point | None:
     return None
 
 
-def _without_edge(trials: Trials, good: Point, bad: Point) -> Finding:
+def _explain_missing_edge(trials: Trials, good: Point, bad: Point) -> Finding:
     if good.commit == bad.commit and not changes(good.lock, bad.lock):
         text = (
             f"The good end has the same packages, and the same sources: {trials.clone.describe(bad.commit)}."

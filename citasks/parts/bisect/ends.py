@@ -44,16 +44,15 @@ def bad_end(project: Project, trials: Trials) -> End:
     """Take the checkout as it is, unless the report is of another commit that the repository has."""
     failure, clone = trials.failure, trials.clone
     lock = saved_lock.in_folder(failure.folder, trials.root)[failure.lock_file].lock
-    title, run = f"run {failure.result.run}", _run_in(failure.folder)
+    title, run = f"run {failure.result.run}", _load_latest_run(failure.folder)
     is_checkout = failure.result.sources == checkout_fingerprint(project)
     committed = run.origin.commit if run and not run.origin.dirty else ""
-    if not is_checkout and committed and (commit := commit_of(project.root, committed)):
+    commit = commit_of(project.root, committed) if committed and not is_checkout else ""
+    if commit:
         return End(Point(commit, lock), title, "The checkout differs from that run, whose commit is used.")
-    remark = (
-        ""
-        if is_checkout or failure.result.request.editable
-        else "The checkout differs from that run, and is used as it is."
-    )
+    remark = ""
+    if not (is_checkout or failure.result.request.editable):
+        remark = "The checkout differs from that run, and is used as it is."
     return End(Point(clone.snapshot(fetched_folders(failure.cell, clone.source)), lock), title, remark)
 
 
@@ -62,22 +61,24 @@ def good_end(trials: Trials, bad: Point, good: str) -> End | None:
     failure = trials.failure
     root = failure.cell.root
     if not good:
-        run = _last_good(failure)
-        return _of_run(trials, bad, run) if run else None
+        run = _find_last_good_run(failure)
+        return _find_end_of_run(trials, bad, run) if run else None
     if re.fullmatch(r"\d{4}-\d\d-\d\d", good):
         try:
             day = datetime.date.fromisoformat(good)
         except ValueError as error:
             raise UsageError(f"--good {good} is no date: {error}.", NAME_ONE) from None
-        return _of_day(trials, bad, day)
-    if store.cell_folders(folder := Path(os.path.expanduser(good))):  # noqa: PTH111
-        return _of_report(trials, bad, folder)
-    if commit := commit_of(root, good):
-        return _of_commit(trials, bad, commit)
+        return _find_end_of_day(trials, bad, day)
+    folder = Path(os.path.expanduser(good))  # noqa: PTH111
+    if store.cell_folders(folder):
+        return _find_end_of_report(trials, bad, folder)
+    commit = commit_of(root, good)
+    if commit:
+        return _find_end_of_commit(trials, bad, commit)
     raise UsageError(f"--good {good} is no folder with a report, no git ref and no date.", NAME_ONE)
 
 
-def _of_day(trials: Trials, bad: Point, day: datetime.date) -> End:
+def _find_end_of_day(trials: Trials, bad: Point, day: datetime.date) -> End:
     def listed(*options: str) -> str:
         return trials.clone.git("rev-list", "-1", "--first-parent", *options, bad.commit).strip()
 
@@ -90,11 +91,11 @@ def _of_day(trials: Trials, bad: Point, day: datetime.date) -> End:
     return End(Point(commit, lock), f"the sources and packages of {day}", remark)
 
 
-def _last_good(failure: Failure, commit: str = "") -> Run | None:
+def _find_last_good_run(failure: Failure, commit: str = "") -> Run | None:
     """Find the last run that passed the test, or else the whole suite. With `commit`, it is of that one."""
     history, name = History(failure.cell.root), failure.cell.name
     suite = (failure.suite or failure.cell.suites[0]).name
-    failed_run = _run_in(failure.folder)
+    failed_run = _load_latest_run(failure.folder)
     ended = failed_run.origin if failed_run else None
     if commit:
         passed = (run for run in history.runs(name, suite) if not run.suites[suite].failed)
@@ -103,24 +104,24 @@ def _last_good(failure: Failure, commit: str = "") -> Run | None:
     return found or history.last_green(name, suite, before=ended)
 
 
-def _of_run(trials: Trials, bad: Point, run: Run) -> End:
+def _find_end_of_run(trials: Trials, bad: Point, run: Run) -> End:
     with temporary_folder() as folder:
         for name, text in run.locks().items():
             files.write_text(folder / name, text)
         locks = saved_lock.in_folder(folder, trials.root)
-    return _end(trials, bad, str(run.origin), locks, run.origin.commit, run)
+    return _make_end(trials, bad, str(run.origin), locks, run.origin.commit, run)
 
 
-def _of_report(trials: Trials, bad: Point, reports: Path) -> End:
+def _find_end_of_report(trials: Trials, bad: Point, reports: Path) -> End:
     result = trials.failure.result
     locks = saved_lock.in_report(reports, result.name, result.shard, trials.root)
-    runs = (_run_in(folder) for folder in store.cell_folders(reports))
+    runs = (_load_latest_run(folder) for folder in store.cell_folders(reports))
     run = next((run for run in runs if run and run.cell == result.name), None)
-    commit = next((each.origin.get("commit", "") for each in locks.values()), "")
-    return _end(trials, bad, f"the report in {reports}", locks, commit, run)
+    commit = next((saved.origin.get("commit", "") for saved in locks.values()), "")
+    return _make_end(trials, bad, f"the report in {reports}", locks, commit, run)
 
 
-def _end(
+def _make_end(
     trials: Trials,
     bad: Point,
     title: str,
@@ -141,10 +142,11 @@ def _end(
     return End(Point(commit or bad.commit, lock), title, " ".join(remarks))
 
 
-def _of_commit(trials: Trials, bad: Point, commit: str) -> End:
+def _find_end_of_commit(trials: Trials, bad: Point, commit: str) -> End:
     """Take the packages of a good run of the commit, or else those of its day."""
-    if run := _last_good(trials.failure, commit):
-        return _of_run(trials, bad, run)
+    run = _find_last_good_run(trials.failure, commit)
+    if run:
+        return _find_end_of_run(trials, bad, run)
     title, day = trials.clone.describe(commit), trials.clone.day(commit)
     try:
         return End(Point(commit, lock_as_of(trials, commit, day)), f"{title}, with the packages of {day}")
@@ -158,7 +160,9 @@ def lock_as_of(trials: Trials, commit: str, day: datetime.date) -> Lock:
         raise UsageError(
             f"{trials.failure.cell.id} runs on an image's packages, which have no date.", NAME_ONE
         )
-    return lock_of(trials, commit, lambda own: replace(own, as_of=min(day, own.cutoff_date or day)))
+    return lock_of(
+        trials, commit, lambda settings: replace(settings, as_of=min(day, settings.cutoff_date or day))
+    )
 
 
 def lock_of(trials: Trials, commit: str, changed: Callable[[Settings], Settings]) -> Lock:
@@ -176,19 +180,21 @@ def _torch_as_of(cell: Cell, recipe: Recipe, day: datetime.date, held: ExitStack
     """Choose the newest torch of that day, where it comes from an index whose dates cannot be trusted."""
     if cell.torch_kind not in (TorchKind.NIGHTLY, TorchKind.LATEST):
         return ""
-    if not (index := resolver_for(cell, recipe.uv(), held, update=not recipe.offline).index):
+    index = resolver_for(cell, recipe.uv(), held, update=not recipe.offline).index
+    if not index:
         return ""
     if cell.torch_kind is TorchKind.LATEST:
-        known = {each.version: each.date for each in torch_releases.releases()}
+        known = {release.version: release.date for release in torch_releases.releases()}
         dates = {version: known[version] for version in index.releases() if version in known}
     else:
-        dates = {each: date for each in index.versions["torch"] if (date := nightly_date(each))}
-    if in_time := [version for version, date in dates.items() if date <= str(day)]:
+        dates = {version: date for version in index.versions["torch"] if (date := nightly_date(version))}
+    in_time = [version for version, date in dates.items() if date <= str(day)]
+    if in_time:
         return max(in_time, key=dates.__getitem__)
     raise UsageError(f"The index of {cell.id} no longer has a torch as old as {day}.", NAME_ONE)
 
 
-def _run_in(folder: Path) -> Run | None:
+def _load_latest_run(folder: Path) -> Run | None:
     with suppress(ValueError):
         return run_file.load(folder / max(run_file.in_folder(folder)))
     return None

@@ -78,15 +78,16 @@ def first_failure(reports: Path, cells: Sequence[Cell], suite: str, test: str) -
     for folder in folders:
         result = results[folder]
         for cell in (cell for cell in cells if cell.name == result.name):
-            suites = {SETUP: None, **{each.name: each for each in cell.suites}}
-            for name in (each for each in store.suite_names(folder, result) if each in suites):
+            suites = {SETUP: None, **{configured.name: configured for configured in cell.suites}}
+            for name in (stored for stored in store.suite_names(folder, result) if stored in suites):
                 cases = store.read_suite(folder / name, result, name).cases if suite in ("", name) else []
                 cases = [replace(case, test_id=without_group(case.test_id)) for case in cases]
                 for case in (case for case in cases if _is_wanted(case, name, test)):
-                    tests = [each for each in cases if each.test_id]
+                    tests = [sibling for sibling in cases if sibling.test_id]
                     return _with_lock(Failure(cell, suites[name], case, tests, result, folder))
+    wanted = "such failure" if suite or test else "failure"
     raise UsageError(
-        f"The report in {reports} has no {'such ' * bool(suite or test)}failure to bisect.",
+        f"The report in {reports} has no {wanted} to bisect.",
         "It takes a cell's failed test, import, command, curve or environment, and no check.",
     )
 

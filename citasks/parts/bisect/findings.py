@@ -32,7 +32,8 @@ class Finding:
 
 def known_failure(failure: Failure, reason: str) -> tuple[str, str]:
     """Return the advice to list the failure as known, and the entry. A suite's problem cannot be one."""
-    if not (test := rule_id(failure.case, failure.suite_name)):
+    test = rule_id(failure.case, failure.suite_name)
+    if not test:
         return "", ""
     path, file = test.partition("::")[0], failure.case.file
     if file.endswith(f"/{path}") and not file.startswith(("/", ".")):  # another suite may have the same id

@@ -24,7 +24,7 @@ Versions = Mapping[str, str]  # by package: its version, its URL if it has one, 
 
 
 def versions_of(lock: Lock) -> dict[str, str]:
-    return {each.name: each.url or each.version for each in lock.packages}
+    return {package.name: package.url or package.version for package in lock.packages}
 
 
 def changes(good: Lock, bad: Lock) -> dict[str, tuple[str, str]]:
@@ -62,7 +62,9 @@ class LockInterpolator:
         self._trials, self._ends, self._held = trials, (good, bad), held
         self._versions = [versions_of(good), versions_of(bad)]
         self._known = {
-            (each.name, each.url or each.version): each for lock in self._ends for each in lock.packages
+            (package.name, package.url or package.version): package
+            for lock in self._ends
+            for package in lock.packages
         }
         self._mixed: dict[str, Lock] = {}
 
@@ -74,28 +76,29 @@ class LockInterpolator:
         versions = {name: version for name, version in {**versions_of(base), **wanted}.items() if version}
         if versions in self._versions:
             return self._ends[self._versions.index(versions)]
-        if (key := files.digest(versions, wanted)) not in self._mixed:
-            self._mixed[key] = self._resolved(versions, wanted)
+        key = files.digest(versions, wanted)
+        if key not in self._mixed:
+            self._mixed[key] = self._resolve_mix(versions, wanted)
         return self._mixed[key]
 
     def lowest(self, base: Lock, wanted: Versions, name: str) -> str:
         """Find the lowest version that a package of that mix could have."""
         versions = versions_of(self.mix(base, wanted))
         with suppress(Unsatisfiable, BuildFailed):
-            return self._resolved(versions, wanted, lowering=name).versions[name]
+            return self._resolve_mix(versions, wanted, lowering=name).versions[name]
         return versions[name]
 
     def between(self, name: str, old: str, new: str) -> list[str]:
         """List the releases between two versions that fit this Python, beginning next to `old`."""
-        low, high = sorted(public(each) for each in (old, new))
+        low, high = sorted(public(version) for version in (old, new))
         index = self._resolver.index
         if index and name in index.versions:
-            found = [each for each in index.versions[name] if low < public(each) < high]
+            found = [version for version in index.versions[name] if low < public(version) < high]
         else:
             found, upper = [], high
             with suppress(Unsatisfiable):
                 while True:  # uv knows the indexes, their logins, and which files fit
-                    lines = self._located({name: f">={low},!={low},<={upper},!={upper}"})
+                    lines = self._locate_packages({name: f">={low},!={low},<={upper},!={upper}"})
                     request = ResolveInput((*self._options, *lines), undated=(name,))
                     (release,) = self._resolver.uv.compile(request, "--no-deps").packages
                     self._known.setdefault((name, release.version), release)
@@ -103,13 +106,13 @@ class LockInterpolator:
                     upper = public(release.version)
         return sorted(found, key=Version, reverse=Version(old) > Version(new))
 
-    def _resolved(self, versions: Versions, wanted: Versions, lowering: str = "") -> Lock:
+    def _resolve_mix(self, versions: Versions, wanted: Versions, lowering: str = "") -> Lock:
         by_url = [self._known[name, version] for name, version in versions.items() if not is_release(version)]
         request, in_both = self._recipe.request(), self._versions[0].keys() & self._versions[1].keys()
         excluded = (
             *request.excluded,
             pyproject.name_of(self._recipe.cell.root),
-            *(each.name for each in by_url),
+            *(package.name for package in by_url),
         )
         excluded = tuple(filter(None, (*excluded, *self._recipe.cell.settings.drop)))
         limits = {name: self._span(name) for name in {*self._versions[0], *self._versions[1], *versions}}
@@ -120,7 +123,7 @@ class LockInterpolator:
         asked = [name for name in versions if name in in_both or not torch_family.is_runtime(name)]
         overridden = {line.name for line in request.lines if line.role is Role.OVERRIDE}
         lines = [
-            *self._located({name: limits[name] for name in asked if name not in excluded}),
+            *self._locate_packages({name: limits[name] for name in asked if name not in excluded}),
             *(
                 replace(
                     parse(name + limit, "bisect", constraint=True),
@@ -134,19 +137,23 @@ class LockInterpolator:
             LockedPackage(*pair) for pair in versions.items() if is_release(pair[1]) and pair[0] != lowering
         )
         request = ResolveInput((*self._options, *lines), excluded, tuple(limits), preferred)
-        options = {"--no-deps": self._recipe.uses_existing_packages, "--resolution=lowest": lowering}
-        lock = self._uv().compile(request, *filter(options.get, options))
-        packages = (self._known.get((each.name, each.version), each) for each in lock.packages)
+        options = []
+        if self._recipe.uses_existing_packages:
+            options.append("--no-deps")
+        if lowering:
+            options.append("--resolution=lowest")
+        lock = self._uv().compile(request, *options)
+        packages = (self._known.get((package.name, package.version), package) for package in lock.packages)
         return Lock(tuple(sorted((*packages, *by_url))))
 
     def _span(self, name: str) -> str:
         found = {version for versions in self._versions if is_release(version := versions.get(name, ""))}
         if not found or (torch_family.is_runtime(name) and "torch" in changes(*self._ends)):
             return ""
-        low, *_, high = sorted(public(each) for each in (*found, *found))
+        low, *_, high = sorted(public(version) for version in (*found, *found))
         return f"=={found.pop()}" if len(found) == 1 else f">={low},<={high}"
 
-    def _located(self, specifiers: Mapping[str, str]) -> list[RequirementLine]:
+    def _locate_packages(self, specifiers: Mapping[str, str]) -> list[RequirementLine]:
         lines = (parse(name + specifier, "bisect") for name, specifier in specifiers.items())
         return self._recipe.requested.located(lines, self._recipe.cell.root)
 
@@ -167,6 +174,6 @@ class LockInterpolator:
     def _uv(self) -> Uv:
         """Offer uv the files that are known to fit. An index may hide them, as it does old nightlies."""
         uv, page = self._resolver.uv, self._trials.entry.path / "files.html"
-        found = (file for each in self._known.values() if not each.url for file in each.files)
+        found = (file for package in self._known.values() if not package.url for file in package.files)
         files.write_text(page, "".join(file.link for file in found if "${" not in file.url))
         return replace(uv, indexes=replace(uv.indexes, links=(*uv.indexes.links, page.as_uri())))

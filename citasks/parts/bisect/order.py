@@ -35,7 +35,11 @@ def find_order(trials: Trials, alone: Point) -> Finding | None:
     for steps in filter(None, ([*imports, *earlier], later and [*imports, *earlier, *later])):
         if verdict_of(steps) is Verdict.FAIL:
             needed = smallest_set(steps, verdict_of)
-            return _finding(trials, needed) if verdict_of(needed, trials.repeats) is Verdict.FAIL else None
+            return (
+                _describe_order(trials, needed)
+                if verdict_of(needed, trials.repeats) is Verdict.FAIL
+                else None
+            )
     return None
 
 
@@ -44,8 +48,10 @@ def _tests_and_imports(steps: Sequence[str]) -> tuple[tuple[str, ...], tuple[str
     return tests, tuple(step.removeprefix(IMPORT) for step in steps if step.startswith(IMPORT))
 
 
-def _finding(trials: Trials, steps: list[str]) -> Finding:
-    cause = f"after {listed(steps)}" + ", only together" * (len(steps) > 1)
+def _describe_order(trials: Trials, steps: list[str]) -> Finding:
+    cause = f"after {listed(steps)}"
+    if len(steps) > 1:
+        cause += ", only together"
     tests, imports = _tests_and_imports(steps)
     failure = trials.failure
     rerun = Selection().rerun(failure.cell, failure.suite_name)

@@ -31,24 +31,26 @@ class PackageSearch:
         """Find a cause, hold it back, and go on while the rest still fail. `commit` is the failed run's."""
         suspects, held = list(self._groups), list[Culprit]()
         while suspects:
-            names = self._smallest(suspects)
-            culprits = list(filter(None, (self._culprit(name, names) for name in names)))
+            names = self._reduce_suspects(suspects)
+            culprits = list(filter(None, (self._find_culprit(name, names) for name in names)))
             if len(culprits) < len(names):
-                yield _undecided(names)
+                yield _report_undecided(names)
                 return
-            held.append(pinned := max(culprits, key=lambda each: each.has_releases))
+            pinned = max(culprits, key=lambda culprit: culprit.has_releases)
+            held.append(pinned)
             self._held |= self._with_family(pinned.name, pinned.good)
             label = f"the bad packages, but {pinned.name} {shown(pinned.good)}"
             cure = self._run(self._bad.lock, self._held, label)
-            if cure.verdict is Verdict.FAIL and (rivals := self._still_moved(pinned)):
-                yield _undecided([pinned.name, *rivals])
+            rivals = self._still_moved(pinned) if cure.verdict is Verdict.FAIL else []
+            if rivals:
+                yield _report_undecided([pinned.name, *rivals])
                 return
             yield finding_of(self._trials, commit, culprits, held, cure.why)
             if cure.verdict is not Verdict.FAIL or pinned.name not in suspects:
                 return
             suspects.remove(pinned.name)
 
-    def _smallest(self, suspects: list[str]) -> list[str]:
+    def _reduce_suspects(self, suspects: list[str]) -> list[str]:
         """Reduce the packages. One that another has only pulled along may be the one at fault."""
 
         def verdict_of(names: Sequence[str]) -> Verdict:
@@ -68,14 +70,14 @@ class PackageSearch:
             suspects = [name for name in suspects if name not in pulled]
         return names
 
-    def _culprit(self, name: str, names: Sequence[str]) -> Culprit | None:
+    def _find_culprit(self, name: str, names: Sequence[str]) -> Culprit | None:
         """Search the releases of one package, with the rest of `names` at their bad versions.
 
         What the first bad release pulls along goes to its newest version. That is searched too, since the
         release may well work with an older one.
         """
-        others, whole = self._moving([each for each in names if each != name]), self._moving(names)
-        culprit = self._search(name, *self._changes[name], others, whole)
+        others, whole = self._moving([other for other in names if other != name]), self._moving(names)
+        culprit = self._search_releases(name, *self._changes[name], others, whole)
         if culprit is None:
             return None
         wanted = (
@@ -86,12 +88,14 @@ class PackageSearch:
                 lowest = self._interpolator.lowest(self._good.lock, wanted, other)
                 start, label = wanted | {other: lowest}, f"{other} {lowest}"
                 if lowest != version and self._run(self._good.lock, start, label).verdict is not Verdict.FAIL:
-                    culprit = self._search(other, lowest, version, start, wanted) or culprit
+                    culprit = self._search_releases(other, lowest, version, start, wanted) or culprit
                     if culprit.name == other:
                         break
         return culprit
 
-    def _search(self, name: str, old: str, new: str, first: Versions, last: Versions) -> Culprit | None:
+    def _search_releases(
+        self, name: str, old: str, new: str, first: Versions, last: Versions
+    ) -> Culprit | None:
         """Search between two versions of a package. `first` and `last` are all that the two ends move."""
         between = self._interpolator.between(name, old, new) if is_release(old) and is_release(new) else []
         versions, base = [old, *between, new], self._good.lock
@@ -102,13 +106,15 @@ class PackageSearch:
 
         good, bad = boundary(len(versions) - 1, lambda at: run(at).verdict)
         results = [run(at, self._trials.repeats) for at in (good, bad)]
-        if [each.verdict for each in results] != [Verdict.PASS, Verdict.FAIL]:
+        if [result.verdict for result in results] != [Verdict.PASS, Verdict.FAIL]:
             return None
         moved = changes(*(self._interpolator.mix(base, steps[at]) for at in (good, bad)))
         moved = {
-            each: pair for each, pair in moved.items() if each != name and not torch_family.is_runtime(each)
+            package: pair
+            for package, pair in moved.items()
+            if package != name and not torch_family.is_runtime(package)
         }
-        commits = [each.torch_commit for each in results if each.torch_commit and name == "torch"]
+        commits = [result.torch_commit for result in results if result.torch_commit and name == "torch"]
         return Culprit(name, versions[good], versions[bad], versions[good + 1 : bad], moved, commits)
 
     def _still_moved(self, culprit: Culprit) -> list[str]:
@@ -125,7 +131,9 @@ class PackageSearch:
         return self._trials.run(replace(self._bad, lock=lock), label, times)
 
     def _moving(self, names: Sequence[str]) -> dict[str, str]:
-        return {each: self._changes[each][1] for name in names for each in self._groups[name]} | self._held
+        return {
+            member: self._changes[member][1] for name in names for member in self._groups[name]
+        } | self._held
 
     def _moved(self, names: Sequence[str]) -> list[str]:
         """List what moves when these packages do. If they cannot, that counts as all."""
@@ -141,10 +149,12 @@ class PackageSearch:
             return {name: version}
         present, specifiers = versions_of(self._bad.lock), torch_family.specifiers(version).items()
         return {
-            each: pin[2:] for each, pin in specifiers if pin[:2] == "==" and is_release(present.get(each, ""))
+            member: pin[2:]
+            for member, pin in specifiers
+            if pin[:2] == "==" and is_release(present.get(member, ""))
         }
 
 
-def _undecided(names: list[str]) -> Finding:
+def _report_undecided(names: list[str]) -> Finding:
     text = f"It fails with the new {listed(names)}, and no trial could tell more."
     return Finding("unknown", text, "The log of the trials says why.", facts={"suspects": names})

@@ -50,11 +50,11 @@ class Orders:
 def bisect(project: Project, failure: Failure, reports: Path, orders: Orders) -> dict[str, Any]:
     """Search for the causes of a failure, put the answer into the reports, and return it."""
     started, findings = time.monotonic(), list[Finding]()
-    with _trials(failure, orders, answers_file(failure.folder).with_suffix(".log")) as trials:
+    with _open_trials(failure, orders, answers_file(failure.folder).with_suffix(".log")) as trials:
         if trials.count:
             orders.say(f"Going on after {trials.count} trials.")
         with _time_limit(orders.minutes) as is_over:
-            good, bad = _ends(project, trials, orders)
+            good, bad = _find_ends(project, trials, orders)
             findings += diagnose(trials, good.point if good else None, bad.point)  # one by one
         if is_over.is_set():
             said = (
@@ -66,9 +66,9 @@ def bisect(project: Project, failure: Failure, reports: Path, orders: Orders) ->
             (trials.entry.path / MEMORY).unlink(missing_ok=True)
         answer: dict[str, Any] = tidy_all(
             {
-                **_about(failure),
+                **_describe_failure(failure),
                 "cause": findings[0].cause,
-                "findings": [each.to_json() for each in findings],
+                "findings": [finding.to_json() for finding in findings],
                 "trials": trials.count,
                 "runs": sum(map(len, trials.results.values())),
                 "seconds": round(time.monotonic() - started, 1),
@@ -78,7 +78,8 @@ def bisect(project: Project, failure: Failure, reports: Path, orders: Orders) ->
     sections = [answers.as_section(answer)]
     print_sections(sections, orders.say)
     orders.say(f"Report: {os.path.relpath(reports / PAGE)}")
-    if others := max(sum(case.kind is not CaseKind.NOT_RUN for case in failure.result.failures) - 1, 0):
+    others = sum(case.kind is not CaseKind.NOT_RUN for case in failure.result.failures) - 1
+    if others > 0:
         orders.say(f"The cell has {others} more failed, which may have other causes. Choose one with --test.")
     ci_summary.post_summary(f"bisection-{failure.folder.name}", sections, ok=False)
     return answer
@@ -96,11 +97,11 @@ def bisect_first_failure(project: Project, cell: Cell, selection: Selection, min
 
 def preview(project: Project, failure: Failure, orders: Orders) -> dict[str, Any]:
     """Say what differs between the two ends, and about how many trials that takes."""
-    with _trials(failure, orders, Path(os.devnull)) as trials:
-        good, bad = _ends(project, trials, orders)
+    with _open_trials(failure, orders, Path(os.devnull)) as trials:
+        good, bad = _find_ends(project, trials, orders)
         old, new = (good or bad).point, bad.point
         commits = trials.clone.line(old.commit, new.commit)[1:]
-        subjects = [trials.clone.describe(each) for each in commits[-MOST_LISTED:]]
+        subjects = [trials.clone.describe(commit) for commit in commits[-MOST_LISTED:]]
     moved, count = changes(old.lock, new.lock), len(groups(old.lock, new.lock))
     of_packages = math.log2(count) + math.log2(USUAL_RELEASES) + 2 if count else 0
     of_commits = math.log2(len(commits)) if commits else 0
@@ -108,21 +109,21 @@ def preview(project: Project, failure: Failure, orders: Orders) -> dict[str, Any
     estimate = 1 + (searching if count or commits else 0)
     lines = [f"Packages that differ: {len(moved)}"]
     lines += [f"  {name} {shown(before)} -> {shown(after)}" for name, (before, after) in moved.items()]
-    lines += [f"Commits that differ: {len(commits)}", *(f"  {each}" for each in reversed(subjects))]
+    lines += [f"Commits that differ: {len(commits)}", *(f"  {subject}" for subject in reversed(subjects))]
     orders.say(
         "\n".join([*(lines if good else ()), f"That takes about {estimate} trials, if it fails alone."])
     )
     packages = {name: list(map(shown, pair)) for name, pair in moved.items()}
-    return {**_about(failure), "packages": packages, "commits": commits, "trials": estimate}
+    return {**_describe_failure(failure), "packages": packages, "commits": commits, "trials": estimate}
 
 
-def _about(failure: Failure) -> dict[str, str]:
+def _describe_failure(failure: Failure) -> dict[str, str]:
     result = failure.result
     names = {"cell": result.name, "suite": failure.suite_name, "test": failure.title}
     return {**names, "message": reason(failure.case), "run": result.run, "started": result.started}
 
 
-def _ends(project: Project, trials: Trials, orders: Orders) -> tuple[End | None, End]:
+def _find_ends(project: Project, trials: Trials, orders: Orders) -> tuple[End | None, End]:
     failure = trials.failure
     orders.say(f"{failure.title} fails in {failure.result.label}: {reason(failure.case)[:300]}")
     bad = bad_end(project, trials)
@@ -133,7 +134,7 @@ def _ends(project: Project, trials: Trials, orders: Orders) -> tuple[End | None,
 
 
 @contextmanager
-def _trials(failure: Failure, orders: Orders, log: Path) -> Iterator[Trials]:
+def _open_trials(failure: Failure, orders: Orders, log: Path) -> Iterator[Trials]:
     """Set up the trials in the cache. Afterwards, only an unfinished search's results are left there."""
     root, result = failure.cell.root, failure.result
     top = top_of(root) or root

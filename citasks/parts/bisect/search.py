@@ -23,10 +23,11 @@ def boundary(last: int, verdict_at: Callable[[int], Verdict]) -> tuple[int, int]
     """
     good, bad, skipped = 0, last, set[int]()
     while True:
-        known = [good, *sorted(each for each in skipped if good < each < bad), bad]
+        known = [good, *sorted(point for point in skipped if good < point < bad), bad]
         gaps = [(left, right) for left, right in pairwise(known) if right - left > 1]
         outer = [gap for gap in gaps if good in gap or bad in gap]
-        if not (open_gaps := outer or (gaps if len(skipped) < MOST_SKIPS else [])):
+        open_gaps = outer or (gaps if len(skipped) < MOST_SKIPS else [])
+        if not open_gaps:
             return good, bad
         middle = sum(max(open_gaps, key=lambda gap: gap[1] - gap[0])) // 2
         verdict = verdict_at(middle)
@@ -52,7 +53,7 @@ def smallest_set(items: Sequence[Item], verdict_of: Callable[[Sequence[Item]], V
 
     while rest and not (needed and verdict_of(needed) is Verdict.FAIL):
         good, bad = boundary(
-            len(rest), lambda n: Verdict.PASS if with_first(n) is Verdict.PASS else Verdict.FAIL
+            len(rest), lambda count: Verdict.PASS if with_first(count) is Verdict.PASS else Verdict.FAIL
         )
         if with_first(bad) is Verdict.SKIP:
             if verdict_of([*rest[:good], *rest[bad:], *needed]) is Verdict.FAIL:
@@ -69,7 +70,7 @@ def _without_spare(
 ) -> list[Item]:
     """Take the items out one by one, wherever the failure stays."""
     for item in list(items):
-        others = [each for each in items if each != item]
+        others = [other for other in items if other != item]
         if others and verdict_of([*before, *others, *after]) is Verdict.FAIL:
             items = others
     return items

@@ -1,4 +1,4 @@
-"""bisect."""
+"""The task bisect."""
 
 import os
 from json import dumps

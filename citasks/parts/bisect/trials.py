@@ -49,13 +49,13 @@ class Point:
 
     @property
     def key(self) -> str:
-        packages = sorted((each.name, each.version, each.url) for each in self.lock.packages)
+        packages = sorted((package.name, package.version, package.url) for package in self.lock.packages)
         return files.digest(self.commit, packages, self.before, self.imports)
 
 
 class Result(NamedTuple):
     verdict: Verdict
-    why: str = ""  # it was skipped
+    why: str = ""  # the reason, if the trial was skipped
     torch_commit: str = ""
 
 
@@ -86,15 +86,15 @@ class Trials:
             for key, rows in stored.get("results", {}).items()
         }
         self._files: list[str] = []
-        self.latest: dict[Verdict, str] = {}  # the labels
+        self.latest: dict[Verdict, str] = {}  # the label of the last trial with each verdict
         self._unusable: dict[str, Result] = {}  # not kept, as the fault may be the network's
 
     def run(self, point: Point, label: str, times: int = 1) -> Result:
         """Run the test until it has so many results at this point. Raises `Flaky` if they disagree."""
-        results = self._results(point, label, times)
-        if {Verdict.PASS, Verdict.FAIL} <= {each.verdict for each in results}:
-            results = self._results(point, label, 2 * self.repeats)
-            raise Flaky(sum(each.verdict is Verdict.FAIL for each in results), len(results), label)
+        results = self._gather_results(point, label, times)
+        if {Verdict.PASS, Verdict.FAIL} <= {result.verdict for result in results}:
+            results = self._gather_results(point, label, 2 * self.repeats)
+            raise Flaky(sum(result.verdict is Verdict.FAIL for result in results), len(results), label)
         if results[-1].verdict is not Verdict.SKIP:
             self.latest[results[-1].verdict] = label
         return results[-1]
@@ -118,10 +118,12 @@ class Trials:
             (project, cell)
             for project in self._configurations()
             for cell in project.cells
-            if cell.name == ours.name and (not suite or suite.name in (each.name for each in cell.suites))
+            if cell.name == ours.name
+            and (not suite or suite.name in (candidate.name for candidate in cell.suites))
         )
-        for each in (each for each in cell.suites if suite and each.name == suite.name):
-            cell = with_requirements_of(cell, each)
+        for candidate in cell.suites:
+            if suite and candidate.name == suite.name:
+                cell = with_requirements_of(cell, candidate)
         return project.with_keys(KnownFailureKeys()), _with_files_in(ours.root, cell)
 
     @contextmanager
@@ -135,19 +137,19 @@ class Trials:
         finally:
             os.environ[history.VARIABLE] = earlier
 
-    def _results(self, point: Point, label: str, times: int) -> list[Result]:
+    def _gather_results(self, point: Point, label: str, times: int) -> list[Result]:
         known = self.results.setdefault(point.key, [])
-        is_skipped = point.key in self._unusable or any(each.verdict is Verdict.SKIP for each in known)
+        is_skipped = point.key in self._unusable or any(result.verdict is Verdict.SKIP for result in known)
         if len(known) < times and not is_skipped:
             started, had = time.monotonic(), len(known)
             self.count += 1
             with self.quietly(f"trial {self.count}: {label}"):
-                self._try(point, known, times)
-            said = _summed_up(known[had:] or [self._unusable[point.key]])
+                self._try_point(point, known, times)
+            said = _sum_up_results(known[had:] or [self._unusable[point.key]])
             self.say(f"trial {self.count}: {label}: {said} ({time.monotonic() - started:.0f} s)")
         return [*known[:times], *([self._unusable[point.key]] if point.key in self._unusable else [])]
 
-    def _try(self, point: Point, known: list[Result], times: int) -> None:
+    def _try_point(self, point: Point, known: list[Result], times: int) -> None:
         while len(known) < times and not (known and known[-1].verdict is Verdict.SKIP):
             with ExitStack() as held:
                 try:
@@ -175,9 +177,10 @@ class Trials:
 
     def _run_suite(self, project: Project, cell: Cell, environment: Environment, point: Point) -> list[Case]:
         """Run the commands that the suite needs, and then as little of the suite as shows the failure."""
-        if not (suites := _with_needed(cell, self.failure.suite_name)):
+        suites = _with_needed(cell, self.failure.suite_name)
+        if not suites:
             return []
-        suites[-1], share = self._narrowed(suites[-1], point)
+        suites[-1], share = self._narrow_suite(suites[-1], point)
         selection = Selection(arguments=share.arguments)
         with temporary_folder() as folder, CellRun(project, cell, selection, suites, environment) as run:
             recording = run.recording = Recording(project, folder, blank_result(cell, selection, suites), ())
@@ -186,7 +189,7 @@ class Trials:
                 run_suite(run, recording, suite, share)
             return store.read_suite(folder / suites[-1].name, recording.result, "").cases
 
-    def _narrowed(self, suite: Suite, point: Point) -> tuple[Suite, Share]:
+    def _narrow_suite(self, suite: Suite, point: Point) -> tuple[Suite, Share]:
         failure, arguments = self.failure, (*self.arguments, "--maxfail=0")
         curve = CurveKeys.of(suite).curve if failure.case.classname == "curve" else None
         suite = suite.with_keys(CurveKeys(curve and replace(curve, history="")))
@@ -202,25 +205,28 @@ class Trials:
 
     def _judge(self, cases: Sequence[Case]) -> Result:
         wanted = self.failure.case
-        own = next(
+        found = next(
             (case for case in cases if is_same(wanted, case) and case.kind is not CaseKind.NOT_RUN), None
         )
-        if own and own.outcome is Outcome.PASSED:
+        if found and found.outcome is Outcome.PASSED:
             return Result(Verdict.PASS)
-        if own and own.outcome is Outcome.SKIPPED:
-            return Result(Verdict.SKIP, f"the test skips itself: {own.message}")
-        if own and fails_alike(wanted, own):
+        if found and found.outcome is Outcome.SKIPPED:
+            return Result(Verdict.SKIP, f"the test skips itself: {found.message}")
+        if found and fails_alike(wanted, found):
             return Result(Verdict.FAIL)
         problems = (
             case
             for case in cases
             if not case.test_id and (case.outcome.is_bad or case.kind is CaseKind.NOT_RUN)
         )
-        if other := own or next(problems, None):
+        other = found or next(problems, None)
+        if other:
             is_absent = "file or directory not found" in other.detail
             why = LACKS_TEST if is_absent else f"it fails in another way: {reason(other)}"
             return Result(Verdict.SKIP, why)
-        if wanted.test_id or (wanted.classname == "curve" and not any(c.classname == "curve" for c in cases)):
+        if wanted.test_id or (
+            wanted.classname == "curve" and not any(case.classname == "curve" for case in cases)
+        ):
             return Result(Verdict.SKIP, LACKS_TEST)
         return Result(Verdict.PASS)
 
@@ -276,8 +282,8 @@ def _torch_commit(environment: Environment) -> str:
     return ""
 
 
-def _summed_up(results: Sequence[Result]) -> str:
-    last, failed = results[-1], sum(each.verdict is Verdict.FAIL for each in results)
+def _sum_up_results(results: Sequence[Result]) -> str:
+    last, failed = results[-1], sum(result.verdict is Verdict.FAIL for result in results)
     if last.verdict is Verdict.SKIP:
         return f"skipped, as {last.why[:200]}"
     if 0 < failed < len(results):

@@ -18,7 +18,7 @@ from citasks.parts.coverage.keys import COVERAGE, HTML, XML, has_measurement
 from citasks.parts.coverage.measurements import Measurement, Total
 from citasks.parts.coverage.scope import Scope, Suites, find_scope
 
-STAMP = f"{HTML}/citasks.json"  # says what the two were made from
+STAMP = f"{HTML}/citasks.json"  # says what the XML and HTML reports were made from
 _GATHER = "Check that its job uploads all of test-reports, and that the merge gets that whole folder."
 
 
@@ -28,16 +28,16 @@ class Figure:
     shown: str = ""  # rounded as coverage.py does
     fail_under: float = 0.0
     not_gated: str = ""  # why the reports are only a part of a run
-    xml: str = ""  # these two are relative to the reports, and empty unless they were written
-    html: str = ""
+    xml: str = ""  # relative to the reports; empty unless it was written
+    html: str = ""  # relative to the reports; empty unless it was written
     left_out: list[str] = field(default_factory=list)  # words each measured suite that was excused
     problems: list[Case] = field(default_factory=list)
     runs: dict[str, set[str]] = field(default_factory=dict)  # by cell, those that it rests on
 
     def __str__(self) -> str:
-        return " ".join([self._verdict(), *self.left_out[:1]])
+        return " ".join([self._word_verdict(), *self.left_out[:1]])
 
-    def _verdict(self) -> str:
+    def _word_verdict(self) -> str:
         if self.problems:
             return " ".join(dict.fromkeys(case.message for case in self.problems[:3]))
         if self.not_gated and self.fail_under:
@@ -58,10 +58,13 @@ class Figure:
 
     def fails(self, result: CellResult) -> bool:
         """Whether the command that ran this cell must fail. One that ran only a part never does."""
-        is_part = result.is_partial or (result.shard and result.shard.total > 1)
+        is_partial = result.is_partial or (result.shard and result.shard.total > 1)
         ran_all = result.request.by_default or all(runs == {result.run} for runs in self.runs.values())
         return (
-            bool(self.problems) and result.name in self.runs and ran_all and not (is_part or self.not_gated)
+            bool(self.problems)
+            and result.name in self.runs
+            and ran_all
+            and not (is_partial or self.not_gated)
         )
 
     def add_problem(self, error: CitasksError, outcome: Outcome = Outcome.ERROR) -> None:
@@ -70,36 +73,36 @@ class Figure:
 
 
 def combine(
-    project: Project, parts: Sequence[JobReport], expected: Suites, pending: Sequence[str] | None
+    project: Project, jobs: Sequence[JobReport], expected: Suites, pending: Sequence[str] | None
 ) -> Figure | None:
     """Make the figure, unless nothing was to be measured. Without `pending`, the merge is the last one."""
     with temporary_folder() as folder:
-        return _combine(project, parts, expected, pending, Total(folder))
+        return _combine(project, jobs, expected, pending, Total(folder))
 
 
 def _combine(
     project: Project,
-    parts: Sequence[JobReport],
+    jobs: Sequence[JobReport],
     expected: Suites,
     pending: Sequence[str] | None,
     total: Total,
 ) -> Figure | None:
-    scope = find_scope(project, parts, expected, pending or ())
+    scope = find_scope(project, jobs, expected, pending or ())
     figure, counted = Figure(not_gated=scope.lack), []
     is_last = pending is None or not scope.lack
     unmeasured = []
-    for part, suite in _suites(parts, scope, is_closed=bool(expected) or not scope.lack):
-        label = f"the suite {suite.name} of {part.cell.label}"
-        figure.runs.setdefault(part.cell.name, set()).add(suite.run)
+    for job, suite in _select_suites(jobs, scope, is_closed=bool(expected) or not scope.lack):
+        label = f"the suite {suite.name} of {job.cell.label}"
+        figure.runs.setdefault(job.cell.name, set()).add(suite.run)
         if suite.excuse:
             figure.left_out.append(
-                f"The suite {suite.name} of {part.cell.name} was {suite.excuse.rstrip('.')}."
+                f"The suite {suite.name} of {job.cell.name} was {suite.excuse.rstrip('.')}."
             )
             continue
-        if not (has_measurement(suite) and part.folder):
-            unmeasured.append((label, part.folder and part.folder / suite.name / measurements.FOLDER))
+        if not (has_measurement(suite) and job.folder):
+            unmeasured.append((label, job.folder and job.folder / suite.name / measurements.FOLDER))
             continue
-        paths = measurements.of_suite(part.folder / suite.name, narrowed=suite.narrowed)
+        paths = measurements.of_suite(job.folder / suite.name, narrowed=suite.narrowed)
         try:
             if not paths:
                 raise CitasksError(f"The coverage data of {label} is missing.", _GATHER)
@@ -119,16 +122,16 @@ def _combine(
     key = files.digest(sorted(counted))
     try:
         has_reports = _keep_if_current(project, key)
-        if lost and not figure.problems and (total.fail_under or _fail_under(project)):
+        if lost and not figure.problems and (total.fail_under or _read_fail_under(project)):
             raise CitasksError(f"fail_under is set, and {lost[0]} has no coverage data.", _GATHER)
         if not figure.problems:
             has_only_excuses = figure.left_out and not counted
-            figure.fail_under = _fail_under(project) if has_only_excuses else total.fail_under
+            figure.fail_under = _read_fail_under(project) if has_only_excuses else total.fail_under
             if total.has_files:
                 must_write = is_last and not has_reports
-                figure.percent = _report(project, total, key if must_write else "")
+                figure.percent = _report_total(project, total, key if must_write else "")
                 has_reports |= must_write
-            _judge(figure, total)
+            _judge_figure(figure, total)
         if has_reports:
             figure.xml, figure.html = XML, f"{HTML}/index.html"
     except CitasksError as error:
@@ -136,18 +139,18 @@ def _combine(
     return figure if counted or figure.problems else None
 
 
-def _suites(
-    parts: Sequence[JobReport], scope: Scope, *, is_closed: bool
+def _select_suites(
+    jobs: Sequence[JobReport], scope: Scope, *, is_closed: bool
 ) -> Iterator[tuple[JobReport, SuiteResult]]:
     """Yield the suites that count, the newest first. With `is_closed`, none counts from outside the scope."""
-    for part in sorted(parts, key=lambda part: part.cell.started, reverse=True):
-        for name, suite in part.suites.items():
-            is_wanted = name in scope.suites.get(part.cell.name, ())
+    for job in sorted(jobs, key=lambda job: job.cell.started, reverse=True):
+        for name, suite in job.suites.items():
+            is_wanted = name in scope.suites.get(job.cell.name, ())
             if is_wanted or (has_measurement(suite) and not is_closed):
-                yield part, suite
+                yield job, suite
 
 
-def _judge(figure: Figure, total: Total) -> None:
+def _judge_figure(figure: Figure, total: Total) -> None:
     least = figure.fail_under
     if figure.percent is None:
         if least and not figure.not_gated:
@@ -179,7 +182,7 @@ def _keep_if_current(project: Project, key: str) -> bool:
     return False
 
 
-def _report(project: Project, total: Total, key: str) -> float:
+def _report_total(project: Project, total: Total, key: str) -> float:
     """Return the percentage. With a `key`, write the XML and HTML reports too."""
     xml, html = project.reports / XML, project.reports / HTML
     if not key:
@@ -193,7 +196,7 @@ def _report(project: Project, total: Total, key: str) -> float:
     return percent
 
 
-def _fail_under(project: Project) -> float:
+def _read_fail_under(project: Project) -> float:
     """Read the checkout's `fail_under`, for when no suite has told. coverage.py looks in the cwd."""
     code = "import coverage; print(float(coverage.Coverage().get_option('report:fail_under')))"
     return float(process.run([sys.executable, "-c", code], cwd=project.root, timeout=60).stdout)

@@ -1,7 +1,7 @@
 """Reads what suites have measured, and hands it to coverage.py.
 
 A suite stores its lines or arcs as JSON, with the files' text. CI artifacts leave out a hidden `.coverage`,
-and the merge's checkout lacks the files that a build generated. See guest/measuring.py.
+and the merge's checkout lacks the files that a build generated. See guest.py.
 """
 
 import json
@@ -148,7 +148,7 @@ def of_suite(suite_folder: Path, *, narrowed: bool) -> list[Path]:
 
 def _inside(name: str) -> str:
     """Keep a file's name within one folder, although the file may lie above the project."""
-    return "/".join("outside" if part == ".." else part for part in name.split("/") if part)
+    return "/".join("outside" if segment == ".." else segment for segment in name.split("/") if segment)
 
 
 def _restore(stored: dict[str, Any], version: int) -> MeasuredFile:

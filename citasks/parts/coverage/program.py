@@ -26,7 +26,9 @@ def report(orders: dict[str, Any]) -> float:
     for name, value in orders["options"].items():
         combined.set_option(name, value)
     # Other plugins only set options, and have done that in the suites.
-    plugins = [name for name in project.plugins if any(t.startswith(f"{name}.") for t in orders["tracers"])]
+    plugins = [
+        name for name in project.plugins if any(tracer.startswith(f"{name}.") for tracer in orders["tracers"])
+    ]
     combined.set_option("run:plugins", plugins)
     combined.config.plugin_options = project.plugin_options
 

@@ -18,12 +18,12 @@ class Scope:
 
 
 def find_scope(
-    project: Project, parts: Sequence[JobReport], expected: Suites, yet_to_start: Collection[str]
+    project: Project, jobs: Sequence[JobReport], expected: Suites, yet_to_start: Collection[str]
 ) -> Scope:
     """Find the run that the reports are of: what is `expected`, or else that of the newest report."""
     cells = [cell for cell in project.cells if not cell.settings.advisory]  # a broken one would lift the gate
     measuring = {
-        cell.name: [each.name for each in cell.suites if CoverageKeys.of(each).coverage] for cell in cells
+        cell.name: [suite.name for suite in cell.suites if CoverageKeys.of(suite).coverage] for cell in cells
     }
     names = sorted({name for suites in measuring.values() for name in suites})
 
@@ -31,11 +31,10 @@ def find_scope(
         return {cell: [name for name in measuring.get(cell, ()) if name in asked[cell]] for cell in asked}
 
     runs: list[Suites] = [measuring]
+    having = [job.cell for job in jobs if any(map(has_measurement, job.suites.values()))]
     if expected:
         runs = [among(expected)]
-    elif having := [
-        part.cell for part in parts if any(has_measurement(each) for each in part.suites.values())
-    ]:
+    elif having:
         newest = max(having, key=lambda cell: cell.started)
         if all(newest.name != cell.name for cell in project.cells):  # it is from `run-suite`
             runs = [{f"suite-{name}": [name] for name in names}]
@@ -45,24 +44,24 @@ def find_scope(
             runs.append({cell.name: measuring.get(cell.name, []) for cell in project.default_cells})
     scopes = []
     for run in runs:
-        suites = {cell: each for cell, each in run.items() if each}
-        scopes.append(Scope(suites, next(_lacks(suites, names, parts, yet_to_start), "")))
+        suites = {cell: measured for cell, measured in run.items() if measured}
+        scopes.append(Scope(suites, next(_list_lacks(suites, names, jobs, yet_to_start), "")))
     return next((scope for scope in scopes if not scope.lack), scopes[-1])
 
 
-def _lacks(
-    suites: Suites, names: Sequence[str], parts: Sequence[JobReport], yet_to_start: Collection[str]
+def _list_lacks(
+    suites: Suites, names: Sequence[str], jobs: Sequence[JobReport], yet_to_start: Collection[str]
 ) -> Iterator[str]:
     if not names:
         yield "No suite of this configuration has coverage = true."
     for name in names:
-        if not any(name in each for each in suites.values()):
+        if not any(name in measured for measured in suites.values()):
             yield f"The run leaves out the suite {name}."
     yield from (f"{cell} is yet to run." for cell in yet_to_start if cell in suites)
-    own = [part for part in parts if part.cell.name in suites]
-    for part in own:
-        cell = part.cell
+    in_scope = [job for job in jobs if job.cell.name in suites]
+    for job in in_scope:
+        cell = job.cell
         for name in suites[cell.name]:
-            if name in cell.request.planned and not (cell.finished and name in part.suites):
+            if name in cell.request.planned and not (cell.finished and name in job.suites):
                 yield f"{cell.label} has not finished the suite {name}."
-    yield from (gap.message for gap in completeness.gaps(own, suites))
+    yield from (gap.message for gap in completeness.gaps(in_scope, suites))

@@ -23,10 +23,15 @@ def measured(job: SuiteJob) -> SuiteJob:
     folder = job.folder / measurements.FOLDER
     folder.mkdir(parents=True, exist_ok=True)
     for path in list(folder.iterdir()):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     job.additions.listeners.append(Measuring())
     modules = f"{job.variables.get('CITASKS_STARTUP', '')} parts.coverage.guest".strip()
-    return replace(job, variables={**job.variables, "CITASKS_STARTUP": modules, VARIABLE: _settings(job)})
+    return replace(
+        job, variables={**job.variables, "CITASKS_STARTUP": modules, VARIABLE: _encode_settings(job)}
+    )
 
 
 class Measuring(SuiteListener):
@@ -50,7 +55,7 @@ def _combine(tracker: ResultTracker) -> bool:
     variables = {
         name: value for name, value in job.variables.items() if not name.startswith("CITASKS_STARTUP")
     }
-    command = [str(job.python), "-m", "citasks_guest.parts.coverage.guest", _settings(job)]
+    command = [str(job.python), "-m", "citasks_guest.parts.coverage.guest", _encode_settings(job)]
     done = process.run(command, timeout=1800, cwd=job.root, env=variables, check=False)
     if not done.ok:
         if tracker.executed or not tracker.journal.is_red:
@@ -67,7 +72,7 @@ def _combine(tracker: ResultTracker) -> bool:
     return True
 
 
-def _settings(job: SuiteJob) -> str:
+def _encode_settings(job: SuiteJob) -> str:
     root = job.root.resolve()
     settings = {
         "folder": job.folder / measurements.FOLDER,

@@ -38,37 +38,40 @@ def check_curve(
         actual = _read_actual(curve, cwd, not_before)
         baseline = _read_baseline(curve, cwd)
         verdicts = {
-            name: compare_series(name, actual, baseline, curve) for name in _compared(curve, baseline)
+            name: compare_series(name, actual, baseline, curve) for name in _choose_series(curve, baseline)
         }
     except CitasksError as error:
-        case = _case(Path(curve.actual).name, Verdict(False, error.cause, error.next_step))
+        case = _make_case(Path(curve.actual).name, Verdict(False, error.cause, error.next_step))
         case.blocked_by = "" if (cwd / curve.actual).is_file() else suite_folder.name
         return [case]
     finals = {
-        name: _final(actual, name) for name, verdict in verdicts.items() if verdict.worst_step is not None
+        name: _find_final_value(actual, name)
+        for name, verdict in verdicts.items()
+        if verdict.worst_step is not None
     }
     if finals and actual.speed:
         finals[SPEED] = actual.speed
     if curve.min_speed is not None:
         verdicts[SPEED] = compare_speed(actual, baseline, curve.min_speed)
-    runs, remark = _remember(history, run, finals)
+    runs, remark = _remember_run(history, run, finals)
     left_out = _describe_left_out(curve, baseline)
     if left_out:
         console.say(left_out)
     names = dict.fromkeys([*verdicts, *finals])
     save_plots(
-        suite_folder, [_plot(name, verdicts.get(name), actual, baseline, curve, runs) for name in names]
+        suite_folder,
+        [_describe_plot(name, verdicts.get(name), actual, baseline, curve, runs) for name in names],
     )
-    leave_for_history(suite_folder, TREND, _shown_trend(runs, names))
+    leave_for_history(suite_folder, TREND, _trim_trend(runs, names))
     advice = f"If the change is intended: {_update_command(curve, cwd)}"
     remark = f"{left_out}\n{remark}".strip()
-    return [_case(name, verdict, advice, remark) for name, verdict in verdicts.items()]
+    return [_make_case(name, verdict, advice, remark) for name, verdict in verdicts.items()]
 
 
 def update_baseline(curve: Curve, cwd: Path, *, not_before: float) -> None:
     """Make the actual curve the baseline, unless it is one that no run could pass against."""
     actual = _read_actual(curve, cwd, not_before)
-    for name in _compared(curve, actual):
+    for name in _choose_series(curve, actual):
         actual.values(name)
     with files.replacing(cwd / curve.baseline) as file:
         file.write((cwd / curve.actual).read_bytes())
@@ -99,7 +102,7 @@ def _read_baseline(curve: Curve, cwd: Path) -> CurveData:
     return read_curve(cwd, curve.baseline, curve)
 
 
-def _compared(curve: Curve, baseline: CurveData) -> list[str]:
+def _choose_series(curve: Curve, baseline: CurveData) -> list[str]:
     names = [column_name(name) for name in curve.series] or baseline.measured
     if not names:
         next_step = f"Name one with `series`: {', '.join(baseline.series)}."
@@ -121,11 +124,11 @@ def _describe_left_out(curve: Curve, baseline: CurveData) -> str:
     )
 
 
-def _final(actual: CurveData, name: str) -> float:
+def _find_final_value(actual: CurveData, name: str) -> float:
     return max(actual.values(name).items())[1]
 
 
-def _shown_trend(runs: Sequence[CurveRun], names: Collection[str]) -> list[CurveRun]:
+def _trim_trend(runs: Sequence[CurveRun], names: Collection[str]) -> list[CurveRun]:
     """Keep of each run the series that this one has."""
     kept = [
         {**run, "values": {name: run["values"][name] for name in names if name in run["values"]}}
@@ -134,7 +137,7 @@ def _shown_trend(runs: Sequence[CurveRun], names: Collection[str]) -> list[Curve
     return [run for run in kept if run["values"]]
 
 
-def _remember(
+def _remember_run(
     history: Path | Sequence[CurveRun], run: str, finals: dict[str, float]
 ) -> tuple[list[CurveRun], str]:
     """Add this run to the history, and return all runs.
@@ -151,13 +154,16 @@ def _remember(
 
 def _update_command(curve: Curve, cwd: Path) -> str:
     paths = [cwd / curve.actual, cwd / curve.baseline]
-    actual, baseline = (str(p.relative_to(Path.cwd()) if p.is_relative_to(Path.cwd()) else p) for p in paths)
+    actual, baseline = (
+        str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths
+    )
     options = ["--actual", actual, "--baseline", baseline, *(f"--series={name}" for name in curve.series)]
-    options += [f"--step={curve.step}"] if curve.step else []
+    if curve.step:
+        options.append(f"--step={curve.step}")
     return f"python3 -m citasks compare-curve {shlex.join(options)} --update"
 
 
-def _case(name: str, verdict: Verdict, advice: str = "", remark: str = "") -> Case:
+def _make_case(name: str, verdict: Verdict, advice: str = "", remark: str = "") -> Case:
     if verdict.ok:
         output = f"{verdict.message}\n{remark}".strip()
         return Case("curve", name, Outcome.PASSED, message=verdict.message, output=output)
@@ -165,7 +171,7 @@ def _case(name: str, verdict: Verdict, advice: str = "", remark: str = "") -> Ca
     return Case("curve", name, Outcome.FAILED, message=verdict.message, detail=detail, output=remark)
 
 
-def _plot(
+def _describe_plot(
     name: str,
     verdict: Verdict | None,
     actual: CurveData,

@@ -29,11 +29,12 @@ class _Point:
 
 def compare_series(name: str, actual: CurveData, baseline: CurveData, curve: Curve) -> Verdict:
     try:
-        points = _matched(name, actual, baseline, curve)
+        points = _match_points(name, actual, baseline, curve)
     except CitasksError as error:
         return Verdict(False, error.cause, error.next_step)
     first = points[0].step
-    if curve.better == "lower" and (zero := next((p for p in points if _collapsed(p, curve)), None)):
+    zero = next((point for point in points if _has_collapsed(point, curve)), None)
+    if zero and curve.better == "lower":
         message = (
             f"{name} is exactly 0 at step {zero.step:.15g}, where the baseline has {zero.baseline:.10g}."
         )
@@ -45,8 +46,8 @@ def compare_series(name: str, actual: CurveData, baseline: CurveData, curve: Cur
         extent = f"{len(outside)} of {len(points)} points are outside, the first at step {outside[0]:.15g}"
     message = (
         f"{name} is {worst.actual:.10g} at step {worst.step:.15g}, and the baseline {worst.baseline:.10g}: "
-        f"{_amount(max(_deviation(worst, curve), 0), curve)} {'worse' if curve.better else 'apart'}, "
-        f"with a tolerance of {_amount(curve.tolerance, curve)}. {extent}."
+        f"{_word_amount(max(_deviation(worst, curve), 0), curve)} {'worse' if curve.better else 'apart'}, "
+        f"with a tolerance of {_word_amount(curve.tolerance, curve)}. {extent}."
     )
     return Verdict(not outside, message, "", first, worst.step, min(outside, default=None))
 
@@ -65,11 +66,12 @@ def compare_speed(actual: CurveData, baseline: CurveData, least: float) -> Verdi
     return Verdict(ratio >= least - ROUNDING, message)
 
 
-def _matched(name: str, actual: CurveData, baseline: CurveData, curve: Curve) -> list[_Point]:
+def _match_points(name: str, actual: CurveData, baseline: CurveData, curve: Curve) -> list[_Point]:
     """Pair the points by step. The baseline decides which steps count, so a run that stopped early fails."""
     expected, found = baseline.values(name), actual.values(name)
     steps = list(expected)[-(curve.tail or 0) :]
-    if missing := [step for step in steps if step not in found]:
+    missing = [step for step in steps if step not in found]
+    if missing:
         last = max(found)
         if last < steps[-1]:
             ends = f"{name} ends at step {last:.15g}, and the baseline's at {steps[-1]:.15g}"
@@ -95,9 +97,9 @@ def _is_outside(point: _Point, curve: Curve) -> bool:
     return _deviation(point, curve) > curve.tolerance + (ROUNDING * scale if curve.tolerance else 0)
 
 
-def _collapsed(point: _Point, curve: Curve) -> bool:
+def _has_collapsed(point: _Point, curve: Curve) -> bool:
     return point.actual == 0 and point.baseline > (0 if curve.relative else curve.tolerance)
 
 
-def _amount(deviation: float, curve: Curve) -> str:
+def _word_amount(deviation: float, curve: Curve) -> str:
     return f"{100 * deviation:.3g}%" if curve.relative else f"{deviation:.3g}"

@@ -28,11 +28,11 @@ function ticks([low, high], count) {
 function chart(points, height, title, xLabels) {
   const [xs, ys] = [
     extent(
-      points.map((p) => p[0]),
+      points.map((point) => point[0]),
       0,
     ),
     extent(
-      points.map((p) => p[1]),
+      points.map((point) => point[1]),
       0.08,
     ),
   ];
@@ -59,11 +59,11 @@ function chart(points, height, title, xLabels) {
     x,
     shape: (tag, kind, along) =>
       node.appendChild(
-        svg(tag, { class: kind, points: along.map((p) => `${x(p[0])},${y(p[1])}`).join(" ") }),
+        svg(tag, { class: kind, points: along.map((point) => `${x(point[0])},${y(point[1])}`).join(" ") }),
       ),
-    dot: (kind, p, radius, hint) =>
+    dot: (kind, point, radius, hint) =>
       node.append(
-        svg("circle", { class: kind, cx: x(p[0]), cy: y(p[1]), r: radius }, svg("title", {}, hint)),
+        svg("circle", { class: kind, cx: x(point[0]), cy: y(point[1]), r: radius }, svg("title", {}, hint)),
       ),
   };
 }

@@ -38,13 +38,18 @@ class CurveData:
     @property
     def measured(self) -> list[str]:
         """What is compared when no series is named: not what counts steps or tells the time."""
-        return [n for n in self.series if n not in STEPS and not _SPEED.match(n) and not _CLOCK.match(n)]
+        return [
+            name
+            for name in self.series
+            if name not in STEPS and not _SPEED.match(name) and not _CLOCK.match(name)
+        ]
 
     def values(self, name: str) -> dict[float, float]:
         """Return a series in the order of its steps, or raise unless it is whole and finite."""
         if name not in self.series:
             raise CitasksError(f"{self.name} has no series {name}.", did_you_mean(name, self.series))
-        if fault := self.series[name].fault:
+        fault = self.series[name].fault
+        if fault:
             raise CitasksError(f"{self.name} {fault}.")
         values = dict(sorted(self.series[name].values.items()))
         for step, value in values.items():

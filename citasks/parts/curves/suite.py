@@ -26,8 +26,10 @@ class CurveCheck(SuiteListener):
 
     def check(self, tracker: ResultTracker) -> Iterable[Case]:
         job, curve = tracker.job, self._curve
-        is_part = job.suite.pytest is not None and (job.is_split or tracker.is_narrowed)
-        self._is_left_to_others = is_part and files.signature(job.cwd / curve.actual) == self._earlier_file
+        runs_some_tests = job.suite.pytest is not None and (job.is_split or tracker.is_narrowed)
+        self._is_left_to_others = (
+            runs_some_tests and files.signature(job.cwd / curve.actual) == self._earlier_file
+        )
         if self._is_left_to_others:
             tracker.may_lack_cases = True
             return ()

@@ -73,17 +73,20 @@ def _read_text(path: Path) -> str:
 def read_csv(text: str, steps: tuple[str, ...]) -> Table:
     lines = re.split(r"\r*\n|\r", text)
     delimiter, header_line, names = _find_header(lines, steps)
-    if doubled := next((name for name, times in Counter(names).items() if name and times > 1), ""):
+    doubled = next((name for name, times in Counter(names).items() if name and times > 1), "")
+    if doubled:
         raise CitasksError(f"has two columns named {doubled}", "Rename one of them.")
     rows: list[Row] = []
-    for line, cells in _records(lines, delimiter):
+    for line, cells in _read_records(lines, delimiter):
         if line > header_line and not cells[0].startswith("#"):
             if any(cells[len(names) :]):
                 raise CitasksError(
                     f"has more cells on line {line} than its header has names",
                     "With decimal commas, separate the columns by semicolons.",
                 )
-            rows.append((f"line {line}", {n: cell for n, cell in zip(names, cells, strict=False) if n}))
+            rows.append(
+                (f"line {line}", {name: cell for name, cell in zip(names, cells, strict=False) if name})
+            )
     return Table(rows, likely_mark="," if delimiter == ";" else "")
 
 
@@ -95,7 +98,7 @@ def _find_header(lines: list[str], steps: tuple[str, ...]) -> tuple[str, int, li
     """
     candidates = []
     for delimiter in DELIMITERS:
-        records = list(islice(_records(lines, delimiter), MOST_TITLE_LINES))
+        records = list(islice(_read_records(lines, delimiter), MOST_TITLE_LINES))
         for (line, cells), (_, below) in zip(records, [*records[1:], (0, [])], strict=False):
             names = [column_name(cell) for cell in cells]
             has_step = len(names) > 1 and any(name in steps for name in names)
@@ -109,10 +112,11 @@ def _find_header(lines: list[str], steps: tuple[str, ...]) -> tuple[str, int, li
     raise CitasksError("has no header above its numbers", "Start it with a line such as: step,loss")
 
 
-def _records(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _read_records(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     for record in reader:
-        if any(cells := [cell.strip() for cell in record]):
+        cells = [cell.strip() for cell in record]
+        if any(cells):
             yield reader.line_num, cells
 
 
@@ -131,7 +135,7 @@ def read_json(text: str) -> Table:
         return Table([(f"line {line}", _json_cells(value)) for line, value in values])
     content = values[0][1]
     facts = _json_cells(content) if isinstance(content, dict) else {}
-    points, unused = _points(content)
+    points, unused = _find_points(content)
     if points is None:  # one record, such as the final loss
         return Table([("line 1", facts)])
     rows = [(f"point {number}", _json_cells(point)) for number, point in enumerate(points, 1)]
@@ -151,7 +155,7 @@ def _json_values(text: str) -> Iterator[tuple[int, object]]:
         yield line, value
 
 
-def _points(content: object) -> tuple[list[object] | None, dict[str, object]]:
+def _find_points(content: object) -> tuple[list[object] | None, dict[str, object]]:
     """Find the points at any depth: records, a list or table for each column, or a value for each step.
 
     Return them with the part of `content` that they do not come from.
@@ -164,19 +168,22 @@ def _points(content: object) -> tuple[list[object] | None, dict[str, object]]:
     records = {name: value for name, value in lists.items() if isinstance(value[0], dict)}
     stepped = {name: value for name, value in records.items() if _json_cells(value[0]).keys() & STEPS}
     if len(stepped) > 1:
-        return _joined_records(stepped), _without(content, stepped)
-    if not records and (joined := _joined_series(content)):
+        return _join_records(stepped), _without(content, stepped)
+    joined = [] if records else _join_series(content)
+    if joined:
         return [*joined], _without(content, {name for point in joined for name in point})
-    if tables := stepped or records or {name: rows for name, rows in lists.items() if type(rows[0]) is list}:
+    tables = stepped or records or {name: rows for name, rows in lists.items() if type(rows[0]) is list}
+    if tables:
         longest = max(tables, key=lambda name: len(tables[name]))
         return tables[longest], _without(content, [longest])
-    if columns := {name: value for name, value in lists.items() if any(map(is_number, value))}:
+    columns = {name: value for name, value in lists.items() if any(map(is_number, value))}
+    if columns:
         points: list[dict[str, object]] = [{} for _ in max(columns.values(), key=len)]
         for name, cells in columns.items():
             for point, cell in zip(points, cells, strict=False):
                 point[name] = cell
         return [*points], _without(content, columns)
-    inner = {name: _points(value) for name, value in content.items()}
+    inner = {name: _find_points(value) for name, value in content.items()}
     found = [(rows, content | {name: rest}) for name, (rows, rest) in inner.items() if rows is not None]
     return max(found, key=lambda pair: len(pair[0])) if found else (None, {})
 
@@ -185,7 +192,7 @@ def _without(content: dict[str, object], used: Container[str]) -> dict[str, obje
     return {name: value for name, value in content.items() if name not in used}
 
 
-def _joined_records(stepped: dict[str, list[object]]) -> list[object]:
+def _join_records(stepped: dict[str, list[object]]) -> list[object]:
     """Join lists that each have steps, so `{"train": [...], "eval": [...]}` gives `train.loss` and so on."""
     return [
         {key if key in STEPS else f"{name}.{key}": cell for key, cell in _json_cells(record).items()}
@@ -194,7 +201,7 @@ def _joined_records(stepped: dict[str, list[object]]) -> list[object]:
     ]
 
 
-def _joined_series(content: dict[str, object]) -> list[dict[str, object]]:
+def _join_series(content: dict[str, object]) -> list[dict[str, object]]:
     """Join series that each bring their steps, as `{"loss": {"10": 2.5}}` or `{"loss": [[10, 2.5]]}`.
 
     Beside a series named "step", as pandas writes it, those numbers only count the rows.
@@ -203,7 +210,7 @@ def _joined_series(content: dict[str, object]) -> list[dict[str, object]]:
     for name, series in content.items():
         pairs = [list(item) for item in series.items()] if isinstance(series, dict) else series
         if isinstance(pairs, list) and all(
-            isinstance(p, list) and len(p) == 2 and is_number(p[0]) for p in pairs
+            isinstance(pair, list) and len(pair) == 2 and is_number(pair[0]) for pair in pairs
         ):
             for step, value in pairs:
                 if is_number(value):

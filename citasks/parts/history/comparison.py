@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from citasks.core.base.results import SETUP, Case, CellResult
 from citasks.core.reports.sections import Entry, Section, shortened
+from citasks.core.reports.text import counted
 from citasks.parts.history import old_stores
 from citasks.parts.history.history import History
 from citasks.parts.history.run_file import VERSIONS, Origin, Run, has_failed
@@ -23,9 +24,9 @@ class Failing:
     def __str__(self) -> str:
         if self.since:
             return f"failing since {self.since}"
-        return (
-            f"new: it did not fail in {self.last_pass}" if self.last_pass else "new: no earlier pass is known"
-        )
+        if self.last_pass:
+            return f"new: it did not fail in {self.last_pass}"
+        return "new: no earlier pass is known"
 
     def describe(self) -> dict[str, object]:
         origins = {key: origin and origin.describe() for key, origin in vars(self).items()}
@@ -34,15 +35,14 @@ class Failing:
 
 @dataclass(frozen=True)
 class Flake:
-    flaky: (
-        int  # runs in which it passed on a retry, or failed on sources and packages on which it also passed
-    )
+    # The runs in which it passed on a retry, or failed on sources and packages on which it also passed.
+    flaky: int
     runs: int
     seen_in: frozenset[str]  # the names of the runs that show it to be flaky
 
     def __str__(self) -> str:
         share = f"{self.flaky / self.runs:.0%}"
-        return f"flaky in {self.flaky} of {self.runs} run{'s' * (self.runs != 1)} ({share})"
+        return f"flaky in {self.flaky} of {counted(self.runs, 'run')} ({share})"
 
     def describe(self) -> dict[str, float]:
         return {"flaky": self.flaky, "runs": self.runs, "rate": round(self.flaky / self.runs, 4)}
@@ -106,7 +106,8 @@ class HistoryComparison:
     def failing(self, cell: CellResult, suite: str, run: str, tests: Iterable[str]) -> Mapping[str, Failing]:
         """Say since when these failures of `run` have failed. To ask for many at once costs no more."""
         found = self._failing.setdefault((cell.label, cell.narrowed, suite, run), {})
-        if unknown := {test for test in tests if test not in found}:
+        unknown = {test for test in tests if test not in found}
+        if unknown:
             found |= self._follow_back(cell, suite, run, unknown)
         return found
 
@@ -126,22 +127,25 @@ class HistoryComparison:
 
     def flakes_shown_by(self, cell: CellResult) -> list[tuple[str, Flake]]:
         """List the tests that this run, alone or with an earlier one, shows to be flaky."""
-        found = (each for suite in cell.suites for each in self.flakes(cell.name, suite.name).items())
+        found = (pair for suite in cell.suites for pair in self.flakes(cell.name, suite.name).items())
         return [(test, flake) for test, flake in found if cell.run in flake.seen_in]
 
     def changes(self, cell: CellResult) -> list[Change]:
         """Compare the packages of the run's failed suites with their last green ones, the latest first."""
-        own = [r for r in self._runs_as_large(cell) if (r.origin.run, r.shard) == (cell.run, cell.shard)]
+        of_this_run = [
+            run for run in self._runs_as_large(cell) if (run.origin.run, run.shard) == (cell.run, cell.shard)
+        ]
         found: list[Change] = []
-        latest = {name: each for each in reversed(own) for name in each.suites}
+        latest = {name: run for run in reversed(of_this_run) for name in run.suites}
         for suite, run in latest.items():
             result = run.suites[suite]
             is_red = len(result.failed) > len(result.known)
-            if is_red and (ours := run.read(suite, VERSIONS, as_versions)) is not None:
+            ours = run.read(suite, VERSIONS, as_versions) if is_red else None
+            if ours is not None:
                 origin, green = self._green_versions(run, suite) or (None, ours)
                 packages = changed_versions(green, ours)
-                alike = [each for each in found if (each.green, each.packages) == (origin, packages)]
-                found = [each for each in found if each not in alike]
+                alike = [change for change in found if (change.green, change.packages) == (origin, packages)]
+                found = [change for change in found if change not in alike]
                 found.append(Change((*(alike[0].suites if alike else ()), suite), origin, packages))
         return sorted(found, key=lambda change: change.green or (), reverse=True)
 
@@ -154,20 +158,27 @@ class HistoryComparison:
         """Find the last green packages. A failed setup has no suite, so the latest of any suite serves."""
         names = {suite, suite.partition(".")[0]}
         if suite == SETUP:
-            names = {name for each in self.history.runs(run.cell) for name in each.suites}
+            names = {name for earlier in self.history.runs(run.cell) for name in earlier.suites}
         known, before = run.suites[suite].known, run.origin
-        greens = [(green, n) for n in names if (green := self.history.last_green(run.cell, n, known, before))]
+        greens = []
+        for name in names:
+            green = self.history.last_green(run.cell, name, known, before)
+            if green:
+                greens.append((green, name))
         for green, name in sorted(greens, key=lambda pair: (pair[0].origin, pair[1]), reverse=True):
-            if (versions := green.read(name, VERSIONS, as_versions)) is not None:
+            versions = green.read(name, VERSIONS, as_versions)
+            if versions is not None:
                 return green.origin, versions
         return old_stores.last_green(self.history.root, run.cell)
 
     def _follow_back(self, cell: CellResult, suite: str, name: str, tests: set[str]) -> dict[str, Failing]:
         runs = self._runs_as_large(cell)
-        own = (index for index, run in enumerate(runs) if (run.origin.run, run.shard) == (name, cell.shard))
+        positions = (
+            index for index, run in enumerate(runs) if (run.origin.run, run.shard) == (name, cell.shard)
+        )
         failures: dict[str, set[Origin]] = {test: set() for test in tests}
         passes: dict[str, Origin] = {}
-        for run in runs[next(own, 0) :]:
+        for run in runs[next(positions, 0) :]:
             result = run.suites.get(suite)
             failed = result.failed if result else {}
             for test in tests & failed.keys():
@@ -178,12 +189,13 @@ class HistoryComparison:
             if had_chance and run.shard == cell.shard:
                 ended |= {test for test in tests if "::" not in test and test not in failed}
             passes |= dict.fromkeys(ended, run.origin)
-            if not (tests := tests - ended):
+            tests = tests - ended
+            if not tests:
                 break
         found = {}
         for test, origins in failures.items():
             last = passes.get(test)
-            first = min((each for each in origins if not last or each > last), default=None)
+            first = min((origin for origin in origins if not last or origin > last), default=None)
             found[test] = Failing(first if first and first.run != name else None, last)
         return found
 
@@ -192,22 +204,22 @@ class HistoryComparison:
         flaky: Counter[str] = Counter()
         alike: dict[tuple[str, str, bool], list[Run]] = {}
         for run in reversed(runs):
-            own = run.suites[suite]
-            alike.setdefault((run.sources or run.path.name, own.versions, own.narrowed), []).append(run)
+            result = run.suites[suite]
+            alike.setdefault((run.sources or run.path.name, result.versions, result.narrowed), []).append(run)
         for group in alike.values():
             failed = Counter(test for run in group for test in run.suites[suite].failed)
-            has_failed: dict[str, bool] = {}  # the last time that it ran
+            failed_last: dict[str, bool] = {}  # the last time that it ran
             changed: set[str] = set()
             for run in group:
-                own = run.suites[suite]
+                result = run.suites[suite]
                 now = dict.fromkeys(run.passed(suite, failed), False)
-                now |= dict.fromkeys(own.failed, True)
-                turned = {test for test, fails in now.items() if has_failed.get(test, fails) != fails}
-                for test in (*turned, *own.retried):
+                now |= dict.fromkeys(result.failed, True)
+                turned = {test for test, fails in now.items() if failed_last.get(test, fails) != fails}
+                for test in (*turned, *result.retried):
                     shown.setdefault(test, set()).add(run.origin.run)
-                has_failed |= now
+                failed_last |= now
                 changed |= turned
-                flaky.update(own.retried)
+                flaky.update(result.retried)
             flaky.update({test: failed[test] for test in changed})
         tests = {test for test, _ in flaky.most_common(MOST_FLAKES)}
         ran: Counter[str] = Counter()

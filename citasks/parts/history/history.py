@@ -82,7 +82,7 @@ class History:
 
     def durations(self, cell: str, suite: str) -> dict[str, float]:
         found = self._read_recent(cell, suite, SECONDS, as_amounts)
-        return {test: seconds for each in found for test, seconds in each.items()}
+        return {test: seconds for by_test in found for test, seconds in by_test.items()}
 
     def gpu_peaks(self, cell: str, suite: str) -> dict[str, float]:
         found = [
@@ -95,7 +95,7 @@ class History:
         """Return a curve's final values. Each run stores all that it knew, so they outlast eviction."""
         stored = filter(None, (run.read(suite, TREND, as_trend) for run in self.runs(cell, suite)))
         found = [old_stores.trend(self.root, cell, suite), *reversed(list(islice(stored, RECENT)))]
-        return joined_trend(each for trend in found for each in trend)
+        return joined_trend(run for trend in found for run in trend)
 
     def take(self, cell_folders: Iterable[Path]) -> None:
         """Add the runs in these folders of a report. They count here even if they cannot be saved."""
@@ -140,7 +140,8 @@ class History:
         for run in self.runs(cell, suite):
             if covered > RECENT - 1e-6:
                 break
-            if content := run.read(suite, member, convert):
+            content = run.read(suite, member, convert)
+            if content:
                 found.append(content)
                 covered += 0 if run.suites[suite].narrowed else 1 / run.share_of(suite).total
         return found[::-1]
@@ -152,8 +153,8 @@ class History:
         count, size = len(stored), sum(sizes.values())
         runs: dict[str, dict[str, int]] = {}  # by cell and run, how many runs are newer
         for match in reversed(stored.values()):
-            own = runs.setdefault(match["cell"], {})
-            own.setdefault(match["run"], len(own))
+            of_cell = runs.setdefault(match["cell"], {})
+            of_cell.setdefault(match["run"], len(of_cell))
         self._files.update({name: folder / name for name in stored})  # with what other jobs have just added
         self._runs.clear()
         needed = functools.cache(lambda digest: _name_needed_files(self._runs_of(digest)))
@@ -192,22 +193,24 @@ def _find_green_shards(runs: Sequence[Run], suite: str, known: Collection[str]) 
     """Find the latest run, or shards on the same sources and packages, that passed all of the suite."""
     groups: dict[object, dict[Shard, Run]] = {}
     for run in runs:
-        own, shard = run.suites[suite], run.share_of(suite)
-        if own.is_whole and all(test in own.known and test in known for test in own.failed):
+        result, shard = run.suites[suite], run.share_of(suite)
+        if result.is_whole and all(test in result.known and test in known for test in result.failed):
             group = groups.setdefault(
-                (run.sources, own.versions, shard.total, own.collected, own.durations), {}
+                (run.sources, result.versions, shard.total, result.collected, result.durations), {}
             )
             group.setdefault(shard, run)
-            parts = list(group.values())
-            is_complete = len(parts) == shard.total and any(part.suites[suite].passed for part in parts)
-            if is_complete and not any(gaps([_as_job_report(part, suite) for part in parts], {})):
-                return parts
+            shards = list(group.values())
+            is_complete = len(shards) == shard.total and any(member.suites[suite].passed for member in shards)
+            if is_complete and not any(gaps([_as_job_report(member, suite) for member in shards], {})):
+                return shards
     return []
 
 
 def _as_job_report(run: Run, suite: str) -> JobReport:
-    own = run.suites[suite]
-    totals = SuiteResult(suite, Counts(), 0.0, idle=own.idle, lacks=("curve",) if own.lacks_curve else ())
+    result = run.suites[suite]
+    totals = SuiteResult(
+        suite, Counts(), 0.0, idle=result.idle, lacks=("curve",) if result.lacks_curve else ()
+    )
     return JobReport.of(
         CellResult(run.cell, run.cell, run.origin.run, shard=run.share_of(suite), suites=(totals,))
     )

@@ -5,7 +5,9 @@ const flakeRate = ({ flaky, runs, rate }) =>
 
 // What the history says of a test's findings. A flake rate belongs to one cell.
 function age(findings) {
-  const dates = unique(findings.filter((each) => each.history).map((each) => each.history.since?.date ?? ""));
+  const dates = unique(
+    findings.filter((finding) => finding.history).map((finding) => finding.history.since?.date ?? ""),
+  );
   const since = dates.filter(Boolean).sort()[0];
   return [
     dates.includes("") && chip("failed", since ? "new in some cells" : "new"),
@@ -16,9 +18,9 @@ function age(findings) {
 
 // A row for each set of cells whose packages differ from their last green run's in the same way.
 function changedPackages(key, findings) {
-  const failing = groupBy(findings, (each) => each.source);
+  const failing = groupBy(findings, (finding) => finding.source);
   const rows = data.sources.flatMap((source) => {
-    const suites = (failing.get(source.name) ?? []).map((each) => each.suite);
+    const suites = (failing.get(source.name) ?? []).map((finding) => finding.suite);
     const own = source.changes.filter((change) => change.suites.some((suite) => suites.includes(suite)));
     const recorded = source.records.filter((record) => Object.keys(record.changed).length && suites.length);
     const changes = source.changes.length
@@ -52,14 +54,14 @@ function changedPackages(key, findings) {
 
 function flakeRatesSection() {
   const rates = data.flakeRates.filter(
-    (each) => inScope(each.source, each.suite) && hasWords(each.source, each.suite, each.test),
+    (flake) => inScope(flake.source, flake.suite) && hasWords(flake.source, flake.suite, flake.test),
   );
-  const row = (each) =>
+  const row = (flake) =>
     h(
       "tr",
-      h("td", h("code", wrapping(each.test))),
-      h("td", h("small", each.source)),
-      h("td", chip("flaky", flakeRate(each))),
+      h("td", h("code", wrapping(flake.test))),
+      h("td", h("small", flake.source)),
+      h("td", chip("flaky", flakeRate(flake))),
     );
   const table = h("table.rows");
   return rates.length

@@ -44,7 +44,7 @@ def remember(
     comparison = HistoryComparison(History(project.root))
     try:
         isolated = {name for name, suite in project.suites.items() if suite.isolate}
-        _write(comparison, folder, result, checkout, isolated, was_interrupted)
+        _write_run_file(comparison, folder, result, checkout, isolated, was_interrupted)
         comparison.history.take([folder])
         for name, match in run_file.in_folder(folder).items():
             if match["run"] != files.digest(result.run):  # a partial run leaves the folder's other files
@@ -61,7 +61,7 @@ def leave_for_history(suite_folder: Path, member: str, content: object) -> None:
         files.write_text(suite_folder / f"{member}{LEFT}", json.dumps(content))
 
 
-def _write(
+def _write_run_file(
     comparison: HistoryComparison,
     folder: Path,
     result: CellResult,
@@ -77,13 +77,17 @@ def _write(
     }
     members, suites = dict(locks), {}
     has_failed_setup = any(suite.name == SETUP and not suite.ok for suite in result.suites)
-    for suite in (each for each in result.suites if not each.excuse):
+    for suite in (suite for suite in result.suites if not suite.excuse):
         cases = store.read_suite(folder / suite.name, result, suite.name).cases
         is_narrowed = result.narrowed or result.request.editable or suite.narrowed
         is_whole = not (is_narrowed or was_interrupted or has_failed_setup)
         is_whole &= not any(case.kind in NO_RESULT for case in cases)
         # To an interrupt, each running test is an error.
-        ran = [c for c in cases if _has_run(c) and not (was_interrupted and c.outcome is Outcome.ERROR)]
+        ran = [
+            case
+            for case in cases
+            if _has_run(case) and not (was_interrupted and case.outcome is Outcome.ERROR)
+        ]
         seen = [] if result.request.editable else [case for case in ran if not case.earlier]
         failed = sorted({case.title for case in seen if has_failed(case)})
         failing = comparison.failing(result, suite.name, result.run, failed)
@@ -92,14 +96,18 @@ def _write(
         content = {
             **pages,
             run_file.SECONDS: {case.test_id: case.seconds for case in ran if case.test_id},
-            run_file.VERSIONS: _versions(result, locks, lock),
-            run_file.NEEDS: _gpu_peaks(ran) if suite.name in isolated else None,
-            **_take_left(folder / suite.name),
+            run_file.VERSIONS: _find_versions(result, locks, lock),
+            run_file.NEEDS: _list_gpu_peaks(ran) if suite.name in isolated else None,
+            **_take_left_members(folder / suite.name),
         }
-        members |= {member_name(suite.name, k): json.dumps(v) for k, v in content.items() if v is not None}
+        members |= {
+            member_name(suite.name, member): json.dumps(value)
+            for member, value in content.items()
+            if value is not None
+        }
         python = result.environment and result.environment.python
         suites[suite.name] = replace(
-            _outline(suite, seen),
+            _outline_suite(suite, seen),
             failed={test: failing[test].since or origin for test in failed},
             is_whole=is_whole and not any(case.earlier and has_failed(case) for case in ran),
             narrowed=is_narrowed,
@@ -111,7 +119,7 @@ def _write(
     run_file.write(Run(path, origin, result.name, result.shard, result.sources, suites), members)
 
 
-def _outline(suite: SuiteResult, seen: list[Case]) -> SuiteRun:
+def _outline_suite(suite: SuiteResult, seen: list[Case]) -> SuiteRun:
     return SuiteRun(
         {},
         known=tuple({case.title for case in seen if is_known(case)}),
@@ -129,21 +137,24 @@ def _has_run(case: Case) -> bool:
     return case.kind not in NO_RESULT and (case.outcome is Outcome.PASSED or has_failed(case))
 
 
-def _versions(result: CellResult, locks: Mapping[str, str], lock: str) -> dict[str, str] | None:
+def _find_versions(result: CellResult, locks: Mapping[str, str], lock: str) -> dict[str, str] | None:
     """Return the versions that a suite ran on. The checks have theirs in a lock each."""
     if result.name == CHECKS:
-        return {name: version for text in locks.values() for name, version in _locked(text).items()}
-    if (record := result.environment) is None:
+        return {
+            name: version for text in locks.values() for name, version in _read_locked_versions(text).items()
+        }
+    record = result.environment
+    if record is None:
         return None
     if lock != file_name(""):
-        return _locked(locks[lock])
-    at = {
+        return _read_locked_versions(locks[lock])
+    from_git = {
         name: f"{record.packages.get(name, '')} at {commit[:12]}" for name, commit in record.commits.items()
     }
-    return {**record.packages, **at}
+    return {**record.packages, **from_git}
 
 
-def _locked(text: str) -> dict[str, str]:
+def _read_locked_versions(text: str) -> dict[str, str]:
     def version(package: Mapping[str, Any]) -> str:
         commit = package.get("vcs", {}).get("commit-id", "")
         return f"{package.get('version', '')} at {commit[:12]}" if commit else package.get("version", "")
@@ -153,13 +164,13 @@ def _locked(text: str) -> dict[str, str]:
     return {}
 
 
-def _gpu_peaks(cases: Iterable[Case]) -> dict[str, object]:
+def _list_gpu_peaks(cases: Iterable[Case]) -> dict[str, object]:
     return {
         "gpu_mib": {case.test_id: case.gpu_mib for case in cases if case.test_id and not has_failed(case)}
     }
 
 
-def _take_left(suite_folder: Path) -> dict[str, object]:
+def _take_left_members(suite_folder: Path) -> dict[str, object]:
     members = {}
     for file in list(suite_folder.glob(f"*{LEFT}")):
         with suppress(OSError, ValueError):

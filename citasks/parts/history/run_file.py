@@ -23,8 +23,12 @@ HEAD = "run.json"
 PAGE = 2_000  # tests in one member, so that a look-up in a large suite reads little
 LARGEST_MEMBER = 256 << 20
 NAME = re.compile(r"run-(?P<time>\d{20})-(?P<cell>[0-9a-f]{16})-(?P<run>[0-9a-f]{16})-[0-9a-f]{12}\.zip")
-# A suite's members. The last two are there only for an isolated suite, and for one with a curve.
-TESTS, SECONDS, VERSIONS, NEEDS, TREND = "tests", "seconds", "versions", "needs", "trend"
+# A suite's members.
+TESTS = "tests"
+SECONDS = "seconds"
+VERSIONS = "versions"
+NEEDS = "needs"  # only of an isolated suite
+TREND = "trend"  # only of a suite with a curve
 
 _DAMAGE = (
     OSError,
@@ -68,11 +72,11 @@ class SuiteRun:
     pages: tuple[str, ...] = ()  # the first test on each page of those that passed or failed
     versions: str = ""  # a digest of Python's and the packages' versions
     lock: str = ""  # the name of its pylock file
-    collected: str = ""  # these five are `SuiteResult`'s, and tell whether shards add up
-    durations: str = ""
-    idle: bool = False
-    lacks_curve: bool = False
-    in_one_shard: bool = False
+    collected: str = ""  # a digest of all test ids before sharding, on which shards must agree
+    durations: str = ""  # a digest of the durations that the split used, on which shards must agree
+    idle: bool = False  # this shard ran no test
+    lacks_curve: bool = False  # this shard wrote no curve
+    in_one_shard: bool = False  # it is a command, which one shard runs whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,29 +89,30 @@ class Run:
     suites: Mapping[str, SuiteRun]
 
     def share_of(self, suite: str) -> Shard:
-        """Say which part of a suite was this run's. One shard runs all of a command."""
+        """Say which share of a suite was this run's. One shard runs all of a command."""
         return self.shard if self.shard and not self.suites[suite].in_one_shard else Shard(1, 1)
 
     def read(self, suite: str, member: str, convert: Callable[[Any], Content]) -> Content | None:
         """Return one of a suite's members, unless it is absent, or so damaged that `convert` raises."""
         with _forgiving(self.path), zipfile.ZipFile(self.path) as archive:
-            if (name := member_name(suite, member)) in archive.namelist():
-                return convert(json.loads(_read(archive, name)))
+            name = member_name(suite, member)
+            if name in archive.namelist():
+                return convert(json.loads(_read_member(archive, name)))
         return None
 
     def passed(self, suite: str, tests: Iterable[str]) -> set[str]:
         """Return those of `tests` that passed."""
-        own = self.suites[suite]
-        asked = {test for test in tests if test not in own.failed}
-        pages = {bisect_right(own.pages, test) for test in asked} - {0}
+        result = self.suites[suite]
+        asked = {test for test in tests if test not in result.failed}
+        pages = {bisect_right(result.pages, test) for test in asked} - {0}
         found = (self.read(suite, f"{TESTS}-{page}", asked.intersection) for page in pages)
-        return {test for each in found for test in each or ()}
+        return {test for on_page in found for test in on_page or ()}
 
     def locks(self) -> dict[str, str]:
         """Return the text of each pylock file by its name, as `--replay-report` finds them in a report."""
         with _forgiving(self.path), zipfile.ZipFile(self.path) as archive:
             names = (name for name in archive.namelist() if re.fullmatch(r"pylock[^/]*\.toml", name))
-            return {name: _read(archive, name).decode() for name in names}
+            return {name: _read_member(archive, name).decode() for name in names}
         return {}
 
     def lock(self, suite: str) -> str:
@@ -161,9 +166,9 @@ def in_folder(folder: Path) -> dict[str, re.Match[str]]:
 
 
 def write(run: Run, members: Mapping[str, str]) -> None:
-    origins = list(dict.fromkeys(each for suite in run.suites.values() for each in suite.failed.values()))
+    origins = list(dict.fromkeys(origin for suite in run.suites.values() for origin in suite.failed.values()))
     suites = {
-        name: vars(suite) | {"failed": {test: origins.index(each) for test, each in suite.failed.items()}}
+        name: vars(suite) | {"failed": {test: origins.index(origin) for test, origin in suite.failed.items()}}
         for name, suite in run.suites.items()
     }
     head = {key: getattr(run, key) for key in ("cell", "shard", "sources")}
@@ -176,19 +181,19 @@ def write(run: Run, members: Mapping[str, str]) -> None:
 def load(path: Path, *, thorough: bool = False) -> Run | None:
     """Read a run's head, or say why not. With `thorough`, all members must be sound."""
     with _forgiving(path), zipfile.ZipFile(path) as archive:
-        head = json.loads(_read(archive, HEAD))
+        head = json.loads(_read_member(archive, HEAD))
         if head["format"] > FORMAT:
             raise CitasksError(f"it has format {head['format']}, and this citasks reads up to {FORMAT}")
         for name in archive.namelist() if thorough else ():
-            _read(archive, name)
-        origins = [_origin(*each) for each in head["origins"]]
+            _read_member(archive, name)
+        origins = [_restore_origin(*stored) for stored in head["origins"]]
         return Run(
             path,
-            _origin(*(head[key] for key in Origin._fields)),
+            _restore_origin(*(head[key] for key in Origin._fields)),
             str(head["cell"]),
             Shard.parse("{}/{}".format(*head["shard"])) if head["shard"] else None,
             str(head["sources"]),
-            {name: _suite(stored, origins) for name, stored in head["suites"].items()},
+            {name: _restore_suite(stored, origins) for name, stored in head["suites"].items()},
         )
     return None
 
@@ -199,11 +204,11 @@ def pass_over(path: Path, why: str) -> None:
     console.warn(f"the history passes over {path}: {why}")
 
 
-def _origin(time: object, run: object, commit: object, dirty: object) -> Origin:
+def _restore_origin(time: object, run: object, commit: object, dirty: object) -> Origin:
     return Origin(str(time), str(run), str(commit), bool(dirty))
 
 
-def _suite(stored: Mapping[str, Any], origins: list[Origin]) -> SuiteRun:
+def _restore_suite(stored: Mapping[str, Any], origins: list[Origin]) -> SuiteRun:
     plain = {
         key: type(default)(stored[key]) for key, default in vars(SuiteRun({})).items() if key != "failed"
     }
@@ -211,7 +216,7 @@ def _suite(stored: Mapping[str, Any], origins: list[Origin]) -> SuiteRun:
     return SuiteRun({test: origins[index] for test, index in stored["failed"].items()}, **plain)
 
 
-def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
     if archive.getinfo(name).file_size > LARGEST_MEMBER:
         raise CitasksError(f"its {name} is larger than {LARGEST_MEMBER >> 20} MiB")
     return archive.read(name)

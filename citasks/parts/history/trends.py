@@ -23,14 +23,18 @@ def as_trend(stored: object) -> list[CurveRun]:
 
 def joined_trend(runs: Iterable[CurveRun]) -> list[CurveRun]:
     """Put a curve's runs in order, oldest first. A retry of a run replaces it."""
-    latest = {each["run"]: each for each in sorted(runs, key=lambda each: each["time"])}
-    return sorted(latest.values(), key=lambda each: each["time"])[-MOST_POINTS:]
+    latest = {run["run"]: run for run in sorted(runs, key=lambda run: run["time"])}
+    return sorted(latest.values(), key=lambda run: run["time"])[-MOST_POINTS:]
 
 
 def extended_trend(runs: Sequence[CurveRun], run: str, values: Mapping[str, float]) -> list[CurveRun]:
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    if finite := {name: value for name, value in values.items() if math.isfinite(value)}:
-        runs = [*(each for each in runs if each["run"] != run), {"run": run, "time": now, "values": finite}]
+    finite = {name: value for name, value in values.items() if math.isfinite(value)}
+    if finite:
+        runs = [
+            *(earlier for earlier in runs if earlier["run"] != run),
+            {"run": run, "time": now, "values": finite},
+        ]
     return list(runs[-MOST_POINTS:])
 
 
@@ -41,7 +45,8 @@ def record_curve_run(file: Path, run: str, values: Mapping[str, float]) -> list[
             earlier = as_trend(files.read_json(file, FORMAT).get("runs")) if file.exists() else []
         except ValueError:
             raise CitasksError(f"{file} does not hold a list of runs.", "Restore it, or delete it.") from None
-        if (runs := extended_trend(earlier, run, values)) != earlier:
+        runs = extended_trend(earlier, run, values)
+        if runs != earlier:
             files.write_json(file, FORMAT, {"runs": runs})
     return runs
 
@@ -50,4 +55,6 @@ def _is_run(run: object) -> bool:
     if not isinstance(run, dict) or not isinstance(run.get("values"), dict):
         return False
     is_named = all(isinstance(run.get(key), str) for key in ("run", "time"))
-    return is_named and all(type(v) in (int, float) and math.isfinite(v) for v in run["values"].values())
+    return is_named and all(
+        type(value) in (int, float) and math.isfinite(value) for value in run["values"].values()
+    )

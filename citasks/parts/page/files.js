@@ -18,12 +18,12 @@ function fileLink(href, content) {
 
 function filesSection() {
   const suites = data.files
-    .filter((each) => inScope(each.source, each.suite))
-    .map((each) => ({
-      ...each,
-      links: each.links.filter(([name]) => hasWords(each.source, each.suite, name)),
+    .filter((files) => inScope(files.source, files.suite))
+    .map((files) => ({
+      ...files,
+      links: files.links.filter(([name]) => hasWords(files.source, files.suite, name)),
     }))
-    .filter((each) => each.links.length);
+    .filter((files) => files.links.length);
   const row = ({ source, suite, links }) => {
     const key = `files ${links[0][1]}`;
     const list = () =>

@@ -1,23 +1,23 @@
 // Failures by cause, flaky tests and advisory checks.
 
-const isChosen = (each) => view.failure === failureId(each.source, each.suite, each);
+const isChosen = (finding) => view.failure === failureId(finding.source, finding.suite, finding);
 const chosenFirst = (groups, findingsOf) =>
   groups.sort((a, b) => findingsOf(b).some(isChosen) - findingsOf(a).some(isChosen));
 
 function found(...kinds) {
   return data.findings.filter(
-    (each) =>
-      kinds.includes(each.kind) &&
-      (isChosen(each) ||
-        (inScope(each.source, each.suite) &&
+    (finding) =>
+      kinds.includes(finding.kind) &&
+      (isChosen(finding) ||
+        (inScope(finding.source, finding.suite) &&
           hasWords(
-            each.source,
-            each.suite,
-            each.file,
-            each.test_id,
-            `${each.classname}.${each.name}`,
-            each.message,
-            each.detail,
+            finding.source,
+            finding.suite,
+            finding.file,
+            finding.test_id,
+            `${finding.classname}.${finding.name}`,
+            finding.message,
+            finding.detail,
           ))),
   );
 }
@@ -83,7 +83,7 @@ function evidence(finding, tabs) {
 // Only a cell that ran in an environment of citasks' own, outside a container, is replayed in this way.
 function replayCommand({ rerun, source }) {
   const cell = `python3 -m citasks nox -s ${source}`;
-  const hasLock = data.files.some((each) => each.source === source && each.hasLock);
+  const hasLock = data.files.some((files) => files.source === source && files.hasLock);
   if (!hasLock || !`${rerun} `.startsWith(`${cell} `) || rerun.includes("--replay-report")) return "";
   return `${cell} -- --replay-report DIR${rerun.slice(cell.length + 3)}`;
 }
@@ -91,13 +91,18 @@ function replayCommand({ rerun, source }) {
 // One line for a test, however many cells it went wrong in.
 function testFold(findings, open) {
   const first = findings.find(isChosen) ?? findings[0];
-  const sources = unique(findings.map((each) => each.source));
+  const sources = unique(findings.map((finding) => finding.source));
   const chips = sources
     .slice(0, 3)
     .map((source) => chip(first.kind === "flaky" ? "flaky" : "skipped", source));
   const summary = [
     first.test_id ? h("code", wrapping(first.test_id)) : testName(first.classname, first.name),
-    h("span.chips", chipsOfParts(findings), chips, sources.length > 3 && h("small", `+${sources.length - 3}`)),
+    h(
+      "span.chips",
+      chipsOfParts(findings),
+      chips,
+      sources.length > 3 && h("small", `+${sources.length - 3}`),
+    ),
   ];
   const key = [first.kind, first.cause, first.classname, first.name].join(" ");
   if (isChosen(first)) unfolded.set(key, true).set(`tab ${key}`, first);
@@ -109,30 +114,37 @@ function testFold(findings, open) {
 function evidenceByCell(key, findings) {
   const node = h("div.body");
   function show(chosen) {
-    const tab = (each) => {
+    const tab = (finding) => {
       const onclick = () => {
-        unfolded.set(`tab ${key}`, each);
+        unfolded.set(`tab ${key}`, finding);
         if (isChosen(chosen))
-          history.replaceState(null, "", address({ failure: failureId(each.source, each.suite, each) }));
+          history.replaceState(
+            null,
+            "",
+            address({ failure: failureId(finding.source, finding.suite, finding) }),
+          );
         readView();
-        show(each);
+        show(finding);
         node.querySelector("[aria-pressed=true]").focus();
       };
-      return h("button.tab", { "aria-pressed": each === chosen, onclick }, each.source);
+      return h("button.tab", { "aria-pressed": finding === chosen, onclick }, finding.source);
     };
     node.replaceChildren(...evidence(chosen, findings.length > 1 && findings.slice(0, 100).map(tab)));
   }
-  show(findings.find((each) => each === unfolded.get(`tab ${key}`)) ?? findings[0]);
+  show(findings.find((finding) => finding === unfolded.get(`tab ${key}`)) ?? findings[0]);
   return node;
 }
 
 const byTest = (findings) =>
-  chosenFirst([...groupBy(findings, (each) => `${each.classname}\n${each.name}`).values()], (tests) => tests);
+  chosenFirst(
+    [...groupBy(findings, (finding) => `${finding.classname}\n${finding.name}`).values()],
+    (tests) => tests,
+  );
 
 function causeCard([index, findings], position) {
   const cause = data.causes[index];
-  const own = findings.filter((each) => !each.is_consequence || isChosen(each));
-  const consequences = findings.filter((each) => each.is_consequence && !isChosen(each));
+  const own = findings.filter((finding) => !finding.is_consequence || isChosen(finding));
+  const consequences = findings.filter((finding) => finding.is_consequence && !isChosen(finding));
   const failures = cause.count - cause.consequences;
   const count = own.length && own.length < failures ? `${number(own.length)} of ` : "";
   const card = h(
@@ -163,7 +175,9 @@ function causeCard([index, findings], position) {
 
 function failuresSection() {
   if (!data.causes.length) return null;
-  const groups = [...groupBy(found("failed", "error"), (each) => each.cause)].sort((a, b) => a[0] - b[0]);
+  const groups = [...groupBy(found("failed", "error"), (finding) => finding.cause)].sort(
+    (a, b) => a[0] - b[0],
+  );
   const total = data.counts.failed + data.counts.errors;
   const shown = sum(groups.map(([, findings]) => findings.length));
   const isLost = view.failure && !data.findings.some(isChosen);

@@ -41,11 +41,11 @@ function drawTotals() {
 const earlierRun = (source) => source.records.find((record) => record.run !== data.run);
 
 const isBad = ({ counts }) => Number(counts.failed + counts.errors > 0);
-const findingsBySuite = groupBy(data.findings, (each) => `${each.source} ${each.suite}`);
+const findingsBySuite = groupBy(data.findings, (finding) => `${finding.source} ${finding.suite}`);
 
 // A tile's tone, its text, and the section that it leads to.
 function verdict({ counts, pending }, findings) {
-  const ofKind = (kind) => findings.filter((each) => each.kind === kind);
+  const ofKind = (kind) => findings.filter((finding) => finding.kind === kind);
   const bad = [
     counts.failed && `${number(counts.failed)} failed`,
     counts.errors && plural(counts.errors, "error"),
@@ -72,7 +72,7 @@ function tile(source, suite, named) {
   const ranks = most(source.records, (record) =>
     Object.hasOwn(record.ranks, suite.name) ? record.ranks[suite.name] : 0,
   );
-  const gpuMib = most(listedSuites.get(key) ?? [], (each) => each.gpuMib);
+  const gpuMib = most(listedSuites.get(key) ?? [], (listed) => listed.gpuMib);
   const facts = [
     suite.earlier && `${number(suite.earlier)} kept from an earlier run`,
     ranks && plural(ranks, "rank"),
@@ -126,7 +126,7 @@ function grid(cells) {
         );
       }),
       suites.map((name) => {
-        const suite = cell.suites.find((each) => each.name === name);
+        const suite = cell.suites.find((candidate) => candidate.name === name);
         return h(suite && isBad(suite) ? "td.suite.bad" : "td.suite", suite && tile(cell, suite, false));
       }),
       provenance(cell),

@@ -10,8 +10,8 @@ for (const suite of data.listing.suites) {
   }
 }
 
-const listedSuites = groupBy(data.listing.suites, (each) => `${each.source} ${each.suite}`);
-const failureIds = new Set(data.findings.map((each) => failureId(each.source, each.suite, each)));
+const listedSuites = groupBy(data.listing.suites, (suite) => `${suite.source} ${suite.suite}`);
+const failureIds = new Set(data.findings.map((finding) => failureId(finding.source, finding.suite, finding)));
 const most = (items, valueOf) => items.reduce((found, item) => Math.max(found, valueOf(item)), 0);
 
 // Each word must be in the test's name, or in the name of the cell or the suite.
@@ -22,29 +22,29 @@ function matchingTests(status) {
     if (words.length) test.text ??= spelledAlike(`${test.classname}.${test.name}`);
     const others = words.filter((word) => !test.text.includes(word));
     const results = test.results.filter(
-      (each) =>
-        inScope(each.suite.source, each.suite.suite) &&
-        (!status || status === statuses[each.status]) &&
+      (result) =>
+        inScope(result.suite.source, result.suite.suite) &&
+        (!status || status === statuses[result.status]) &&
         others.every((word) =>
-          (each.suite.text ??= spelledAlike(`${each.suite.source} ${each.suite.suite}`)).includes(word),
+          (result.suite.text ??= spelledAlike(`${result.suite.source} ${result.suite.suite}`)).includes(word),
         ),
     );
     if (results.length) {
       const urgency = Math.max(
-        most(results, (each) => each.status),
+        most(results, (result) => result.status),
         statuses.indexOf("skipped"),
       );
-      rows.push({ test, results, urgency, milliseconds: most(results, (each) => each.milliseconds) });
+      rows.push({ test, results, urgency, milliseconds: most(results, (result) => result.milliseconds) });
     }
   }
   return rows;
 }
 
 function testRow({ test, results, milliseconds }) {
-  const chips = [...groupBy(results, (each) => each.status)]
+  const chips = [...groupBy(results, (result) => result.status)]
     .sort((a, b) => b[0] - a[0])
     .map(([status, same]) => {
-      const title = unique(same.map((each) => each.suite.source)).join("\n");
+      const title = unique(same.map((result) => result.suite.source)).join("\n");
       const failure = same
         .map(({ suite }) => failureId(suite.source, suite.suite, test))
         .find((id) => failureIds.has(id));
@@ -53,8 +53,8 @@ function testRow({ test, results, milliseconds }) {
         ? h(`a.chip.${statuses[status]}`, { title, href: address({ failure }) }, text)
         : h(`span.chip.${statuses[status]}`, { title }, text);
     });
-  const gpuMib = most(results, (each) => each.gpuMib);
-  const remarks = [...unique(results.map((each) => each.reason)), gpuMib && mib(gpuMib)].filter(Boolean);
+  const gpuMib = most(results, (result) => result.gpuMib);
+  const remarks = [...unique(results.map((result) => result.reason)), gpuMib && mib(gpuMib)].filter(Boolean);
   return h(
     "tr",
     h(
@@ -97,7 +97,7 @@ function slowestSection() {
     .sort((a, b) => b.milliseconds - a.milliseconds)
     .slice(0, 8);
   const row = ({ test, results, milliseconds }) => {
-    const { suite } = results.find((each) => each.milliseconds === milliseconds);
+    const { suite } = results.find((result) => result.milliseconds === milliseconds);
     const bar = h("i", { style: `width: ${(100 * milliseconds) / rows[0].milliseconds}%` });
     return h(
       "tr",

@@ -92,12 +92,12 @@ def _describe_report(overview: Overview, summary: Summary, home: Path) -> dict[s
         "sources": summary["sources"],
         "causes": [
             {
-                "message": each.message,
-                "count": each.count,
-                "consequences": each.consequences,
+                "message": cause.message,
+                "count": cause.count,
+                "consequences": cause.consequences,
                 "inCommon": shared,
             }
-            for each, shared in causes
+            for cause, shared in causes
         ],
         "findings": findings,
         "notes": overview.notes,

@@ -30,7 +30,7 @@ _STATUSES = {  # CTest and GoogleTest give a result in an attribute alone
 
 
 @dataclass
-class _Open:
+class _OpenSuite:
     """A suite whose end has not been read yet. The sums include the suites inside it."""
 
     element: ET.Element
@@ -64,7 +64,7 @@ class _Reader:
     def __init__(self, label: str) -> None:
         self._label = label
         self._root_name = ""
-        self._open: list[_Open] = []
+        self._open: list[_OpenSuite] = []
         self._suites: list[JUnitSuite] = []
         self._containers: set[int] = set()
 
@@ -93,7 +93,7 @@ class _Reader:
             elif element.tag in SUITES:
                 self._close()
             elif parents[-1].tag in SUITES:
-                self._read_suite_part(element)
+                self._read_suite_child(element)
             else:
                 continue
             element.clear()
@@ -108,23 +108,23 @@ class _Reader:
                     f"is not JUnit XML: its root is <{element.tag}>", "Move it away, or narrow --source."
                 )
         if element.tag in SUITES:
-            outer = [each.element.get("name") for each in self._open if each.element.tag == "testsuite"]
+            outer = [opened.element.get("name") for opened in self._open if opened.element.tag == "testsuite"]
             attributes = {key: element.attrib[key] for key in KEPT_ATTRIBUTES if key in element.attrib}
             suite = JUnitSuite(" / ".join(filter(None, [*outer, name])) or self._label, attributes=attributes)
             if element.tag == "testsuites":
                 self._containers.add(id(suite))
             if self._open:
                 self._containers.add(id(self._open[-1].suite))
-            self._open.append(_Open(element, suite))
+            self._open.append(_OpenSuite(element, suite))
             self._suites.append(suite)
 
     def _add(self, case: Case) -> None:
         current = self._open[-1]
         current.suite.cases.append(case)
         if case.outcome is not _PASSED:
-            current.found.update(each.outcome for each in (case, *case.further) if each.outcome.is_bad)
+            current.found.update(result.outcome for result in (case, *case.further) if result.outcome.is_bad)
 
-    def _read_suite_part(self, element: ET.Element) -> None:
+    def _read_suite_child(self, element: ET.Element) -> None:
         suite = self._open[-1].suite
         if element.tag in ("failure", "error"):
             self._add(replace(_read_result(element), classname=suite.name, name="outside any test"))
@@ -151,7 +151,7 @@ class _Reader:
             outer.inner_seconds += current.inner_seconds + suite.seconds
             outer.found += current.found
 
-    def _join_attempts(self, current: _Open) -> None:
+    def _join_attempts(self, current: _OpenSuite) -> None:
         """Join the cases that pytest wrote for one test.
 
         In other tools' files, a repeated name is another test. pytest's `tests` leaves attempts out, and
@@ -165,7 +165,7 @@ class _Reader:
             has_attempts = surplus != 0 or current.found[Outcome.ERROR] > 0
             suite.cases = _join_pytest_cases(suite.cases, has_attempts=has_attempts)
 
-    def _account_for_declared(self, current: _Open) -> None:
+    def _account_for_declared(self, current: _OpenSuite) -> None:
         """Add a failing case if the suite counts more failures than it lists."""
         failures, errors = (_read_count(current.element.get(key, "")) for key in ("failures", "errors"))
         missing = failures + errors - current.found.total()
@@ -183,13 +183,15 @@ def _read_case(element: ET.Element) -> Case:
     if not (len(element) or status):
         return case
     results = _read_children(element, case)
-    if not results and (outcome := _STATUSES.get((status or "").lower())):
+    outcome = _STATUSES.get((status or "").lower())
+    if outcome and not results:
         results = [Case("", "", outcome, message=f"status: {status}")]
     if results:
         worst, *further = sorted(results, key=lambda result: list(OUTCOMES.values()).index(result.outcome))
         _take_result(case, worst)
         case.further = tuple(further)
-    if file := get("file"):
+    file = get("file")
+    if file:
         case.file, case.line = file, _read_count(get("line", ""))
     return case
 
@@ -209,7 +211,7 @@ def _read_children(element: ET.Element, case: Case) -> list[Case]:
         elif child.tag == "properties":  # the schema allows them on suites only
             case.output += "".join(f"[property] {name}={value}\n" for name, value in _read_properties(child))
         else:  # a result in a wrapper is still a result
-            results += [_read_result(each) for each in child.iter() if each.tag in ("failure", "error")]
+            results += [_read_result(inner) for inner in child.iter() if inner.tag in ("failure", "error")]
     return results
 
 
@@ -270,7 +272,9 @@ def _join_pytest_cases(cases: list[Case], *, has_attempts: bool) -> list[Case]:
 
 
 def _read_properties(element: ET.Element) -> list[tuple[str, str]]:
-    return [(each.get("name", ""), each.get("value", _text_of(each))) for each in element.iter("property")]
+    return [
+        (entry.get("name", ""), entry.get("value", _text_of(entry))) for entry in element.iter("property")
+    ]
 
 
 def _read_seconds(text: str) -> float:

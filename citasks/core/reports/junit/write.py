@@ -29,13 +29,16 @@ class Writer:
     def add(self, suite: JUnitSuite, cases: Iterable[Case]) -> Counts:
         """Write `suite` with `cases`, which need not be in memory all at once."""
         attributes = {"name": suite.name, **suite.attributes}
-        totals_at = self.open(f"<testsuite{_attributes(attributes)}")
+        totals_at = self.open(f"<testsuite{_format_attributes(attributes)}")
         if suite.properties:
-            lines = (f"<property{_attributes({'name': n, 'value': v})}/>\n" for n, v in suite.properties)
+            lines = (
+                f"<property{_format_attributes({'name': name, 'value': value})}/>\n"
+                for name, value in suite.properties
+            )
             self._write(f"<properties>\n{''.join(lines)}</properties>\n")
         counts = Counts.of(map(self._add_case, cases))
-        self._write(f"{_streams(suite.stdout, suite.stderr)}</testsuite>\n")
-        self.fill(totals_at, f'{_totals(counts, suite.seconds)} skipped="{counts.skipped}"')
+        self._write(f"{_format_streams(suite.stdout, suite.stderr)}</testsuite>\n")
+        self.fill(totals_at, f'{_format_totals(counts, suite.seconds)} skipped="{counts.skipped}"')
         self.counts += counts
         self.seconds += suite.seconds
         return counts
@@ -53,12 +56,14 @@ class Writer:
         self._file.seek(end)
 
     def _add_case(self, case: Case) -> Case:
-        names = f'classname="{_quoted(case.classname)}" name="{_quoted(case.name)}"'
+        names = f'classname="{_escape_attribute(case.classname)}" name="{_escape_attribute(case.name)}"'
         start = f'<testcase {names} time="{case.seconds:.3f}"'
         if case.outcome is Outcome.PASSED and not (case.attempts or case.output or case.stderr):
             self._write(f"{start}/>\n")
         else:
-            self._write(f"{start}>{_results(case)}{_streams(case.output, case.stderr)}</testcase>\n")
+            self._write(
+                f"{start}>{_format_results(case)}{_format_streams(case.output, case.stderr)}</testcase>\n"
+            )
         return case
 
     def _write(self, text: str) -> None:
@@ -72,45 +77,51 @@ def writing(path: Path, name: str) -> Iterator[Writer]:
         totals_at = writer.open(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="{name}"')
         yield writer
         file.write(b"</testsuites>\n")
-        writer.fill(totals_at, _totals(writer.counts, writer.seconds))
+        writer.fill(totals_at, _format_totals(writer.counts, writer.seconds))
 
 
-def _totals(counts: Counts, seconds: float) -> str:
+def _format_totals(counts: Counts, seconds: float) -> str:
     return f' tests="{counts.total}" failures="{counts.failed}" errors="{counts.errors}" time="{seconds:.3f}"'
 
 
-def _results(case: Case) -> str:
+def _format_results(case: Case) -> str:
     elements = []
     for attempt in case.attempts:
         tag = "flaky" if case.outcome is Outcome.PASSED else "rerun"
         tag += "Error" if attempt.outcome is Outcome.ERROR else "Failure"
-        content = _element("stackTrace", attempt.detail) + _element("system-out", attempt.output)
-        elements.append(_result(tag, attempt, content, needs_type=True))  # the schema demands it of attempts
+        content = _format_element("stackTrace", attempt.detail) + _format_element(
+            "system-out", attempt.output
+        )
+        elements.append(
+            _format_result(tag, attempt, content, needs_type=True)
+        )  # the schema demands it of attempts
     for result in () if case.outcome is Outcome.PASSED else (case, *case.further):
-        elements.append(_result(_TAGS[result.outcome], result, _escaped(result.detail)))
+        elements.append(_format_result(_TAGS[result.outcome], result, _escape_text(result.detail)))
     return "".join(elements)
 
 
-def _result(tag: str, result: Case, content: str, *, needs_type: bool = False) -> str:
+def _format_result(tag: str, result: Case, content: str, *, needs_type: bool = False) -> str:
     attributes = {"message": result.message} if result.message else {}
     if result.error_type or needs_type:
         attributes["type"] = result.error_type
-    return f"<{tag}{_attributes(attributes)}>{content}</{tag}>"
+    return f"<{tag}{_format_attributes(attributes)}>{content}</{tag}>"
 
 
-def _streams(stdout: str, stderr: str) -> str:
-    return _element("system-out", stdout) + _element("system-err", stderr)
+def _format_streams(stdout: str, stderr: str) -> str:
+    return _format_element("system-out", stdout) + _format_element("system-err", stderr)
 
 
-def _element(tag: str, text: str) -> str:
-    return f"<{tag}>{_escaped(text)}</{tag}>" if text else ""
+def _format_element(tag: str, text: str) -> str:
+    return f"<{tag}>{_escape_text(text)}</{tag}>" if text else ""
 
 
-def _attributes(attributes: dict[str, str]) -> str:
-    return "".join(f' {name}="{_quoted(value, LONGEST_TEXT)}"' for name, value in attributes.items())
+def _format_attributes(attributes: dict[str, str]) -> str:
+    return "".join(
+        f' {name}="{_escape_attribute(value, LONGEST_TEXT)}"' for name, value in attributes.items()
+    )
 
 
-def _quoted(value: str, limit: int = 2 * LONGEST_LINE) -> str:
+def _escape_attribute(value: str, limit: int = 2 * LONGEST_LINE) -> str:
     """Escape an attribute's value. The default limit leaves room for what the merge adds to a name."""
     return _SPECIAL.sub(_entity, tidy(value, limit))
 
@@ -119,7 +130,7 @@ def _entity(match: re.Match[str]) -> str:
     return _IN_ATTRIBUTE[match[0]]
 
 
-def _escaped(text: str) -> str:
+def _escape_text(text: str) -> str:
     text = tidy(text, LONGEST_TEXT)
     for character, entity in _IN_TEXT.items():
         text = text.replace(character, entity)

@@ -28,7 +28,7 @@ def read_events(path: Path) -> Generator[_Event, None, None]:
     parser: ET.XMLPullParser[ET.Element] = ET.XMLPullParser(["start", "end"])
     guard = _EntityGuard()
     try:
-        for chunk in _chunks(path):
+        for chunk in _read_chunks(path):
             guard.feed(chunk)
             parser.feed(chunk)
             yield from cast(Iterator[_Event], parser.read_events())
@@ -73,12 +73,12 @@ class _EntityGuard:
         raise StopIteration
 
 
-def _chunks(path: Path) -> Iterator[str]:
+def _read_chunks(path: Path) -> Iterator[str]:
     if path.stat().st_size > LARGEST_FILE:
         raise Unreadable(
             f"is larger than {LARGEST_FILE >> 30} GiB", "Capture less output, or split the suite."
         )
-    with path.open(encoding=_encoding(path), errors="replace", newline="") as file:
+    with path.open(encoding=_detect_encoding(path), errors="replace", newline="") as file:
         chunk = file.read(CHUNK).lstrip()
         if not chunk:
             raise Unreadable("is empty", "Look in its job's log for a crash or a full disk.")
@@ -89,7 +89,7 @@ def _chunks(path: Path) -> Iterator[str]:
             chunk = file.read(CHUNK)
 
 
-def _encoding(path: Path) -> str:
+def _detect_encoding(path: Path) -> str:
     """Name the file's encoding, which XML lets a file declare."""
     with path.open("rb") as file:
         head = file.read(200)
