@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+from citasks.core.base.version import HOME
 from tests.core.reports.sample import write_sample
 
 # Each part goes with those that need it.
@@ -19,9 +20,12 @@ DELETED = {
 
 @pytest.mark.parametrize("absent", DELETED)
 def test_the_page_works_without(visit, workspace, absent):
-    workspace.vendor().configure("[tool.citasks]")
+    vendored = workspace.root / "citasks"
+    vendored.unlink()  # it links to the repository, from which nothing may be deleted
+    shutil.copytree(HOME, vendored)
+    workspace.configure("[tool.citasks]")
     for name in DELETED[absent]:
-        shutil.rmtree(workspace.root / "citasks/parts" / name)
+        shutil.rmtree(vendored / "parts" / name)
     reports = write_sample(workspace.root)
     (reports / "index.html").unlink()
     workspace.invoke("merge-reports").expect(1)
