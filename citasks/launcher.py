@@ -25,7 +25,7 @@ def launch(arguments: list[str]) -> None:
         return
     try:
         with process.interruptible():
-            python = _driver_python()
+            python = _find_driver_python()
     except CitasksError as error:
         console.error(str(error))
         sys.exit(error.exit_code)
@@ -40,7 +40,7 @@ def launch(arguments: list[str]) -> None:
     run_task(arguments)
 
 
-def _driver_python() -> Path:
+def _find_driver_python() -> Path:
     """Return an interpreter that has the tested versions, installing them into the cache the first time.
 
     citasks relies on nox's private API and on uv's wording, so a new release of either must not reach a
@@ -48,8 +48,8 @@ def _driver_python() -> Path:
     """
     if Path(sys.prefix).parent.name == "launcher" and (Path(sys.prefix) / cache.STAMP).exists():
         return Path(sys.executable)
-    wanted = _requirements(DEPENDENCIES)
-    installed, tested = {name: _installed(name) for name in wanted}, _requirements(TESTED_VERSIONS)
+    wanted = _read_versions(DEPENDENCIES)
+    installed, tested = {name: _installed_version(name) for name in wanted}, _read_versions(TESTED_VERSIONS)
     if all(installed[name] == tested[name] for name in wanted):
         return Path(sys.executable)
     would_do = all(
@@ -61,7 +61,7 @@ def _driver_python() -> Path:
         TESTED_VERSIONS.read_text(), os.path.realpath(sys.executable), sys.version, own_packages
     )
     try:
-        return _private_python(name, own_packages, can_wait=would_do)
+        return _provide_private_python(name, own_packages, can_wait=would_do)
     except CitasksError as error:
         if not would_do:
             raise
@@ -72,7 +72,7 @@ def _driver_python() -> Path:
         return Path(sys.executable)
 
 
-def _private_python(name: str, own_packages: list[str], *, can_wait: bool) -> Path:
+def _provide_private_python(name: str, own_packages: list[str], *, can_wait: bool) -> Path:
     """Make or reuse the launcher's environment. If `can_wait`, a failure is not tried again for a day."""
     home = cache.folder() / "launcher" / name
     try:
@@ -107,7 +107,7 @@ def _is_whole(home: Path) -> bool:
     )
 
 
-def _requirements(file: Path) -> dict[str, str]:
+def _read_versions(file: Path) -> dict[str, str]:
     """Read the names and versions in one of our two lists, without `packaging`, which may be missing."""
     line = r"^([\w-]+)[=>]=([\w.]+)(?: ?; python\w+ (<|>=) .3\.(\d+))?"
     return {
@@ -117,7 +117,7 @@ def _requirements(file: Path) -> dict[str, str]:
     }
 
 
-def _installed(name: str) -> str:
+def _installed_version(name: str) -> str:
     from importlib import metadata
 
     try:
@@ -130,7 +130,7 @@ def _make_environment(home: Path, own_packages: list[str]) -> None:
     python = host.python_in(home)
     console.note(f"First use: installing citasks' dependencies into {home}")
     process.run([sys.executable, "-m", "venv", "--without-pip", home], timeout=INSTALL_SECONDS)
-    # These would send the packages elsewhere, or pass off the caller's as installed.
+    # Variables that would send the packages elsewhere, or pass off the caller's as installed.
     misleading = ("PYTHONPATH", "PIP_TARGET", "PIP_PREFIX", "PIP_REQUIRE_VIRTUALENV", "PIP_CONSTRAINT")
     variables = {name: value for name, value in os.environ.items() if name not in misleading}
     if network.is_off():
@@ -151,10 +151,11 @@ def _make_environment(home: Path, own_packages: list[str]) -> None:
 
 def _pip_for(python: Path) -> list[str | Path]:
     """Return a command that runs pip with `python`: this Python's own pip, the bundle's, or ensurepip's."""
-    own, bundle = find_spec("pip"), network.bundle()
-    if own and own.origin:
-        return [python, "-Ic", RUN_PIP, Path(own.origin).parent.parent]
-    if bundle and (wheel := max(bundle.glob("launcher/pip-*.whl"), default=None)):
+    beside_us, bundle = find_spec("pip"), network.bundle()
+    if beside_us and beside_us.origin:
+        return [python, "-Ic", RUN_PIP, Path(beside_us.origin).parent.parent]
+    wheel = max(bundle.glob("launcher/pip-*.whl"), default=None) if bundle else None
+    if wheel:
         return [python, "-Ic", RUN_PIP, wheel]
     process.run(
         [python, "-m", "ensurepip"],

@@ -20,8 +20,8 @@ class Record:
 
     archive: list[object] | None = None  # None until all of it is unpacked
     table: list[str] = field(default_factory=list)  # the project and name that asked for it last
-    files: Stamps = field(default_factory=dict)  # citasks wrote these
-    found: Stamps = field(default_factory=dict)  # the archive has these too, but they were there already
+    files: Stamps = field(default_factory=dict)  # those that citasks wrote
+    found: Stamps = field(default_factory=dict)  # files of the archive that were there already
 
 
 class Records:

@@ -56,11 +56,10 @@ def find(file: Path, filename: str, sha256: str | None = None) -> Substitute | N
     """Say what `file` is, if it only stands for `filename`. A file with the expected `sha256` is real."""
     with file.open("rb") as stream:
         start = files.decode(stream.read(1024)).lstrip()
-    for each in SUBSTITUTES:
-        if re.match(each.start, start, re.DOTALL | re.IGNORECASE) and not filename.lower().endswith(
-            each.own_endings
-        ):
-            return None if sha256 and files.sha256_of(file) == sha256.lower() else each
+    for substitute in SUBSTITUTES:
+        may_start_so = filename.lower().endswith(substitute.own_endings)
+        if not may_start_so and re.match(substitute.start, start, re.DOTALL | re.IGNORECASE):
+            return None if sha256 and files.sha256_of(file) == sha256.lower() else substitute
     return None
 
 

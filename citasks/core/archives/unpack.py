@@ -70,19 +70,27 @@ def unpack(
                 else formats.of_archive(archive, origin)
             )
             with reader as listing:
-                wanted = _by_path(listing, origin, cancellation)
-                own = unchanged(into, (record.files for record in earlier))
+                wanted = _index_by_path(listing, origin, cancellation)
+                written_earlier = unchanged(into, (record.files for record in earlier))
                 shared = unchanged(into, (record.files for record in others.values()))
                 needed = shared | unchanged(into, (record.found for record in others.values()))
                 paths = {*wanted, *_all_folders(wanted)}
                 # An edit to a file of this very archive is undone. Any other file needs its stamp as proof.
-                ours = own | (shared & paths) | known.files.keys()
+                ours = written_earlier | (shared & paths) | known.files.keys()
                 records.write(key, Record(None, owner, stamps_of(into, ours)))
                 for name in replaced:
                     records.forget(name)
                 announce = functools.partial(records.add_file, key)
                 _update(
-                    into, wanted, settled, own - needed, ours, announce, origin, cancellation, allows_pointers
+                    into,
+                    wanted,
+                    settled,
+                    written_earlier - needed,
+                    ours,
+                    announce,
+                    origin,
+                    cancellation,
+                    allows_pointers,
                 )
             written, found = stamps_of(into, paths & ours), stamps_of(into, paths - ours)
             records.write(key, Record(identity, owner, written, found))
@@ -110,7 +118,7 @@ def _update(
     outgoing = removable - contents.keys()
     outgoing -= _tracked(into, [path for path in outgoing if stamp_of(into, path)])
     _check_layout(wanted, into, outgoing, title)
-    files.check_space(_growth(into, due), into, title)
+    files.check_space(_estimate_growth(into, due), into, title)
 
     cancellation.check()
     _remove(into, outgoing)
@@ -125,7 +133,7 @@ def _update(
     kept = []
     for path, member in sorted(due.items(), key=lambda item: item[1].kind != "file"):
         place = into / path
-        with _drafted(member, place, into, cancellation) as draft:
+        with _write_draft(member, place, into, cancellation) as draft:
             if member.kind == "file" and member.size < LONGEST_POINTER and not allows_pointers:
                 substitutes.refuse_pointer(draft, f"{path} in {title}")
             if os.path.lexists(place):
@@ -151,7 +159,7 @@ def _tracked(into: Path, paths: Collection[str]) -> set[str]:
     return {present[place] for place in ownership.held_by_git(present) if place in present}
 
 
-def _growth(into: Path, due: Mapping[str, Member]) -> int:
+def _estimate_growth(into: Path, due: Mapping[str, Member]) -> int:
     """Estimate the most that the disk must take. A file that is replaced is there twice for a moment."""
     old = [(files.signature(f"{into}/{path}") or [0])[0] for path in due]
     growth = sum(max(0, member.size - size) for member, size in zip(due.values(), old, strict=True))
@@ -170,7 +178,7 @@ def _remove(into: Path, paths: Collection[str]) -> None:
 
 
 @contextmanager
-def _drafted(member: Member, place: Path, into: Path, cancellation: Cancellation) -> Iterator[Path]:
+def _write_draft(member: Member, place: Path, into: Path, cancellation: Cancellation) -> Iterator[Path]:
     """Write a member under another name, so that a test never reads half of the file."""
     draft = place.with_name(DRAFT + os.urandom(4).hex())
     try:
@@ -181,7 +189,7 @@ def _drafted(member: Member, place: Path, into: Path, cancellation: Cancellation
             mode = 0o777 if member.executable else 0o666
             with cancellation.creating(draft):
                 descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-            with os.fdopen(descriptor, "wb") as file, _content(member, into) as source:
+            with os.fdopen(descriptor, "wb") as file, _open_member(member, into) as source:
                 while chunk := source.read(formats.CHUNK):
                     cancellation.check()
                     file.write(chunk)
@@ -197,7 +205,7 @@ def _is_same(one: Path, other: Path) -> bool:
     return is_mode_same and filecmp.cmp(one, other, shallow=False)
 
 
-def _content(member: Member, into: Path) -> IO[bytes]:
+def _open_member(member: Member, into: Path) -> IO[bytes]:
     # Going back to a hard link's original would decompress the archive again from its start.
     if member.kind == "hardlink" and not (into / member.link).is_symlink():
         return (into / member.link).open("rb")
@@ -211,13 +219,13 @@ class Refused(CitasksError):
         super().__init__(f"{title} was not unpacked: {reason}.", next_step)
 
 
-def _by_path(members: Iterable[Member], title: str, cancellation: Cancellation) -> dict[str, Member]:
+def _index_by_path(members: Iterable[Member], title: str, cancellation: Cancellation) -> dict[str, Member]:
     """Check the members, and key them by their tidied paths. Of two with one path, the last counts."""
     found: dict[str, Member] = {}
     total = 0
     for count, member in enumerate(members, 1):
         cancellation.check()
-        path = _tidy(member.name, title)
+        path = _tidy_name(member.name, title)
         if member.kind == "special":
             raise Refused(title, f"{member.name!r} is a device or a pipe")
         if member.kind == "hardlink":
@@ -264,24 +272,24 @@ def _parents(path: str) -> Iterator[str]:
         yield path
 
 
-def _tidy(name: str, title: str) -> str:
-    parts = [part for part in name.split("/") if part not in ("", ".")]
-    if ".." in parts or (parts and re.match(r"/|[A-Za-z]:/", name)):
+def _tidy_name(name: str, title: str) -> str:
+    steps = [step for step in name.split("/") if step not in ("", ".")]
+    if ".." in steps or (steps and re.match(r"/|[A-Za-z]:/", name)):
         raise Refused(title, f"{name!r} would leave the folder")
-    if parts and parts[0].lower() == ".git":
+    if steps and steps[0].lower() == ".git":
         raise Refused(title, f"{name!r} would change a git repository")
-    longest = max((len(part.encode(errors="replace")) for part in parts), default=0)
-    if len(parts) > MOST_LEVELS or longest > LONGEST_NAME or "\0" in name:
+    longest = max((len(step.encode(errors="replace")) for step in steps), default=0)
+    if len(steps) > MOST_LEVELS or longest > LONGEST_NAME or "\0" in name:
         raise Refused(title, f"the name {name[:80]!r} is too long or too deep")
-    return "/".join(parts)
+    return "/".join(steps)
 
 
 def _with_original(link: Member, earlier: Mapping[str, Member], title: str) -> Member:
-    path = _tidy(link.link, title)
+    path = _tidy_name(link.link, title)
     original = earlier.get(path)
     if original is None or original.kind in ("folder", "special"):
         raise Refused(title, f"the hard link {link.name!r} names no earlier file")
-    if original.kind != "file" or path == _tidy(link.name, title):
+    if original.kind != "file" or path == _tidy_name(link.name, title):
         return original
     return dataclasses.replace(original, kind="hardlink", link=path)
 
@@ -292,18 +300,19 @@ def _stays_inside(path: str, members: Mapping[str, Member], into: Path) -> bool:
     ahead = path.split("/")
     hops = 0
     while ahead:
-        part = ahead.pop(0)
-        if part == "..":
+        step = ahead.pop(0)
+        if step == "..":
             if not reached:
                 return False
             reached.pop()
-        elif part not in ("", "."):
-            target = _link_target("/".join([*reached, part]), members, into)
+        elif step not in ("", "."):
+            target = _link_target("/".join([*reached, step]), members, into)
             if target is None:
-                reached.append(part)
-            elif not target or target.startswith("/") or (hops := hops + 1) > MOST_LINK_HOPS:
+                reached.append(step)
+            elif not target or target.startswith("/") or hops >= MOST_LINK_HOPS:
                 return False
             else:
+                hops += 1
                 ahead[:0] = target.split("/")
     return True
 

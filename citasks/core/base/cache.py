@@ -37,7 +37,7 @@ CORE_KINDS = (
 FORMAT = 1
 STAMP = "citasks-stamp.json"
 TRASH = ".citasks-trash-"
-HELD = "CITASKS_EXEC"  # names the entry that an enclosing `exec` holds
+HELD = "CITASKS_EXEC"  # names the entry that a command around this one holds
 DAY = 24 * 3600
 NEXT_STEP = "Set CITASKS_CACHE to a folder that you can write to."
 
@@ -100,16 +100,16 @@ def _mark_of(kind_folder: Path) -> Path:
 
 def _home_in(top: Path, *also_needed: str) -> Path:
     """Return `top`, or a subfolder for this user if another was there first."""
-    own = top / f"user-{os.geteuid()}"
-    if not os.path.lexists(own):
+    of_user = top / f"user-{os.geteuid()}"
+    if not os.path.lexists(of_user):
         is_shared = top.is_dir() and top.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         needed = (*CORE_KINDS, "locks", "uv", *also_needed)
         if not (is_shared and any(_is_closed_to_us(top / name) for name in needed)):
             return top
-        own.mkdir(0o755, exist_ok=True)
-    if not _is_ours(own):
-        raise CitasksError(f"{own} is not a folder of this user's.", f"Have it removed. Or: {NEXT_STEP}")
-    return own
+        of_user.mkdir(0o755, exist_ok=True)
+    if not _is_ours(of_user):
+        raise CitasksError(f"{of_user} is not a folder of this user's.", f"Have it removed. Or: {NEXT_STEP}")
+    return of_user
 
 
 def _is_ours(path: Path) -> bool:
@@ -188,7 +188,7 @@ class Entry:
         """Wait until no other run uses the entry, and remove its stamp, so that it can be changed."""
         if os.environ.get(HELD) == str(self.path):
             raise CitasksError(
-                f"{self.path.name} must be changed, and the `exec` around this run is using it.",
+                f"{self.path.name} must be changed, and the citasks command around this run is using it.",
                 "Leave that shell first, or run pytest in it directly.",
             )
         if not self.is_claimed:

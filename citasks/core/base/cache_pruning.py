@@ -40,13 +40,14 @@ def prune(
     Yields each entry with what became of it. Environments share files by hard links, and such a file counts
     once: for an entry that stays, if there is one.
     """
-    found = sorted(_inventories(), key=lambda entry: entry.last_used, reverse=True)
+    found = sorted(_take_inventories(), key=lambda entry: entry.last_used, reverse=True)
     in_use = set()
-    if sum({inode: length for entry in found for inode, length in entry.sizes.items()}.values()) >= size:
+    all_sizes = {inode: length for entry in found for inode, length in entry.sizes.items()}
+    if sum(all_sizes.values()) >= size:
         in_use = {entry.path for entry in found if not cache.remove_if_unused(entry.path, dry_run=True)}
     counted: set[Inode] = set()
     total, unwanted = 0, []
-    for entry in sorted(found, key=lambda entry: entry.path not in in_use):  # those take room in any case
+    for entry in sorted(found, key=lambda entry: entry.path not in in_use):  # those in use come first
         usage = entry.usage(counted)
         is_wanted = time.time() - entry.last_used < days * cache.DAY and total + usage.size < size
         if is_wanted or entry.path in in_use:
@@ -82,7 +83,7 @@ def size_limit() -> float:
     return KEPT_GB
 
 
-def _inventories() -> Iterator[_Inventory]:
+def _take_inventories() -> Iterator[_Inventory]:
     for path in (path for kind in cache.kinds() for path in cache.entry_paths(kind)):
         with suppress(FileNotFoundError):  # another run is replacing it
             members = (Path(parent, name).lstat() for parent, _, names in os.walk(path) for name in names)

@@ -52,7 +52,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 @contextmanager
 def fold(title: str) -> Iterator[None]:
-    """Open a titled part of the log, collapsed where the provider can do that. Folds do not nest."""
+    """Open a titled section of the log, collapsed where the provider can do that. Folds do not nest."""
     global _folded
     title = _safe(" ".join(title.split()))
     was_folded = _folded

@@ -23,8 +23,8 @@ def _quotas(root: Path) -> Iterator[float]:
             _, controllers, group = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
                 # A container may have its own group mounted at the top, so the parents count too.
-                for part in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-                    yield _quota(root / "sys/fs/cgroup" / ("cpu" if controllers else "") / part)
+                for level in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+                    yield _quota(root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level)
 
 
 def _quota(folder: Path) -> float:

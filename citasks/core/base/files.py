@@ -57,17 +57,19 @@ def parse_toml(text: str) -> dict[str, Any]:
 def toml_pairs(table: Mapping[str, object]) -> str:
     """Write the lines of a TOML table. Tables within it are written inline."""
 
-    def key(name: str) -> str:
-        return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else value(name)
+    def spell_key(name: str) -> str:
+        return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else spell(name)
 
-    def value(of: object) -> str:
-        if isinstance(of, Mapping):
-            return "{ " + ", ".join(f"{key(name)} = {value(each)}" for name, each in of.items()) + " }"
-        if isinstance(of, list | tuple):
-            return f"[{', '.join(map(value, of))}]"
-        return str(of) if isinstance(of, datetime.date) else json.dumps(of, ensure_ascii=False)
+    def spell(value: object) -> str:
+        if isinstance(value, Mapping):
+            return (
+                "{ " + ", ".join(f"{spell_key(name)} = {spell(item)}" for name, item in value.items()) + " }"
+            )
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(spell, value))}]"
+        return str(value) if isinstance(value, datetime.date) else json.dumps(value, ensure_ascii=False)
 
-    return "".join(f"{key(name)} = {value(each)}\n" for name, each in table.items())
+    return "".join(f"{spell_key(name)} = {spell(item)}\n" for name, item in table.items())
 
 
 def read_toml(file: Path, largest: int = LARGEST_TOML) -> dict[str, Any]:
@@ -125,8 +127,14 @@ def signature(path: str | Path) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_mode]
 
 
+def has_content(path: Path) -> bool:
+    """Say whether a file is there and not empty. A power cut may leave one empty."""
+    found = signature(path)
+    return found is not None and found[0] > 0
+
+
 def check_space(needed: int, folder: Path, title: str) -> None:
-    free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
+    free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
     if needed > free:
         raise CitasksError(
             f"{title} needs {needed >> 20:,} MiB in {folder}, where {free >> 20:,} MiB are free.",
@@ -174,7 +182,7 @@ def is_locked(path: Path) -> bool:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write `path` so that a reader sees the old file or the whole new one, never a part."""
+    """Write `path` so that a reader sees the old file or the whole new one, never half of it."""
     if path.exists() and not path.is_file():  # renaming would replace a device such as /dev/null
         raise UsageError(f"{path} is not a plain file.", "Name a file to write to.")
     path = path.resolve()  # a link stays a link
@@ -215,6 +223,12 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
 def one_match(folder: Path, pattern: str, key: str) -> Path:
     """Find the one file that the glob in the configuration's `key` matches."""
     found = matching(folder, pattern)
+    variable = re.search(r"\$\{?([A-Za-z_]\w*)\}?", pattern)
+    if variable and not found:
+        raise UsageError(
+            f"{key}: nothing matches {pattern!r}, as {variable[0]} is not expanded.",
+            f"Write ${{{variable[1].upper()}}}: a variable needs braces, and a name in capitals.",
+        )
     if not found:
         raise CitasksError(
             f"{key}: nothing matches {pattern!r} in {folder}.", "Correct the glob, or supply the file."

@@ -36,13 +36,15 @@ def has_mount_in(folder: Path) -> bool:
 
 def visible_at(target: Path, mountinfo: str) -> Mounted | None:
     """Find the topmost of the mounts that are stacked on `target`, which is the parent of no other."""
-    stack = [each for each in map(_parse, filter(None, mountinfo.split("\n"))) if each.target == str(target)]
-    covered = {each.parent for each in stack if each.parent != each.id}
-    return next((each for each in reversed(stack) if each.id not in covered), None)
+    stack = [
+        mount for mount in map(_parse, filter(None, mountinfo.split("\n"))) if mount.target == str(target)
+    ]
+    covered = {mount.parent for mount in stack if mount.parent != mount.id}
+    return next((mount for mount in reversed(stack) if mount.id not in covered), None)
 
 
 def _parse(line: str) -> Mounted:
-    fields = [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), each) for each in line.split(" ")]
+    fields = [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field) for field in line.split(" ")]
     kind, source, shared_options = fields[fields.index("-", 6) + 1 :][:3]
     writable = "ro" not in [*fields[5].split(","), *shared_options.split(",")]
     return Mounted(fields[0], fields[1], fields[4], kind, source, writable)

@@ -19,13 +19,14 @@ def is_off() -> bool:
 
 def bundle() -> Path | None:
     """Return the folder that CITASKS_BUNDLE names."""
-    if not (named := os.environ.get("CITASKS_BUNDLE")):
+    named = os.environ.get("CITASKS_BUNDLE")
+    if not named:
         return None
     folder = Path(named).expanduser().absolute()
     if not (folder / MANIFEST).is_file():
         raise UsageError(
             f"CITASKS_BUNDLE names {folder}, which has no {MANIFEST}.",
-            "Name the folder that `python3 -m citasks bundle --output DIR` wrote, and copy all of it.",
+            "Name the folder into which the bundle was written, and copy all of it.",
         )
     return folder
 

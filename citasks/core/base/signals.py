@@ -25,8 +25,8 @@ def interrupt_on_signals() -> dict[signal.Signals, Any]:
         if _put_off is not None:
             _put_off.append(number)
             return
-        for each in numbers:
-            signal.signal(each, lambda number, frame: None)
+        for handled in numbers:
+            signal.signal(handled, lambda number, frame: None)
         raise Interrupted(number)
 
     numbers = (

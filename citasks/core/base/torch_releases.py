@@ -39,15 +39,15 @@ def releases() -> tuple[Release, ...]:
     """Return the known releases, oldest first."""
     text = (HOME / "resources/torch-releases.txt").read_text(encoding="utf-8")
     header, *rows = (line.split() for line in text.splitlines() if not line.startswith("#"))
-    return tuple(_release(dict(zip(header, row, strict=True))) for row in rows)
+    return tuple(_parse_release(dict(zip(header, row, strict=True))) for row in rows)
 
 
 def matching(version: str) -> tuple[Release, ...]:
     """Return the known releases that "1.11" or "1.11.0" stands for, oldest first."""
-    return tuple(each for each in releases() if f"{each.version}.".startswith(f"{version}."))
+    return tuple(release for release in releases() if f"{release.version}.".startswith(f"{version}."))
 
 
-def _release(row: Mapping[str, str]) -> Release:
+def _parse_release(row: Mapping[str, str]) -> Release:
     first, last = (release_numbers(python)[1] for python in row["pythons"].split("-"))
     return Release(
         version=row["torch"],

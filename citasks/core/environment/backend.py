@@ -22,7 +22,7 @@ from citasks.core.requirements import pyproject
 from citasks.core.requirements.lines import RequirementLine, Role, parse
 
 CALLER = Path(__file__).parent.parent / "guest/backend.py"
-# These differ between any two shells or commands. Builds do not get them, so no wheel depends on them.
+# Variables that differ between any two commands. Builds do not get them, so no wheel depends on them.
 INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "CITASKS_RUN", process.COMMAND)
 
 
@@ -43,11 +43,11 @@ class Backend:
         order = {
             "backend": system.get("build-backend", "setuptools.build_meta:__legacy__"),
             "path": system.get("backend-path", []),
-            "settings": self._all_settings(),
+            "settings": self._join_settings(),
             "ask": ask and f"get_requires_for_build_{ask}",
             "into": into and str(into),
         }
-        variables = variables_of_builds(self.recipe) | self._of_uv("extra-build-variables")
+        variables = variables_of_builds(self.recipe) | self._read_uv_table("extra-build-variables")
         variables = compiler_cache.enabled(
             activated(self.recipe.cell, python, variables), scratch / "compilers"
         )
@@ -66,7 +66,7 @@ class Backend:
         if not completed.ok or (into and answer.read_text() == "[]" and not any(into.glob("*.whl"))):
             lines = [f"  {line}" for line in completed.output.splitlines()[-process.SHOWN_LINES :]]
             cause = "\n".join([f"{order['backend']} could not build the wheel of {self.folder}:", *lines])
-            raise BuildFailed(cause, _advice(completed.output))
+            raise BuildFailed(cause, _advise_on_failure(completed.output))
         return [parse(text, order["backend"]) for text in json.loads(answer.read_text())]
 
     def isolated_lock(self, request: ResolveInput) -> Lock:
@@ -93,7 +93,7 @@ class Backend:
         lines = [line for line in lines if line.applies(recipe.base.version)]
         local = self._local_requirements()
         for line in [line for line in lines if line.name in local]:
-            lines += recipe.requested.needs(*local[line.name], line)
+            lines += recipe.requested.dependencies_of(*local[line.name], line)
         lines = [line for line in lines if line.name not in local]
         limits = [line for line in build_limits(recipe, self.folder).lines if line.name not in local]
         limits += requested.limits_in_variable(recipe.cell, "UV_BUILD_CONSTRAINT", Role.BUILD_CONSTRAINT)
@@ -106,19 +106,20 @@ class Backend:
         built = self.recipe.for_builds.items()
         return {wheel.name: (folder, wheel) for folder, wheel in built if folder in folders}
 
-    def _all_settings(self) -> dict[str, Any] | None:
+    def _join_settings(self) -> dict[str, Any] | None:
         """Join uv's settings and the requirement's own. A key that is given twice has a list."""
         values: dict[str, list[str]] = {}
-        pairs: list[tuple[str, Any]] = [
-            (text.partition("=")[0], text.partition("=")[2]) for text in self.settings
-        ]
-        pairs += self._of_uv("config-settings-package").items()
+        pairs: list[tuple[str, Any]] = []
+        for setting in self.settings:
+            key, _, value = setting.partition("=")
+            pairs.append((key, value))
+        pairs += self._read_uv_table("config-settings-package").items()
         pairs += self.recipe.requested.uv.config.table.get("config-settings", {}).items()
         for key, value in pairs:
             values.setdefault(key, []).extend(value if isinstance(value, list) else [value])
         return {key: given[0] if len(given) == 1 else given for key, given in values.items()} or None
 
-    def _of_uv(self, key: str) -> dict[str, Any]:
+    def _read_uv_table(self, key: str) -> dict[str, Any]:
         return dict(self.recipe.requested.uv_setting_for(pyproject.name_of(self.folder), key) or {})
 
 
@@ -129,15 +130,18 @@ def variables_of_builds(recipe: Recipe) -> dict[str, str]:
 def build_limits(recipe: Recipe, folder: Path) -> ResolveInput:
     """Gather the project's constraints on builds, and the sources of this folder's build requirements."""
     limits = [line for line in recipe.requested.lines if line.role is Role.BUILD_CONSTRAINT]
-    for line in (line for line in recipe.requested.build_requirements(folder) if line.url):
-        if wheel := recipe.for_builds.get(line.folder or Path()):
+    for line in recipe.requested.build_requirements(folder):
+        if not line.url:
+            continue
+        wheel = recipe.for_builds.get(line.folder) if line.folder else None
+        if wheel:
             line = replace(line, name=wheel.name, url=wheel.path.as_uri())
         if line.local_path or not recipe.is_bundled:  # a bundle has the others by name
             limits.append(replace(line, constraint=True, role=Role.BUILD_CONSTRAINT))
     return ResolveInput(tuple(limits))
 
 
-def _advice(output: str) -> str:
+def _advise_on_failure(output: str) -> str:
     if re.search(r"No such file|not exist|not found|Cannot access", output, re.IGNORECASE):
         return (
             "The build gets a copy of the project folder, without what git ignores outside the package. "

@@ -41,20 +41,20 @@ def build(
     while line := _next_folder(recipe, local):
         folder, wheel = line.folder, None
         assert folder
-        is_own = folder == cell.root and cell.settings.has_wheel
-        if is_own and cell.settings.wheel:
+        is_project = folder == cell.root and cell.settings.has_wheel
+        if is_project and cell.settings.wheel:
             path = files.one_match(cell.root, require(cell.settings.wheel, "wheel"), "wheel")
             wheel = read_wheel(path)
-        elif is_own or not (line.editable or line.virtual or uv_settings.is_virtual(folder)):
-            recipe, wheel = _wheel(recipe, (line,), local, with_torch, held)
-        if wheel and is_own:
+        elif is_project or not (line.editable or line.virtual or uv_settings.is_virtual(folder)):
+            recipe, wheel = _provide_wheel(recipe, (line,), local, with_torch, held)
+        if wheel and is_project:
             check_package(wheel, cell)
         local.append(LocalPackage(folder, wheel))
     _check_bounds(recipe, local)
     return recipe, local
 
 
-def _wheel(
+def _provide_wheel(
     recipe: Recipe,
     chain: tuple[RequirementLine, ...],
     others: Sequence[LocalPackage],
@@ -64,28 +64,30 @@ def _wheel(
     """Provide the wheel of the last line in `chain`. Each line before it requires the next for its build."""
     line, folder = chain[-1], chain[-1].folder
     assert folder
-    if folder in (each.folder for each in chain[:-1]):
+    if folder in (earlier.folder for earlier in chain[:-1]):
         raise UsageError(f"The build of {folder} requires that package itself.", "Remove that requirement.")
     for needed in recipe.requested.build_requirements(folder):
         if needed.folder and needed.folder not in recipe.for_builds:
-            recipe, wheel = _wheel(recipe, (*chain, needed), (), with_torch, held)
+            recipe, wheel = _provide_wheel(recipe, (*chain, needed), (), with_torch, held)
             recipe = replace(recipe, for_builds={**recipe.for_builds, needed.folder: wheel})
     if builds_against_torch(recipe.cell, folder) and folder not in recipe.torch_builds:
         recipe = with_torch(replace(recipe, torch_builds=(*recipe.torch_builds, folder)))
     found = sources.of_local(folder, recipe.cell)
     others = [*others, *(LocalPackage(*pair) for pair in recipe.for_builds.items())]
     if recipe.editable and len(chain) == 1:
-        return recipe, editable.described(recipe, found, lambda: _built(recipe, line, found, others, held))
-    return recipe, _built(recipe, line, found, others, held)
+        return recipe, editable.describe(
+            recipe, found, lambda: _build_or_reuse(recipe, line, found, others, held)
+        )
+    return recipe, _build_or_reuse(recipe, line, found, others, held)
 
 
 def _next_folder(recipe: Recipe, local: Sequence[LocalPackage]) -> RequirementLine | None:
     """Find a line whose folder is yet to be built. The project comes late, as its build may import others."""
     lines = recipe.lines(local)
-    done = {each.folder for each in local}
+    done = {package.folder for package in local}
     settled = {
         *map(canonicalize_name, recipe.cell.settings.drop),
-        *(each.wheel.name for each in local if each.wheel),
+        *(package.wheel.name for package in local if package.wheel),
     }
     settled.update(line.name for line in lines if line.is_explicit_url and not line.folder)
     settled.discard("")
@@ -105,10 +107,14 @@ def _next_folder(recipe: Recipe, local: Sequence[LocalPackage]) -> RequirementLi
 
 def _check_bounds(recipe: Recipe, local: Sequence[LocalPackage]) -> None:
     """Raise if `pin` or `install` demands another version of a local package. uv never sees those lines."""
-    wheels = {each.wheel.name: each.wheel for each in local if each.wheel and each.folder != recipe.cell.root}
+    wheels = {
+        package.wheel.name: package.wheel
+        for package in local
+        if package.wheel and package.folder != recipe.cell.root
+    }
     for line in recipe.requested.lines:
-        if line.source in (Source.PIN, Source.INSTALL) and (wheel := wheels.get(line.name)):
-            version = wheel.path.name.split("-")[1]
+        if line.source in (Source.PIN, Source.INSTALL) and line.name in wheels:
+            version = wheels[line.name].path.name.split("-")[1]
             if not SpecifierSet(line.specifier).contains(version, prereleases=True):
                 raise CitasksError(
                     f"`{line.origin}` asks for {line.text}, and the checkout has {line.name} {version}.",
@@ -116,7 +122,7 @@ def _check_bounds(recipe: Recipe, local: Sequence[LocalPackage]) -> None:
                 )
 
 
-def _built(
+def _build_or_reuse(
     recipe: Recipe, line: RequirementLine, found: Sources, others: Sequence[LocalPackage], held: ExitStack
 ) -> Wheel:
     """Build a wheel, unless this command has one that fits. With `reuse-wheel`, any command's serves."""
@@ -134,7 +140,9 @@ def _built(
                 if more:
                     backend.call(backend.isolated_environment(more, in_use), copy, scratch, into=into)
             else:
-                backend.call(_python_with_torch(recipe, others, wheels, in_use), copy, scratch, into=into)
+                backend.call(
+                    _provide_python_with_torch(recipe, others, wheels, in_use), copy, scratch, into=into
+                )
         if time.monotonic() - started > LONG_BUILD_SECONDS and not cell.settings.reuse_wheel:
             _advise_on_long_builds()
 
@@ -155,7 +163,7 @@ def _built(
     return wheel_of(found, f"{target[:8]}-{files.digest(cell.root)[:8]}", key, build_copy, held)
 
 
-def _python_with_torch(
+def _provide_python_with_torch(
     recipe: Recipe, others: Sequence[LocalPackage], wheels: Sequence[Wheel], held: ExitStack
 ) -> Path:
     """Provide all the cell's requirements, since a setup.py that imports torch often imports those too."""

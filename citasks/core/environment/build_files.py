@@ -22,13 +22,13 @@ _CLIMBS = re.compile(r"""["']\.\.["'/]|\.parent\.parent|\.parents\[|dirname\([\w
 
 def script(root: Path, names: Collection[str]) -> str:
     """Join the build files among `names`. pyproject.toml comes as JSON, without the tables of other tools."""
-    return "\n".join(_text(root / name) for name in (*CONFIGURATION, *HOOKS) if name in names)
+    return "\n".join(_read_build_file(root / name) for name in (*CONFIGURATION, *HOOKS) if name in names)
 
 
 def named_above(root: Path, names: Collection[str]) -> set[str]:
     """List the files outside the folder that its build names, as `../LICENSE` or as `parent / "LICENSE"`."""
     text = script(root, names)
-    found = {os.path.normpath(each) for each in re.findall(r"(?:\.\./)+[\w./+-]+", text)}
+    found = {os.path.normpath(path) for path in re.findall(r"(?:\.\./)+[\w./+-]+", text)}
     if _CLIMBS.search(text):
         quoted = set(re.findall(r"""["'](\w[\w.+-]*)["']""", text)).difference(CONFIGURATION)
         found.update("../" * levels + name for name in quoted for levels in (1, 2, 3))
@@ -36,16 +36,16 @@ def named_above(root: Path, names: Collection[str]) -> set[str]:
     return {name for name in found if name.count("../") <= depth and os.path.isfile(root / name)}  # noqa: PTH113
 
 
-def _text(file: Path) -> str:
+def _read_build_file(file: Path) -> str:
     try:
         text = files.decode(file.read_bytes())
     except (OSError, ValueError):
         return ""
-    return _for_the_build(text) if file.name == "pyproject.toml" else text
+    return _without_other_tools(text) if file.name == "pyproject.toml" else text
 
 
 @lru_cache
-def _for_the_build(pyproject: str) -> str:
+def _without_other_tools(pyproject: str) -> str:
     with suppress(ValueError, AttributeError, RecursionError):  # the backend will say what is wrong with it
         tables = files.parse_toml(pyproject)
         tools = tables.pop("tool", {})

@@ -38,28 +38,35 @@ def checkout_fingerprint(project: Project) -> str:
     project's code, since tests leave files behind. The same content gives the same fingerprint on every
     machine, whether or not it is committed.
     """
-    root, blobs = project.root, _tracked(project.root)
+    root, blobs = project.root, _list_tracked_blobs(project.root)
     written = [pattern for cell in project.cells for pattern in written_by(cell)]
-    code = _code_at_start(root, (REPORTS, *written))
+    code = _list_code_at_start(root, (REPORTS, *written))
     kind = "git" if blobs else "files"
     blobs |= {name: _blob_id(root / name) for name in code if name not in blobs}
     return f"{kind}:{files.digest({name: blob for name, blob in blobs.items() if blob})}"
 
 
-def _tracked(root: Path) -> dict[str, str]:
+def _list_tracked_blobs(root: Path) -> dict[str, str]:
     listed = git(root, "ls-files", "-z", "--stage", ":/").split("\0")
-    entries = {name: facts.split() for facts, name in (line.split("\t", 1) for line in listed if line)}
-    blobs = {name: blob for name, (_, blob, _) in entries.items()}
-    for name in filter(None, git(root, "ls-files", "-z", "--modified", ":/").split("\0") if blobs else ()):
+    blobs, submodules = {}, set()
+    for line in filter(None, listed):
+        facts, name = line.split("\t", 1)
+        mode, blob, _ = facts.split()
+        blobs[name] = blob
+        if mode == SUBMODULE:
+            submodules.add(name)
+    if not blobs:
+        return {}
+    for name in filter(None, git(root, "ls-files", "-z", "--modified", ":/").split("\0")):
         blobs[name] = _blob_id(root / name)
-    for name, (mode, _, _) in entries.items():  # git does not call a submodule modified for an edit in it
-        if mode == SUBMODULE and (root / name / ".git").exists():
-            blobs[name] = files.digest(_tracked(root / name))
+    for name in submodules:  # git does not call a submodule modified for an edit in it
+        if (root / name / ".git").exists():
+            blobs[name] = files.digest(_list_tracked_blobs(root / name))
     return blobs
 
 
 @lru_cache
-def _code_at_start(root: Path, written: tuple[str, ...]) -> list[str]:
+def _list_code_at_start(root: Path, written: tuple[str, ...]) -> list[str]:
     """List the code that is there at a command's first cell. What its tests write later is not a source."""
     tracked, untracked = not_ignored(root, "", written)
     code = [name for name in tracked | untracked if CODE.search(name)]

@@ -21,13 +21,13 @@ _USES_GIT = re.compile(
 
 def commit(sources: Sources) -> str:
     """Describe the commit and the files that are staged as new, for a build that asks git."""
-    return _ask(sources, "describe", "--tags", "--long", "--always") + "\0".join(_staged_as_new(sources))
+    return _ask_git(sources, "describe", "--tags", "--long", "--always") + "\0".join(_staged_as_new(sources))
 
 
 def make(sources: Sources, top: Path) -> Path:
     """Return the copy, which is in `top`."""
     root = sources.root.resolve()
-    repository = _ask(sources, "rev-parse", "--show-toplevel").strip()
+    repository = _ask_git(sources, "rev-parse", "--show-toplevel").strip()
     up = "../" * len(root.relative_to(repository).parts) if repository else ""
     levels = max(name.count("../") for name in (up, *sources.names))
     copy = top.joinpath(*[FILLER] * (DEPTH - levels), *root.parts[len(root.parts) - levels :])
@@ -42,14 +42,8 @@ def make(sources: Sources, top: Path) -> Path:
     left_out_or_linked = git(clone, "diff", "--name-only", "-z", "--diff-filter=DT")
     git(clone, "update-index", "--assume-unchanged", "-z", "--stdin", stdin=left_out_or_linked)
     git(clone, "add", "--update")
-    git(
-        copy,
-        "update-index",
-        "--add",
-        "-z",
-        "--stdin",
-        stdin="".join(f"{n}\0" for n in _staged_as_new(sources)),
-    )
+    new_files = "".join(f"{name}\0" for name in _staged_as_new(sources))
+    git(copy, "update-index", "--add", "-z", "--stdin", stdin=new_files)
     return copy
 
 
@@ -64,8 +58,8 @@ def out_of_the_copy(line: RequirementLine, root: Path) -> RequirementLine:
 
 def _staged_as_new(sources: Sources) -> list[str]:
     options = ("--cached", "--name-only", "--relative", "--no-renames", "--diff-filter=A", "-z")
-    return sorted(set(_ask(sources, "diff", *options).split("\0")).intersection(sources.names))
+    return sorted(set(_ask_git(sources, "diff", *options).split("\0")).intersection(sources.names))
 
 
-def _ask(sources: Sources, *arguments: str) -> str:
+def _ask_git(sources: Sources, *arguments: str) -> str:
     return git(sources.root, *arguments) if _USES_GIT.search(sources.build_script) else ""

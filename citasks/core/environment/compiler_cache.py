@@ -29,14 +29,14 @@ def enabled(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
     path = variables["PATH"]
     names = {name for place in filter(_can_list, path.split(os.pathsep)) for name in os.listdir(place)}  # noqa: PTH208
     for name in filter(COMPILER.fullmatch, names):
-        _stand_in(folder / name, program, shutil.which(name, path=path))
+        _write_stand_in(folder / name, program, shutil.which(name, path=path))
     for name in ("CC", "CXX"):
         compiler = Path(variables.get(name, ""))
         script = folder / name / compiler.name
-        if compiler.is_absolute() and _stand_in(script, program, shutil.which(compiler)):
+        if compiler.is_absolute() and _write_stand_in(script, program, shutil.which(compiler)):
             variables[name] = str(script)
     defaults = dict.fromkeys(("CMAKE_CUDA_COMPILER_LAUNCHER", "CMAKE_HIP_COMPILER_LAUNCHER"), program)
-    nvcc = _nvcc_of_torch(variables)
+    nvcc = _find_nvcc_of_torch(variables)
     if nvcc:
         defaults["PYTORCH_NVCC"] = shlex.join([program, nvcc])
     if Path(program).name == "sccache":
@@ -50,7 +50,7 @@ def _can_list(folder: str) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.R_OK)  # noqa: PTH112 (pathlib raises if it is closed)
 
 
-def _stand_in(script: Path, program: str, compiler: str | None) -> bool:
+def _write_stand_in(script: Path, program: str, compiler: str | None) -> bool:
     """Write a script that calls `compiler` through `program`, unless it is a link to that already."""
     if not compiler or Path(compiler).resolve().name in ("ccache", "sccache"):
         return False
@@ -69,7 +69,7 @@ def _stand_in(script: Path, program: str, compiler: str | None) -> bool:
     return True
 
 
-def _nvcc_of_torch(variables: Mapping[str, str]) -> str | None:
+def _find_nvcc_of_torch(variables: Mapping[str, str]) -> str | None:
     """Find nvcc in the order that torch does. With ROCm, PYTORCH_NVCC would take the place of hipcc."""
     if shutil.which("hipcc", path=f"{variables['PATH']}:{variables.get('ROCM_HOME', '/opt/rocm')}/bin"):
         return None

@@ -24,9 +24,11 @@ def prefix(python: str, packages: Sequence[str], variables: Mapping[str, str], h
             program = find_program()
             entry.clear()
             console.say(f"creating a conda environment with {', '.join(wanted)}")
-            channels = ["--override-channels", "--channel", "conda-forge", *["--offline"] * network.is_off()]
+            options = ["--override-channels", "--channel", "conda-forge"]
+            if network.is_off():
+                options.append("--offline")
             process.run(
-                [program, "create", "--yes", "--quiet", "--prefix", entry.path, *channels, *wanted],
+                [program, "create", "--yes", "--quiet", "--prefix", entry.path, *options, *wanted],
                 env=variables,
                 timeout=None,
                 doing="creating the conda environment",
@@ -38,7 +40,8 @@ def prefix(python: str, packages: Sequence[str], variables: Mapping[str, str], h
 
 def find_program() -> str:
     for name in (*PROGRAMS, os.environ.get("MAMBA_EXE"), os.environ.get("CONDA_EXE")):
-        if found := name and shutil.which(name):
+        found = shutil.which(name) if name else None
+        if found:
             return found
     raise CitasksError(
         f'backend = "conda" needs one of {", ".join(PROGRAMS)}, and none is on PATH.', "Install micromamba."

@@ -58,6 +58,6 @@ def instant(value: object) -> datetime.datetime | None:
     with suppress(ValueError):  # Python 3.10 reads neither "Z" nor every fraction of a second
         whole_seconds = re.sub(r"\.\d+", "", value).upper().replace("Z", "+00:00")
         return datetime.datetime.fromisoformat(whole_seconds).astimezone(datetime.timezone.utc)
-    parts = re.findall(r"(\d+(?:\.\d+)?) *([wdhms])", value.lower())
-    span = datetime.timedelta(**{UNITS[unit]: float(number) for number, unit in parts})
-    return datetime.datetime.now(datetime.timezone.utc) - span if parts else None
+    amounts = re.findall(r"(\d+(?:\.\d+)?) *([wdhms])", value.lower())
+    span = datetime.timedelta(**{UNITS[unit]: float(number) for number, unit in amounts})
+    return datetime.datetime.now(datetime.timezone.utc) - span if amounts else None

@@ -21,7 +21,7 @@ _NATIVE = re.compile(
 _LISTS_REQUIREMENTS = re.compile(r"(requirements|constraints).*\.(txt|in)$")
 
 
-def described(recipe: Recipe, sources: Sources, build: Callable[[], Wheel]) -> Wheel:
+def describe(recipe: Recipe, sources: Sources, build: Callable[[], Wheel]) -> Wheel:
     """Return a wheel with the folder's metadata and empty files, whose fingerprint follows the native code.
 
     The metadata is that of the real wheel, so an editable environment gets the lock that the cell has.
@@ -36,11 +36,11 @@ def described(recipe: Recipe, sources: Sources, build: Callable[[], Wheel]) -> W
     target = (recipe.base.path, recipe.settled_torch, recipe.cell.build, recipe.requested.uv.config.identity)
     script = (sources.build_script, states(_LISTS_REQUIREMENTS))
     name = files.digest(sources.root, target, variables, script)
-    packages = [each for each in sources.names if each.endswith("__init__.py") and each.count("/") <= 2]
+    packages = [path for path in sources.names if path.endswith("__init__.py") and path.count("/") <= 2]
     fingerprint = files.digest(name, native, packages)
     with cache.open_entry("wheels", f"described-{name}") as entry:
         with suppress(CitasksError, KeyError):
-            return _described_by(entry.path / entry.read()["file"], fingerprint)
+            return _read_description(entry.path / entry.read()["file"], fingerprint)
         built = build().path
         with (
             zipfile.ZipFile(built) as real,
@@ -50,10 +50,10 @@ def described(recipe: Recipe, sources: Sources, build: Callable[[], Wheel]) -> W
             for member in real.namelist():
                 hollow.writestr(member, real.read(member) if member.endswith("/METADATA") else b"")
         entry.write({"file": built.name})
-        return _described_by(entry.path / built.name, fingerprint)
+        return _read_description(entry.path / built.name, fingerprint)
 
 
-def _described_by(path: Path, fingerprint: str) -> Wheel:
+def _read_description(path: Path, fingerprint: str) -> Wheel:
     return replace(read_wheel(path), fingerprint=fingerprint, outline=fingerprint)
 
 

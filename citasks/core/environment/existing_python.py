@@ -74,7 +74,7 @@ class ExistingPython:
             )
         is_settled = cell.torch_kind is TorchKind.RELEASE or recipe.saved
         fits = is_settled and not any(torch_problems(cell, facts))
-        request = request.plus(self._locked(request, facts))
+        request = request.plus(self._constrain_to_lock(request, facts))
         with ExitStack() as held:
             if not cell.torch:
                 self._install(Resolver(cell, self._uv), request, {})
@@ -87,7 +87,11 @@ class ExistingPython:
     def note_additions(self, request: ResolveInput) -> None:
         """Look up the files of what was added, so that another run can add the same."""
         recipe, now = self._recipe, self._probe().packages
-        earlier = {each.name: each for each in self.additions.packages if now.get(each.name) == each.version}
+        earlier = {
+            package.name: package
+            for package in self.additions.packages
+            if now.get(package.name) == package.version
+        }
         before = self._before or {}
         added = {name: version for name, version in now.items() if before.get(name) != version}
         lock = recipe.saved.lock if recipe.saved else Lock(())
@@ -101,11 +105,11 @@ class ExistingPython:
                 uv = installer(recipe, self.python, held) if added.keys() & set(FAMILY) else self._uv
                 lock = uv.compile(ResolveInput(lines, undated=tuple(added)), "--no-deps")
         found = (*earlier.values(), *lock.packages)
-        packages = {each.name: each for each in found if each.name not in request.excluded}
+        packages = {package.name: package for package in found if package.name not in request.excluded}
         notes = locked_versions.departures(packages.values(), recipe.requested.lock)
         self._entry.write(vars(Lock(tuple(packages.values()), tuple(notes))), ADDITIONS)
 
-    def _locked(self, request: ResolveInput, facts: ProbeResult) -> list[RequirementLine]:
+    def _constrain_to_lock(self, request: ResolveInput, facts: ProbeResult) -> list[RequirementLine]:
         """Hold the packages to the project's lock, except torch's own and what the image's torch requires."""
         recipe, cell = self._recipe, self._recipe.cell
         if recipe.saved or not recipe.requested.lock.title:
@@ -118,9 +122,9 @@ class ExistingPython:
         lock = locked_versions.resolve(resolver, apart, recipe.requested.lock, "", self._options)
         bounds = facts.distributions.get("torch", {}).get("limits", ()) if cell.torch else ()
         return [
-            replace(each.line, constraint=True)
-            for each in lock.packages
-            if not each.url and each.name not in bounds
+            replace(package.line, constraint=True)
+            for package in lock.packages
+            if not package.url and package.name not in bounds
         ]
 
     def _clean(self) -> None:
@@ -132,9 +136,10 @@ class ExistingPython:
         self._entry.claim()
         # A suite's requirements are added after the cell's, which `uninstall` must not remove again.
         listed = () if recipe.label else recipe.cell.settings.uninstall
-        unwanted = [name for entry in listed for name in _names(recipe.cell.root, entry)]
+        unwanted = [name for entry in listed for name in _read_uninstall_entry(recipe.cell.root, entry)]
         unwanted += map(canonicalize_name, recipe.cell.settings.drop)
-        if found := sorted(self._probe().packages.keys() & unwanted):
+        found = sorted(self._probe().packages.keys() & unwanted)
+        if found:
             console.say(f"uninstalling {', '.join(found)}")
             self._uv.uninstall(found)
 
@@ -158,13 +163,14 @@ class ExistingPython:
         resolver = resolver_for(self._recipe.cell, self._uv, held, update=not self._uv.offline)
         anew = [f"--reinstall-package={name}" for name in FAMILY]
 
-        def tried(specifiers: Mapping[str, str]) -> Mapping[str, str]:
+        def try_install(specifiers: Mapping[str, str]) -> Mapping[str, str]:
             self._install(resolver, request, specifiers, *anew, "--dry-run")
             return specifiers
 
         # Tried first, or a torch that cannot be had would leave the image with none.
-        specifiers = first_that_resolves(resolver.torch_versions(request, self._options), tried)
-        if old := [name for name in FAMILY if name in present]:
+        specifiers = first_that_resolves(resolver.torch_versions(request, self._options), try_install)
+        old = [name for name in FAMILY if name in present]
+        if old:
             self._uv.uninstall(old)
         self._install(resolver, request, specifiers)
 
@@ -180,12 +186,13 @@ def _may_have_changed(request: ResolveInput, uv: Uv) -> list[str]:
     """Name the packages that uv would take for installed although their sources may have changed."""
     lines = [line for line in request.lines if line.is_moving or line.url.startswith("file:")]
     names = [line.name for line in lines if line.name]
-    if unnamed := tuple(line for line in lines if not line.name):
+    unnamed = tuple(line for line in lines if not line.name)
+    if unnamed:
         names += [package.name for package in uv.compile(ResolveInput(unnamed), "--no-deps").packages]
     return names
 
 
-def _names(root: Path, entry: str) -> list[str]:
+def _read_uninstall_entry(root: Path, entry: str) -> list[str]:
     """Read an entry of `uninstall`, which is a package's name or a requirement file."""
     if "/" in entry or entry.endswith(".txt"):
         return [line.name for line in read_file(root / entry) if not line.constraint]

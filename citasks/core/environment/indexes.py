@@ -68,7 +68,7 @@ class Indexes:
         return [file for folder in folders for file in folder.glob("*") if file.is_file()]
 
     def local_files(self) -> list[tuple[str, int, int]]:
-        """Give each of those with its size and time. A wheel is often built again under the same name."""
+        """List the local files with their sizes and times, as a wheel is often rebuilt under one name."""
         found = ((file.name, file.stat()) for file in self.local_paths())
         return sorted((name, status.st_size, status.st_mtime_ns) for name, status in found)
 
@@ -84,7 +84,7 @@ class Indexes:
 
     def tables(self) -> list[Table]:
         """Spell the indexes for a uv.toml. Their logins are in `variables`."""
-        return [{**index, "url": without_credentials(index["url"])} for index in self._named()]
+        return [{**index, "url": without_credentials(index["url"])} for index in self._name_indexes()]
 
     def variables(self) -> dict[str, str]:
         """Spell the logins and the links as uv's variables.
@@ -98,11 +98,11 @@ class Indexes:
             "UV_INSECURE_HOST": " ".join(self.trusted),
             **dict(self.connection),
         }
-        for index in self._named():
+        for index in self._name_indexes():
             found |= login_variables(index["name"], index["url"])
         return {name: value for name, value in found.items() if value}
 
-    def _named(self) -> list[Table]:
+    def _name_indexes(self) -> list[Table]:
         def table(url: str) -> Table:
             return {**self.described.get(url, {}), "url": url, "default": False}
 
@@ -119,8 +119,8 @@ def login_variables(name: str, url: str) -> dict[str, str]:
     """Return the variables in which uv looks for the login of the index with this name."""
     login = CREDENTIALS.search(url)
     user, _, password = (login[0] if login else "").partition(":")
-    parts = {"USERNAME": user, "PASSWORD": password}
-    return {f"UV_INDEX_{name.upper()}_{part}": unquote(value) for part, value in parts.items() if value}
+    fields = {"USERNAME": user, "PASSWORD": password}
+    return {f"UV_INDEX_{name.upper()}_{kind}": unquote(value) for kind, value in fields.items() if value}
 
 
 def configured(
@@ -128,10 +128,10 @@ def configured(
 ) -> Indexes:
     """Gather the indexes of requirement files, of uv's variables and files, and of pip's configuration."""
     config = config or UvConfig()
-    pip = _pip_settings(variables)
+    pip = _read_pip_settings(variables)
     options = [option for line in lines for option in line.options]
-    defaults = _in_variables(variables, "UV_DEFAULT_INDEX", "UV_INDEX_URL")
-    extras = _in_variables(variables, "UV_INDEX", "UV_EXTRA_INDEX_URL")
+    defaults = _read_uv_variables(variables, "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+    extras = _read_uv_variables(variables, "UV_INDEX", "UV_EXTRA_INDEX_URL")
     described: dict[str, Table] = {}
     for index in config.indexes:
         url = uv_config.address(index)
@@ -163,12 +163,14 @@ def configured(
         default=next((as_url(root, url) for url in listed("index-url", defaults)), ""),
         extra=extra,
         first_wins=bool(extra and (defaults or extras)),
-        links=located("find-links", listed("find-links", _in_variables(variables, "UV_FIND_LINKS") + links)),
-        trusted=tuple(listed("trusted-host", _in_variables(variables, "UV_INSECURE_HOST"))),
+        links=located(
+            "find-links", listed("find-links", _read_uv_variables(variables, "UV_FIND_LINKS") + links)
+        ),
+        trusted=tuple(listed("trusted-host", _read_uv_variables(variables, "UV_INSECURE_HOST"))),
         no_index=("--no-index", "") in options
         or config.table.get("no-index", False)
         or pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
-        connection=tuple(_connection(pip, variables).items()),
+        connection=tuple(_translate_connection(pip, variables).items()),
         described=described,
     )
 
@@ -183,7 +185,7 @@ def as_url(root: Path, place: str) -> str:
     return place if "://" in place or names(place) else path_in(root, place).as_uri()
 
 
-def _in_variables(variables: Mapping[str, str], *keys: str) -> list[str]:
+def _read_uv_variables(variables: Mapping[str, str], *keys: str) -> list[str]:
     """List the entries of uv's variables. In the form NAME=URL, the name leads to the login."""
     found = []
     for entry in " ".join(variables.get(key, "") for key in keys).replace(",", " ").split():
@@ -192,17 +194,17 @@ def _in_variables(variables: Mapping[str, str], *keys: str) -> list[str]:
     return found
 
 
-def _connection(pip: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
+def _translate_connection(pip: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
     pip = {**pip, "timeout": pip.get("timeout", pip.get("default-timeout", "")).partition(".")[0]}
     if pip.get("keyring-provider") != "subprocess":  # the only kind that uv has
         pip["keyring-provider"] = ""
-    as_url(Path("/"), pip.get("proxy", ""))
+    masking.add_credentials(pip.get("proxy", ""))
     return {variable: variables.get(variable) or pip.get(key, "") for key, variable in _PASSED_ON.items()}
 
 
-def _pip_settings(variables: Mapping[str, str]) -> dict[str, str]:
+def _read_pip_settings(variables: Mapping[str, str]) -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
-    for file in _pip_files(variables):
+    for file in _list_pip_files(variables):
         try:
             parser.read(file, encoding="utf-8-sig")
         except (configparser.Error, UnicodeDecodeError) as error:
@@ -217,17 +219,21 @@ def _pip_settings(variables: Mapping[str, str]) -> dict[str, str]:
     return {key.lower().replace("_", "-").removeprefix("--"): value for key, value in pairs}
 
 
-def _pip_files(variables: Mapping[str, str]) -> list[Path]:
+def _list_pip_files(variables: Mapping[str, str]) -> list[Path]:
     """List pip's configuration files in pip's order, in which a later file wins."""
     chosen = variables.get("PIP_CONFIG_FILE", "")
     if chosen == os.devnull:
         return []
     home = Path(variables.get("HOME") or os.path.expanduser("~"))  # noqa: PTH111 (there may be none)
     shared = [Path(folder, "pip") for folder in (variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-    own = [
+    of_user = [
         home / ".pip",
         Path(variables.get("XDG_CONFIG_HOME") or home / ".config", "pip"),
         home / "Library/Application Support/pip",
     ]
-    folders = [*shared, Path("/etc"), *([] if chosen and Path(chosen).exists() else own), Path(sys.prefix)]
-    return [*(folder / "pip.conf" for folder in folders), *([Path(chosen)] if chosen else [])]
+    if chosen and Path(chosen).exists():
+        of_user = []
+    found = [folder / "pip.conf" for folder in (*shared, Path("/etc"), *of_user, Path(sys.prefix))]
+    if chosen:
+        found.append(Path(chosen))
+    return found

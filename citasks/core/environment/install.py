@@ -32,9 +32,9 @@ def install(recipe: Recipe, entry: cache.Entry, lock: Lock, request: ResolveInpu
     # Without isolation, torch must be there before a requirement that builds against it.
     first = [] if recipe.is_isolated else [lock.wheels_only() if recipe.saved else recipe.build_tools]
     with ExitStack() as held:
-        for part in dict.fromkeys([*first, lock]):
-            if part and part.packages:
-                installer(recipe, python, held).sync(part, request)
+        for stage in dict.fromkeys([*first, lock]):
+            if stage and stage.packages:
+                installer(recipe, python, held).sync(stage, request)
 
 
 def installer(recipe: Recipe, python: Path, held: ExitStack) -> Uv:
@@ -78,8 +78,10 @@ def installation_key(recipe: Recipe, lock: Lock) -> str:
     settings = recipe.cell.settings
     options = [(line.name, line.options) for line in recipe.requested.lines if line.options]
     search_path = recipe.variables.get("PYTHONPATH", "").split(os.pathsep)
-    search_path = [each for each in search_path if each not in ("", recipe.variables.get("CITASKS_GUEST"))]
-    editable = fingerprints(recipe, (each.line for each in lock.packages if each.editable))
+    search_path = [
+        folder for folder in search_path if folder not in ("", recipe.variables.get("CITASKS_GUEST"))
+    ]
+    editable = fingerprints(recipe, (package.line for package in lock.packages if package.editable))
     return files.digest(
         (VERSION, GUEST_HOOK, recipe.base.path, recipe.base.version, editable),
         (without_credentials(str(options)), search_path, recipe.requested.uv.config.identity),
@@ -100,8 +102,9 @@ def make_venv(recipe: Recipe, entry: cache.Entry, *, inherit: bool) -> Path:
         base = probe(recipe.base.path, recipe.variables)
         lines = (f"import site; site.addsitedir({site!a})\n" for site in base.sites)
         (packages / "citasks-inherited.pth").write_text("".join(lines), encoding="ascii")
-        for name in (name for name in FAMILY if recipe.inherits_torch and name in base.packages):
-            _declare(packages, name, base.packages[name])
+        for name in FAMILY:
+            if recipe.inherits_torch and name in base.packages:
+                _declare_installed(packages, name, base.packages[name])
     return python_in(entry)
 
 
@@ -113,7 +116,7 @@ def site_packages(entry: cache.Entry) -> Path:
     return host.site_packages_in(entry.path)[0]
 
 
-def _declare(packages: Path, name: str, version: str) -> None:
+def _declare_installed(packages: Path, name: str, version: str) -> None:
     """Record an inherited package as installed, since uv looks only in the environment itself."""
     folder = packages / f"{name}-{version}.dist-info"
     folder.mkdir()

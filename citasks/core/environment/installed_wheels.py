@@ -32,16 +32,16 @@ def remember(entry: cache.Entry, sites: Sequence[str], packages: Mapping[str, Co
     """
     found = {}
     for site in reversed(sites):  # the first that has a package counts
-        for name, paths in _records(site, packages):
+        for name, paths in _read_records(site, packages):
             paths += [os.path.relpath(path, os.path.realpath(site)) for path in packages[name]]
-            found[name] = {"site": site, "files": paths, "states": _states(site, paths)}
+            found[name] = {"site": site, "files": paths, "states": _describe_files(site, paths)}
     entry.write(found, RECORD)
 
 
 def touched(entry: cache.Entry, name: str) -> bool:
     """Say whether a file of the package was edited, added or deleted."""
     noted = entry.read(RECORD).get(name)
-    return not noted or _states(noted["site"], noted["files"]) != noted["states"]
+    return not noted or _describe_files(noted["site"], noted["files"]) != noted["states"]
 
 
 def update(entry: cache.Entry, wheel: Wheel) -> None:
@@ -76,8 +76,8 @@ def remove_additions(entry: cache.Entry, *, is_ours: bool) -> None:
         site = noted["site"]
         added = set(_walk(site, noted["files"])).difference(noted["states"])
         if added:  # a namespace's folder may have been given another package
-            owned = [Path(path) for _, paths in _records(site) for path in paths]
-            added -= {str(part) for path in owned for part in (path, *path.parents)}
+            owned = [Path(path) for _, paths in _read_records(site) for path in paths]
+            added -= {str(place) for path in owned for place in (path, *path.parents)}
         for path in (Path(site, name) for name in sorted(added)):
             if not os.path.lexists(path):
                 continue  # it went with its folder
@@ -97,7 +97,7 @@ def own_bytecode(entry: cache.Entry, python: Path) -> Iterator[None]:
     Ours holds the hash of its source, which Python checks at each import.
     """
     digests, kept, wanted = entry.read(BYTECODE), {}, {}
-    for file, module in _bytecode(entry):
+    for file, module in _list_bytecode(entry):
         with suppress(OSError):  # nobody may be able to write there
             if hashlib.sha256(_read(file)).hexdigest() == digests.get(file):
                 kept[file] = digests[file]
@@ -119,7 +119,7 @@ def own_bytecode(entry: cache.Entry, python: Path) -> Iterator[None]:
         entry.write(kept, BYTECODE)
 
 
-def _bytecode(entry: cache.Entry) -> Iterator[tuple[str, str]]:
+def _list_bytecode(entry: cache.Entry) -> Iterator[tuple[str, str]]:
     """Yield each file of bytecode that the packages have, with its module."""
     for noted in entry.read(RECORD).values():
         modules = {f"{noted['site']}/{path}" for path in noted["files"] if path.endswith(".py")}
@@ -130,7 +130,7 @@ def _bytecode(entry: cache.Entry) -> Iterator[tuple[str, str]]:
                     yield f"{folder}/__pycache__/{name}", module
 
 
-def _records(site: str, only: Collection[str] | None = None) -> Iterator[tuple[str, list[str]]]:
+def _read_records(site: str, only: Collection[str] | None = None) -> Iterator[tuple[str, list[str]]]:
     """Yield each package in a folder with the paths in its RECORD, except those of cached bytecode."""
     for folder in Path(site).glob("*.dist-info"):
         name = canonicalize_name(folder.name.partition("-")[0])
@@ -144,7 +144,7 @@ def _read(path: str) -> bytes:
         return file.read()
 
 
-def _states(site: str, recorded: Collection[str]) -> dict[str, str]:
+def _describe_files(site: str, recorded: Collection[str]) -> dict[str, str]:
     states = dict.fromkeys(_walk(site, recorded), "")
     for name in recorded:
         with suppress(OSError):

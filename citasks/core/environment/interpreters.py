@@ -46,7 +46,7 @@ def installed(version: str) -> Iterator[Interpreter]:
     """Yield every working CPython of this version, best first."""
     if driver().matches(version) and sys.implementation.name == "cpython":
         yield driver()
-    for path in _candidates(".".join(version.split(".")[:2])):
+    for path in _list_candidates(".".join(version.split(".")[:2])):
         found = identify(path)
         if found and found.matches(version):
             yield found
@@ -65,20 +65,20 @@ def identify(path: Path) -> Interpreter | None:
     return Interpreter(Path(found[2]), found[1]) if found else None
 
 
-def _candidates(minor: str) -> Iterator[Path]:
+def _list_candidates(minor: str) -> Iterator[Path]:
     """Yield paths to try. A version manager's shim is slow and may fail, so what is behind it comes first."""
     folders = [Path(folder) for folder in os.get_exec_path() if folder]
     shims = [folder for folder in folders if folder.name == "shims"]
     plain = [folder for folder in folders if folder not in shims]
-    yield from _existing(plain, f"python{minor}")
-    for home in _homes(shims):
+    yield from _find_programs(plain, f"python{minor}")
+    for home in _list_homes(shims):
         with suppress(PermissionError):  # a container may run as one user with the HOME of another
-            yield from sorted(home.glob(f"*/bin/python{minor}"), key=_preference, reverse=True)
-    yield from _existing(shims, f"python{minor}")
-    yield from _existing(plain, "python3")
+            yield from sorted(home.glob(f"*/bin/python{minor}"), key=_rank_installation, reverse=True)
+    yield from _find_programs(shims, f"python{minor}")
+    yield from _find_programs(plain, "python3")
 
 
-def _homes(shims: list[Path]) -> list[Path]:
+def _list_homes(shims: list[Path]) -> list[Path]:
     """List the folders in which version managers keep their installations."""
     variables = os.environ
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home() fails for a user who has none)
@@ -97,14 +97,14 @@ def _homes(shims: list[Path]) -> list[Path]:
     return list(dict.fromkeys(homes))
 
 
-def _existing(folders: list[Path], name: str) -> Iterator[Path]:
+def _find_programs(folders: list[Path], name: str) -> Iterator[Path]:
     return (folder / name for folder in folders if os.access(folder / name, os.X_OK))
 
 
-def _preference(python: Path) -> tuple[bool, list[int]]:
+def _rank_installation(python: Path) -> tuple[bool, list[int]]:
     """Rank an installation: the newest is best, and a free-threaded build (3.13t) is worst."""
     name = host.environment_of(python).name
-    return not re.search(r"\dt\b|freethreaded", name), [int(part) for part in re.findall(r"\d+", name)]
+    return not re.search(r"\dt\b|freethreaded", name), [int(number) for number in re.findall(r"\d+", name)]
 
 
 def _download(version: str) -> bool:

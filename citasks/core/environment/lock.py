@@ -38,7 +38,7 @@ class LockedPackage(NamedTuple):
     @classmethod
     def from_json(cls, row: Sequence[Any]) -> "LockedPackage":
         name, version, url, editable, found = row
-        return cls(name, version, url, editable, tuple(File(*each) for each in found))
+        return cls(name, version, url, editable, tuple(File(*file) for file in found))
 
     @property
     def line(self) -> RequirementLine:
@@ -48,13 +48,18 @@ class LockedPackage(NamedTuple):
 
     @property
     def wheel(self) -> File | None:
-        return file if (file := self.best_file) and file.url.endswith(".whl") else None
+        file = self.best_file
+        return file if file and file.url.endswith(".whl") else None
 
     @property
     def best_file(self) -> File | None:
         """Choose among files that all fit the interpreter: a compiled wheel, any wheel, then the sources."""
         located = [file for file in self.files if file.url]
-        return min(located, key=lambda f: (f.url[-4:] != ".whl", f.url.endswith("-any.whl")), default=None)
+        return min(
+            located,
+            key=lambda file: (not file.url.endswith(".whl"), file.url.endswith("-any.whl")),
+            default=None,
+        )
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Lock:
     @classmethod
     def from_pylock(cls, packages: Iterable[Mapping[str, Any]], folder: Path) -> "Lock":
         """Read the `packages` of a pylock.toml that lies in `folder`."""
-        return cls(tuple(_locked_package(table, folder) for table in packages))
+        return cls(tuple(_read_package(table, folder) for table in packages))
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Lock":
@@ -78,7 +83,9 @@ class Lock:
     @property
     def digest(self) -> str:
         """The hashes tell apart two builds of one version. Where the files lie does not count."""
-        return files.digest([(*each[:4], sorted(file.hash for file in each.files)) for each in self.packages])
+        return files.digest(
+            [(*package[:4], sorted(file.hash for file in package.files)) for package in self.packages]
+        )
 
     @property
     def versions(self) -> dict[str, str]:
@@ -93,13 +100,16 @@ class Lock:
         return {name: version for name, version in self.versions.items() if name in FAMILY}
 
     def wheels_only(self) -> "Lock":
-        return Lock(tuple(each for each in self.packages if each.wheel))
+        return Lock(tuple(package for package in self.packages if package.wheel))
 
     def as_pylock(self, tool: Mapping[str, object], bundle: Path | None = None) -> str:
         """Write a standard pylock.toml. Files in `bundle` get paths relative to its locks/CELL/."""
         tables = [files.toml_pairs({"lock-version": "1.0", "created-by": "citasks"})]
-        tables += [f"[[packages]]\n{files.toml_pairs(_table(each, bundle))}" for each in self.packages]
-        tables += [] if self.packages else ["packages = []\n"]
+        tables += [
+            f"[[packages]]\n{files.toml_pairs(_write_package(package, bundle))}" for package in self.packages
+        ]
+        if not self.packages:
+            tables.append("packages = []\n")
         return "\n".join([*tables, f"[tool.citasks]\n{files.toml_pairs(tool)}"])
 
 
@@ -111,9 +121,9 @@ class GitUrl(NamedTuple):
     @classmethod
     def parse(cls, url: str) -> "GitUrl":
         address, _, fragment = url.removeprefix("git+").partition("#")
-        parts = re.fullmatch(r"(\w+://[^/]*/[^@]*)@(.+)", address)
+        with_revision = re.fullmatch(r"(\w+://[^/]*/[^@]*)@(.+)", address)
         subdirectory = re.search(r"subdirectory=([^&]*)", fragment)
-        repository, revision = parts.groups() if parts else (address, "")
+        repository, revision = with_revision.groups() if with_revision else (address, "")
         return cls(repository, revision, subdirectory[1] if subdirectory else "")
 
     def __str__(self) -> str:
@@ -137,54 +147,52 @@ def comparable(text: str) -> str:
     return re.sub(r"\$\{\w+\}", masking.MASK, text)
 
 
-def _locked_package(table: Mapping[str, Any], folder: Path) -> LockedPackage:
-    def place(of: Mapping[str, Any]) -> str:
-        return str(of.get("url") or (folder / of["path"]).resolve().as_uri())
+def _read_package(table: Mapping[str, Any], folder: Path) -> LockedPackage:
+    def locate(entry: Mapping[str, Any]) -> str:
+        return str(entry.get("url") or (folder / entry["path"]).resolve().as_uri())
 
-    def file(of: Mapping[str, Any]) -> File:
-        hashes = of.get("hashes", {})
+    def read_file(entry: Mapping[str, Any]) -> File:
+        hashes = entry.get("hashes", {})
         kind = "sha256" if "sha256" in hashes else next(iter(hashes), "")
-        return File(public_url(place(of)), kind and f"{kind}:{hashes[kind]}")
+        return File(public_url(locate(entry)), kind and f"{kind}:{hashes[kind]}")
 
     direct = table.get("vcs") or table.get("archive") or table.get("directory") or {}
-    url = place(direct) if direct else ""
+    url = locate(direct) if direct else ""
     if "vcs" in table:
         url = f"{direct['type']}+{url}@{direct['commit-id']}"
     if "subdirectory" in direct:
         url += f"#subdirectory={direct['subdirectory']}"
     found = filter(None, (table.get("archive"), *table.get("wheels", ()), table.get("sdist")))
     editable = direct.get("editable", False)
-    return LockedPackage(table["name"], table.get("version", ""), url, editable, tuple(map(file, found)))
+    return LockedPackage(table["name"], table.get("version", ""), url, editable, tuple(map(read_file, found)))
 
 
-def _table(package: LockedPackage, bundle: Path | None) -> dict[str, object]:
-    def place(url: str) -> dict[str, str]:
-        if not (path := files.path_of(url)):
+def _write_package(package: LockedPackage, bundle: Path | None) -> dict[str, object]:
+    def locate(url: str) -> dict[str, str]:
+        path = files.path_of(url)
+        if not path:
             return {"url": url}
-        return {
-            "path": f"../../{path.relative_to(bundle)}"
-            if bundle and path.is_relative_to(bundle)
-            else str(path)
-        }
+        if bundle and path.is_relative_to(bundle):
+            return {"path": f"../../{path.relative_to(bundle)}"}
+        return {"path": str(path)}
 
-    def file(of: File) -> dict[str, object]:
-        return {**place(of.url), "hashes": dict([of.hash.split(":", 1)] if of.hash else [])}
+    def describe(file: File) -> dict[str, object]:
+        return {**locate(file.url), "hashes": dict([file.hash.split(":", 1)] if file.hash else [])}
 
-    table: dict[str, object] = {
-        "name": package.name,
-        **({"version": package.version} if package.version else {}),
-    }
+    table: dict[str, object] = {"name": package.name}
+    if package.version:
+        table["version"] = package.version
     git = GitUrl.parse(package.url)
     within = {"subdirectory": git.subdirectory} if git.subdirectory else {}
     if package.url.startswith("git+"):
         source = {"type": "git", "url": public_url(git.repository), "commit-id": git.revision}
         return table | {"vcs": source | within}
     if package.url and not package.files:
-        return {"name": package.name, "directory": {**place(package.url), "editable": package.editable}}
+        return {"name": package.name, "directory": {**locate(package.url), "editable": package.editable}}
     if package.url:
-        return table | {"archive": file(package.files[0]) | within}
-    for each in package.files:
-        if not each.url.endswith(".whl"):
-            table["sdist"] = file(each)
-    wheels = [file(each) for each in package.files if each.url.endswith(".whl")]
+        return table | {"archive": describe(package.files[0]) | within}
+    for file in package.files:
+        if not file.url.endswith(".whl"):
+            table["sdist"] = describe(file)
+    wheels = [describe(file) for file in package.files if file.url.endswith(".whl")]
     return table | ({"wheels": wheels} if wheels else {})

@@ -45,7 +45,7 @@ class InstalledEnvironment:
 def make(recipe: Recipe, report: Path | None, held: ExitStack) -> InstalledEnvironment:
     """Make the environment, which `held` then keeps. Its lock goes into the folder `report`."""
     with ExitStack() as in_use, ExitStack() as while_installing:
-        way = _on_existing_python if recipe.uses_existing_packages else _from_lock
+        way = _make_on_existing_python if recipe.uses_existing_packages else _make_from_lock
         made = way(recipe, report, in_use, while_installing)
         held.push(in_use.pop_all())
     return made
@@ -63,10 +63,12 @@ def locked(recipe: Recipe, held: ExitStack) -> tuple[Recipe, Sequence[LocalPacka
         python = build_environment(recipe, tools, recipe.request(), f"{recipe.name}.tools", held)
         return replace(recipe, build_python=python)
 
-    return _settle(recipe, with_torch, lambda recipe, local: resolve(recipe, recipe.request(local)), held)
+    return _build_and_resolve(
+        recipe, with_torch, lambda recipe, local: resolve(recipe, recipe.request(local)), held
+    )
 
 
-def _from_lock(
+def _make_from_lock(
     recipe: Recipe, report: Path | None, held: ExitStack, while_installing: ExitStack
 ) -> InstalledEnvironment:
     """Make or reuse the virtual environment that is filed under the recipe's lock."""
@@ -78,24 +80,25 @@ def _from_lock(
         stamp = intact_stamp(recipe, entry, python_in(entry), settings)
         return staleness(stamp, recipe, local) is Stale.NOTHING
 
-    with _open_environment(recipe, lock, held, is_current) as entry:
+    with _open_cache_entry(recipe, lock, held, is_current) as entry:
         python = python_in(entry)
         stamp = intact_stamp(recipe, entry, python, settings)
-        if (stale := staleness(stamp, recipe, local)) is not Stale.NOTHING and not recipe.editable:
+        stale = staleness(stamp, recipe, local)
+        if stale is not Stale.NOTHING and not recipe.editable:
             cache.keep_newest("environments", f"{recipe.name}-", OTHER_ENVIRONMENTS, besides=entry)
         if stale is Stale.EVERYTHING:
             console.say(f"installing into {entry.path}")
             install(recipe, entry, lock, recipe.request(local))
         with installed_wheels.own_bytecode(entry, python):
-            facts = _finish(recipe, entry, python, lock, local, settings, stamp, held)
+            facts = _install_wheels_and_prove(recipe, entry, python, lock, local, settings, stamp, held)
     return InstalledEnvironment(recipe, python, local, lock, facts)
 
 
-def _on_existing_python(
+def _make_on_existing_python(
     recipe: Recipe, report: Path | None, held: ExitStack, while_installing: ExitStack
 ) -> InstalledEnvironment:
     """Add to an image's packages, unless the last run's additions still hold."""
-    with _open_environment(recipe, None, held, is_current=lambda _: False) as entry:
+    with _open_cache_entry(recipe, None, held, is_current=lambda _: False) as entry:
         target = ExistingPython(recipe, entry)
         python = target.python
         settings = settings_key(recipe, Lock(()))
@@ -121,17 +124,17 @@ def _on_existing_python(
 
         if stamp is None:
             check_may_be_old(recipe, 0)
-        recipe, local, lock = _settle(
+        recipe, local, lock = _build_and_resolve(
             _with_indirect(recipe, present), with_torch, install_if_stale, while_installing
         )
         _note_lock(recipe, local, target.additions, report)
         with installed_wheels.own_bytecode(entry, python):
-            facts = _finish(recipe, entry, python, lock, local, settings, stamp, held)
+            facts = _install_wheels_and_prove(recipe, entry, python, lock, local, settings, stamp, held)
         return InstalledEnvironment(recipe, python, local, target.additions, facts)
 
 
 @contextmanager
-def _open_environment(
+def _open_cache_entry(
     recipe: Recipe, lock: Lock | None, held: ExitStack, is_current: Callable[[cache.Entry], bool]
 ) -> Iterator[cache.Entry]:
     """Open the environment, or a further one if another run is using it and it may have to change."""
@@ -147,7 +150,7 @@ def _open_environment(
             return
 
 
-def _settle(
+def _build_and_resolve(
     recipe: Recipe,
     with_torch: Callable[[Recipe], Recipe],
     choose: Callable[[Recipe, Sequence[LocalPackage]], Lock],
@@ -165,18 +168,19 @@ def _settle(
             vendored = vendored_files(recipe, local) if recipe.is_bundled else []
             recipe.saved.compare({**origin(recipe, local), "files": vendored})
         lock = choose(recipe, local)
-        if (more := _with_indirect(recipe, lock)) is recipe:
+        extended = _with_indirect(recipe, lock)
+        if extended is recipe:
             return recipe, local, lock
-        recipe = more
+        recipe = extended
 
 
 def _with_indirect(recipe: Recipe, lock: Lock) -> Recipe:
     """Ask for the packages of `lock` that are local ones, and that the cell has not asked for as such."""
     named = {line.name for line in (*recipe.requested.lines, *recipe.indirect) if line.url}
     lines = (
-        each.line if each.url else parse(each.name, "a dependency")
-        for each in lock.packages
-        if not each.editable and each.name not in named
+        package.line if package.url else parse(package.name, "a dependency")
+        for package in lock.packages
+        if not package.editable and package.name not in named
     )
     root = recipe.cell.root
     found = [line for line in recipe.requested.located(lines, root) if line.folder not in (None, root)]
@@ -209,7 +213,7 @@ def _note_lock(recipe: Recipe, local: Sequence[LocalPackage], lock: Lock, report
         files.write_text(report / saved_lock.file_name(recipe.label), lock.as_pylock(origin(recipe, local)))
 
 
-def _finish(
+def _install_wheels_and_prove(
     recipe: Recipe,
     entry: cache.Entry,
     python: Path,
@@ -245,8 +249,9 @@ def _finish(
     # What a module holds matters to the proof only if the proof imports it.
     is_proven = has_same_outlines and not recipe.cell.settings.imports
     facts = kept.facts if kept and is_proven else _prove(recipe, python, lock)
-    for wheel in wheels if recipe.cell.settings.post_install and not recipe.editable else ():
-        check_still_installed(wheel.path, facts)
+    if recipe.cell.settings.post_install and not recipe.editable:
+        for wheel in wheels:
+            check_still_installed(wheel.path, facts)
     elsewhere = {
         wheel.name: list(editable.extensions(folder, wheel)) if recipe.editable else []
         for folder, wheel in local

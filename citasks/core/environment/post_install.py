@@ -41,7 +41,9 @@ def run(recipe: Recipe, entry: cache.Entry, python: Path, lock: Lock) -> None:
     for command in recipe.cell.settings.post_install:
         program, *arguments = command
         programs = (recipe.cell.root / word if "/" in word else word for word in arguments)
-        if isinstance(command, BareWords) and any(which(each, path=variables["PATH"]) for each in programs):
+        if isinstance(command, BareWords) and any(
+            which(candidate, path=variables["PATH"]) for candidate in programs
+        ):
             raise may_be_several(command, "post-install")
         console.say(f"post-install: {process.show(command)}")
         with temporary_folder() as empty:

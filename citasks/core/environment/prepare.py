@@ -32,7 +32,7 @@ class Environment:
 
     python: Path
     variables: Mapping[str, str]  # the whole process environment
-    for_commands: Mapping[str, str]  # the same, with those that keep `uv run` in this environment
+    for_commands: Mapping[str, str]  # `variables`, with those that keep `uv run` in this environment
     record: EnvironmentRecord
     watch: Watch
     # The import names of all that the wheels under test hold, each with the folder that it was built from.
@@ -43,7 +43,7 @@ class Environment:
 @contextmanager
 def prepare_environment(cell: Cell, options: Options = AS_USUAL) -> Iterator[Environment]:
     """Make or reuse the cell's environment. No other run changes or prunes it meanwhile."""
-    with _provided(cell, "", options) as environment:
+    with _open_environment(cell, "", options) as environment:
         yield environment
 
 
@@ -56,7 +56,9 @@ def suite_environment(
         yield base
         return
     torch = base.record.packages.get("torch", "") if cell.torch else ""
-    with _provided(with_requirements_of(cell, suite), suite.configured_name, options, torch) as environment:
+    with _open_environment(
+        with_requirements_of(cell, suite), suite.configured_name, options, torch
+    ) as environment:
         if options.in_place:  # the cell's own interpreter has just been changed on purpose, and proven anew
             base.watch = environment.watch
         yield environment
@@ -80,9 +82,10 @@ def prepare_environments(cell: Cell, suites: Sequence[Suite], options: Options) 
     """Make the cell's environment, and then those of these suites. Each holds until the next is asked for."""
     with prepare_environment(cell, options) as base:
         yield base
-        for suite in (suite for suite in suites if suite.has_own_environment):
-            with suite_environment(cell, suite, base, options) as own:
-                yield own
+        for suite in suites:
+            if suite.has_own_environment:
+                with suite_environment(cell, suite, base, options) as environment:
+                    yield environment
 
 
 @contextmanager
@@ -95,7 +98,7 @@ def check_environment(
     footprint = Footprint(credentials=tuple(withheld))
     cell = Cell(python, root=root, settings=settings, footprint=footprint, is_for_tools=True)
     asked = (check.requires, check.python) if check.python else (check.requires,)
-    with _provided(cell, f"check.{files.digest(*asked)[:8]}", options) as environment:
+    with _open_environment(cell, f"check.{files.digest(*asked)[:8]}", options) as environment:
         yield environment
 
 
@@ -136,22 +139,23 @@ def _names_a_file(root: Path, text: str) -> bool:
 
 
 @contextmanager
-def _provided(cell: Cell, label: str, options: Options, torch: str = "") -> Iterator[Environment]:
+def _open_environment(cell: Cell, label: str, options: Options, torch: str = "") -> Iterator[Environment]:
     with ExitStack() as held:
         recipe = make_recipe(cell, held, label, options, torch)
-        for note in () if label and not cell.is_for_tools else recipe.requested.notes:
-            console.note(note)
-        made = _made_even_offline(recipe, options.report, held)
+        if not label or cell.is_for_tools:  # a suite's environment would repeat its cell's notes
+            for note in recipe.requested.notes:
+                console.note(note)
+        made = _make_even_offline(recipe, options.report, held)
         python, facts = made.python, made.facts
         _warn_of_idle_rules(cell, recipe.request(made.local), facts)
         if not label:
             _warn_of_idle_pins(recipe, facts)
-        if not made.recipe.offline:  # there, what is removed cannot be fetched again
+        if not made.recipe.offline:  # offline, what is removed cannot be fetched again
             cache_pruning.prune_daily()
-        own = {**recipe.variables, "CITASKS_EDITABLE": "1" * recipe.editable}
-        variables = activated(cell, python, own)
+        inactive = {**recipe.variables, "CITASKS_EDITABLE": "1" if recipe.editable else ""}
+        variables = activated(cell, python, inactive)
         for_uv = _uv_run_variables(python, is_ours=not recipe.uses_existing_packages)
-        for_commands = activated(cell, python, own | for_uv)
+        for_commands = activated(cell, python, inactive | for_uv)
         record, watch = check_host(cell, facts, python, variables), Watch(cell, python, variables, facts)
         provides = {
             name: folder
@@ -162,7 +166,7 @@ def _provided(cell: Cell, label: str, options: Options, torch: str = "") -> Iter
         yield Environment(python, variables, for_commands, record, watch, provides, made)
 
 
-def _made_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> InstalledEnvironment:
+def _make_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> InstalledEnvironment:
     """Make the environment, and if an index cannot be reached, make it from what the caches hold."""
     try:
         return make(recipe, report, held)
@@ -180,7 +184,7 @@ def _made_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> 
 def _warn_of_idle_rules(cell: Cell, request: ResolveInput, facts: ProbeResult) -> None:
     """Warn of a `drop` that nothing asks for, and of bounds on torch that the cell overrules."""
     asked = {line.name for line in request.lines}
-    asked.update(*(each["requires"] for each in facts.distributions.values()))
+    asked.update(*(distribution["requires"] for distribution in facts.distributions.values()))
     bounds = adjust.outside_bounds(request.lines, facts.torch["version"]) if cell.torch else []
     for warning in (*adjust.unmatched(cell.settings.drop, asked), *bounds):
         console.warn(warning)

@@ -88,12 +88,17 @@ def _parse(file: Path, title: str, root: Path, chosen: _Choice) -> ProjectLock:
     reader: Callable[[Table, Path, Path, _Choice], dict[str, Any]]
     try:
         if "lock-version" in table:
-            reader, version, newest, python = _pylock, table["lock-version"], 1, table.get("requires-python")
+            reader, version, newest, python = (
+                _read_pylock,
+                table["lock-version"],
+                1,
+                table.get("requires-python"),
+            )
         elif "metadata" in table:
             facts = table["metadata"]
-            reader, version, newest, python = _poetry_lock, facts.get("lock-version", 1), 2, None
+            reader, version, newest, python = _read_poetry_lock, facts.get("lock-version", 1), 2, None
         else:
-            reader, version, newest, python = _uv_lock, table["version"], 1, table.get("requires-python")
+            reader, version, newest, python = _read_uv_lock, table["version"], 1, table.get("requires-python")
         if int(str(version).partition(".")[0]) > newest:
             raise UsageError(f"{title} has format {version}, and this citasks reads up to {newest}.", UPGRADE)
         # `uv pip compile` writes the patch release that it ran on, which is no limit of the packages.
@@ -112,7 +117,8 @@ def _parse(file: Path, title: str, root: Path, chosen: _Choice) -> ProjectLock:
 
 
 def _by_name(packages: Collection[LockedPackage]) -> dict[str, LockedPackage]:
-    return {(name := str(canonicalize_name(each.name))): each._replace(name=name) for each in packages}
+    renamed = (package._replace(name=canonicalize_name(package.name)) for package in packages)
+    return {package.name: package for package in renamed}
 
 
 def _check_platform(markers: Sequence[str], chosen: _Choice) -> None:
@@ -123,18 +129,17 @@ def _check_platform(markers: Sequence[str], chosen: _Choice) -> None:
         )
 
 
-def _pylock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[str, Any]:
+def _read_pylock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[str, Any]:
     _check_platform(table.get("environments", ()), chosen)
     # The default groups stand for the project's own dependencies.
     active = (*chosen.extras, *chosen.groups, *map(canonicalize_name, table.get("default-groups", ())))
-    entries = [each for each in table["packages"] if chosen.applies(each.get("marker", ""), active)]
-    revisions = {
-        each["name"]: asked for each in entries if (asked := each.get("vcs", {}).get("requested-revision"))
-    }
+    entries = [entry for entry in table["packages"] if chosen.applies(entry.get("marker", ""), active)]
+    asked = ((entry["name"], entry.get("vcs", {}).get("requested-revision")) for entry in entries)
+    revisions = {name: revision for name, revision in asked if revision}
     return {"packages": _by_name(Lock.from_pylock(entries, folder).packages), "revisions": revisions}
 
 
-def _poetry_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[str, Any]:
+def _read_poetry_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[str, Any]:
     def applies(entry: Table, active: Collection[str]) -> bool:
         markers = entry.get("markers", "")
         if isinstance(markers, dict):  # one for each group that limits it
@@ -161,19 +166,19 @@ def _poetry_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dic
             url = source["url"] if kind == "url" else (folder / source["url"]).resolve().as_uri()
         elif kind == "legacy":
             indexes[name] = source["url"]
-        found = tuple(File("", each["hash"]) for each in listed)
+        found = tuple(File("", file["hash"]) for file in listed)
         packages.append(LockedPackage(name, entry["version"], url, files=found))
     return {"packages": _by_name(packages), "revisions": revisions, "indexes": indexes}
 
 
-def _uv_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[str, Any]:
+def _read_uv_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[str, Any]:
     _check_platform(table.get("supported-markers", ()), chosen)
     entries = table.get("package", [])
     local = {place: entry for entry in entries if (place := _folder_of(entry["source"], folder))}
-    fitting = [each for each in entries if any(map(chosen.applies, each.get("resolution-markers", [""])))]
-    own = local.get(root) or table.get("manifest", {})
+    fitting = [entry for entry in entries if any(map(chosen.applies, entry.get("resolution-markers", [""])))]
+    project = local.get(root) or table.get("manifest", {})
     packages, revisions, uploads = [], {}, {}
-    for entry in (*fitting, *_needed_by(own, entries, chosen)):  # the last of a name wins
+    for entry in (*fitting, *_needed_by(project, entries, chosen)):  # the last of a name wins
         name, source = entry["name"], entry["source"]
         url = source.get("url", "")
         if "git" in source:
@@ -186,15 +191,18 @@ def _uv_lock(table: Table, folder: Path, root: Path, chosen: _Choice) -> dict[st
             url = place.as_uri()
         elif "path" in source:
             url = (folder / source["path"]).resolve().as_uri()
-        url += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+        if "subdirectory" in source:
+            url += f"#subdirectory={source['subdirectory']}"
         found, listed = [], [*filter(None, (*entry.get("wheels", ()), entry.get("sdist")))]
         uploads[name] = [
             source.get("registry", ""),
             min((file.get("upload-time", "") for file in listed), default=""),
         ]
-        for each in listed:
-            path = "path" in each and (folder / source.get("registry", "") / each["path"]).resolve().as_uri()
-            found.append(File(public_url(each.get("url") or path or ""), each.get("hash", "")))
+        for file in listed:
+            file_url = file.get("url", "")
+            if not file_url and "path" in file:
+                file_url = (folder / source.get("registry", "") / file["path"]).resolve().as_uri()
+            found.append(File(public_url(file_url), file.get("hash", "")))
         packages.append(LockedPackage(name, entry.get("version", ""), url, files=tuple(found)))
     declared = {
         str(place): {
@@ -212,7 +220,7 @@ def _folder_of(source: Table, folder: Path) -> Path | None:
     return next(((folder / path).resolve() for path in paths), None)
 
 
-def _needed_by(own: Table, entries: Sequence[Table], chosen: _Choice) -> Iterator[Table]:
+def _needed_by(start: Table, entries: Sequence[Table], chosen: _Choice) -> Iterator[Table]:
     """Walk uv's graph from the project. Only this tells apart the versions of extras that conflict."""
     by_name: dict[str, list[Table]] = {}
     for entry in entries:
@@ -221,10 +229,10 @@ def _needed_by(own: Table, entries: Sequence[Table], chosen: _Choice) -> Iterato
     def encoded(kind: str, project: str, name: str) -> str:
         return f"{kind}-{len(project)}-{project}-{name}"
 
-    name = own.get("name", "")
+    name = start.get("name", "")
     active = {encoded("group", name, group) for group in chosen.groups}
     edges = [{"name": name, "extra": chosen.extras}] if name else []
-    edges += [edge for group in chosen.groups for edge in own.get("dev-dependencies", {}).get(group, ())]
+    edges += [edge for group in chosen.groups for edge in start.get("dev-dependencies", {}).get(group, ())]
     seen = set()
     for edge in edges:  # it grows meanwhile
         active.update(encoded("extra", edge["name"], extra) for extra in edge.get("extra", ()))
@@ -234,8 +242,8 @@ def _needed_by(own: Table, entries: Sequence[Table], chosen: _Choice) -> Iterato
             if any(edge[key] != entry.get(key) for key in ("version", "source") if key in edge):
                 continue
             yield entry
-            parts = {"": entry.get("dependencies", ()), **entry.get("optional-dependencies", {})}
+            by_extra = {"": entry.get("dependencies", ()), **entry.get("optional-dependencies", {})}
             for extra in ("", *edge.get("extra", ())):
                 if (id(entry), extra) not in seen:
                     seen.add((id(entry), extra))
-                    edges += parts.get(extra, ())
+                    edges += by_extra.get(extra, ())

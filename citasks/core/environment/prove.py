@@ -36,7 +36,7 @@ class ProbeResult:
 
     @property
     def packages(self) -> dict[str, str]:
-        return {name: each["version"] for name, each in sorted(self.distributions.items())}
+        return {name: distribution["version"] for name, distribution in sorted(self.distributions.items())}
 
     @property
     def build(self) -> str:
@@ -47,7 +47,11 @@ class ProbeResult:
 
     @property
     def record(self) -> EnvironmentRecord:
-        commits = {name: each["commit"] for name, each in self.distributions.items() if each["commit"]}
+        commits = {
+            name: distribution["commit"]
+            for name, distribution in self.distributions.items()
+            if distribution["commit"]
+        }
         return EnvironmentRecord(self.python, self.torch["version"], self.build, self.packages, commits)
 
 
@@ -77,9 +81,12 @@ def prove(
     """
     family = ["torch", *(name for name in COMPILED_AGAINST_TORCH if name in expected)] if cell.torch else []
     facts = probe(python, variables, *family, *cell.settings.imports, *modules)
-    if problems := list(_problems(cell, facts, expected)):
+    problems = list(_find_problems(cell, facts, expected))
+    if problems:
         raise CitasksError(
-            "\n".join([f"The environment is not what {cell.id} names:", *(f"  {each}" for each in problems)]),
+            "\n".join(
+                [f"The environment is not what {cell.id} names:", *(f"  {problem}" for problem in problems)]
+            ),
             "Look at `post-install`, PYTHONPATH and extra indexes. "
             "`python3 -m citasks plan` shows what is asked for.",
         )
@@ -110,17 +117,20 @@ def check_host(
     if vendor is None:
         return record
     compiler = vendor.compiler_version(Tools(variables))
-    if cell.cuda and compiler and (problem := vendor.compiler_problem(compiler, facts.torch)):
+    problem = vendor.compiler_problem(compiler, facts.torch) if cell.cuda and compiler else ""
+    if problem:
         console.warn(problem)
     problems = "; ".join(dict.fromkeys(_device_problems(vendor, facts, devices))) if cell.torch else ""
     if problems and not cell.cuda:
         console.warn(problems)
-    # Our tables know nothing of compatibility libraries or overrides, so a real kernel decides.
-    elif problems and (failure := probe(python, variables, "--kernel", "torch").torch.get("kernel_failure")):
-        raise CitasksError(
-            f"This host cannot run {cell.id}: {problems}.\n  {failure.splitlines()[0]}",
-            "Choose another `cuda` for this host, or update its driver.",
-        )
+    elif problems:
+        # Our tables know nothing of compatibility libraries or overrides, so a real kernel decides.
+        failure = probe(python, variables, "--kernel", "torch").torch.get("kernel_failure")
+        if failure:
+            raise CitasksError(
+                f"This host cannot run {cell.id}: {problems}.\n  {failure.splitlines()[0]}",
+                "Choose another `cuda` for this host, or update its driver.",
+            )
     return replace(record, nvcc=compiler)
 
 
@@ -136,12 +146,12 @@ def torch_problems(cell: Cell, facts: ProbeResult) -> Iterator[str]:
         if release_numbers(version)[: len(wanted)] != wanted:
             yield f"torch is {version}, not {cell.torch}"
     # An image's own ROCm build may tell only two digits of its version, and a cell may name only two.
-    parts = zip(facts.build.split("."), cell.build.split("."), strict=False)
-    if cell.build and any(found != wanted for found, wanted in parts):
+    pairs = zip(facts.build.split("."), cell.build.split("."), strict=False)
+    if cell.build and any(found != wanted for found, wanted in pairs):
         yield f"torch {version} is a {facts.build} build, not {cell.build}"
 
 
-def _problems(cell: Cell, facts: ProbeResult, expected: Mapping[str, str]) -> Iterator[str]:
+def _find_problems(cell: Cell, facts: ProbeResult, expected: Mapping[str, str]) -> Iterator[str]:
     packages = facts.packages
     if not f"{facts.python}.".startswith(f"{cell.python}."):
         yield f"Python is {facts.python}, not {cell.python}"
@@ -154,7 +164,7 @@ def _problems(cell: Cell, facts: ProbeResult, expected: Mapping[str, str]) -> It
         return
     yield from torch_problems(cell, facts)
     for name, version in expected.items():
-        if _public(packages.get(name, "")) != _public(version):
+        if _without_local_tag(packages.get(name, "")) != _without_local_tag(version):
             yield f"{name} is {packages.get(name, 'gone')}, after {version} was installed"
     if "torch" in expected and release_numbers(facts.torch["version"]) != release_numbers(expected["torch"]):
         yield "import torch gives {version} from {file}, not ".format(**facts.torch) + expected["torch"]
@@ -173,17 +183,22 @@ def _device_problems(vendor: GpuVendor, facts: ProbeResult, devices: Sequence[De
 
 
 def _companion_problems(facts: ProbeResult) -> Iterator[str]:
-    version = _public(facts.torch["version"])
-    known = next((each.companions for each in torch_releases.releases() if each.version == version), {})
-    for name in (name for name in COMPILED_AGAINST_TORCH if name in facts.packages):
+    version = _without_local_tag(facts.torch["version"])
+    known = next(
+        (release.companions for release in torch_releases.releases() if release.version == version), {}
+    )
+    any_build = "|".join(vendor.build_form for vendor in gpu_vendors.VENDORS.values())
+    for name in COMPILED_AGAINST_TORCH:
+        if name not in facts.packages:
+            continue
         found = facts.packages[name]
         if name in known and release_numbers(found)[:2] != release_numbers(known[name])[:2]:
             yield f"{name} is {found}, and torch {version} goes with {known[name]}"
-        tag = re.search(rf"\+({'|'.join(each.build_form for each in gpu_vendors.VENDORS.values())})", found)
+        tag = re.search(rf"\+({any_build})", found)
         if tag and tag[1] != facts.build:
             yield f"{name} is {found}, and torch is a {facts.build} build"
 
 
-def _public(version: str) -> str:
+def _without_local_tag(version: str) -> str:
     """Remove a local tag, such as +cu113."""
     return version.partition("+")[0]

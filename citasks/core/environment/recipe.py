@@ -70,7 +70,7 @@ class Recipe:
     indirect: tuple[RequirementLine, ...] = ()  # local packages that only other packages ask for
     for_builds: Mapping[Path, Wheel] = field(default_factory=dict)  # local packages that builds require
     build_tools: Lock | None = None  # torch and the tools to build against, once they are resolved
-    build_python: Path | None = None  # an interpreter that has those, where one is needed
+    build_python: Path | None = None  # an interpreter that has `build_tools`, where one is needed
 
     @property
     def name(self) -> str:
@@ -117,14 +117,17 @@ class Recipe:
     def lines(self, local: Sequence[LocalPackage]) -> list[RequirementLine]:
         """List what the cell asks for, and then what these local packages ask for in turn."""
         cell, asked = self.cell, self.requested
-        own = RequirementLine(".", url=cell.root.as_uri(), extras=asked.extras, source=Source.PROJECT)
-        lines = [*([own] if cell.settings.has_wheel else []), *asked.lines, *self.indirect]
+        project = RequirementLine(".", url=cell.root.as_uri(), extras=asked.extras, source=Source.PROJECT)
+        lines = [project] if cell.settings.has_wheel else []
+        lines += [*asked.lines, *self.indirect]
         seen = set(lines)
         for line in lines:  # it grows meanwhile
-            for package in (each for each in local if not line.constraint and _is_of(line, each)):
-                new = [each for each in asked.needs(package.folder, package.wheel, line) if each not in seen]
-                seen.update(new)
-                lines += new
+            for package in local:
+                if not line.constraint and _is_of(line, package):
+                    dependencies = asked.dependencies_of(package.folder, package.wheel, line)
+                    new = [dependency for dependency in dependencies if dependency not in seen]
+                    seen.update(new)
+                    lines += new
         return lines
 
     def request(self, local: Sequence[LocalPackage] = ()) -> ResolveInput:
@@ -135,9 +138,10 @@ class Recipe:
         lines = self.lines(local)
         editable = {line.folder for line in lines if line.editable}
         names = {line.name for line in lines if line.folder and line.folder not in editable}
-        names.update(each.wheel.name for each in local if each.wheel)
+        names.update(package.wheel.name for package in local if package.wheel)
         names -= {"", *(line.name for line in lines if line.is_explicit_url and not line.folder)}
-        lines += self._tools_request().lines if self.torch_builds else ()
+        if self.torch_builds:
+            lines += self._tools_request().lines
         others = (
             line for line in lines if line.editable or line.role is Role.BUILD_CONSTRAINT or not line.folder
         )
@@ -147,7 +151,7 @@ class Recipe:
         """Ask for torch and the build tools. In a cell that names no torch, the requirements decide it."""
         if self.cell.torch:
             return self._tools_request()
-        projects = (file for folder in self.torch_builds if (file := folder / "pyproject.toml").is_file())
+        projects = filter(Path.is_file, (folder / "pyproject.toml" for folder in self.torch_builds))
         bounds = [line for file in projects for line in pyproject.dependencies(file) if line.name == "torch"]
         return self.request().plus(self.requested.located(bounds, self.cell.root))
 
@@ -203,8 +207,10 @@ def make_recipe(cell: Cell, held: ExitStack, label: str, options: Options, torch
     variables = sdk.enabled(sdk_folder, settings.sdk, variables)
     sdk_wheels = [read_wheel(path) for path in sdk.wheels(sdk_folder, settings.sdk)]
     inherits_torch = cell.torch_kind is TorchKind.INSTALLED and not any(map(_decides_torch, sdk_wheels))
-    base = _base_interpreter(cell, given, inherits_torch, variables)
-    variables = _configured(cell, {name: value for name, value in variables.items() if name != "VIRTUAL_ENV"})
+    base = _find_base_interpreter(cell, given, inherits_torch, variables)
+    variables = _apply_cell_variables(
+        cell, {name: value for name, value in variables.items() if name != "VIRTUAL_ENV"}
+    )
     asked = requested.read(cell, base.version)
     asked = replace(asked, lines=(*map(_sdk_line, sdk_wheels), *asked.lines))
     if bundle := network.bundle():
@@ -245,7 +251,7 @@ def _is_of(line: RequirementLine, package: LocalPackage) -> bool:
 
 
 def inherited_variables(cell: Cell) -> dict[str, str]:
-    # nox, tox and images set the last, with which a test's `uv sync` would empty the caller's environment.
+    # nox, tox and images set UV_PROJECT_ENVIRONMENT, and a test's `uv sync` would empty what it names.
     hidden = (*cell.footprint.credentials, "PYTHONHOME", "UV_PROJECT_ENVIRONMENT")
     return {name: value for name, value in os.environ.items() if name not in hidden}
 
@@ -256,17 +262,17 @@ def activated(cell: Cell, python: Path, variables: Mapping[str, str]) -> dict[st
     found["UV_PYTHON"] = str(python)  # an inherited one would send `uv pip install` elsewhere
     if (host.environment_of(python) / "pyvenv.cfg").exists():
         found["VIRTUAL_ENV"] = str(host.environment_of(python))
-    found = _configured(cell, found)
+    found = _apply_cell_variables(cell, found)
     return {**found, "PATH": os.pathsep.join([str(python.parent), found.get("PATH", os.defpath)])}
 
 
-def _configured(cell: Cell, variables: Mapping[str, str]) -> dict[str, str]:
+def _apply_cell_variables(cell: Cell, variables: Mapping[str, str]) -> dict[str, str]:
     """Apply the cell's `env` and `unset`, and withhold the secrets that only citasks needs."""
     hidden = (*cell.settings.unset, *cell.footprint.credentials)
     return {name: value for name, value in {**variables, **cell.settings.env}.items() if name not in hidden}
 
 
-def _base_interpreter(
+def _find_base_interpreter(
     cell: Cell, given: Path | None, needs_torch: bool, variables: Mapping[str, str]
 ) -> Interpreter:
     if given:

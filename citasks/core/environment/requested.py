@@ -48,11 +48,14 @@ class CellRequirements:
         """Send the lines of the package in `folder` to their sources, and to the lock's commits."""
         uv, groups = self.uv, self.cell.settings.groups
         if folder != self.cell.root:
-            own, groups = _for_cell(self.cell, replace(uv_settings.read(folder), config=uv.config)), ()
-            lines = own.follow(lines, self.python, extras)
+            of_folder = _for_cell(self.cell, replace(uv_settings.read(folder), config=uv.config))
+            lines = of_folder.follow(lines, self.python, extras)
+            groups = ()
         return list(map(self._as_locked, uv.follow(lines, self.python, extras, groups)))
 
-    def needs(self, folder: Path, wheel: Wheel | None, by: RequirementLine) -> list[RequirementLine]:
+    def dependencies_of(
+        self, folder: Path, wheel: Wheel | None, by: RequirementLine
+    ) -> list[RequirementLine]:
         """List what the package in `folder` needs, with the extras that the line `by` asks of it."""
         if wheel:
             lines = [out_of_the_copy(line, folder) for line in wheel.dependencies(by.extras, self.python)]
@@ -82,17 +85,21 @@ class CellRequirements:
 
     def describe(self, lines: Iterable[RequirementLine]) -> Iterator[str]:
         """Spell what a lock is asked for, in words that are the same on any host."""
-        for line in (line for line in lines if line.is_requirement):
+        for line in lines:
+            if not line.is_requirement:
+                continue
             url = line.local_path.name if line.local_path else public_url(line.url)
             yield ("-c " if line.constraint else "") + uv_input(replace(line, url=url, marker=""))
         settings = self.cell.settings
         yield from (f"drop {name}" for name in settings.drop)
-        yield from ["resolve oldest"] if settings.resolve == "oldest" else ()
-        yield from [f"as-of {settings.as_of}"] if settings.as_of else ()
+        if settings.resolve == "oldest":
+            yield "resolve oldest"
+        if settings.as_of:
+            yield f"as-of {settings.as_of}"
         if self.lock.title:
             versions = {
-                name: (each.version, GitUrl.parse(each.url).revision)
-                for name, each in self.lock.packages.items()
+                name: (package.version, GitUrl.parse(package.url).revision)
+                for name, package in self.lock.packages.items()
             }
             yield f"{self.lock.title} {files.digest(versions)[:8]}"
 
@@ -111,18 +118,18 @@ class CellRequirements:
 
 
 def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
-    """Read it for this version of Python. With `offline`, includes that are URLs are not followed."""
+    """Read the requirements for a Python version. With `offline`, includes that are URLs are not followed."""
     settings, root = cell.settings, cell.root
     locks = [name for name in settings.requirements if Path(name).match("pylock*.toml")]
-    lines = [_anchored(line, root) for line in _written(cell, locks, offline) if line.text]
+    lines = [_anchor_path(line, root) for line in _read_written_lines(cell, locks, offline) if line.text]
     # `-e .[test]` would put the checkout in place of the wheel.
-    own = [line for line in lines if settings.has_wheel and line.url == root.resolve().as_uri()]
-    extras = (*settings.extras, *(extra for line in own for extra in line.extras))
+    of_project = [line for line in lines if settings.has_wheel and line.url == root.resolve().as_uri()]
+    extras = (*settings.extras, *(extra for line in of_project for extra in line.extras))
     titles = dict.fromkeys(filter(None, (settings.lock, *locks)))
     if len(titles) > 1:
         raise UsageError(f"{cell.id} has several locks: {', '.join(titles)}.", "Keep one.")
     lock = project_lock.read(cell, next(iter(titles)), python, extras) if titles else ProjectLock()
-    whole = _uv_settings(cell, lock)
+    whole = _read_uv_settings(cell, lock)
     stale_lock.check_declarations(lock, whole.config)
     stale_lock.check_dates(lock, whole.config)
     _check_groups(cell, python)
@@ -130,29 +137,35 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
         line.is_requirement and not line.constraint for line in lines
     )
     if locks or (asks_nothing and Path(lock.title).match("pylock*.toml")):
-        lines += [replace(each.line, compiled=True, indirect=True) for each in lock.packages.values()]
+        lines += [replace(package.line, compiled=True, indirect=True) for package in lock.packages.values()]
     uv = _for_cell(cell, whole)
     lines = [
         *uv.limits(),
         *lines,
         *limits_in_variable(cell, "UV_CONSTRAINT", Role.CONSTRAINT),
         *limits_in_variable(cell, "UV_OVERRIDE", Role.OVERRIDE),
-        *(parse(name, "citasks") for name in _suite_tools(cell)),
+        *(parse(name, "citasks") for name in _name_suite_tools(cell)),
     ]
     # An override whose marker is false removes the package.
     lines = [
-        line for line in lines if line not in own and (line.role is Role.OVERRIDE or line.applies(python))
+        line
+        for line in lines
+        if line not in of_project and (line.role is Role.OVERRIDE or line.applies(python))
     ]
     requested = CellRequirements(
-        cell, python, (), extras, uv, _with_compiled(lock, lines), tuple(_notes(cell, whole, lock))
+        cell, python, (), extras, uv, _with_compiled(lock, lines), tuple(_note_unfollowed(cell, whole, lock))
     )
-    lines = requested.located((_loosened(line, cell, requested.lock) for line in lines), root, extras)
-    return replace(requested, lines=tuple(_under_the_cell(lines, cell)))
+    lines = requested.located(
+        (_leave_version_to_lock(line, cell, requested.lock) for line in lines), root, extras
+    )
+    return replace(requested, lines=tuple(_overrule_overrides(lines, cell)))
 
 
-def _written(cell: Cell, locks: list[str], offline: bool) -> Iterator[RequirementLine]:
+def _read_written_lines(cell: Cell, locks: list[str], offline: bool) -> Iterator[RequirementLine]:
     settings, project = cell.settings, cell.root / "pyproject.toml"
-    for name in (name for name in settings.requirements if name not in locks):
+    for name in settings.requirements:
+        if name in locks:
+            continue
         source = Source.PROJECT if cell.root / name == project else Source.FILE
         yield from (replace(line, source=source) for line in read_file(cell.root / name, offline=offline))
     inline = [parse(text, "install", source=Source.INSTALL) for text in settings.install]
@@ -169,7 +182,7 @@ def _variables(cell: Cell) -> dict[str, str]:
     return {name: value for name, value in merged.items() if name not in cell.settings.unset}
 
 
-def _uv_settings(cell: Cell, lock: ProjectLock) -> UvSettings:
+def _read_uv_settings(cell: Cell, lock: ProjectLock) -> UvSettings:
     uv = uv_settings.read(cell.root)
     config = accepted(uv_config.read(uv.top, _variables(cell)))
     if lock.declared:  # `uv lock` takes these from pyproject.toml alone
@@ -206,18 +219,20 @@ def limits_in_variable(cell: Cell, variable: str, role: Role) -> Iterator[Requir
         yield from (replace(line, role=role) for line in follow([named], Path.cwd()) if line.name)
 
 
-def _suite_tools(cell: Cell) -> list[str]:
+def _name_suite_tools(cell: Cell) -> list[str]:
     """Name the tools that the suites need. Without pip, a `pip install` would reach some other Python."""
     commands = [suite.command for suite in cell.suites if suite.command]
-    wanted = {
-        "pytest": any(suite.pytest is not None for suite in cell.suites),
-        **dict.fromkeys((tool for suite in cell.suites for tool in suite.footprint.tools), True),
-        "pip": bool(cell.settings.post_install) or any("pip" in command for command in commands),
-    }
-    return [name for name, needed in wanted.items() if needed]
+    tools = []
+    if any(suite.pytest is not None for suite in cell.suites):
+        tools.append("pytest")
+    for suite in cell.suites:
+        tools += suite.footprint.tools
+    if cell.settings.post_install or any("pip" in command for command in commands):
+        tools.append("pip")
+    return list(dict.fromkeys(tools))
 
 
-def _anchored(line: RequirementLine, root: Path) -> RequirementLine:
+def _anchor_path(line: RequirementLine, root: Path) -> RequirementLine:
     """Make a path absolute. pip takes it as relative to where it runs, which is the project's root."""
     if not line.is_path or variables.names(line.url):
         return line
@@ -236,7 +251,7 @@ def _with_compiled(lock: ProjectLock, lines: Iterable[RequirementLine]) -> Proje
     ]
     packages = {
         line.name: LockedPackage(
-            line.name, line.pinned_version, files=tuple(File("", each) for each in line.values("--hash"))
+            line.name, line.pinned_version, files=tuple(File("", digest) for digest in line.values("--hash"))
         )
         for line in pinned
     }
@@ -244,7 +259,7 @@ def _with_compiled(lock: ProjectLock, lines: Iterable[RequirementLine]) -> Proje
     return replace(lock, title=title, packages={**lock.packages, **packages})
 
 
-def _loosened(line: RequirementLine, cell: Cell, lock: ProjectLock) -> RequirementLine:
+def _leave_version_to_lock(line: RequirementLine, cell: Cell, lock: ProjectLock) -> RequirementLine:
     """Leave a compiled line's version to the lock. One that contradicts the lock stays, and so fails.
 
     The cell's torch brings the runtime that it needs.
@@ -259,7 +274,7 @@ def _loosened(line: RequirementLine, cell: Cell, lock: ProjectLock) -> Requireme
     return replace(line.with_specifier(""), options=options, constraint=line.constraint or is_runtime)
 
 
-def _under_the_cell(lines: list[RequirementLine], cell: Cell) -> Iterator[RequirementLine]:
+def _overrule_overrides(lines: list[RequirementLine], cell: Cell) -> Iterator[RequirementLine]:
     """Let the cell's torch and `pin` win over the project's overrides."""
     pins = {line.name: line.specifier for line in lines if line.source is Source.PIN}
     for line in lines:
@@ -269,15 +284,14 @@ def _under_the_cell(lines: list[RequirementLine], cell: Cell) -> Iterator[Requir
             yield line.with_specifier(pins[line.name]) if line.name in pins else line
 
 
-def _passed_over(cell: Cell, uv: UvSettings) -> Iterator[str]:
+def _note_passed_over(cell: Cell, uv: UvSettings) -> Iterator[str]:
     pairs = uv.passed_over
     if cell.root != uv.top:  # uv reads only the settings of a workspace's root
         for file in filter(Path.is_file, (cell.root / "uv.toml", cell.root / "pyproject.toml")):
             settings = uv_config.settings_in(file)
-            if file.name == "pyproject.toml" and all(
-                index.get("explicit") for index in settings.get("index", ())
-            ):
-                settings.pop("index", None)  # which serve the member's sources
+            are_explicit = all(index.get("explicit") for index in settings.get("index", ()))
+            if file.name == "pyproject.toml" and are_explicit:
+                settings.pop("index", None)  # explicit indexes serve the member's sources
             pairs += [(str(file), key) for key in settings]
     by_file: dict[str, list[str]] = {}
     for origin, key in dict.fromkeys(pairs):
@@ -286,7 +300,7 @@ def _passed_over(cell: Cell, uv: UvSettings) -> Iterator[str]:
         yield f"These settings of uv in {origin} are not followed: {', '.join(names)}."
 
 
-def _notes(cell: Cell, uv: UvSettings, lock: ProjectLock) -> Iterator[str]:
+def _note_unfollowed(cell: Cell, uv: UvSettings, lock: ProjectLock) -> Iterator[str]:
     if cell.settings.lock is None and not lock.title and not cell.is_for_tools:
         found = (
             path
@@ -294,8 +308,10 @@ def _notes(cell: Cell, uv: UvSettings, lock: ProjectLock) -> Iterator[str]:
             for name in LOCK_NAMES
             for path in sorted(folder.glob(name))
         )
-        if name := next((os.path.relpath(path, cell.root) for path in found), ""):
+        name = next((os.path.relpath(path, cell.root) for path in found), "")
+        if name:
             yield f'{name} is not used: set lock = "{name}" to install its versions, or lock = false.'
-    yield from _passed_over(cell, uv)
-    if cell.torch and (tied := [name for name in FAMILY if name in uv.sources]):
+    yield from _note_passed_over(cell, uv)
+    tied = [name for name in FAMILY if name in uv.sources]
+    if cell.torch and tied:
         yield f"The cell chooses where {', '.join(tied)} comes from, in place of [tool.uv.sources]."

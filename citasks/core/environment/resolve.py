@@ -35,7 +35,7 @@ def resolve(recipe: Recipe, request: ResolveInput) -> Lock:
             return last
         check_may_be_old(recipe, 0)
         console.say("resolving the requirements")
-        lock = _resolved(recipe, request)
+        lock = _resolve_anew(recipe, request)
         # What uv's cache alone gave is made again as soon as there is a network.
         entry.write({**vars(lock), "local": local, "resolved_at": 0 if recipe.offline else time.time()})
         return lock
@@ -67,7 +67,7 @@ def check_may_be_old(recipe: Recipe, resolved_at: float) -> None:
 
 def fingerprints(recipe: Recipe, lines: Iterable[RequirementLine]) -> list[str]:
     """Fingerprint the archives and editable folders that uv installs from."""
-    paths = {path for line in lines if (path := line.local_path)}
+    paths = {line.local_path for line in lines if line.local_path}
     return [sources.fingerprint(path, recipe.cell) for path in sorted(paths)]
 
 
@@ -93,8 +93,9 @@ def resolution_key(recipe: Recipe, request: ResolveInput) -> str:
     )
 
 
-def _resolved(recipe: Recipe, request: ResolveInput) -> Lock:
-    torch, options = recipe.settled_torch, ["--refresh"] if recipe.refresh and not recipe.offline else []
+def _resolve_anew(recipe: Recipe, request: ResolveInput) -> Lock:
+    torch = recipe.settled_torch
+    options = ["--refresh"] if recipe.refresh and not recipe.offline else []
     if recipe.build_tools and torch and not recipe.cell.torch:  # the wheels were built against it
         request = request.plus([parse(f"torch=={torch}", "the build", constraint=True)])
     with ExitStack() as held:

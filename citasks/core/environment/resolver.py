@@ -42,7 +42,7 @@ class Resolver:
     cell: Cell
     uv: Uv
     index: TorchIndex | None = None
-    others: Indexes | None = None  # the indexes besides that one
+    others: Indexes | None = None  # the indexes besides torch's
 
     def resolve(self, request: ResolveInput, torch: str, options: list[str]) -> Lock:
         """Resolve `request`. `torch` is a version that was settled earlier, or empty."""
@@ -61,25 +61,25 @@ class Resolver:
         own_wheels = tuple(line for line in request.lines if line.is_explicit_url)
         names_its_nightly = kind is TorchKind.NIGHTLY and any(line.name == "torch" for line in own_wheels)
         if kind is TorchKind.INSTALLED or names_its_nightly:
-            return [self._torch_of(replace(request, lines=own_wheels), options)]
+            return [self._resolve_torch(replace(request, lines=own_wheels), options)]
         if kind is TorchKind.NIGHTLY:
             assert self.index
             return self.index.nightlies(as_of)
         if kind is TorchKind.LATEST:
-            return [self._latest(request, options)]
+            return [self._choose_latest(request, options)]
         versions = torch_family.candidates(torch, as_of)
         if self.index:
             listed = self.index.releases(torch)
-            versions = [each for each in versions if each in listed] or [f"{torch}.*"]
+            versions = [version for version in versions if version in listed] or [f"{torch}.*"]
         if not versions[0].endswith("*"):
             return versions
-        return [self._newest(f"=={torch}.*", replace(request, undated=("torch",)), options)]
+        return [self._choose_newest(f"=={torch}.*", replace(request, undated=("torch",)), options)]
 
     def constrain(self, request: ResolveInput, specifiers: Mapping[str, str]) -> ResolveInput:
         """Apply `constrained`, with the local tags that the cell's build has on its index."""
         if self.index is None:
             return constrained(self.cell, request, specifiers)
-        tagged = {name: self.index.tagged(name, each) for name, each in specifiers.items()}
+        tagged = {name: self.index.tagged(name, specifier) for name, specifier in specifiers.items()}
         return replace(
             constrained(self.cell, request, tagged), undated=tuple({*FAMILY, *self.index.versions})
         )
@@ -89,7 +89,7 @@ class Resolver:
     ) -> ResolveInput:
         """Apply all that the cell says of versions: its torch, `as-of` and `resolve`."""
         request = self._with_undated_runtime(self.constrain(request, specifiers), specifiers, options)
-        return self._lowered(self._dated(request, options), options)
+        return self._pin_to_lower_bounds(self._limit_by_other_dates(request, options), options)
 
     def _with_undated_runtime(
         self, request: ResolveInput, specifiers: Mapping[str, str], options: list[str]
@@ -104,17 +104,19 @@ class Resolver:
             return request
         return replace(request, undated=(*request.undated, *filter(torch_family.is_runtime, needed)))
 
-    def _dated(self, request: ResolveInput, options: list[str]) -> ResolveInput:
+    def _limit_by_other_dates(self, request: ResolveInput, options: list[str]) -> ResolveInput:
         """Limit xformers and the like by the other indexes' dates. The torch index's are wrong."""
         if not ((self.cell.settings.as_of or self.uv.has_own_dates) and self.index and self.others):
             return request
         names = {
-            name for name in self.index.versions if not torch_index.is_part_of_torch(name, self.cell.build)
+            name for name in self.index.versions if not torch_index.belongs_to_torch(name, self.cell.build)
         }
         if not names or self.cell.torch_kind is TorchKind.NIGHTLY:
             return request
         try:
-            needed = {each.name for each in self.uv.compile(request, *options).packages if not each.url}
+            needed = {
+                package.name for package in self.uv.compile(request, *options).packages if not package.url
+            }
         except Unsatisfiable:  # as with an image's own torch, which no index has
             needed = {line.name for line in request.lines if not line.url}
         elsewhere, ceilings = replace(self.uv, indexes=self.others.without_pytorch()), {}
@@ -125,7 +127,7 @@ class Resolver:
                 ceilings[name] = f"<={Version(newest).public}"
         return request.plus(_constraints(ceilings))
 
-    def _lowered(self, request: ResolveInput, options: list[str]) -> ResolveInput:
+    def _pin_to_lower_bounds(self, request: ResolveInput, options: list[str]) -> ResolveInput:
         """Apply `resolve = "oldest"`. uv's own mode would also take the first pytest ever released."""
         if self.cell.settings.resolve != "oldest":
             return request
@@ -138,25 +140,27 @@ class Resolver:
         pins = {name: f"=={version}" for name, version in lock.versions.items() if name in names}
         return request.plus(_constraints(pins))
 
-    def _latest(self, request: ResolveInput, options: list[str]) -> str:
+    def _choose_latest(self, request: ResolveInput, options: list[str]) -> str:
         """Choose the build's newest release, and warn if torch has gone on without that build."""
         if self.index is None:
-            return self._newest("", request, options)
+            return self._choose_newest("", request, options)
         self.index.releases()
-        version = self._newest("", replace(request, undated=("torch",)), options)
+        version = self._choose_newest("", replace(request, undated=("torch",)), options)
         with suppress(CitasksError):  # no index has a newer one
-            newer = self._newest(f">{Version(version).public}", request, [*options, "--prerelease=disallow"])
+            newer = self._choose_newest(
+                f">{Version(version).public}", request, [*options, "--prerelease=disallow"]
+            )
             console.warn(
                 f'torch = "latest" is {version}, the last of this build for {self.index.target}, '
                 f"and {newer} is out. Choose a newer `cuda`, update the mirror, or name the version."
             )
         return version
 
-    def _newest(self, specifier: str, request: ResolveInput, options: list[str]) -> str:
+    def _choose_newest(self, specifier: str, request: ResolveInput, options: list[str]) -> str:
         alone = replace(request, lines=(parse(f"torch{specifier}", "cell"),), excluded=())
-        return self._torch_of(alone, [*options, "--no-deps"])
+        return self._resolve_torch(alone, [*options, "--no-deps"])
 
-    def _torch_of(self, request: ResolveInput, options: list[str]) -> str:
+    def _resolve_torch(self, request: ResolveInput, options: list[str]) -> str:
         if version := self.uv.for_newest().compile(request, *options).torch:
             return version
         raise CitasksError("No wheel of `sdk.wheels` asks for a torch on this Python.", "Name a version.")
@@ -184,12 +188,12 @@ def constrained(cell: Cell, request: ResolveInput, specifiers: Mapping[str, str]
         return replace(request, lines=tuple(lines), excluded=excluded)
     torch = specifiers.get("torch", "")
     is_pinned = torch.startswith("==")
-    needs = torch_family.needs(torch.removeprefix("==")) if is_pinned else {}
+    extra = torch_family.extra_constraints(torch.removeprefix("==")) if is_pinned else {}
     added = [parse(f"torch{torch}", "cell")]
-    if "setuptools" in needs:  # those releases import it without saying so
+    if "setuptools" in extra:  # those releases import it without saying so
         added.append(parse("setuptools", "cell"))
     overruled = {line.name for line in lines if line.source is Source.PIN}
-    limits = {**{name: each for name, each in needs.items() if name not in overruled}, **specifiers}
+    limits = {**{name: specifier for name, specifier in extra.items() if name not in overruled}, **specifiers}
     explicit = [line for line in lines if line.is_explicit_url]
     others = (line for line in lines if not line.is_explicit_url)
     pinned = adjust.pin(others, {**dict.fromkeys(FAMILY, ""), **specifiers})

@@ -36,16 +36,15 @@ class SavedLock:
         """Say how this run differs. A bundle that was made for other requirements cannot serve it."""
         if not self.is_of_bundle:
             console.say("replaying the packages of the report")
-            for difference in self._differences(
-                ours, ["commit", "Python", "platform", "host", "requirements"]
-            ):
+            keys = ["commit", "Python", "platform", "host", "requirements"]
+            for difference in self._list_differences(ours, keys):
                 console.warn(f"unlike the replayed run: {difference}")
-        elif difference := next(self._differences(ours, ["requirements", "files"]), ""):
+        elif difference := next(self._list_differences(ours, ["requirements", "files"]), ""):
             raise CitasksError(f"The bundle was made for another checkout: {difference}.", network.advice())
         else:
             console.say(f"using the bundle of {self.origin.get('date')}")
 
-    def _differences(self, ours: Mapping[str, Any], keys: Iterable[str]) -> Iterator[str]:
+    def _list_differences(self, ours: Mapping[str, Any], keys: Iterable[str]) -> Iterator[str]:
         for key in keys:
             theirs = self.origin.get(key, ours[key])
             if isinstance(theirs, list):
@@ -62,7 +61,7 @@ SavedLocks = Mapping[str, SavedLock]  # by the name of their file
 
 
 def file_name(label: str) -> str:
-    """Name the file of a cell's environment. The standard allows no dot in the middle part."""
+    """Name the file of a cell's environment. The standard allows no dot in the label."""
     return f"pylock.{label.replace('.', '-')}.toml" if label else "pylock.toml"
 
 
@@ -114,7 +113,7 @@ def in_folder(folder: Path, root: Path) -> SavedLocks:
             facts = table["tool"]["citasks"]
             if facts["format"] > FORMAT:
                 raise UsageError(f"{file} is of a later citasks.", UPGRADE)
-            packages = [_moved(each, Path(facts["checkout"]), root) for each in table["packages"]]
+            packages = [_move_paths(package, Path(facts["checkout"]), root) for package in table["packages"]]
             found[file.name] = SavedLock(Lock.from_pylock(packages, folder), facts)
         except (KeyError, TypeError, AttributeError) as error:
             raise UsageError(f"{file} is damaged ({error!r}).", "Copy it again.") from None
@@ -132,23 +131,25 @@ def in_report(reports: Path, name: str, shard: Shard | None, root: Path) -> Save
             cells[folder] = store.load_cell(folder)
         except CitasksError:
             continue
-    parts = [folder for folder, cell in cells.items() if cell.name == name]
-    if not parts:
+    folders = [folder for folder, cell in cells.items() if cell.name == name]
+    if not folders:
         raise UsageError(
             f"{reports} has no report of {name}.",
             did_you_mean(name, {cell.name for cell in cells.values()})
             if cells
             else "Name a folder with the job's test-reports, unpacked.",
         )
-    parts.sort(key=lambda each: (cells[each].shard == shard, not cells[each].ok, cells[each].started))
-    return {file: saved for folder in parts for file, saved in in_folder(folder, root).items()}
+    folders.sort(
+        key=lambda folder: (cells[folder].shard == shard, not cells[folder].ok, cells[folder].started)
+    )
+    return {file: saved for folder in folders for file, saved in in_folder(folder, root).items()}
 
 
-def _moved(value: Any, old: Path, new: Path) -> Any:
+def _move_paths(value: Any, old: Path, new: Path) -> Any:
     if isinstance(value, list):
-        return [_moved(each, old, new) for each in value]
+        return [_move_paths(item, old, new) for item in value]
     if not isinstance(value, dict):
         return value
     if "path" in value and ("editable" in value or Path(value["path"]).is_relative_to(old)):
         return {**value, "path": str(new / os.path.relpath(value["path"], old))}
-    return {key: _moved(each, old, new) for key, each in value.items()}
+    return {key: _move_paths(item, old, new) for key, item in value.items()}

@@ -34,13 +34,15 @@ def sdk_variables(root: Path, sdk: Sdk | None, variables: Mapping[str, str]) -> 
 
 def unpacked_folder(root: Path, sdk: Sdk | None, held: ExitStack) -> Path:
     """Return the SDK's folder, unpacking its archive the first time."""
-    archive = files.one_match(root, require(sdk.archive, "sdk.archive"), "sdk.archive") if sdk else root
+    if sdk is None:
+        return root
+    archive = files.one_match(root, require(sdk.archive, "sdk.archive"), "sdk.archive")
     if archive.is_dir():
         return archive
     status = archive.stat()
     with cache.open_entry("sdks", files.digest(archive, status.st_size, status.st_mtime_ns), held) as entry:
-        names = entry.read().get("files", ["-"])
-        if not all(found and found[0] for found in (files.signature(entry.path / name) for name in names)):
+        names = entry.read().get("files")
+        if names is None or not all(files.has_content(entry.path / name) for name in names):
             from citasks.core.archives.unpack import unpack
 
             entry.clear()
@@ -54,12 +56,12 @@ def unpacked_folder(root: Path, sdk: Sdk | None, held: ExitStack) -> Path:
 def enabled(folder: Path, sdk: Sdk | None, variables: Mapping[str, str]) -> dict[str, str]:
     if sdk is None or not sdk.source:
         return dict(variables)
-    scripts = [_inside(folder, pattern, "sdk.source") for pattern in sdk.source]
+    scripts = [_find_inside(folder, pattern, "sdk.source") for pattern in sdk.source]
     return sourced(scripts, {name: value for name, value in variables.items() if name not in GUARDS})
 
 
 def wheels(folder: Path, sdk: Sdk | None) -> list[Path]:
-    return [_inside(folder, pattern, "sdk.wheels") for pattern in sdk.wheels] if sdk else []
+    return [_find_inside(folder, pattern, "sdk.wheels") for pattern in sdk.wheels] if sdk else []
 
 
 def sourced(scripts: Sequence[Path], variables: Mapping[str, str], *, strict: bool = True) -> dict[str, str]:
@@ -81,7 +83,7 @@ def sourced(scripts: Sequence[Path], variables: Mapping[str, str], *, strict: bo
     return {**{name: value for name, value in after.items() if name not in SHELL_OWN}, **kept}
 
 
-def _inside(folder: Path, pattern: str, key: str) -> Path:
+def _find_inside(folder: Path, pattern: str, key: str) -> Path:
     """Find a file in the SDK.
 
     A glob may leave out the archive's top folder, whose name nobody can predict.

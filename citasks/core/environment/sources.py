@@ -49,7 +49,7 @@ class Sources:
 
     def state(self, name: str) -> str:
         """Describe a file: `x` or `-` for its mode, then its content."""
-        return _state(f"{self.root}/{name}")
+        return _describe_file(f"{self.root}/{name}")
 
     def copy_to(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -60,7 +60,7 @@ class Sources:
                 shutil.copy(f"{self.root}/{name}", f"{folder}/{name}")
 
 
-def _state(path: str) -> str:
+def _describe_file(path: str) -> str:
     with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:  # noqa: PTH123 (twice as fast)
         status = os.fstat(file.fileno())
         times = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
@@ -90,7 +90,7 @@ def ignored_fingerprint(cell: Cell, since: float) -> str:
             status = os.stat(f"{cell.root}/{name}")  # noqa: PTH116 (there may be very many)
             states[name] = status.st_size, status.st_mtime_ns, status.st_ctime_ns
             if status.st_ctime >= since and stat.S_ISREG(status.st_mode):
-                states[name] = _state(f"{cell.root}/{name}")
+                states[name] = _describe_file(f"{cell.root}/{name}")
     return files.digest(states)
 
 
@@ -110,17 +110,17 @@ def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sou
     Without `package`, that holds for each package in the folder.
     """
     homes = {package, f"src/{package}"} if package else set()
-    patterns = [each for each in written if each not in ("src", *homes)]
+    patterns = [pattern for pattern in written if pattern not in ("src", *homes)]
     tracked, untracked = not_ignored(root, package, patterns)
     names = tracked | untracked
     if package:
         homes.update(name.rpartition("/")[0] for name in names if name.endswith(f"/{package}/__init__.py"))
     else:
-        homes = _packages(root, names)
+        homes = _find_packages(root, names)
     inside = tuple(f"{home}/" for home in homes)
     names -= beyond_the_limit(root, (name for name in untracked if not name.startswith(inside)))
     # A glob such as **/*.json is not meant to take files out of the package.
-    literal = path_matcher(each for each in patterns if "*" not in each)
+    literal = path_matcher(pattern for pattern in patterns if "*" not in pattern)
     for home in homes:
         found = _walk(root, f"{home}/", literal.match, all_links=True)
         names.update(name for name in found if not name.endswith(".so"))
@@ -128,12 +128,12 @@ def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sou
     return Sources(root, tuple(sorted(names)))
 
 
-def _packages(root: Path, names: set[str]) -> set[str]:
+def _find_packages(root: Path, names: set[str]) -> set[str]:
     """Find the outermost packages. One may be generated as a whole."""
     marked = [*names, *(f"{path.parent.name}/__init__.py" for path in root.glob("*/__init__.py"))]
     found = {"src", *(name.rpartition("/")[0] for name in marked if name.endswith("/__init__.py"))}
-    found = {each for each in found if not f"{each}/".startswith((*TEST_FOLDERS, "citasks/"))}
-    return {each for each in found if found.isdisjoint(map(str, Path(each).parents))}
+    found = {home for home in found if not f"{home}/".startswith((*TEST_FOLDERS, "citasks/"))}
+    return {home for home in found if found.isdisjoint(map(str, Path(home).parents))}
 
 
 def not_ignored(root: Path, package: str, written: Iterable[str]) -> tuple[set[str], set[str]]:
@@ -164,10 +164,10 @@ def not_ignored(root: Path, package: str, written: Iterable[str]) -> tuple[set[s
     return tracked, untracked
 
 
-def _listed(root: Path, prefix: str) -> list[str]:
+def _list_folder(root: Path, prefix: str) -> list[str]:
     """Name what is in a folder, with a slash after each subfolder. An environment or a cache has nothing."""
     try:
-        names = [entry.name + "/" * entry.is_dir() for entry in os.scandir(root / prefix)]
+        names = [f"{entry.name}/" if entry.is_dir() else entry.name for entry in os.scandir(root / prefix)]
     except OSError:
         return []
     is_foreign = prefix and any(name.rstrip("/") in NO_SOURCES_BESIDE for name in names)
@@ -183,10 +183,10 @@ def _walk(
     """
     folder = root / prefix
     if prefix and folder.is_symlink() and folder.is_dir():
-        leads_back = any(each.resolve().is_relative_to(folder.resolve()) for each in folder.parents)
+        leads_back = any(parent.resolve().is_relative_to(folder.resolve()) for parent in folder.parents)
         if leads_back or (folder.readlink().is_absolute() and not all_links):
             return
-    for name in _listed(root, prefix):
+    for name in _list_folder(root, prefix):
         if is_skipped(name) or _LITTER.search(name):
             continue
         if name.endswith("/"):
@@ -202,8 +202,8 @@ def _is_file(root: Path, name: str) -> bool:
 def path_matcher(patterns: Iterable[str]) -> re.Pattern[str]:
     """Make a pattern that matches these paths or globs, and all below them."""
     forms = (
-        re.escape(each).replace(r"\*\*/", "(.*/)?").replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
-        for each in patterns
+        re.escape(pattern).replace(r"\*\*/", "(.*/)?").replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
+        for pattern in patterns
     )
     return re.compile(f"({'|'.join(forms) or '(?!)'})(/|$)")
 

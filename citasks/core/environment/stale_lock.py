@@ -92,39 +92,41 @@ def check_declarations(lock: ProjectLock, config: UvConfig) -> None:
             if canonicalize_name(group) in recorded  # uv locks the groups only of a workspace's members
         }
         is_poetrys = "dependencies" not in project and pyproject.read_table(file, "tool", "poetry")
-        if project and not (
-            is_poetrys or {"dependencies", "optional-dependencies"} & {*project.get("dynamic", ())}
-        ):
+        is_dynamic = {"dependencies", "optional-dependencies"} & {*project.get("dynamic", ())}
+        if project and not is_poetrys and not is_dynamic:
             optional = pyproject.read_table(file, "project", "optional-dependencies")
             lists = (project.get("dependencies", []), *optional.values())
             now[""] = [line for entries in lists for line in pyproject.read_lines(entries, str(file))]
         uv = replace(uv_settings.read(Path(folder)), config=config)
         for group, lines in now.items():
-            changed = _changed(lines, recorded[group]) | _without_source(lines, recorded[group], uv)
-            if changed := changed - {pyproject.name_of(Path(folder))}:
+            changed = _name_changed(lines, recorded[group]) | _name_sourceless(lines, recorded[group], uv)
+            changed.discard(pyproject.name_of(Path(folder)))
+            if changed:
                 raise error(lock, f"{file} now asks for something else of {', '.join(sorted(changed))}")
 
 
-def _without_source(
+def _name_sourceless(
     lines: list[RequirementLine], recorded: Sequence[Mapping[str, Any]], uv: UvSettings
 ) -> set[str]:
     """Name the packages that uv took from a source which they no longer have."""
     with_source = {*uv.members}
     with_source.update(
-        name for name, sources in uv.sources.items() if any("index" not in each for each in sources)
+        name for name, sources in uv.sources.items() if any("index" not in source for source in sources)
     )
     located = {*filter(uv.config.uses_sources_of, with_source), *(line.name for line in lines if line.url)}
-    return {each["name"] for each in recorded if LOCATED_BY & each.keys()} - located
+    return {entry["name"] for entry in recorded if LOCATED_BY & entry.keys()} - located
 
 
-def _changed(lines: list[RequirementLine], recorded: Sequence[Mapping[str, Any]]) -> set[str]:
+def _name_changed(lines: list[RequirementLine], recorded: Sequence[Mapping[str, Any]]) -> set[str]:
     """Compare names, extras and bounds. uv respells markers, and drops the bounds of what has a source."""
-    located = {each["name"] for each in recorded if LOCATED_BY & each.keys()}
+    located = {entry["name"] for entry in recorded if LOCATED_BY & entry.keys()}
 
     def compared(name: str, extras: Iterable[str], specifier: str) -> tuple[str, object, object]:
         bounds = None if name in located else SpecifierSet(specifier)
         return name, frozenset(map(canonicalize_name, extras)), bounds
 
     now = {compared(line.name, line.extras, line.specifier) for line in lines}
-    then = {compared(each["name"], each.get("extras", ()), each.get("specifier", "")) for each in recorded}
+    then = {
+        compared(entry["name"], entry.get("extras", ()), entry.get("specifier", "")) for entry in recorded
+    }
     return {name for name, _, _ in now ^ then}

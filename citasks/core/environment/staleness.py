@@ -37,7 +37,7 @@ class Stamp:
     outlines: list[str]  # of the wheels
     listing: str  # of site-packages
     ignored: str  # the files that git ignores, as `post-install` left them
-    began_at: float  # of the run that took that fingerprint
+    began_at: float  # of the run that fingerprinted the ignored files
     probed: dict[str, Any]
     installed_at: float
 

@@ -33,6 +33,10 @@ MOST_PAGES = 1000  # an index that lists more mirrors the default index too, and
 NIGHTLY_DAYS = 14  # the page of a retired build stays up, so only a nightly's date shows that it is current
 NEXT_STEP = "Check `cuda` and `python` against the builds of this torch, or name a mirror in `torch-index`."
 
+_ANCHOR = re.compile(r"""<a\b([^>]*?)href=(["'])(.*?)\2((?:"[^"]*"|[^>])*)>""")
+# The name of a wheel or a source archive. Its groups are the version, and that version's local tag.
+_PACKAGE_FILE = re.compile(r".+?-(\d[^-]*?(?:\+([^-]+))?)(?:(?:-[\w.]+){3,4}\.whl|\.tar\.gz)$")
+
 
 @dataclass(frozen=True)
 class TorchIndex:
@@ -52,21 +56,27 @@ class TorchIndex:
     def tagged(self, name: str, specifier: str) -> str:
         """Turn `==1.11.0` into `==1.11.0+cu113`, where this index has that."""
         listed = (f"=={version}" for version in self.versions.get(name, ()))
-        return next((each for each in listed if each.startswith(f"{specifier}+")), specifier)
+        return next((pin for pin in listed if pin.startswith(f"{specifier}+")), specifier)
 
     def releases(self, version: str = "") -> list[str]:
         """List the versions of torch that "1.12" or "1.12.0" stands for here, or all. None is an error."""
-        have = list(dict.fromkeys(each.partition("+")[0] for each in self.versions["torch"]))
-        if found := [each for each in have if not version or f"{each}.".startswith(f"{version}.")]:
+        have = list(dict.fromkeys(listed.partition("+")[0] for listed in self.versions["torch"]))
+        found = [release for release in have if not version or f"{release}.".startswith(f"{version}.")]
+        if found:
             return found
         raise self._lacks(f"torch {version}".rstrip(), f"it has {', '.join(have) or 'none'}")
 
     def nightlies(self, as_of: datetime.date | None) -> list[str]:
         """List the current nightlies of torch, newest first. One without a date counts as current."""
-        found = sorted((each for each in self.versions["torch"] if ".dev" in each), key=Version, reverse=True)
+        found = sorted(
+            (version for version in self.versions["torch"] if ".dev" in version), key=Version, reverse=True
+        )
         today = datetime.date.today()
         since = min(as_of or today, today) - datetime.timedelta(NIGHTLY_DAYS)
-        if current := [each for each in found if not (date := nightly_date(each)) or date >= str(since)]:
+        current = [
+            version for version in found if not nightly_date(version) or nightly_date(version) >= str(since)
+        ]
+        if current:
             return current[:NIGHTLY_DAYS]
         if not found:
             raise self._lacks("nightly torch", "it has none")
@@ -85,7 +95,7 @@ class TorchIndex:
 class _Link(NamedTuple):
     file: str
     version: str
-    tag: str  # the local part of the version, such as cu113
+    tag: str  # the local tag of the version, such as cu113
     html: str
 
 
@@ -107,7 +117,7 @@ def nightly_date(version: str) -> str:
     return "-".join(found.groups()) if found else ""
 
 
-def is_part_of_torch(name: str, build: str) -> bool:
+def belongs_to_torch(name: str, build: str) -> bool:
     """Say whether a package is of the family, or one of its compilers or of the build's runtime."""
     vendor = gpu_vendors.for_build(build)
     return name in (*FAMILY, *COMPILERS) or bool(vendor and re.fullmatch(vendor.runtime_packages, name))
@@ -117,15 +127,17 @@ def mirror(
     url: str, build: str, target: Target, others: Indexes, held: ExitStack, *, update: bool
 ) -> TorchIndex:
     """Return the local copy of the index. Its path never changes, as uv files downloads under their index."""
-    with cache.open_entry(
-        "indexes", files.digest(without_credentials(url), build, str(target)), held
-    ) as entry:
+    name = files.digest(without_credentials(url), build, str(target))
+    with cache.open_entry("indexes", name, held) as entry:
         stamp = entry.read()
-        pages = (files.signature(entry.path / name / "index.html") for name in stamp.get("versions", ["-"]))
+        pages = [entry.path / package / "index.html" for package in stamp.get("versions", ())]
+        is_whole = "versions" in stamp and all(map(files.has_content, pages))
         # Each page is replaced whole, so other runs may go on reading.
-        if update or not all(page and page[0] for page in pages):
+        if update or not is_whole:
             with others.session() as session:
-                stamp = {"versions": _write_pages(_pages_of_build(session, url, build), target, entry.path)}
+                stamp = {
+                    "versions": _write_pages(_read_pages_of_build(session, url, build), target, entry.path)
+                }
             entry.write(stamp)
     return TorchIndex(url, entry.path, target, stamp["versions"])
 
@@ -141,8 +153,8 @@ def _write_pages(pages: Mapping[str, list[_Link]], target: Target, folder: Path)
     return versions
 
 
-def _pages_of_build(session: http_client.Session, url: str, build: str) -> dict[str, list[_Link]]:
-    """Read the pages of torch's parts, and of each package that has files with the build's tag.
+def _read_pages_of_build(session: http_client.Session, url: str, build: str) -> dict[str, list[_Link]]:
+    """Read the pages of torch's own packages, and of each package that has files with the build's tag.
 
     Only the resolution shows which are needed, and it depends on them, so all are looked at.
     """
@@ -150,26 +162,26 @@ def _pages_of_build(session: http_client.Session, url: str, build: str) -> dict[
 
     # PyTorch's index answers 403 for what it lacks. From a mirror, that may be a refusal of the login.
     absent = (403, 404) if url.startswith(OFFICIAL) else (404,)
-    torch = _tagged_or_plain(_links(*_page(session, f"{url}/torch/", absent)), {build} - {""})
+    torch = _tagged_or_plain(_parse_links(*_read_page(session, f"{url}/torch/", absent)), {build} - {""})
     if not torch:
         raise CitasksError(
             f"{without_credentials(url)} has no {build} build of torch.".replace("  ", " "), NEXT_STEP
         )
     tags = {build, *(link.tag for link in torch)} - {""}
-    listed = re.findall(r">\s*(\w[\w.-]*)/?\s*</a>", _optional_page(session, f"{url}/")[1])
-    parts = [name for name in listed if is_part_of_torch(name, build)]
+    listed = re.findall(r">\s*(\w[\w.-]*)/?\s*</a>", _read_optional_page(session, f"{url}/")[1])
+    of_torch = [name for name in listed if belongs_to_torch(name, build)]
 
     def read(name: str) -> list[_Link]:
-        if is_part_of_torch(name, build):
-            links = _links(*_page(session, f"{url}/{name}/"))
+        if belongs_to_torch(name, build):
+            links = _parse_links(*_read_page(session, f"{url}/{name}/"))
             return _tagged_or_plain(links, {build} - {""}) if name in FAMILY else links
-        address, text = _optional_page(session, f"{url}/{name}/")
+        address, text = _read_optional_page(session, f"{url}/{name}/")
         # Most pages are long and have no tagged file, so they are not parsed.
-        links = _links(address, text) if any(tag in text for tag in tags) else []
+        links = _parse_links(address, text) if any(tag in text for tag in tags) else []
         return _tagged_or_plain(links, tags) if any(link.tag in tags for link in links) else []
 
     others = listed if len(listed) <= MOST_PAGES else ()
-    names = sorted({*FAMILY, *COMPILERS, *OFTEN_TAGGED, *parts, *others} - {"torch"})
+    names = sorted({*FAMILY, *COMPILERS, *OFTEN_TAGGED, *of_torch, *others} - {"torch"})
     with ThreadPoolExecutor(10) as pool:  # as many as the session keeps connections
         pages = dict(zip(names, pool.map(read, names), strict=True))
     return {"torch": torch, **{canonicalize_name(name): links for name, links in pages.items() if links}}
@@ -180,30 +192,30 @@ def _tagged_or_plain(links: Iterable[_Link], tags: set[str]) -> list[_Link]:
     return [link for link in links if not tags or link.tag in ("", *tags)]
 
 
-def _links(address: str, page: str) -> list[_Link]:
+def _parse_links(address: str, page: str) -> list[_Link]:
     """List a page's links to packages, made absolute. Their other attributes stay."""
     found = []
-    for before, _, target, after in re.findall(
-        r"""<a\b([^>]*?)href=(["'])(.*?)\2((?:"[^"]*"|[^>])*)>""", page
-    ):
+    for before, _, target, after in _ANCHOR.findall(page):
         target = without_credentials(urljoin(address, html.unescape(target)))
         file = unquote(re.split(r"[#?]", target)[0].rpartition("/")[2])
-        if parts := re.match(r".+?-(\d[^-]*?(?:\+([^-]+))?)(?:(?:-[\w.]+){3,4}\.whl|\.tar\.gz)$", file):
+        if package := _PACKAGE_FILE.match(file):
             link = f'<a{before}href="{html.escape(target)}"{after}>{html.escape(file)}</a>'
-            found.append(_Link(file, parts[1], parts[2] or "", link))
+            found.append(_Link(file, package[1], package[2] or "", link))
     return found
 
 
-def _optional_page(session: http_client.Session, url: str) -> tuple[str, str]:
+def _read_optional_page(session: http_client.Session, url: str) -> tuple[str, str]:
     """Read a page that few cells need, so that its failure does not fail them all."""
     try:
-        return _page(session, url)
+        return _read_page(session, url)
     except CitasksError as error:
         console.warn(f"{error.cause} What it lists will come from the other indexes.")
         return url, ""
 
 
-def _page(session: http_client.Session, url: str, absent: tuple[int, ...] = (403, 404)) -> tuple[str, str]:
+def _read_page(
+    session: http_client.Session, url: str, absent: tuple[int, ...] = (403, 404)
+) -> tuple[str, str]:
     """Return where a page was found, and its text, which is empty if the status is among `absent`."""
     if folder := files.path_of(url):
         if (folder / "index.html").is_file():

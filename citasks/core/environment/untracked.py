@@ -24,7 +24,8 @@ def beyond_the_limit(root: Path, untracked: Iterable[str]) -> set[str]:
         if size > 1 or count > 1:
             left_out.insert(0, top)
     if left_out:
-        _warn_of_left_out(root, ", ".join(left_out[:10]) + ", ..." * (len(left_out) > 10))
+        shown = left_out if len(left_out) <= 10 else [*left_out[:10], "..."]
+        _warn_of_left_out(root, ", ".join(shown))
     return {name for top in left_out for name in groups[top]}
 
 

@@ -74,10 +74,10 @@ class Uv:
         """Resolve `request`. In the lock's URLs, a variable stands in place of each secret."""
         arguments, written = request.as_arguments()
         # uv keeps the versions of the file that it writes over, wherever they fit.
-        preferred = Lock(tuple(each._replace(files=()) for each in request.preferred))
+        preferred = Lock(tuple(package._replace(files=()) for package in request.preferred))
         written["pylock.toml"] = preferred.as_pylock({})
         command = ["pip", "compile", "--output-file=pylock.toml", *arguments]
-        command += [*self._options(request), *options]
+        command += [*self._spell_options(request), *options]
         answer = files.parse_toml(self._run(command, "resolve the requirements", request, written))
         for package in answer["packages"]:  # first, as a lock may not know a token's variable
             for file in (*package.get("wheels", ()), package.get("sdist", {})):
@@ -88,8 +88,8 @@ class Uv:
     def install(self, request: ResolveInput, torch: str, *options: str) -> None:
         """Add `request` to what is installed."""
         arguments, written = request.as_arguments("--requirements=")
-        settings = self._built_against(torch, (line.name for line in request.lines))
-        command = ["pip", "install", ANY_PYTHON, *arguments, *self._options(request), *options]
+        settings = self._tie_builds_to(torch, (line.name for line in request.lines))
+        command = ["pip", "install", ANY_PYTHON, *arguments, *self._spell_options(request), *options]
         self._run(command, "install the requirements", request, written, settings)
 
     def sync(self, lock: Lock, request: ResolveInput, *, keep_others: bool = False) -> None:
@@ -103,9 +103,9 @@ class Uv:
         failures = []
         for by_url, options in ((False, ["--offline"]), (False, []), (True, [])):
             pins = request.pinned_to(lock, by_url=by_url)
-            arguments, written = pins.as_arguments("--requirements=" * keep_others, hashes=True)
-            settings = self._built_against(lock.torch, (each.name for each in lock.packages))
-            command = ["pip", *verb, *arguments, *self._options(pins), *anew, *options]
+            arguments, written = pins.as_arguments("--requirements=" if keep_others else "", hashes=True)
+            settings = self._tie_builds_to(lock.torch, (package.name for package in lock.packages))
+            command = ["pip", *verb, *arguments, *self._spell_options(pins), *anew, *options]
             try:
                 self._run(command, "install the requirements", request, written, settings)
                 return
@@ -123,7 +123,13 @@ class Uv:
 
     def install_editable(self, folder: Path, limits: ResolveInput) -> None:
         arguments, written = limits.as_arguments("--requirements=")
-        options = ["--no-deps", "--no-sources", "--reinstall", *arguments, *self._options(ResolveInput())]
+        options = [
+            "--no-deps",
+            "--no-sources",
+            "--reinstall",
+            *arguments,
+            *self._spell_options(ResolveInput()),
+        ]
         command = ["pip", "install", ANY_PYTHON, "-e", str(folder), *options]
         self._run(command, "install the checkout", limits, written)
 
@@ -138,21 +144,26 @@ class Uv:
                 name, version, _, _ = parse_wheel_filename(file)
                 linked.add((str(name), str(version)))
         return [
-            each.name
-            for each in lock.packages
-            if (each.name, each.version) in linked
-            or (each.url.startswith("file:") and not each.url.endswith(".whl"))
+            package.name
+            for package in lock.packages
+            if (package.name, package.version) in linked
+            or (package.url.startswith("file:") and not package.url.endswith(".whl"))
         ]
 
-    def _options(self, request: ResolveInput) -> list[str]:
+    def _spell_options(self, request: ResolveInput) -> list[str]:
         strategy = self.variables.get("UV_INDEX_STRATEGY") or self.config.table.get("index-strategy")
         strategy = strategy or ("first-index" if self.indexes.first_wins else "unsafe-best-match")
         if self.in_order and strategy != "first-index":
             strategy = "unsafe-first-match"
         options = [f"--index-strategy={strategy}"]
-        options += ["--no-index"] if self.indexes.no_index else []
-        options += [] if self.isolated else ["--no-build-isolation"]
-        undated = {*request.undated, *(each.name for each in request.preferred)}  # uv's own settings date too
+        if self.indexes.no_index:
+            options.append("--no-index")
+        if not self.isolated:
+            options.append("--no-build-isolation")
+        undated = {
+            *request.undated,
+            *(package.name for package in request.preferred),
+        }  # uv's own settings date too
         options += [f"--exclude-newer-package={name}=false" for name in sorted(undated)]
         for line in request.lines:
             for option in ("--no-binary", "--only-binary"):
@@ -161,14 +172,14 @@ class Uv:
             options += [f"--config-settings-package={line.name}:{setting}" for setting in settings]
         return options
 
-    def _built_against(self, torch: str, names: Iterable[str]) -> Table:
+    def _tie_builds_to(self, torch: str, names: Iterable[str]) -> Table:
         """Tie builds to `torch` by a variable, or uv would reuse an extension that it built for another."""
         if self.isolated:
             return {}
         variables = {name: {"CITASKS_TORCH": torch} for name in sorted(set(names) - {""})}
         return {"extra-build-variables": variables}
 
-    def _settings(self, added: Table) -> str:
+    def _spell_settings(self, added: Table) -> str:
         """Write the one uv.toml that uv reads: the project's settings, with the cell's indexes and date."""
         settings = combined({**added, "index": self.indexes.tables()}, self.config.for_uv)
         return files.toml_pairs(cutoffs.no_later_than(settings, self.cutoff) if self.cutoff else settings)
@@ -186,22 +197,23 @@ class Uv:
         variables = {name: value for name, value in self.variables.items() if name not in OVERRULED}
         variables = _with_absolute_paths(variables | self.indexes.variables() | request.variables())
         plain = ["--color=never", "--no-progress", "--no-python-downloads", "--config-file=uv.toml"]
-        plain += ["--offline"] if self.offline and "--offline" not in arguments else []
-        plain += [f"--python={self.python}"] if arguments[0] != "cache" else []
+        if self.offline and "--offline" not in arguments:
+            plain.append("--offline")
+        plain.append(f"--python={self.python}")
         run = partial(process.run, [program(), *arguments, *plain], timeout=None, check=False)
         with temporary_folder() as folder:
             for name, text in (written or {}).items():
                 (folder / name).write_text(request.hiding_secrets(text), encoding="utf-8")
-            (folder / "uv.toml").write_text(self._settings(settings or {}), encoding="utf-8")
+            (folder / "uv.toml").write_text(self._spell_settings(settings or {}), encoding="utf-8")
             completed = run(cwd=folder, env=variables, doing=f"waiting for uv to {purpose}")
             if "Failed to initialize cache" in completed.stderr and "UV_CACHE_DIR" not in variables:
                 variables["UV_CACHE_DIR"] = str(cache.folder("uv"))  # HOME is missing or read-only
                 completed = run(cwd=folder, env=variables, doing=f"waiting for uv to {purpose}")
         if not completed.ok:
-            raise self._failure(purpose, masking.mask(completed.stderr))
+            raise self._explain_failure(purpose, masking.mask(completed.stderr))
         return completed.stdout
 
-    def _failure(self, purpose: str, output: str) -> CitasksError:
+    def _explain_failure(self, purpose: str, output: str) -> CitasksError:
         """Tell the kind of failure by uv's wording. This is why the launcher installs a tested version."""
         lines = [f"  {line}" for line in output.splitlines() if line and "missing an upload date" not in line]
         cause = "\n".join([f"uv could not {purpose}:", *lines[-process.SHOWN_LINES :]])
@@ -212,9 +224,11 @@ class Uv:
             return network.NoNetwork(cause, f"Check the network, {indexes}.")
         if "Hash mismatch" in output:
             return CitasksError(cause, "The file is not the one that was locked. Check where it comes from.")
-        if too_new := ", ".join(re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", output)):
+        too_new = ", ".join(re.findall(r"`([\w.-]+)` was filtered by `exclude-newer`", output))
+        if too_new:
             limits = [f"as-of = {self.cutoff:%Y-%m-%d}"] if self.cutoff else []
-            limits += ["uv's own exclude-newer demands"] if self.has_own_dates or not limits else []
+            if self.has_own_dates or not limits:
+                limits.append("uv's own exclude-newer demands")
             return Unsatisfiable(
                 f"{too_new} has no release that fits and is as old as {' and '.join(limits)}.\n{cause}",
                 "Add it to `drop`, or move that date later. A mirror must give upload dates.",
@@ -252,7 +266,8 @@ def accepted(config: UvConfig) -> UvConfig:
 
 def _with_absolute_paths(variables: Mapping[str, str]) -> dict[str, str]:
     paths = [name for name in FILES if os.path.isfile(variables.get(name, ""))]  # noqa: PTH113 (may be a list)
-    paths += ["UV_CACHE_DIR"] if variables.get("UV_CACHE_DIR") else []
+    if variables.get("UV_CACHE_DIR"):
+        paths.append("UV_CACHE_DIR")
     return {**variables, **{name: str(Path(variables[name]).absolute()) for name in paths}}
 
 

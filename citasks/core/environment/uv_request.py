@@ -37,13 +37,13 @@ class ResolveInput:
         pins = [RequirementLine("", options=tuple(options.get("", ())))]
         pins += [line for line in self.lines if line.role is Role.BUILD_CONSTRAINT]
         for package in self.with_secrets(lock).packages:
-            own = options.get(package.name, [])
-            hashes = [("--hash", file.hash) for file in package.files]
-            if not any(name == "--hash" for name, _ in own) and all(each[:3] == "sha" for _, each in hashes):
-                own = [*own, *hashes]
+            its_options = options.get(package.name, [])
+            has_given_hashes = any(name == "--hash" for name, _ in its_options)
+            if not has_given_hashes and all(file.hash.startswith("sha") for file in package.files):
+                its_options = [*its_options, *(("--hash", file.hash) for file in package.files)]
             file = package.best_file if by_url else None
             url = package.url or (file.url if file else "")
-            pins.append(replace(package.line, url=url, editable=package.editable, options=tuple(own)))
+            pins.append(replace(package.line, url=url, editable=package.editable, options=tuple(its_options)))
         return ResolveInput(tuple(pins), undated=tuple(lock.versions))
 
     def as_arguments(self, flag: str = "", *, hashes: bool = False) -> tuple[list[str], dict[str, str]]:
@@ -55,16 +55,11 @@ class ResolveInput:
         }
         listed["excludes"] = list(self.excluded)
         arguments = [f"{flag}requirements.txt", *(f"--{kind}={kind}.txt" for kind in listed if listed[kind])]
-        arguments += ["--prerelease=allow"] if any(line.values("--pre") for line in self.lines) else []
-        listed["requirements"] = [
-            uv_input(line)
-            + "".join(f" --hash={each}" for each in dict.fromkeys(line.values("--hash")) if hashes)
-            for line in lines
-            if not line.constraint
-        ]
-        written = {
-            f"{kind}.txt": "".join(f"{each}\n" for each in entries) for kind, entries in listed.items()
-        }
+        if any(line.values("--pre") for line in self.lines):
+            arguments.append("--prerelease=allow")
+        spell = _with_hashes if hashes else uv_input
+        listed["requirements"] = [spell(line) for line in lines if not line.constraint]
+        written = {f"{kind}.txt": "".join(f"{entry}\n" for entry in listed[kind]) for kind in listed}
         # uv follows the sources of any folder or repository that it meets, and these may name another torch.
         arguments += [f"--no-sources-package={name}" for name in FAMILY if name not in self._ties]
         if self._ties:
@@ -90,7 +85,7 @@ class ResolveInput:
         A variable stands for each secret.
         """
 
-        def whole(package: LockedPackage) -> str:
+        def restore_url(package: LockedPackage) -> str:
             for line in (line for line in self.lines if line.url and package.url):
                 if package.url.startswith("git+"):
                     locked, asked = GitUrl.parse(package.url), GitUrl.parse(line.url)
@@ -104,15 +99,20 @@ class ResolveInput:
             return file._replace(url=self.without_tokens(file.url))
 
         found = (
-            each._replace(url=self.hiding_secrets(whole(each)), files=tuple(map(without_tokens, each.files)))
-            for each in lock.packages
+            package._replace(
+                url=self.hiding_secrets(restore_url(package)), files=tuple(map(without_tokens, package.files))
+            )
+            for package in lock.packages
         )
         return replace(lock, packages=tuple(found))
 
     def without_tokens(self, url: str, of_torch_index: Iterable[str] = ()) -> str:
         """Put back, in a file's URL, the variables that the path of an index has."""
-        for name in () if url.startswith("file:") else (*self._index_variables, *of_torch_index):
-            if len(value := os.environ.get(name, "")) >= 8 and "://" not in value:
+        if url.startswith("file:"):
+            return url
+        for name in (*self._index_variables, *of_torch_index):
+            value = os.environ.get(name, "")
+            if len(value) >= 8 and "://" not in value:
                 url = url.replace(f"/{value}/", f"/${{{name}}}/")
         return url
 
@@ -148,11 +148,8 @@ class ResolveInput:
 
 def uv_input(line: RequirementLine) -> str:
     """Write a line as uv reads it, without its options."""
-    extras = (
-        f"[{','.join(line.extras)}]"
-        if line.extras and (not line.constraint or line.role is Role.OVERRIDE)
-        else ""
-    )
+    has_extras = line.extras and (not line.constraint or line.role is Role.OVERRIDE)
+    extras = f"[{','.join(line.extras)}]" if has_extras else ""
     marker = f" ; {line.marker}" if line.marker else ""
     if not line.url:
         return line.name + extras + line.specifier + marker
@@ -161,13 +158,20 @@ def uv_input(line: RequirementLine) -> str:
     return f"{line.name}{extras} @ {line.url}{marker}" if line.name else line.url + extras + marker
 
 
+def _with_hashes(line: RequirementLine) -> str:
+    hashes = dict.fromkeys(line.values("--hash"))
+    return uv_input(line) + "".join(f" --hash={digest}" for digest in hashes)
+
+
 def _secrets_in(lines: Iterable[RequirementLine]) -> dict[str, str]:
-    """Name a variable for each part of a URL that may be secret, which uv then expands.
+    """Name a variable for each piece of a URL that may be secret, which uv then expands.
 
     A name is the same in every run, so that a saved lock outlives a token.
     """
     found = {}
-    for line in (line for line in lines if line.url and not line.url.startswith("file:")):
+    for line in lines:
+        if not line.url or line.url.startswith("file:"):
+            continue
         variables.require(line.url)
         masking.add_credentials(line.url)
         bare = without_credentials(line.url)

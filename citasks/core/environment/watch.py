@@ -30,11 +30,14 @@ def listing(sites: Sequence[str]) -> Listing:
 def _overwritten(proven: Iterable[str], added: Iterable[str]) -> Iterator[str]:
     """Name the added packages that bring other code to a proven one's files, as onnxruntime-gpu does."""
     new = {path: _code_of(path) for path in added}
-    for old in proven if new else ():
+    if not new:
+        return
+    for old in proven:
         code = _code_of(old)
         for path, brought in new.items():
             shared = sorted(brought.keys() & code.keys())
-            if lost := [name for name in shared if not code[name] or code[name] != brought[name]]:
+            lost = [name for name in shared if not code[name] or code[name] != brought[name]]
+            if lost:
                 yield f"{Path(path).stem} wrote over {lost[0]} of {Path(old).stem}"
 
 
@@ -74,18 +77,14 @@ class Watch:
             if path.endswith("-info") and current.get(path) != time
         ]
         changes = changes or [f"{name} was installed anew" for name in again]
-        if changes := changes or list(_overwritten(self._proven, current.keys() - self._proven)):
+        changes = changes or list(_overwritten(self._proven, current.keys() - self._proven))
+        if changes:
             raise CitasksError(
                 f"The environment was changed after it was proven: {', '.join(changes[:20])}.",
                 "A suite, a test or a step installed over it. Give that suite `requirements` of its own, "
                 "or use `pin` or `post-install`.",
             )
         if self._cell:
-            prove(
-                self._cell,
-                self._python,
-                self._variables,
-                {n: v for n, v in before.items() if n in FAMILY},
-                (),
-            )
+            family = {name: version for name, version in before.items() if name in FAMILY}
+            prove(self._cell, self._python, self._variables, family, ())
         self._accepted = current

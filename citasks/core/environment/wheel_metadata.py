@@ -43,7 +43,7 @@ class Wheel:
         """The import name of each module and package."""
         code = (name for name in self.members if name.endswith((".py", ".pyc", ".so")))
         paths = (name.partition(".")[0].removesuffix("/__init__").split("/") for name in code)
-        return {".".join(parts[:depth]) for parts in paths for depth in range(1, len(parts) + 1)}
+        return {".".join(steps[:depth]) for steps in paths for depth in range(1, len(steps) + 1)}
 
     @property
     def provides(self) -> tuple[str, ...]:
@@ -54,10 +54,12 @@ class Wheel:
         code = [name for name in self.members if name.endswith((".py", ".pyc", ".so"))]
         packages = {name.rpartition("/")[0] for name in code if name.partition(".")[0].endswith("/__init__")}
         found = set()
-        for parts in (name.partition(".")[0].split("/") for name in code):
-            depth = next((n for n in range(1, len(parts)) if "/".join(parts[:n]) in packages), len(parts))
-            if not _NAMED_AS_TESTS.search(parts[0]) and all(map(str.isidentifier, parts[:depth])):
-                found.add(".".join(parts[:depth]))
+        for steps in (name.partition(".")[0].split("/") for name in code):
+            depth = next(
+                (end for end in range(1, len(steps)) if "/".join(steps[:end]) in packages), len(steps)
+            )
+            if not _NAMED_AS_TESTS.search(steps[0]) and all(map(str.isidentifier, steps[:depth])):
+                found.add(".".join(steps[:depth]))
         return tuple(sorted(found))
 
     def dependencies(self, extras: Sequence[str], python: str) -> list[RequirementLine]:
@@ -73,7 +75,7 @@ class Wheel:
                     continue
                 if line.name == self.name:
                     named = map(canonicalize_name, line.extras)  # as pip does, it passes over an unknown one
-                    wanted += [each for each in named if each in self.extras and each not in wanted]
+                    wanted += [other for other in named if other in self.extras and other not in wanted]
                 else:
                     found.append(replace(line, text=line.text.partition(";")[0].strip(), marker=""))
         return list(dict.fromkeys(found))
@@ -85,7 +87,7 @@ def read_wheel(path: Path) -> Wheel:
 
     try:
         with zipfile.ZipFile(path) as archive:
-            sizes = {each.filename: each.file_size for each in archive.infolist()}
+            sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
             member = next(name for name in sizes if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             metadata = BytesHeaderParser().parsebytes(archive.read(member))
             listing = member.replace("/METADATA", "/entry_points.txt")
@@ -93,11 +95,11 @@ def read_wheel(path: Path) -> Wheel:
             fingerprint, outline = _digests(archive)
     except (OSError, zipfile.BadZipFile, StopIteration):
         raise CitasksError(f"{path} is not a wheel.", "Build or download it again.") from None
-    requires = (" ".join(str(each).split()) for each in metadata.get_all("Requires-Dist", []))
+    requires = (" ".join(str(text).split()) for text in metadata.get_all("Requires-Dist", []))
     return Wheel(
         path=path,
         name=canonicalize_name(metadata.get("Name", "")),
-        requires=tuple(parse(each, path.name) for each in requires),
+        requires=tuple(parse(text, path.name) for text in requires),
         extras=tuple(map(canonicalize_name, metadata.get_all("Provides-Extra", []))),
         members={installed_name(name): size for name, size in sizes.items()},
         fingerprint=fingerprint,
@@ -141,7 +143,9 @@ def check_package(wheel: Wheel, cell: Cell) -> None:
                 f"An entry point of {wheel.path.name} names {name}, which only the checkout has.",
                 "Add it to the build's list of packages or modules.",
             )
-    for name in () if package else tops:
+    if package:
+        return
+    for name in tops:
         if _is_in_checkout(name, cell):
             raise UsageError(
                 f"Tests could import {name} from the checkout, in place of {wheel.path.name}.",

@@ -30,7 +30,8 @@ class Target:
         return cls(int(minor), flags, system, running_on if machine == "universal2" else machine)
 
     def __str__(self) -> str:
-        return f"Python 3.{self.minor}{'t' * ('t' in self.abi_flags)} on {self.system} {self.machine}"
+        free_threaded = "t" if "t" in self.abi_flags else ""
+        return f"Python 3.{self.minor}{free_threaded} on {self.system} {self.machine}"
 
     def fits(self, file: str) -> bool:
         if not file.endswith(".whl"):

@@ -53,14 +53,15 @@ def collect(recipe: Recipe, lock: Lock, sites: Sequence[str], folder: Path, buil
 def collect_build_requirements(made: InstalledEnvironment, folder: Path) -> None:
     """Add what the isolated builds of the local packages need, with what their backends ask for only then."""
     recipe, cell = made.recipe, made.recipe.cell
-    editable = {each.line.folder for each in made.lock.packages if each.editable}
+    editable = {package.line.folder for package in made.lock.packages if package.editable}
     for source, wheel in (*made.local, *recipe.for_builds.items()):
         is_built = source in editable or (wheel and not (source == cell.root and cell.settings.wheel))
         if not is_built or not recipe.is_isolated or source in recipe.torch_builds:
             continue
         lines = pyproject.build_requirements(source / "pyproject.toml")
         lines += recipe.requested.extra_build_requirements(wheel.name if wheel else pyproject.name_of(source))
-        if remote := [line.name or line.origin for line in lines if line.url and not line.local_path]:
+        remote = [line.name or line.origin for line in lines if line.url and not line.local_path]
+        if remote:
             raise CitasksError(
                 f"The build of {source} requires {remote[0]} by its URL, which no bundle can stand in for.",
                 "Require it by name, and give the URL in [tool.uv.sources].",
@@ -87,7 +88,7 @@ def download(recipe: Recipe, file: File, folder: Path) -> Path | None:
         beat = console.heartbeat(f"downloading {file.name}")
         try:
             with files.replacing(path) as copy:
-                for chunk in _content(recipe, file.url):
+                for chunk in _stream_file(recipe, file.url):
                     copy.write(chunk)
                     beat(f"{copy.tell() >> 20} MiB")
         except http_client.RequestFailed as error:
@@ -104,7 +105,7 @@ def _has_hash(path: Path, file: File) -> bool:
     return not expected or files.hash_of(path, kind) == expected
 
 
-def _content(recipe: Recipe, url: str) -> Iterator[bytes]:
+def _stream_file(recipe: Recipe, url: str) -> Iterator[bytes]:
     """Yield a file's bytes. As uv does, it uses the login of any index or requirement on the same host."""
     if path := files.path_of(url):
         with path.open("rb") as stream:
@@ -116,10 +117,13 @@ def _content(recipe: Recipe, url: str) -> Iterator[bytes]:
     known += [
         *indexes.described,
         *(line.url for line in lines),
-        *(each for line in lines for kind in (INDEX, FLAT_INDEX) for each in line.values(kind)),
+        *(address for line in lines for kind in (INDEX, FLAT_INDEX) for address in line.values(kind)),
     ]
-    on_its_host = (each for each in known if urlsplit(without_credentials(each))[:2] == urlsplit(url)[:2])
-    if logins := [login for each in on_its_host for login in CREDENTIALS.findall(each)]:
+    on_its_host = (
+        address for address in known if urlsplit(without_credentials(address))[:2] == urlsplit(url)[:2]
+    )
+    logins = [login for address in on_its_host for login in CREDENTIALS.findall(address)]
+    if logins:
         url = url.replace("://", f"://{logins[0]}@", 1)
     with indexes.session() as session:
         headers = {"Accept-Encoding": "identity"}
@@ -129,18 +133,22 @@ def _content(recipe: Recipe, url: str) -> Iterator[bytes]:
         yield from http_client.read_body(response, 1 << 16, decode=True)
 
 
+def _join_tags(package: PathDistribution) -> str:
+    """Spell a package's tags as the name of a wheel has them, as in py2.py3-none-any."""
+    tags = re.findall(r"^Tag: (\S+)", package.read_text("WHEEL") or "", re.MULTILINE)
+    columns = zip(*(tag.split("-") for tag in tags), strict=True)
+    return "-".join(".".join(sorted(set(column))) for column in columns)
+
+
 def _pack(name: str, sites: Sequence[str], folder: Path) -> Path:
     """Make a wheel of an installed package."""
     import zipfile
 
-    found = (each for site in sites for each in Path(site).glob("*.dist-info"))
-    metadata = next(each for each in found if canonicalize_name(each.name.partition("-")[0]) == name)
+    found = (info for site in sites for info in Path(site).glob("*.dist-info"))
+    metadata = next(info for info in found if canonicalize_name(info.name.partition("-")[0]) == name)
     stem, package = metadata.stem, PathDistribution(metadata)
-    tags = (each.split("-") for each in re.findall(r"^Tag: (\S+)", package.read_text("WHEEL") or "", re.M))
-    path = (
-        folder / f"{stem}-{'-'.join('.'.join(sorted(set(parts))) for parts in zip(*tags, strict=True))}.whl"
-    )
-    scripts = {each.name for each in package.entry_points if each.group.endswith("_scripts")}
+    path = folder / f"{stem}-{_join_tags(package)}.whl"
+    scripts = {point.name for point in package.entry_points if point.group.endswith("_scripts")}
     console.say(f"adding {path.name}, as it is installed")
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
@@ -148,25 +156,17 @@ def _pack(name: str, sites: Sequence[str], folder: Path) -> Path:
         for file in package.files or ():
             member, installed = str(file), metadata.parent / file
             is_generated = member.startswith("../") and file.name in scripts
-            if (
-                is_generated
-                or file.suffix == ".pyc"
-                or (installed.parent == metadata and file.name in INSTALLERS_OWN)
-            ):
+            is_of_installer = installed.parent == metadata and file.name in INSTALLERS_OWN
+            if is_generated or is_of_installer or file.suffix == ".pyc":
                 continue
             content = installed.read_bytes()
             if member.startswith("../../../bin/"):
-                member, content = (
-                    f"{stem}.data/scripts/{file.name}",
-                    re.sub(rb"\A#!.*python.*", b"#!python", content),
-                )
+                member = f"{stem}.data/scripts/{file.name}"
+                content = re.sub(rb"\A#!.*python.*", b"#!python", content)
             elif member.startswith("../"):
                 member = f"{stem}.data/data/{member.removeprefix('../../../')}"
-            archive.writestr(
-                zipfile.ZipInfo.from_file(installed, member, strict_timestamps=False),
-                content,
-                zipfile.ZIP_DEFLATED,
-            )
+            header = zipfile.ZipInfo.from_file(installed, member, strict_timestamps=False)
+            archive.writestr(header, content, zipfile.ZIP_DEFLATED)
             rows.writerow(record_row(member, content))
         rows.writerow([f"{metadata.name}/RECORD", "", ""])
         archive.writestr(f"{metadata.name}/RECORD", record.getvalue())

@@ -28,7 +28,9 @@ def unmatched(names: Iterable[str], present: Collection[str]) -> list[str]:
 
 
 def pin(lines: Iterable[RequirementLine], specifiers: Mapping[str, str]) -> list[RequirementLine]:
-    return [_with(line, specifiers[line.name]) if line.name in specifiers else line for line in lines]
+    return [
+        _set_specifier(line, specifiers[line.name]) if line.name in specifiers else line for line in lines
+    ]
 
 
 def outside_bounds(lines: Iterable[RequirementLine], version: str) -> list[str]:
@@ -58,15 +60,15 @@ def oldest(lines: list[RequirementLine], *, keep_family: bool = False) -> list[R
         if not can_be_lowered(line) or (keep_family and line.name in FAMILY):
             return line
         siblings = by_name[line.name]
-        if not line.marker and any(each.marker and each.specifier for each in siblings):
+        if not line.marker and any(sibling.marker and sibling.specifier for sibling in siblings):
             return line  # its bound depends on where it is installed
-        together = [each.specifier for each in siblings if each.marker in ("", line.marker)]
-        return _with(line, _lowest(SpecifierSet(",".join(together)), line.specifier))
+        together = [sibling.specifier for sibling in siblings if sibling.marker in ("", line.marker)]
+        return _set_specifier(line, _pin_lowest(SpecifierSet(",".join(together)), line.specifier))
 
     return list(map(lowered, lines))
 
 
-def _lowest(allowed: SpecifierSet, own: str) -> str:
+def _pin_lowest(allowed: SpecifierSet, written: str) -> str:
     """Pin to the lowest allowed version.
 
     Where the bound itself is excluded, only an index knows the next release, so the pin is to the bound's
@@ -76,16 +78,16 @@ def _lowest(allowed: SpecifierSet, own: str) -> str:
     if allowed.contains(bound, prereleases=True):
         return f"=={bound}"
     major, minor = (*Version(bound).release, 0)[:2]
-    if "==" in own or not allowed.contains(f"{major}.{minor}.999999"):
-        return own
-    return f"{own},=={major}.{minor}.*"
+    if "==" in written or not allowed.contains(f"{major}.{minor}.999999"):
+        return written
+    return f"{written},=={major}.{minor}.*"
 
 
 def _lower_bounds(specifiers: SpecifierSet) -> list[str]:
-    return [each.version for each in specifiers if each.operator in (">=", ">", "~=")]
+    return [clause.version for clause in specifiers if clause.operator in (">=", ">", "~=")]
 
 
-def _with(line: RequirementLine, specifier: str) -> RequirementLine:
+def _set_specifier(line: RequirementLine, specifier: str) -> RequirementLine:
     if not line.url and SpecifierSet(line.specifier) == SpecifierSet(specifier):
         return line
     return line.with_specifier(specifier)

@@ -58,7 +58,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class RequirementLine:
-    """A requirement, some options, or only a comment. The parsed parts have `${VAR}` expanded."""
+    """A requirement, some options, or only a comment. The parsed fields have `${VAR}` expanded."""
 
     text: str  # as written, without the comment
     origin: str = ""  # file:line
@@ -103,7 +103,8 @@ class RequirementLine:
 
     @property
     def pinned_version(self) -> str:
-        return exact[1] if (exact := re.fullmatch(r"===?([^,*]+)", self.specifier)) else ""
+        exact = re.fullmatch(r"===?([^,*]+)", self.specifier)
+        return exact[1] if exact else ""
 
     @property
     def is_explicit_url(self) -> bool:
@@ -154,7 +155,7 @@ def parse(
     line = RequirementLine(text, origin, remark, constraint=constraint, strict=strict, source=source)
     expanded = variables.expand(text)
     try:
-        return _understood(line, expanded)
+        return _parse_expanded(line, expanded)
     except (ValueError, KeyError, RecursionError) as error:
         variables.require(expanded, origin)
         reason = str(error).splitlines()[0].rstrip(".")
@@ -164,41 +165,43 @@ def parse(
         ) from None
 
 
-def _understood(line: RequirementLine, text: str) -> RequirementLine:
+def _parse_expanded(line: RequirementLine, text: str) -> RequirementLine:
     text = text.replace("\\", "/")  # paths as Windows writes them
     if editable := re.match(r"(-e\s*|--editable[=\s]\s*)(?=\S)", text):
         text = text[editable.end() :]
     unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", lambda match: "_" * len(match[0]), text)
     start = re.search(r"(^|\s)--?[A-Za-z]", unquoted)
     wanted, options = (text[: start.start()], text[start.start() :]) if start else (text, "")
-    line = replace(line, editable=bool(editable), options=_options(options))
+    line = replace(line, editable=bool(editable), options=_parse_options(options))
     if not wanted:
         return line
     if located := re.match(rf"({_NAME})\s*(?:\[([^\]]*)\])?\s*@\s*(\S.*)", wanted):
-        line = _located(line, located[3])
-        return replace(line, name=canonicalize_name(located[1]), extras=_extras(located[2]) or line.extras)
+        line = _parse_located(line, located[3])
+        return replace(
+            line, name=canonicalize_name(located[1]), extras=_parse_extras(located[2]) or line.extras
+        )
     first = re.split(r"[;\[]", wanted)[0].strip()
     if editable or "/" in first or first.startswith(".") or first.endswith(ARCHIVES):
-        return _located(line, wanted)
-    return _named(line, wanted)
+        return _parse_located(line, wanted)
+    return _parse_named(line, wanted)
 
 
-def _named(line: RequirementLine, text: str) -> RequirementLine:
+def _parse_named(line: RequirementLine, text: str) -> RequirementLine:
     # A build that is left open, as in torch==2.7.1+${CUDA_TAG}, is no fault until the line is used as it is.
     wanted, _, marker = re.sub(r"\+\$\{\w+\}", "+unset", text).partition(";")
-    modern = _modernised(wanted)
+    modern = _modernise_specifiers(wanted)
     requirement = Requirement(modern)
     return replace(
         line,
-        text=line.text if modern == wanted else _modernised(line.text),
+        text=line.text if modern == wanted else _modernise_specifiers(line.text),
         name=canonicalize_name(requirement.name),
         extras=tuple(sorted(requirement.extras)),
         specifier=str(requirement.specifier),
-        marker=_checked(marker),
+        marker=_check_marker(marker),
     )
 
 
-def _modernised(text: str) -> str:
+def _modernise_specifiers(text: str) -> str:
     """Rewrite specifiers that pip took until 24.1 as their authors meant them: `<=2.1.*` admits 2.1.5."""
 
     def wildcard(match: re.Match[str]) -> str:
@@ -211,10 +214,10 @@ def _modernised(text: str) -> str:
     return re.sub(r"((?:<=|>=|~=|<|>)\s*v?\d[\w.]*)\+[\w.]+", r"\1", text)
 
 
-def _located(line: RequirementLine, text: str) -> RequirementLine:
+def _parse_located(line: RequirementLine, text: str) -> RequirementLine:
     """Parse a URL or a path. A URL may hold a semicolon, so there a marker needs a space beside it."""
     url, *rest = re.split(r"\s+;|;\s+" if "://" in text else ";", text, maxsplit=1)
-    url, marker = url.strip().strip("\"'"), _checked("".join(rest))
+    url, marker = url.strip().strip("\"'"), _check_marker("".join(rest))
     egg = re.search(rf"[#&]egg=({_NAME})(?:\[([^\]]*)\])?[^&]*", url)
     suffix = re.search(r"\[([^\]]*)\]$", url)
     if egg:
@@ -222,11 +225,12 @@ def _located(line: RequirementLine, text: str) -> RequirementLine:
     elif suffix:
         url = url[: suffix.start()]
     name = re.sub(r"-\d+\.\d.*", "", egg[1]) if egg else _name_in_file(url)
-    extras = _extras(egg[2] if egg else suffix[1] if suffix else None)
+    in_brackets = suffix[1] if suffix else None
+    extras = _parse_extras(egg[2] if egg else in_brackets)
     return replace(line, name=canonicalize_name(name), extras=extras, url=url, marker=marker)
 
 
-def _checked(marker: str) -> str:
+def _check_marker(marker: str) -> str:
     if marker.strip():
         Marker(marker).evaluate({"extra": ""})  # some faults show only then
     return marker.strip()
@@ -242,16 +246,16 @@ def _name_in_file(url: str) -> str:
     return named[1] if named and file.endswith(ARCHIVES) and "/archive/" not in url else ""
 
 
-def _extras(text: str | None) -> tuple[str, ...]:
+def _parse_extras(text: str | None) -> tuple[str, ...]:
     return tuple(sorted(re.findall(r"[\w.-]+", text or "")))
 
 
-def _options(text: str) -> tuple[tuple[str, str], ...]:
+def _parse_options(text: str) -> tuple[tuple[str, str], ...]:
     found = []
     words = iter(shlex.split(text))
     for word in words:
         name, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
-        begun = [each for each in OPTIONS_WITH_VALUE | SWITCHES if each.startswith(name)]
+        begun = [known for known in OPTIONS_WITH_VALUE | SWITCHES if known.startswith(name)]
         name = begun[0] if len(begun) == 1 else SHORT_OPTIONS.get(name, name)  # pip takes any clear beginning
         if name in OPTIONS_WITH_VALUE:
             value = value or next(words, "")

@@ -32,25 +32,30 @@ def groups(file: Path, poetry: Table, names: Sequence[str]) -> list[RequirementL
         if name not in known:
             raise UsageError(f"{file} has no dependency group {name!r}.", did_you_mean(name, known))
         try:
-            group = {str(canonicalize_name(k)): v for k, v in poetry.get("group", {}).items()}.get(name, {})
+            tables = {str(canonicalize_name(key)): table for key, table in poetry.get("group", {}).items()}
+            group = tables.get(name, {})
             included = map(canonicalize_name, group.get("include-groups", ()))
-            waiting += [each for each in included if each not in waiting]
+            waiting += [other for other in included if other not in waiting]
             older = poetry.get({"main": "dependencies", "dev": "dev-dependencies"}.get(name, ""), {})
-            lines += _lines({**older, **group.get("dependencies", {})}, poetry, file.parent, where)
+            lines += _spell_dependencies(
+                {**older, **group.get("dependencies", {})}, poetry, file.parent, where
+            )
         except (AttributeError, IndexError, TypeError, KeyError) as error:
             raise UsageError(f"{where} has the wrong form.", "`poetry check` names the key.") from error
     return lines
 
 
-def _lines(dependencies: Table, poetry: Table, folder: Path, where: str) -> Iterator[RequirementLine]:
+def _spell_dependencies(
+    dependencies: Table, poetry: Table, folder: Path, where: str
+) -> Iterator[RequirementLine]:
     sources = {source["name"].lower(): source.get("url") for source in poetry.get("source", ())}
     for name, value in dependencies.items():
-        for each in value if isinstance(value, list) else [value]:
-            entry = {"version": each} if isinstance(each, str) else each
+        for choice in value if isinstance(value, list) else [value]:
+            entry = {"version": choice} if isinstance(choice, str) else choice
             if name == "python" or entry.get("optional"):
                 continue
             extras = f"[{','.join(entry['extras'])}]" if entry.get("extras") else ""
-            url, marker = _url(entry, folder), _marker(entry)
+            url, marker = _spell_url(entry, folder), _spell_marker(entry)
             wanted = f" @ {url}" if url else specifier(entry.get("version", "*"))
             line = parse(name + extras + wanted + (marker and f" ; {marker}"), f"{where}, {name}")
             index = sources.get(entry.get("source", "").lower())
@@ -60,7 +65,7 @@ def _lines(dependencies: Table, poetry: Table, folder: Path, where: str) -> Iter
 
 def specifier(constraint: str) -> str:
     """Spell a constraint. The standard has no "or", so alternatives give the range that spans them."""
-    ranges = list(_alternatives(constraint))
+    ranges = list(_parse_alternatives(constraint))
     if len(ranges) == 1:
         return ",".join(sign + version for sign, version in ranges[0])
     starts, ends = [*map(_start, ranges)], [*map(_end, ranges)]
@@ -80,41 +85,44 @@ def _end(clauses: Sequence[tuple[str, str]]) -> str:
         if sign[0] == "<":
             return sign + version
         if sign == "==":
-            return "<" + _next(version, version.count(".") - ("*" in version))
+            return "<" + _next_version(version, version.removesuffix(".*").count("."))
     return ""
 
 
-def _alternatives(constraint: str) -> Iterator[list[tuple[str, str]]]:
+def _parse_alternatives(constraint: str) -> Iterator[list[tuple[str, str]]]:
     for alternative in re.split(r"\|+", constraint):
         clauses = []
         for sign, version in re.findall(r"([<>=!~^]*)\s*v?([^\s,<>=!~^]+)", alternative):
             numbers = release_numbers(version.removesuffix(".*"))
             if sign in ("^", "~", "~="):
-                first_nonzero = next((i for i, number in enumerate(numbers) if number), len(numbers) - 1)
+                first_nonzero = next(
+                    (place for place, number in enumerate(numbers) if number), len(numbers) - 1
+                )
                 fixed = {"^": first_nonzero, "~": min(1, len(numbers) - 1), "~=": max(0, len(numbers) - 2)}
-                clauses += [(">=", version.removesuffix(".*")), ("<", _next(version, fixed[sign]))]
+                clauses += [(">=", version.removesuffix(".*")), ("<", _next_version(version, fixed[sign]))]
             elif version != "*":
                 clauses.append(("==" if sign in ("", "=") else sign, version))
         yield clauses
 
 
-def _next(version: str, place: int) -> str:
+def _next_version(version: str, place: int) -> str:
     """Return the first version that differs at this place: 1.3 for 1.2.5 and 1."""
     *kept, last = release_numbers(version.removesuffix(".*"))[: place + 1]
     return ".".join(map(str, (*kept, last + 1)))
 
 
-def _marker(entry: Table) -> str:
+def _spell_marker(entry: Table) -> str:
     def clause(sign: str, version: str) -> str:
         return f"python{'_full' if version.count('.') > 1 else ''}_version {sign} '{version}'"
 
-    pythons = (" and ".join(clause(*each) for each in one) for one in _alternatives(entry.get("python", "*")))
+    ranges = _parse_alternatives(entry.get("python", "*"))
+    pythons = (" and ".join(clause(sign, version) for sign, version in clauses) for clauses in ranges)
     platform = f"sys_platform == '{entry['platform']}'" if "platform" in entry else ""
-    parts = (" or ".join(pythons), platform, entry.get("markers"))
-    return " and ".join(f"({part})" for part in parts if part)
+    conditions = (" or ".join(pythons), platform, entry.get("markers"))
+    return " and ".join(f"({condition})" for condition in conditions if condition)
 
 
-def _url(entry: Table, folder: Path) -> str:
+def _spell_url(entry: Table, folder: Path) -> str:
     if "git" in entry:
         address = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", entry["git"].removeprefix("git+"))
         revision = next((f"@{entry[key]}" for key in ("rev", "tag", "branch") if key in entry), "")

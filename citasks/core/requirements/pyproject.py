@@ -19,8 +19,10 @@ DEEPEST_GROUP = 50
 def dependencies(file: Path, extras: Sequence[str] = ()) -> list[RequirementLine]:
     project = read_table(file, "project")
     lines = read_lines(project.get("dependencies", []), f"{file}: project.dependencies")
-    if "dependencies" not in project and "dependencies" in (tool := read_table(file, "tool", "poetry")):
-        lines = poetry.groups(file, tool, ["main"])
+    if "dependencies" not in project:
+        tool = read_table(file, "tool", "poetry")
+        if "dependencies" in tool:
+            lines = poetry.groups(file, tool, ["main"])
     optional = read_table(file, "project", "optional-dependencies")
     own_name = canonicalize_name(str(project.get("name", "")))
     waiting, seen = [(canonicalize_name(extra), "") for extra in extras], set()
@@ -33,10 +35,10 @@ def dependencies(file: Path, extras: Sequence[str] = ()) -> list[RequirementLine
         if wanted in seen:
             continue
         seen.add(wanted)
-        entries = _named(optional, extra, f"{file} has no extra")
+        entries = _look_up(optional, extra, f"{file} has no extra")
         for line in read_lines(entries, f"{file}: project.optional-dependencies.{extra}"):
             if line.name == own_name:
-                waiting += [(canonicalize_name(each), line.marker or marker) for each in line.extras]
+                waiting += [(canonicalize_name(other), line.marker or marker) for other in line.extras]
             else:
                 lines.append(_only_if(line, marker))
     return lines
@@ -51,9 +53,9 @@ def groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
     of_uv = read_table(file, "tool", "uv").get("dev-dependencies")  # its older spelling of the group `dev`
     known = dict.fromkeys([*standard, *poetry.group_names(tool), *(["dev"] if of_uv is not None else ())])
     for name in wanted:
-        _named(known, name, f"{file} has no dependency group")
+        _look_up(known, name, f"{file} has no dependency group")
     return [
-        *_standard_groups(file, [name for name in wanted if name in standard]),
+        *_read_standard_groups(file, [name for name in wanted if name in standard]),
         *poetry.groups(
             file, tool, [name for name in wanted if name not in standard and name in poetry.group_names(tool)]
         ),
@@ -79,7 +81,7 @@ def pythons_of_groups(file: Path, names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _standard_groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
+def _read_standard_groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
     """Read `[dependency-groups]`.
 
     `packaging` refuses what pip and uv take, such as a path or `torch>=1.8.*`. So it gets a numbered
@@ -94,12 +96,15 @@ def _standard_groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
     def stand_in(entry: object, where: str) -> Any:
         if isinstance(entry, dict):
             return entry
-        written[name := f"line{len(written)}"] = entry, where
+        name = f"line{len(written)}"
+        written[name] = entry, where
         return name
 
     where, table = f"{file}: dependency-groups", read_table(file, "dependency-groups")
     for name in names:
-        _list(_named(table, canonicalize_name(name), f"{file} has no dependency group"), f"{where}.{name}")
+        _require_list(
+            _look_up(table, canonicalize_name(name), f"{file} has no dependency group"), f"{where}.{name}"
+        )
     _check_extent(table, names, where)
     numbered = {
         name: [stand_in(entry, f"{where}.{name}[{index}]") for index, entry in enumerate(entries)]
@@ -109,7 +114,8 @@ def _standard_groups(file: Path, names: Sequence[str]) -> list[RequirementLine]:
     }
     try:
         return [
-            _line(*written[each]) for each in dependency_groups.resolve_dependency_groups(numbered, *names)
+            _read_line(*written[picked])
+            for picked in dependency_groups.resolve_dependency_groups(numbered, *names)
         ]
     except errors.ExceptionGroup as faults:
         fault = faults.exceptions[0]
@@ -126,7 +132,9 @@ def _check_extent(table: Mapping[str, Any], names: Sequence[str], where: str) ->
     count = 0
     for chain in chains:  # it grows meanwhile
         entries = known.get(chain[-1])
-        for entry in entries if isinstance(entries, list) and chain[-1] not in chain[:-1] else ():
+        if not isinstance(entries, list) or chain[-1] in chain[:-1]:
+            entries = []
+        for entry in entries:
             count += 1
             if isinstance(entry, dict):
                 chains.append((*chain, canonicalize_name(str(entry.get("include-group")))))
@@ -154,7 +162,7 @@ def _only_if(line: RequirementLine, marker: str) -> RequirementLine:
     return replace(line, text=f"{line.text.partition(';')[0].rstrip()} ; {both}", marker=both)
 
 
-def _named(table: Mapping[str, Any], name: str, failure: str) -> object:
+def _look_up(table: Mapping[str, Any], name: str, failure: str) -> object:
     known: dict[str, object] = {canonicalize_name(key): value for key, value in table.items()}
     if name not in known:
         raise UsageError(f"{failure} {name!r}.", did_you_mean(name, known))
@@ -173,16 +181,18 @@ def read_table(file: Path, *keys: str) -> Mapping[str, Any]:
 
 
 def read_lines(entries: object, where: str) -> list[RequirementLine]:
-    return [_line(entry, f"{where}[{index}]") for index, entry in enumerate(_list(entries, where))]
+    return [
+        _read_line(entry, f"{where}[{index}]") for index, entry in enumerate(_require_list(entries, where))
+    ]
 
 
-def _list(entries: object, where: str) -> list[object]:
+def _require_list(entries: object, where: str) -> list[object]:
     if not isinstance(entries, list):
         raise UsageError(f"{where} is not a list.", 'Write a list of requirements: ["numpy>=1.17"].')
     return entries
 
 
-def _line(entry: object, where: str) -> RequirementLine:
+def _read_line(entry: object, where: str) -> RequirementLine:
     if not isinstance(entry, str):
         raise UsageError(f"{where} is not a string.", 'Write a requirement such as "numpy>=1.17".')
     return parse(entry, where)

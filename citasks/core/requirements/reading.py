@@ -52,7 +52,8 @@ def read_file(path: Path, *, offline: bool = False) -> list[RequirementLine]:
             f"{path} is a lock, and no requirement file.", f'Write lock = "{path.name}" instead.'
         )
     if path.suffix.lower() == ".toml":
-        if not (lines := pyproject.dependencies(path)):
+        lines = pyproject.dependencies(path)
+        if not lines:
             console.warn(f"{path} lists no dependencies, so it adds no requirement")
         return lines
     return follow([RequirementLine("", options=(("--requirement", str(path)),))], Path(), offline=offline)
@@ -60,30 +61,32 @@ def read_file(path: Path, *, offline: bool = False) -> list[RequirementLine]:
 
 def follow(lines: list[RequirementLine], folder: Path, *, offline: bool = False) -> list[RequirementLine]:
     """Follow the includes of lines that stand in no file. They are relative to `folder`."""
-    return _followed(lines, folder, _Reading(offline))
+    return _follow_includes(lines, folder, _Reading(offline))
 
 
 def files_read(names: Sequence[str], texts: Sequence[str], folder: Path) -> list[Path]:
     """List these requirement files, and the local files that they and the lines `texts` include."""
     plain = [name for name in names if not name.lower().endswith(".toml")]
     lines = [RequirementLine("", options=(("--requirement", name),)) for name in plain]
-    _followed(
-        [*lines, *(parse(text, "install") for text in texts)], folder, reading := _Reading(offline=True)
-    )
+    lines += [parse(text, "install") for text in texts]
+    reading = _Reading(offline=True)
+    _follow_includes(lines, folder, reading)
     return [folder / name for name in (*names, *reading.includes)]
 
 
-def _followed(lines: list[RequirementLine], folder: Path, reading: _Reading) -> list[RequirementLine]:
+def _follow_includes(lines: list[RequirementLine], folder: Path, reading: _Reading) -> list[RequirementLine]:
     found = []
     for line in lines:
-        for each in _expanded(line, str(folder / "-"), (), reading):
-            found.append(each)
+        for expanded in _expand_line(line, str(folder / "-"), (), reading):
+            found.append(expanded)
             if len(found) > MOST_LINES:
-                raise UsageError(f"{each.origin}: more than {MOST_LINES} lines.", "Include each file once.")
+                raise UsageError(
+                    f"{expanded.origin}: more than {MOST_LINES} lines.", "Include each file once."
+                )
     return found
 
 
-def _expanded(
+def _expand_line(
     line: RequirementLine, file: str, chain: tuple[str, ...], reading: _Reading
 ) -> Iterator[RequirementLine]:
     includes = [option for option in line.options if option[0] in ("--requirement", "--constraint")]
@@ -99,21 +102,21 @@ def _expanded(
             yield replace(line, text=f"-c {_quoted(_identity(target))}") if not _is_remote(value) else line
         elif line.comment:
             yield RequirementLine("", line.origin, line.comment.strip(), constraint=line.constraint)
-        yield from _included(line, target, line.constraint or option == "--constraint", chain, reading)
+        yield from _read_include(line, target, line.constraint or option == "--constraint", chain, reading)
 
 
-def _included(
+def _read_include(
     by: RequirementLine, file: str, constraint: bool, chain: tuple[str, ...], reading: _Reading
 ) -> Iterator[RequirementLine]:
     where = f"{by.origin}: " if by.origin else ""
     chain = (*chain, _identity(file))
     if chain[-1] in chain[:-1]:
-        circle = " -> ".join(Path(each).name for each in chain[chain.index(chain[-1]) :])
+        circle = " -> ".join(Path(included).name for included in chain[chain.index(chain[-1]) :])
         raise UsageError(f"{where}the includes go in a circle: {circle}.", "Remove one of them.")
     if len(chain) > DEEPEST_INCLUDE:
         raise UsageError(f"{where}includes nest deeper than {DEEPEST_INCLUDE}.", "Flatten them.")
     shown = without_credentials(file).partition("?")[0]
-    content = _content(file, f"{where}cannot read {shown}")
+    content = _read_bytes(file, f"{where}cannot read {shown}")
     reading.includes.append(file)
     reading.size += len(content)
     if len(reading.includes) > MOST_INCLUDES or reading.size > LARGEST_FILE:
@@ -124,15 +127,12 @@ def _included(
     direct = {*map(canonicalize_name, _ASKED_FOR.findall(whole) if is_compiled else ())}
     for number, text in _logical_lines(whole):
         line = parse(text, f"{shown}:{number}", constraint=constraint)
-        yield from _expanded(
-            replace(line, compiled=True, indirect=line.name not in direct) if is_compiled else line,
-            file,
-            chain,
-            reading,
-        )
+        if is_compiled:
+            line = replace(line, compiled=True, indirect=line.name not in direct)
+        yield from _expand_line(line, file, chain, reading)
 
 
-def _content(file: str, failure: str) -> bytes:
+def _read_bytes(file: str, failure: str) -> bytes:
     if _is_remote(file):
         return _download(file, failure)
     try:
@@ -178,15 +178,18 @@ def _only_variables(login: re.Match[str]) -> str:
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield the lines with their continuations joined, each with the number of its first line."""
-    parts: list[str] = []
+    pieces: list[str] = []
     physical = re.split(r"\r\n|\r|\n", text.replace("\ufeff", "").rstrip("\r\n\x1a")) if text else []
     for number, line in enumerate(physical, start=1):
         is_comment = line.lstrip().startswith("#")
         continued = line.rstrip().endswith("\\") and not is_comment
-        parts.append(line.rstrip()[:-1] if continued else f" {line}" if is_comment and parts else line)
+        if continued:
+            pieces.append(line.rstrip()[:-1])
+        else:
+            pieces.append(f" {line}" if is_comment and pieces else line)
         if not continued or number == len(physical):
-            yield number - len(parts) + 1, "".join(parts)
-            parts = []
+            yield number - len(pieces) + 1, "".join(pieces)
+            pieces = []
 
 
 def _with_links_beside(line: RequirementLine, file: str) -> RequirementLine:

@@ -33,7 +33,7 @@ def rewrite(file: Path, rules: Rules, output: Path | None) -> None:
             raise UsageError(
                 f"--output would overwrite {written}, which is being read.", "Name another file."
             )
-    for warning in _warnings(before, rules):
+    for warning in _list_warnings(before, rules):
         console.warn(warning)
     after = adjusted(before, rules)
     constraints = None
@@ -55,8 +55,10 @@ def adjusted(lines: list[RequirementLine], rules: Rules) -> list[RequirementLine
     lines = adjust.drop(lines, rules.drop)
     if rules.torch:
         version = _version(rules.torch)
-        lines = adjust.pin(lines, _tagged(torch_family.specifiers(version), version.partition("+")[2]))
-        lines += _missing(lines, version, rules)
+        lines = adjust.pin(
+            lines, _tag_torchvision(torch_family.specifiers(version), version.partition("+")[2])
+        )
+        lines += _list_missing(lines, version, rules)
     return adjust.oldest(lines, keep_family=bool(rules.torch)) if rules.oldest else lines
 
 
@@ -64,7 +66,7 @@ def _version(torch: str) -> str:
     return torch if "+" in torch else torch_family.candidates(torch)[0]
 
 
-def _tagged(specifiers: dict[str, str], tag: str) -> dict[str, str]:
+def _tag_torchvision(specifiers: dict[str, str], tag: str) -> dict[str, str]:
     """Add a build's tag to torchvision, which alone has it in each release of our table.
 
     The index decides for the others.
@@ -74,21 +76,21 @@ def _tagged(specifiers: dict[str, str], tag: str) -> dict[str, str]:
     return specifiers
 
 
-def _missing(lines: list[RequirementLine], version: str, rules: Rules) -> list[RequirementLine]:
+def _list_missing(lines: list[RequirementLine], version: str, rules: Rules) -> list[RequirementLine]:
     """List the lines to add: torch itself, or a later package could lift it, and what this release needs."""
     named = {line.name for line in lines if not line.constraint}
     added = [] if "torch" in named else [parse(f"torch=={version}", "--torch")]
-    needs = [
-        (name, each)
-        for name, each in torch_family.needs(version).items()
+    extra = [
+        (name, specifier)
+        for name, specifier in torch_family.extra_constraints(version).items()
         if name != "pillow" or "torchvision" in named
     ]
-    added += [parse(f"{name}{specifier}  # for torch {version}", "--torch") for name, specifier in needs]
+    added += [parse(f"{name}{specifier}  # for torch {version}", "--torch") for name, specifier in extra]
     present = {line.text for line in lines}
     return adjust.drop((line for line in added if line.text not in present), rules.drop)
 
 
-def _warnings(lines: list[RequirementLine], rules: Rules) -> list[str]:
+def _list_warnings(lines: list[RequirementLine], rules: Rules) -> list[str]:
     bounds = adjust.outside_bounds(lines, _version(rules.torch).removesuffix(".*")) if rules.torch else []
     return [*adjust.unmatched(rules.drop, {line.name for line in lines}), *bounds]
 

@@ -17,7 +17,7 @@ _RUNTIME = re.compile(
     r"nvidia-(.+-cu\d+|cuda-.+|cu(blas|dnn|fft|file|rand|solver|sparse(lt)?)|nccl|nv(jitlink|shmem|tx))"
     r"|cuda-toolkit|rocm(-sdk-.+)?"
 )
-_NEEDS = (  # below this torch, the package must stay within that
+_NEEDS = (  # the first torch that is free of the bound, a package, and the bound
     ((2, 3), "numpy", "<2"),  # or else tensor.numpy() raises
     ((2, 2), "setuptools", "<70"),  # cpp_extension imports pkg_resources.packaging
     ((1, 11), "setuptools", "<59.6"),  # utils.tensorboard uses distutils.version without importing it
@@ -41,7 +41,9 @@ def specifiers(version: str) -> dict[str, str]:
     if ".dev" in version:
         return {**NIGHTLY, "torch": f"=={version}"}
     public = version.partition("+")[0]
-    exact = next((each.companions for each in torch_releases.releases() if each.version == public), {})
+    exact = next(
+        (release.companions for release in torch_releases.releases() if release.version == public), {}
+    )
     found = {name: f">={floor}" for name, floor in _floors(public).items()}
     return {"torch": f"=={version}", **found, **{name: f"=={pin}" for name, pin in exact.items()}}
 
@@ -51,7 +53,8 @@ def is_runtime(name: str) -> bool:
     return name in COMPILERS or _RUNTIME.fullmatch(name) is not None
 
 
-def needs(version: str) -> dict[str, str]:
+def extra_constraints(version: str) -> dict[str, str]:
+    """Return the bounds on other packages that this torch needs and does not declare."""
     return {name: specifier for below, name, specifier in _NEEDS if release_numbers(version) < below}
 
 

@@ -19,17 +19,17 @@ LIMITS = (
     *("constraint-dependencies", "override-dependencies"),
     *("build-constraint-dependencies", "exclude-dependencies"),
 )
-# These describe a project, so they hold even beside a uv.toml.
+# Keys that describe a project, and so hold even beside a uv.toml.
 OF_THE_PROJECT = {
     *("sources", "workspace", "package", "build-backend", "dev-dependencies", "dependency-groups"),
     *("conflicts", "environments", "required-environments", *LIMITS),
 }
-# The cell's own keys decide these, and citasks brings its own uv.
+# Keys that the cell's configuration overrules. citasks also brings its own uv.
 OVERRULED = {
     *("torch-backend", "resolution", "no-build-isolation", "no-build-isolation-package"),
     *("upgrade", "upgrade-package", "reinstall", "reinstall-package", "required-version"),
 }
-# These are joined with what requirement files and pip's configuration say. uv reads any other key itself.
+# Keys that are joined with what requirement files and pip's configuration say. uv reads any other itself.
 JOINED = {
     *("index", "index-url", "extra-index-url", "find-links", "no-index", "index-strategy"),
     *("no-binary", "no-binary-package", "no-build", "no-build-package", *LIMITS),
@@ -94,17 +94,17 @@ class UvConfig:
 
 def read(top: Path, variables: Mapping[str, str]) -> UvConfig:
     """Read the settings for the project or workspace in the folder `top`."""
-    layers = [("uv's variables", _in_variables(variables))]
+    layers = [("uv's variables", _read_variables(variables))]
     for_pip, passed_over = [], []
-    for file in _files(top, variables):
+    for file in _find_files(top, variables):
         table = settings_in(file)
         pip = table.pop("pip", {})
         followed = {
             RENAMED_IN_PIP.get(key, key): pip[key] for key in pip if key in {*OF_PIP, *RENAMED_IN_PIP}
         }
         passed_over += [(str(file), f"pip.{key}") for key in pip if key not in {*OF_PIP, *RENAMED_IN_PIP}]
-        for_pip.append((str(file), _anchored(followed, file, top)))
-        layers.append((str(file), _anchored(table, file, top)))
+        for_pip.append((str(file), _anchor_paths(followed, file, top)))
+        layers.append((str(file), _anchor_paths(table, file, top)))
     layers[1:1] = for_pip
     merged: dict[str, Any] = {}
     origins: dict[str, str] = {}
@@ -162,7 +162,7 @@ def as_url(place: str, folder: Path) -> str:
 def address(index: Table) -> str:
     """Return an index's URL with the login that uv's variables hold for its name."""
     prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.get("name", "")).upper()
-    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), "") for part in ("USERNAME", "PASSWORD"))
+    user, password = (quote(os.environ.get(f"{prefix}_{kind}", ""), "") for kind in ("USERNAME", "PASSWORD"))
     url: str = index["url"]
     if user or password:
         url = masking.without_credentials(url).replace("://", f"://{user}:{password}@", 1)
@@ -170,7 +170,7 @@ def address(index: Table) -> str:
     return url
 
 
-def _in_variables(variables: Mapping[str, str]) -> dict[str, Any]:
+def _read_variables(variables: Mapping[str, str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if cutoff := variables.get("UV_EXCLUDE_NEWER"):
         found["exclude-newer"] = False if cutoff == "false" else cutoff
@@ -181,7 +181,7 @@ def _in_variables(variables: Mapping[str, str]) -> dict[str, Any]:
     return found
 
 
-def _files(top: Path, variables: Mapping[str, str]) -> Iterator[Path]:
+def _find_files(top: Path, variables: Mapping[str, str]) -> Iterator[Path]:
     """Yield the files that uv would read, the one that wins first."""
     if chosen := variables.get("UV_CONFIG_FILE"):
         if not os.access(chosen, os.R_OK) or Path(chosen).is_dir():
@@ -213,7 +213,7 @@ def _tool_table(file: Path) -> Table | None:
     return table
 
 
-def _anchored(table: Table, file: Path, top: Path) -> dict[str, Any]:
+def _anchor_paths(table: Table, file: Path, top: Path) -> dict[str, Any]:
     """Make the paths absolute, as uv is run in another folder, and check the keys that citasks reads."""
     anchored = dict(table)
     for key, value in table.items():

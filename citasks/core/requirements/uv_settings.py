@@ -82,8 +82,8 @@ class UvSettings:
         """Leave out the sources of these packages, and the indexes on this host."""
         unwanted = [index.get("name") for index in self.indexes if host in index["url"]]
         sources = {
-            name: [source for source in each if source.get("index", "") not in unwanted]
-            for name, each in self.sources.items()
+            name: [source for source in listed if source.get("index", "") not in unwanted]
+            for name, listed in self.sources.items()
             if name not in names
         }
         indexes = tuple(index for index in self.indexes if host not in index["url"])
@@ -105,7 +105,7 @@ class UvSettings:
             source = source or ({"workspace": True} if line.name in self.members else None)
             is_plain_limit = line.constraint and line.role is not Role.OVERRIDE
             if source and self.config.uses_sources_of(line.name) and not line.url and not is_plain_limit:
-                yield self._from(line, source)
+                yield self._send_to_source(line, source)
             else:
                 yield line
 
@@ -120,14 +120,14 @@ class UvSettings:
     def _where(self) -> str:
         return f"{self.top / 'pyproject.toml'}: tool.uv.sources"
 
-    def _from(self, line: RequirementLine, source: Table) -> RequirementLine:
+    def _send_to_source(self, line: RequirementLine, source: Table) -> RequirementLine:
         if "index" in source:
             by_name = {index.get("name", ""): index for index in reversed(self.indexes)}
-            index = self._named(line, "index", source["index"], by_name)
+            index = self._look_up(line, "index", source["index"], by_name)
             option = FLAT_INDEX if index.get("format") == "flat" else INDEX
             return replace(line, options=(*line.options, (option, uv_config.address(index))))
         if source.get("workspace"):
-            url = self._named(line, "member of the workspace", line.name, self.members).as_uri()
+            url = self._look_up(line, "member of the workspace", line.name, self.members).as_uri()
         elif "git" in source:
             revision = next((f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), "")
             url = f"git+{source['git'].removeprefix('git+')}{revision}"
@@ -137,10 +137,11 @@ class UvSettings:
             raise UsageError(
                 f"{self._where}.{line.name} names no source.", "Give a path, git, url, index or workspace."
             )
-        url += f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+        if "subdirectory" in source:
+            url += f"#subdirectory={source['subdirectory']}"
         return replace(line, url=url, specifier="", options=(), virtual=source.get("package") is False)
 
-    def _named(self, line: RequirementLine, kind: str, name: str, known: Mapping[str, Any]) -> Any:
+    def _look_up(self, line: RequirementLine, kind: str, name: str, known: Mapping[str, Any]) -> Any:
         if name not in known:
             raise UsageError(
                 f"{self._where}.{line.name}: there is no {kind} {name!r}.", did_you_mean(name, known)
@@ -150,20 +151,20 @@ class UvSettings:
 
 def read(folder: Path) -> UvSettings:
     """Read what a folder and its workspace say of the project. The caller adds `config`."""
-    own = _table(folder)
-    top, table, members = folder, own, {}
+    of_folder = _read_table(folder)
+    top, table, members = folder, of_folder, {}
     for parent in (folder, *folder.parents):
-        candidate = own if parent == folder else _table(parent)
+        candidate = of_folder if parent == folder else _read_table(parent)
         if "workspace" in candidate:
-            found = _members(parent, candidate["workspace"])
+            found = _find_members(parent, candidate["workspace"])
             if folder == parent or folder in found.values():
                 top, table, members = parent, candidate, found
             break
-    places = {top: table, folder: own}
+    places = {top: table, folder: of_folder}
     sources = {
-        str(canonicalize_name(name)): [_anchored(source, place) for source in _listed(each)]
+        str(canonicalize_name(name)): [_anchor_path(source, place) for source in _as_list(value)]
         for place, settings in places.items()
-        for name, each in settings.get("sources", {}).items()
+        for name, value in settings.get("sources", {}).items()
     }
     indexes = [
         {**index, "url": uv_config.as_url(index["url"], place)}
@@ -175,22 +176,22 @@ def read(folder: Path) -> UvSettings:
 
 def is_virtual(folder: Path) -> bool:
     """Say whether a folder only lists dependencies, and is no package."""
-    return _table(folder).get("package") is False
+    return _read_table(folder).get("package") is False
 
 
-def _table(folder: Path) -> Table:
+def _read_table(folder: Path) -> Table:
     """Read a folder's [tool.uv], and check the shape of what citasks follows."""
     file = folder / "pyproject.toml"
     table = uv_config.tool_table(file)
     with suppress(AttributeError, TypeError, KeyError):
         workspace, indexes = table.get("workspace", {}), table.get("index", [])
-        sources = [each for value in table.get("sources", {}).values() for each in _listed(value)]
+        sources = [source for value in table.get("sources", {}).values() for source in _as_list(value)]
         texts = [
             *workspace.get("members", ()),
             *workspace.get("exclude", ()),
-            *(each["url"] for each in indexes),
+            *(index["url"] for index in indexes),
         ]
-        texts += [each[key] for each in (*sources, *indexes) for key in each.keys() & TEXT_KEYS]
+        texts += [entry[key] for entry in (*sources, *indexes) for key in entry.keys() & TEXT_KEYS]
         has_lists = all(isinstance(table.get(key, []), list) for key in uv_config.LIMITS)
         if has_lists and all(isinstance(text, str) for text in texts):
             return table
@@ -200,9 +201,9 @@ def _table(folder: Path) -> Table:
     )
 
 
-def _members(top: Path, workspace: Table) -> dict[str, Path]:
+def _find_members(top: Path, workspace: Table) -> dict[str, Path]:
     def matching(key: str) -> set[Path]:
-        patterns = (each for each in workspace.get(key, ()) if each.strip("./"))
+        patterns = (pattern for pattern in workspace.get(key, ()) if pattern.strip("./"))
         return {
             path.resolve() for pattern in patterns for path in top.glob(os.path.relpath(top / pattern, top))
         }
@@ -211,11 +212,11 @@ def _members(top: Path, workspace: Table) -> dict[str, Path]:
     return {name: folder for folder in folders if (name := pyproject.name_of(folder))}
 
 
-def _listed(value: Any) -> list[Table]:
+def _as_list(value: Any) -> list[Table]:
     return value if isinstance(value, list) else [value]
 
 
-def _anchored(source: Table, folder: Path) -> Table:
+def _anchor_path(source: Table, folder: Path) -> Table:
     if "path" not in source or "://" in source["path"]:
         return source
     return {**source, "path": str((folder / source["path"]).resolve())}

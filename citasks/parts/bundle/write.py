@@ -25,7 +25,7 @@ from citasks.parts.data.fetch import fetch
 from citasks.parts.data.keys import data_of
 from citasks.parts.mounts.keys import mounts_of
 
-PARTS = {".gitignore", network.MANIFEST, "wheels", "locks", "downloads", "launcher"}
+CONTENTS = {".gitignore", network.MANIFEST, "wheels", "locks", "downloads", "launcher"}
 
 
 def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
@@ -59,7 +59,7 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
     files.write_json(folder / network.MANIFEST, saved_lock.FORMAT, {})
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     console.say(f"Wrote {size / 1e9:.2f} GB to {folder}. On the other host, name it in CITASKS_BUNDLE.")
-    left_out = dict.fromkeys(each for cell in cells for each in _left_out(cell))
+    left_out = dict.fromkeys(thing for cell in cells for thing in _list_left_out(cell))
     console.say(f"That host must itself have: {', '.join(left_out)}.")
 
 
@@ -68,7 +68,7 @@ def _is_empty_or_bundle(folder: Path) -> bool:
     if not folder.is_dir():
         return False
     names = {path.name for path in folder.iterdir()}
-    if not names <= PARTS:
+    if not names <= CONTENTS:
         return False
     if network.MANIFEST in names:
         return ownership.has_mark(folder / network.MANIFEST, ownership.JSON_MARK)
@@ -92,7 +92,9 @@ def _add_environment(made: InstalledEnvironment | None, folder: Path) -> Recipe:
 
 def _add_data(cell: Cell, folder: Path) -> None:
     required = (data.required(f"data.{data.name}", "url") for data in data_of(cell).values())
-    for data in (data for data in required if data.is_remote):
+    for data in required:
+        if not data.is_remote:
+            continue
         fetch(data, cell.root)
         console.say(f"adding the data {data.name}")
         download.add_to_bundle(data, folder)
@@ -109,18 +111,21 @@ def _add_launcher(recipe: Recipe, folder: Path) -> None:
     uv = replace(recipe.uv(), python=Path(sys.executable), cutoff=None, config=of_host).for_newest()
     for minor in sorted({10, 11, sys.version_info.minor}):
         for package in uv.compile(request, f"--python-version=3.{minor}").packages:
-            for file in (file for file in package.files if file.url.endswith(".whl")):
-                if not wheelhouse.download(recipe, file, folder):
+            for file in package.files:
+                if file.url.endswith(".whl") and not wheelhouse.download(recipe, file, folder):
                     raise CitasksError(
                         f"The bundle cannot do without {file.name}.", "Check the index's login."
                     )
 
 
-def _left_out(cell: Cell) -> Iterator[str]:
+def _list_left_out(cell: Cell) -> Iterator[str]:
     settings = cell.settings
     yield f"conda's packages for {cell.name}" if settings.backend == "conda" else f"Python {cell.python}"
-    yield from ["the image's torch"] if cell.torch_kind is TorchKind.INSTALLED else ()
-    yield from [f"the SDK {settings.sdk.archive}"] if settings.sdk else ()
-    yield from ["whatever `post-install` fetches"] if settings.post_install else ()
+    if cell.torch_kind is TorchKind.INSTALLED:
+        yield "the image's torch"
+    if settings.sdk:
+        yield f"the SDK {settings.sdk.archive}"
+    if settings.post_install:
+        yield "whatever `post-install` fetches"
     yield from (f"the file {data.url}" for data in data_of(cell).values() if not data.is_remote)
     yield from (f"the mount {name}" for name in mounts_of(cell))

@@ -62,6 +62,14 @@ def project(index, tmp_path):
     return Project(tmp_path / "project", tmp_path / "tools").vendor()
 
 
+@pytest.fixture
+def packaged(project):
+    """Its build needs a package from the index."""
+    project.with_package("Requires-Dist: wheel\n")
+    project.header = project.header.replace("requires = []", 'requires = ["setuptools"]')
+    return project
+
+
 def evaluate(environment, module, expression):
     """What the environment's own Python says, away from the checkout."""
     command = [environment.python, "-c", f"import {module}; print({expression})"]

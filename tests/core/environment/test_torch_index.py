@@ -15,7 +15,8 @@ import pytest
 from citasks.core.base.errors import CitasksError
 from citasks.core.environment import indexes
 from citasks.core.environment.resolver import resolver_for
-from citasks.core.environment.uv import Request, Uv
+from citasks.core.environment.uv import Uv
+from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.environment.wheel_tags import Target
 from citasks.core.requirements.lines import parse
 from tests.core.environment.packages import nightly
@@ -32,7 +33,7 @@ def resolve(project, index):
         cell = project.cell(f'torch-index = "{url or index.url("whl")}"\n{settings}', **axes)
         others = indexes.configured(cell.root, (), os.environ)
         uv = Uv(Path(sys.executable), dict(os.environ), others, cell.settings.as_of)
-        request = Request(tuple(parse(line, "test") for line in lines))
+        request = ResolveInput(tuple(parse(line, "test") for line in lines))
         with ExitStack() as held:
             return resolver_for(cell, uv, held, update=update).resolve(request, settled, [*options]).versions
 

@@ -207,6 +207,39 @@ def test_a_prebuilt_wheel_must_match_once_and_is_followed_when_rebuilt(project):
         project.prepare(settings)
 
 
+GLOBS = [
+    'wheel = "{}/*.whl"',
+    'sdk.archive = "{}"',
+    'sdk = {{ archive = ".", wheels = ["{}/*.whl"] }}',
+    'sdk = {{ archive = ".", source = ["{}/enable.sh"] }}',
+]
+
+
+@pytest.mark.parametrize("setting", GLOBS)
+@pytest.mark.parametrize("spelling", ["$OUT", "$out", "${out}"])
+def test_a_variable_in_a_glob_needs_braces_and_capitals(project, monkeypatch, setting, spelling):
+    wheel(project.root / "dist", "ort", "1.0")
+    monkeypatch.setenv("OUT", "dist")
+    monkeypatch.setenv("out", "dist")
+    with pytest.raises(UsageError) as raised:
+        project.prepare(setting.format(spelling))
+    assert f"{spelling} is not expanded" in raised.value.cause
+    assert "Write ${OUT}" in raised.value.next_step
+
+
+@pytest.mark.parametrize("setting", GLOBS)
+def test_an_empty_variable_in_a_glob_is_named(project, monkeypatch, setting):
+    monkeypatch.setenv("OUT", "")
+    with pytest.raises(UsageError, match="needs the variable OUT, which is unset or empty"):
+        project.prepare(setting.format("${OUT}"))
+
+
+def test_a_variable_in_a_glob_is_expanded(project, monkeypatch):
+    wheel(project.root / "dist", "ort", "1.0")
+    monkeypatch.setenv("OUT", "dist")
+    assert project.prepare('wheel = "${OUT}/*.whl"').record.packages == {"ort": "1.0"}
+
+
 def test_a_build_that_asks_git_for_its_files_sees_those_that_are_only_staged(project):
     project.with_package()
     listing = "import os\nos.system('git ls-files pkg > files'); os.rename('files', 'pkg/files.txt')"

@@ -70,7 +70,9 @@ class Amd(GpuVendor):
     def holders(self, device: Device, tools: Tools) -> list[Holder]:
         if not tools.find("rocm-smi"):
             listing = _json(tools.run("amd-smi", "process", "-g", str(device.index), "--json"))
-            found = [(_integer(each["pid"]), str(each.get("name", ""))) for each in _tables(listing, "pid")]
+            found = [
+                (_integer(entry["pid"]), str(entry.get("name", ""))) for entry in _tables(listing, "pid")
+            ]
             return [Holder(pid, name) for pid, name in found if pid is not None]
         completed = tools.run("rocm-smi", "--showpidgpus", next_step=CHECK_DRIVER)
         uses = re.findall(r"PID (\d+) is using \d+ DRM device\(s\):?([\s\d]*)", completed.stdout)
@@ -153,10 +155,10 @@ def _from_amd_smi(tools: Tools) -> Iterator[tuple[int | None, Device]]:
         for query in (("static", "--asic", "--driver"), ("metric", "--mem-usage"))
     ]
     for index, gpu in enumerate(gpus):
-        own = [table for table in _tables(details, "gpu") if table["gpu"] == index]
-        name, driver = _field(own, "market_name") or "AMD GPU", _field(own, "version")
-        architecture = _field(own, "target_graphics_version")
-        total, used = (_integer(_field(own, key)) for key in ("total_vram", "used_vram"))
+        its_details = [table for table in _tables(details, "gpu") if table["gpu"] == index]
+        name, driver = _field(its_details, "market_name") or "AMD GPU", _field(its_details, "version")
+        architecture = _field(its_details, "target_graphics_version")
+        total, used = (_integer(_field(its_details, key)) for key in ("total_vram", "used_vram"))
         yield (
             _integer(_field(gpu, "node_id")),
             Device("amd", index, "", name, driver, architecture, total, used),

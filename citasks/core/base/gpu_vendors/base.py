@@ -77,7 +77,7 @@ class GpuVendor(ABC):
     cuda_example: str  # for an error message
     build_form: str  # a pattern for PyTorch's name of a build
     runtime_packages = ""  # a pattern for packages that must come from torch's own index
-    # Under these, importing torch leaves the GPU fit to fork.
+    # Variables under which importing torch leaves the GPU fit to fork.
     fork_variables: Variables = MappingProxyType({})
 
     def build(self, cuda: str) -> str:
@@ -89,7 +89,7 @@ class GpuVendor(ABC):
         return build
 
     def label(self, cuda: str) -> str:
-        """Spell a cell's `cuda` as a part of the cell's name."""
+        """Spell a cell's `cuda` as it stands in the cell's name."""
         return cuda
 
     def placeholders(self, cuda: str) -> dict[str, str]:

@@ -71,7 +71,7 @@ class Nvidia(GpuVendor):
 
     def driver_problem(self, device: Device, torch: Mapping[str, Any]) -> str:
         cuda, driver = release_numbers(torch["cuda"]), release_numbers(device.driver)
-        oldest = next((OLDEST_DRIVERS[each] for each in reversed(OLDEST_DRIVERS) if each <= cuda), "0")
+        oldest = next((OLDEST_DRIVERS[since] for since in reversed(OLDEST_DRIVERS) if since <= cuda), "0")
         if not driver or driver >= release_numbers(oldest):
             return ""
         return f"CUDA {torch['cuda']} needs driver {oldest} or newer, not {device.driver}"
@@ -127,7 +127,7 @@ class Nvidia(GpuVendor):
 
     def exposing(self, devices: Sequence[Device]) -> dict[str, str | None]:
         """Name them by index, as some launchers take nothing else, and have CUDA count as nvidia-smi does."""
-        chosen = (each.id if each.id.startswith("MIG-") else str(each.index) for each in devices)
+        chosen = (device.id if device.id.startswith("MIG-") else str(device.index) for device in devices)
         return {"CUDA_VISIBLE_DEVICES": ",".join(chosen), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def holders(self, device: Device, tools: Tools) -> list[Holder]:
@@ -149,10 +149,10 @@ class Nvidia(GpuVendor):
         self, devices: Sequence[Device], tools: Tools
     ) -> list[tuple[Sequence[Device], list[str]]]:
         # Before Ampere, GPUs that NVLink joins can only be reset together.
-        old = [each for each in devices if (_number(each.architecture.partition(".")[0]) or 0) < AMPERE]
-        batches = [old, *([each] for each in devices if each not in old)]
+        old = [device for device in devices if (_number(device.architecture.partition(".")[0]) or 0) < AMPERE]
+        batches = [old, *([device] for device in devices if device not in old)]
         return [
-            (batch, tools.as_root(TOOL, "--gpu-reset", "-i", ",".join(each.id for each in batch)))
+            (batch, tools.as_root(TOOL, "--gpu-reset", "-i", ",".join(device.id for device in batch)))
             for batch in batches
             if batch
         ]

@@ -10,7 +10,7 @@ _LOGIN_WITH_SLASH = re.compile(r"(?<=://)[\w.-]*:(?!\d+/)[^\s@/]*/[^\s@]*(?=@)")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)=["']?(?=([^\s&;"']+))""")
 _PLACEHOLDER = re.compile(r"<.*>|\$[{(].*[)}]")  # a tokenizer's <image>, or a variable that is not filled in
 
-# These may also end a longer word, as in PGPASSWORD and SYSTEM_ACCESSTOKEN.
+# Words that may also end a longer word, as in PGPASSWORD and SYSTEM_ACCESSTOKEN.
 ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "ACCESSKEY", "SECRETKEY")
 WORDS = {
     *("KEY", "KEYS", "PRIVATEKEY", "SECRETS", "CREDENTIAL", "CREDENTIALS", "CREDS", "AUTH", "AUTHORIZATION"),

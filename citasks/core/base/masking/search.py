@@ -33,14 +33,15 @@ class Search:
         for value in values:
             wholes |= spellings.whole_spellings(value)
             short = [unit for unit in spellings.units(value) if len(unit) < RUN]
-            for part in (*short, *spellings.private_parts(value, RUN)):
-                plain |= spellings.escaped(part)
-                encoded |= {form for form in spellings.in_base64(part) if len(form) >= SHORTEST_BASE64}
-        parts = plain | encoded
+            for piece in (*short, *spellings.private_pieces(value, RUN)):
+                plain |= spellings.escaped(piece)
+                encoded |= {form for form in spellings.in_base64(piece) if len(form) >= SHORTEST_BASE64}
+        forms = plain | encoded
         self._starts = {whole[:length] for whole in wholes for length in range(1, 5)}
-        wholes |= encoded | {part for part in plain if spellings.SHORTEST_SECRET <= len(part) < RUN}
-        self._runs = {run for part in parts for run in _windows(part, RUN)}
-        self._blocks = {_blocks(block)[0] for block in {b for run in self._runs for b in _windows(run, 4)}}
+        wholes |= encoded | {piece for piece in plain if spellings.SHORTEST_SECRET <= len(piece) < RUN}
+        self._runs = {run for piece in forms for run in _windows(piece, RUN)}
+        blocks = {block for run in self._runs for block in _windows(run, 4)}
+        self._blocks = {_blocks(block)[0] for block in blocks}
         self._wholes = [whole for whole in wholes if not self._is_found_by_runs(whole)]
 
     def spans(self, text: str) -> list[Span]:

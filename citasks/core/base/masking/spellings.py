@@ -34,7 +34,7 @@ PUBLIC = re.compile(
 
 def units(value: str) -> list[str]:
     """List what is masked however short it is: the value, its lines, and a SAS token's signature."""
-    lines = [line for line in value.splitlines() if re.search(r"\w", "".join(private_parts(line, 1)))]
+    lines = [line for line in value.splitlines() if re.search(r"\w", "".join(private_pieces(line, 1)))]
     signatures = re.findall(r"(?:^|[?&])sig=([^&\s]+)", value)
     stripped = (unit.strip() for unit in (value, *lines, *signatures))
     return [unit for unit in stripped if len(unit) >= SHORTEST_SECRET]
@@ -46,10 +46,10 @@ def whole_spellings(value: str) -> set[str]:
     return {form for form in forms if len(form) >= SHORTEST_SECRET}
 
 
-def private_parts(value: str, shortest: int) -> list[str]:
+def private_pieces(value: str, shortest: int) -> list[str]:
     if value.startswith("/") and os.path.exists(value):  # noqa: PTH110
         return []  # a key file's path starts as other paths do
-    return [part for part in PUBLIC.split(value) if part and len(part) >= shortest]
+    return [piece for piece in PUBLIC.split(value) if piece and len(piece) >= shortest]
 
 
 def escaped(text: str) -> set[str]:

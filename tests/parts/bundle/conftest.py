@@ -1,0 +1,1 @@
+from tests.core.environment.conftest import index, packaged, project  # noqa: F401
