@@ -1,4 +1,4 @@
-"""Has pytest-cov judge and report a suite once, at its end, when each process has run a part of it."""
+"""Has pytest-cov judge and report a suite once, at its end, when its tests run in several processes."""
 
 from typing import Any
 

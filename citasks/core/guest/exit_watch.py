@@ -11,18 +11,18 @@ SECONDS = 20
 
 
 def start() -> None:
-    timer = threading.Timer(SECONDS, _check)
+    timer = threading.Timer(SECONDS, _end_if_stuck)
     timer.daemon = True
     timer.start()
 
 
-def _check() -> None:
+def _end_if_stuck() -> None:
     """End the process if Python is waiting for a thread or a child. A slow exit handler is left to finish."""
-    threads = (each for each in threading.enumerate() if each is not threading.main_thread())
-    names = ["the thread {!r}".format(each.name) for each in threads if not each.daemon]
+    threads = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
+    names = ["the thread {!r}".format(thread.name) for thread in threads if not thread.daemon]
     if "multiprocessing" in sys.modules:
         children = sys.modules["multiprocessing"].active_children()
-        names += ["the process {!r}".format(each.name) for each in children if not each.daemon]
+        names += ["the process {!r}".format(child.name) for child in children if not child.daemon]
     message = "pytest did not exit within {} s of its verdict".format(SECONDS)
     if names:
         message += ", and was ended: it waited for {}. Stop that in a teardown, or make it a daemon".format(

@@ -43,7 +43,7 @@ _findings: List[str] = []
 
 
 def is_own(file: str) -> bool:
-    """Say whether a file is the project's: a test, a helper, or a part of the package under test.
+    """Say whether a file is the project's: a test, a helper, or a module of the package under test.
 
     This goes by the path's text, as it is asked while a test's mocks of `os.path` are in force.
     """
@@ -56,13 +56,13 @@ def running(own_code: bool) -> Iterator[None]:
     """Put down what is made in this block to the project's code, or to a library."""
     matters = own_code or _is_own_code[-1]
     if matters:
-        _account()
+        _attribute_resources()
     _is_own_code.append(own_code)
     try:
         yield
     finally:
         if matters:
-            _account()
+            _attribute_resources()
         _is_own_code.pop()
 
 
@@ -82,7 +82,7 @@ def note_unseeded_generator() -> None:
 
 def tally() -> Tuple[int, ...]:
     """Count the obstacles that cost nothing to see. An import that changes the result spoils forking."""
-    return len(_threads()), gpu.is_in_use(), len(_made_by_own_code), len(_findings)
+    return len(_list_threads()), gpu.is_in_use(), len(_made_by_own_code), len(_findings)
 
 
 def obstacle(spared: Collection[int] = ()) -> str:
@@ -90,11 +90,11 @@ def obstacle(spared: Collection[int] = ()) -> str:
 
     `spared` are processes of our own.
     """
-    _account()
+    _attribute_resources()
     distributed: Any = sys.modules.get("torch.distributed")
     tracker = getattr(sys.modules.get("multiprocessing.resource_tracker"), "_resource_tracker", None)
-    if _threads():
-        return "a thread is running ({})".format(_threads()[0].name)
+    if _list_threads():
+        return "a thread is running ({})".format(_list_threads()[0].name)
     if gpu.is_in_use() or gpu.is_driver_started():
         return "CUDA has been started"
     if hasattr(distributed, "is_initialized") and distributed.is_initialized():
@@ -105,8 +105,10 @@ def obstacle(spared: Collection[int] = ()) -> str:
     if signal.getitimer(signal.ITIMER_REAL)[0]:
         return "an alarm is set"
     if any(what == NATIVE_THREAD for what, _ in _made_by_own_code):
-        _try("", lambda: None, THREAD_POOL_SECONDS)  # OpenBLAS ends its threads at a fork, and does no harm
-        _account()
+        _try_in_child(
+            "", lambda: None, THREAD_POOL_SECONDS
+        )  # OpenBLAS ends its threads at a fork, and does no harm
+        _attribute_resources()
     return min((*_findings, *(what for what, _ in _made_by_own_code)), default="")
 
 
@@ -115,35 +117,37 @@ def trial() -> str:
     torch: Any = sys.modules.get("torch")
     if not hasattr(torch, "ones"):
         return ""
-    return _try("compute with torch", lambda: _compute(torch), THREAD_POOL_SECONDS) or _try(
+    return _try_in_child("compute with torch", lambda: _compute(torch), THREAD_POOL_SECONDS) or _try_in_child(
         "use CUDA", lambda: _use_cuda(torch), CUDA_SECONDS
     )
 
 
 def native_state() -> Set[object]:
     """List the descriptors and threads."""
-    return {*_descriptors(), *_native_threads()}
+    return {*_list_descriptors(), *_list_native_threads()}
 
 
 def reading_positions() -> Dict[int, int]:
     """Find where each file that is open for reading stands. A child that reads on moves it for the next."""
-    found = (descriptor for descriptor, mode in _descriptors().items() if _is_only_read(descriptor, mode))
+    found = (
+        descriptor for descriptor, mode in _list_descriptors().items() if _is_only_read(descriptor, mode)
+    )
     return {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in found}
 
 
-def _account() -> None:
-    held = set(_resources())
+def _attribute_resources() -> None:
+    held = set(_list_resources())
     new = held - _seen
     if _is_own_code[-1]:
         harmless = (NVML, OPEN) if any(what == NVML for what, _ in new) else ()
-        _made_by_own_code.update(each for each in new if each[0] not in harmless)
+        _made_by_own_code.update(resource for resource in new if resource[0] not in harmless)
     _made_by_own_code.intersection_update(held)
     _seen.clear()
     _seen.update(held)
 
 
-def _resources() -> Iterator[Resource]:
-    for descriptor, mode in _descriptors().items():
+def _list_resources() -> Iterator[Resource]:
+    for descriptor, mode in _list_descriptors().items():
         if not (_is_only_read(descriptor, mode) or stat.S_ISCHR(mode) or stat.S_ISDIR(mode)):
             yield OPEN, descriptor
     for finalizer, info in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
@@ -152,13 +156,13 @@ def _resources() -> Iterator[Resource]:
     for key in list(getattr(sys.modules.get("multiprocessing.util"), "_afterfork_registry", ())):
         yield "a lock, an event or a queue of multiprocessing exists", key[0]
     known = {str(getattr(thread, "native_id", "")) for thread in threading.enumerate()}
-    for task in _native_threads() - known - {str(os.getpid())}:
+    for task in _list_native_threads() - known - {str(os.getpid())}:
         name = supervisor.read_proc("self/task/" + task, "comm")
         if not name.startswith("jemalloc"):  # pyarrow's allocator, which does without it
             yield NVML if name.startswith("cuda") else NATIVE_THREAD, task
 
 
-def _descriptors() -> Dict[int, int]:
+def _list_descriptors() -> Dict[int, int]:
     modes = {}
     for descriptor in map(int, os.listdir("/dev/fd")):
         with contextlib.suppress(OSError):
@@ -170,11 +174,11 @@ def _is_only_read(descriptor: int, mode: int) -> bool:
     return stat.S_ISREG(mode) and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
 
 
-def _native_threads() -> Set[str]:
+def _list_native_threads() -> Set[str]:
     return set(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else set()
 
 
-def _threads() -> List[threading.Thread]:
+def _list_threads() -> List[threading.Thread]:
     """List the threads that a test could miss. None needs tqdm's, or the one that rerunfailures starts."""
 
     def owner(thread: threading.Thread) -> str:
@@ -196,7 +200,7 @@ def _use_cuda(torch: Any) -> None:
         torch.ones(1, device="cpu", requires_grad=True).sum().backward()
 
 
-def _try(what: str, action: Callable[[], None], seconds: float) -> str:
+def _try_in_child(what: str, action: Callable[[], None], seconds: float) -> str:
     reader, writer = os.pipe()
     pid = os.fork()
     if not pid:
@@ -206,7 +210,7 @@ def _try(what: str, action: Callable[[], None], seconds: float) -> str:
         except BaseException as error:
             answer = (str(error).strip() or repr(error)).splitlines()[0].partition(". ")[0][:200]
         os.write(writer, answer.encode(errors="replace"))
-        shutdown.vanish()
+        shutdown.kill_self()
     os.close(writer)
     answered = select.select([reader], [], [], seconds)[0]
     answer = (os.read(reader, 1024).decode(errors="replace") or "it crashed") if answered else "it hung"

@@ -72,7 +72,7 @@ class _Server:
                 send(self._channel, {"has_imported": True})
 
     def _preload(self, libraries: List[preloading.Library]) -> Message:
-        """Give way to a fork that has imported them, and then replies. If it is unfit, reply here."""
+        """Give way to a fork that has imported the libraries, which then replies, unless it is unfit."""
         missing = [library for library in libraries if library["name"] not in sys.modules]
         if not missing:
             return {}
@@ -97,17 +97,17 @@ class _Server:
             send(test.socket.fileno(), order)
         self._spare = self._fork_spare() if order["next"] else None
         with test.socket:
-            code = self._await(test, is_last=not order["next"])
+            code = self._await_test(test, is_last=not order["next"])
         ours = [helper.pid for helper in (self._spare, self._candidate) if helper]
         return {"exit": {"code": code, "leaks": supervisor.end_leftovers(test.pid, FOLDER, ours)}}
 
-    def _await(self, test: Spare, is_last: bool) -> int:
+    def _await_test(self, test: Spare, is_last: bool) -> int:
         """Wait for a test. If it tells of a slow import that it has begun, let a candidate begin that too."""
         while not (is_last or select.select([test.socket], [], [], 0.1)[0]):
             pid, status = os.waitpid(test.pid, os.WNOHANG)  # its own children may keep the socket open
             if pid:
                 return supervisor.exit_code(status)
-        with contextlib.suppress(ConnectionError, ValueError):  # it may have ended in mid-line
+        with contextlib.suppress(ConnectionError, ValueError):  # the test may have ended in mid-line
             library = None if is_last else next(receive(test.socket.fileno()), None)
             self._candidate = self._fork_candidate(library) if library else None
         return _wait_for(test.pid)
@@ -123,7 +123,7 @@ class _Server:
         try:
             preloading.stand_as_candidate(theirs.detach(), first)
         except Exception:  # the server has dismissed it
-            shutdown.vanish()
+            shutdown.kill_self()
         raise _Promoted
 
     def _fork_spare(self) -> Spare:
@@ -139,7 +139,7 @@ class _Server:
         imports.announce_on(theirs.fileno())
         for order in receive(theirs.detach()):
             raise _InChild(order)
-        return shutdown.vanish()
+        return shutdown.kill_self()
 
     def _close_sockets(self) -> None:
         """In a new child, let go of the server's other children."""

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import math
 import os
 import sys
 import unittest.case
@@ -49,7 +50,7 @@ def watch_expected_errors() -> None:
             __tracebackhide__ = True
             is_expected = leave(self, kind, error, stack)
             if is_expected and isinstance(error, RuntimeError):
-                _expected_errors.extend(each for each in error.args if isinstance(each, str))
+                _expected_errors.extend(argument for argument in error.args if isinstance(argument, str))
             return is_expected
 
         context.__exit__ = watched  # type: ignore[method-assign]
@@ -60,20 +61,20 @@ class Usage:
 
     def __init__(self) -> None:
         del _expected_errors[:]
-        for device in _used_devices():
-            _ask("reset_peak_memory_stats", device)
-        self._allowed = _allocated()
+        for device in _list_used_devices():
+            _ask_torch("reset_peak_memory_stats", device)
+        self._allowed = _sum_allocated()
 
     def allow_fixtures(self) -> None:
-        self._allowed = max(self._allowed, _allocated())
+        self._allowed = max(self._allowed, _sum_allocated())
 
     def memory(self, has_passed: bool) -> Dict[str, int]:
         """Return the peak and what was left behind, in MiB. A failure's traceback rightly holds memory."""
-        if has_passed and _allocated() - self._allowed >= MUCH_MEMORY:
+        if has_passed and _sum_allocated() - self._allowed >= MUCH_MEMORY:
             gc.collect()
-        left = _allocated() - self._allowed if has_passed else 0
-        peak = max((_ask("max_memory_allocated", device) for device in _used_devices()), default=0)
-        return {"peak": max(1, -(-peak // MIB)), "left": left // MIB if left >= MUCH_MEMORY else 0}
+        left = _sum_allocated() - self._allowed if has_passed else 0
+        peak = max((_ask_torch("max_memory_allocated", device) for device in _list_used_devices()), default=0)
+        return {"peak": max(1, math.ceil(peak / MIB)), "left": left // MIB if left >= MUCH_MEMORY else 0}
 
 
 def fault() -> str:
@@ -81,7 +82,7 @@ def fault() -> str:
     try:
         if is_in_use():
             _cuda.synchronize()
-            for device in _used_devices() if _ask("device_count") > 1 else ():
+            for device in _list_used_devices() if _ask_torch("device_count") > 1 else ():
                 _cuda.synchronize(device)
     except RuntimeError as error:
         return str(error).strip() or repr(error)
@@ -98,17 +99,17 @@ def _is_complete(module: Any) -> bool:
     return "is_initialized" in members and not getattr(members.get("__spec__"), "_initializing", False)
 
 
-def _used_devices() -> List[int]:
+def _list_used_devices() -> List[int]:
     """List the devices on which torch holds memory. Waiting for another would start a context there."""
-    count = _ask("device_count") if is_in_use() else 0
-    return [device for device in range(count) if count == 1 or _ask("max_memory_reserved", device)]
+    count = _ask_torch("device_count") if is_in_use() else 0
+    return [device for device in range(count) if count == 1 or _ask_torch("max_memory_reserved", device)]
 
 
-def _allocated() -> int:
-    return sum(_ask("memory_allocated", device) for device in _used_devices())
+def _sum_allocated() -> int:
+    return sum(_ask_torch("memory_allocated", device) for device in _list_used_devices())
 
 
-def _ask(function: str, *arguments: int) -> int:
+def _ask_torch(function: str, *arguments: int) -> int:
     """Ask torch for a figure. An old torch, another allocator or a test's mock may have none to give."""
     try:
         return int(getattr(_cuda, function)(*arguments) or 0)

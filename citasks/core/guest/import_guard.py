@@ -37,7 +37,7 @@ def guarded_find_spec(name, package=None):
     return None if spec and note_importer(name, None) and checkout_file(spec, False) else spec
 """
 COLLECTORS = ("/_pytest/pathlib.py", "/unittest/loader.py")
-# These act for their caller.
+# The modules that import on behalf of their caller.
 GO_BETWEENS = {"importlib", "importlib_resources", "pkgutil", "runpy", "functools", "subprocess"}
 
 # What this Python finds by itself. It is taken at the start, before the working folder is on sys.path.
@@ -50,14 +50,14 @@ _OWN_FINDERS = [
 _ROOTS = wheel_guard.VARIABLES.get("CITASKS_PACKAGE_ROOTS", "").splitlines()
 _ELSEWHERE = [*_OWN_PATH, wheel_guard.VARIABLES.get("CITASKS_PACKAGE_CACHE", "")]
 _HELPERS = wheel_guard.VARIABLES.get("CITASKS_HELPERS", "").split()
-_refused: Set[str] = set()  # these are in sys.modules, though no test put them there
+_refused: Set[str] = set()  # modules that are in sys.modules, though no test put them there
 
 
 def install() -> None:
     names: Dict[str, Any] = {
         "note_importer": _note_importer,
         "is_lookup": _is_lookup,
-        "check": _check,
+        "check": _check_import,
         "checkout_file": _checkout_file,
         "modules": sys.modules,
         "real_import": builtins.__import__,
@@ -88,7 +88,7 @@ def _is_lookup(code: Any, name: str, members: Any) -> bool:
     return members == [] and "__import__" not in code.co_names and name not in _refused
 
 
-def _check(name: str, members: Optional[Sequence[str]], is_statement: bool) -> None:
+def _check_import(name: str, members: Optional[Sequence[str]], is_statement: bool) -> None:
     if name == "subprocess":
         _watch_children()
     for module in (name, *("{}.{}".format(name, member) for member in members or ())):
@@ -136,23 +136,27 @@ def _checkout_file(spec: Any, is_statement: bool) -> str:
 def _is_helper(module: str, file: str) -> bool:
     name = module + "."  # a loader may import the packages above a helper one by one
     is_listed = any(name.startswith(helper + ".") or helper.startswith(name) for helper in _HELPERS)
-    names = file[len(_nearest(file)) :].split(os.sep)
+    names = file[len(_find_nearest_folder(file)) :].split(os.sep)
     is_test_code = names[-1] == "conftest.py" or not wheel_guard.TEST_FOLDERS.isdisjoint(names)
     return is_listed or is_test_code or file in wheel_guard.test_files
 
 
 @functools.lru_cache(maxsize=None)
 def _is_only_in_checkout(module: str, file: str) -> bool:
-    if os.sep not in file or file.startswith(wheel_guard.INSTALLED) or _nearest(file) in _OWN_PATH:
+    if (
+        os.sep not in file
+        or file.startswith(wheel_guard.INSTALLED)
+        or _find_nearest_folder(file) in _OWN_PATH
+    ):
         return False  # before any call of `os.path` that a test may have mocked
-    if _nearest(os.path.realpath(file)) not in _ROOTS:
+    if _find_nearest_folder(os.path.realpath(file)) not in _ROOTS:
         return False
     if any(wheel_guard.holds_module(os.path.join(folder, *module.split("."))) for folder in _OWN_PATH):
         return False
     return not any(finder.find_spec(module.partition(".")[0], None) for finder in _OWN_FINDERS)
 
 
-def _nearest(file: str) -> str:
+def _find_nearest_folder(file: str) -> str:
     """Say in which known folder a file lies. The cache may be inside a checkout, and the other way round."""
     folders = (folder for folder in _ROOTS + _ELSEWHERE if wheel_guard.is_within(file, folder))
     return max(folders, key=len, default="")

@@ -57,7 +57,7 @@ def take() -> List[Dict[str, Any]]:
     """Return what has been found since the last call. What is barred gives way to its own imports."""
     global _variables_before_test
     found, _found[0], _variables_before_test = _found[0], [], dict(_variables)
-    return [_describe(library) for library in _without(barred, found)]
+    return [_describe_import(library) for library in _replace_by_inner(barred, found)]
 
 
 def forget() -> None:
@@ -94,7 +94,7 @@ def _measuring(spec: Any) -> Iterator[None]:
         with contextlib.ExitStack() if is_in_test else fork_safety.running(is_own):
             yield
     except BaseException:  # as is usual for an optional module
-        _found[-2].extend(_without({spec.name}, found.inner))
+        _found[-2].extend(_replace_by_inner({spec.name}, found.inner))
         raise
     finally:
         _found.pop()
@@ -114,7 +114,7 @@ def _announce(library: Optional[Import]) -> None:
         _outermost = (library, _now()) if library else None
     elif _listener and _outermost and _now() - _outermost[1] > ANNOUNCE_SECONDS:
         with contextlib.suppress(OSError):
-            send(_listener, _describe(_outermost[0]))
+            send(_listener, _describe_import(_outermost[0]))
         _listener = 0
 
 
@@ -122,15 +122,15 @@ def _changes_since(before: Dict[bytes, bytes], now: Dict[bytes, bytes] = _variab
     return {name for name, _ in now.items() ^ before.items()}.difference(PER_TEST)
 
 
-def _without(names: Set[str], found: List[Import]) -> Iterator[Import]:
+def _replace_by_inner(names: Set[str], found: List[Import]) -> Iterator[Import]:
     for library in found:
         if is_within(library.name, names):
-            yield from _without(names, library.inner)
+            yield from _replace_by_inner(names, library.inner)
         else:
             yield library
 
 
-def _describe(found: Import) -> Dict[str, Any]:
+def _describe_import(found: Import) -> Dict[str, Any]:
     changed = {
         name: found.variables.get(name) for name in _changes_since(_variables_at_start, found.variables)
     }

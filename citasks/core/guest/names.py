@@ -4,6 +4,6 @@ from typing import AbstractSet
 
 
 def is_within(name: str, packages: AbstractSet[str]) -> bool:
-    """Say whether a module is one of these, or a part of one."""
-    parts = name.split(".")
-    return any(".".join(parts[: count + 1]) in packages for count in range(len(parts)))
+    """Say whether a module is one of the packages, or lies in one."""
+    words = name.split(".")
+    return any(".".join(words[: count + 1]) in packages for count in range(len(words)))

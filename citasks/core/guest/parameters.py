@@ -1,8 +1,9 @@
 """Fingerprints each test's parameters, since an id such as `test_op[case3]` does not say which it has.
 
-A fingerprint has two parts for each parameter: a digest of all the values that the function has for it, and
-the rank of this test's value among them. Where two processes have the same digest and another rank, the same
-values went to other ids. Values that are drawn anew in each process change the digest, and raise no alarm.
+A fingerprint has a pair for each parameter: a digest of all the values that the function has for it, and
+the position of this test's value among them. Where two processes have the same digest and another position,
+the same values went to other ids. Values that are drawn anew in each process change the digest, and raise no
+alarm.
 """
 
 import contextlib
@@ -17,7 +18,7 @@ from typing import Any, Dict, Generator, Hashable, Iterator, List, Tuple
 
 import pytest
 
-MOST_PARTS = 200  # of one value
+MOST_WORDS = 200  # of one value
 DEEPEST = 5
 NUMBERING = re.compile(r"_\d+_|_?\d+$")  # as in test_op_07, test_op_07_relu and test_op7
 
@@ -28,7 +29,9 @@ def of(item: Any) -> List[Tuple[str, int]]:
 
 def digest(item: Any) -> str:
     """Sum up the values of this test alone."""
-    return hashlib.sha256(ascii([_text(value) for _, value in _values(item)]).encode()).hexdigest()[:16]
+    return hashlib.sha256(
+        ascii([_spell_value(value) for _, value in _list_values(item)]).encode()
+    ).hexdigest()[:16]
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -36,20 +39,22 @@ def pytest_make_collect_report() -> Generator[None, Any, None]:
     """Take the fingerprints here, where all of a function's cases show even if only one is to run."""
     outcome = yield
     columns: Dict[Hashable, List[Tuple[Any, Any]]] = {}
-    for item in () if outcome.excinfo else outcome.get_result().result:
-        for column, value in _values(item):
+    if outcome.excinfo:
+        return
+    for item in outcome.get_result().result:
+        for column, value in _list_values(item):
             columns.setdefault(column, []).append((item, value))
-    for cells in columns.values():
-        distinct = {id(value): (item, value) for item, value in cells}
+    for entries in columns.values():
+        distinct = {id(value): (item, value) for item, value in entries}
         # A generated test's own name says where it stands, and would tie each value to its place.
-        texts = {key: _text(value).replace(item.name, "") for key, (item, value) in distinct.items()}
-        ranks = {text: rank for rank, text in enumerate(sorted(set(texts.values())))}
-        of_all = hashlib.sha256(ascii(sorted(ranks)).encode()).hexdigest()[:8]
-        for item, value in cells:
-            item._citasks_parameters = [*of(item), (of_all, ranks[texts[id(value)]])]
+        texts = {key: _spell_value(value).replace(item.name, "") for key, (item, value) in distinct.items()}
+        positions = {text: position for position, text in enumerate(sorted(set(texts.values())))}
+        of_all = hashlib.sha256(ascii(sorted(positions)).encode()).hexdigest()[:8]
+        for item, value in entries:
+            item._citasks_parameters = [*of(item), (of_all, positions[texts[id(value)]])]
 
 
-def _values(item: Any) -> Iterator[Tuple[Hashable, Any]]:
+def _list_values(item: Any) -> Iterator[Tuple[Hashable, Any]]:
     """Yield each value that a test was given, under a key that the other cases of its function share."""
     name = item.name.partition("[")[0]
     given = getattr(getattr(item, "callspec", None), "params", {})
@@ -58,20 +63,24 @@ def _values(item: Any) -> Iterator[Tuple[Hashable, Any]]:
     numbering = NUMBERING.search(name)
     if numbering and isinstance(item, pytest.Function):
         with contextlib.suppress(Exception):  # a test may be any callable
-            for slot, value in enumerate(_bound_values(item.function, name)):
+            for slot, value in enumerate(_list_bound_values(item.function, name)):
                 yield (name[: numbering.start()], getattr(item.function, "__code__", None), slot), value
 
 
-def _bound_values(function: Any, name: str) -> List[Any]:
+def _list_bound_values(function: Any, name: str) -> List[Any]:
     """List what a generator such as `parameterized.expand` has bound to a test. A written one has nothing."""
     if isinstance(function, functools.partial):
         return [*function.args, *function.keywords.values()]
     if inspect.unwrap(function).__code__.co_name == name:
         return []
-    return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values(), *_enclosed(function)]
+    return [
+        *(function.__defaults__ or ()),
+        *(function.__kwdefaults__ or {}).values(),
+        *_list_enclosed(function),
+    ]
 
 
-def _enclosed(function: Any) -> Iterator[Any]:
+def _list_enclosed(function: Any) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents
@@ -79,14 +88,14 @@ def _enclosed(function: Any) -> Iterator[Any]:
             yield None
 
 
-def _text(value: Any, depth: int = 0) -> str:
+def _spell_value(value: Any, depth: int = 0) -> str:
     try:
-        return " ".join(itertools.islice(_parts(value, depth), MOST_PARTS))
+        return " ".join(itertools.islice(_spell_words(value, depth), MOST_WORDS))
     except Exception:  # a parameter may be anything
         return type(value).__name__
 
 
-def _parts(value: Any, depth: int) -> Iterator[str]:
+def _spell_words(value: Any, depth: int) -> Iterator[str]:
     """Describe a value without its address. An array's content is left alone, as it may be on a GPU."""
     kind = type(value)
     yield kind.__name__
@@ -94,14 +103,15 @@ def _parts(value: Any, depth: int) -> Iterator[str]:
         return
     inner: Any = ()
     if issubclass(kind, (str, bytes)):
-        yield ascii(value[-MOST_PARTS:])
+        yield ascii(value[-MOST_WORDS:])
     elif issubclass(kind, (type, types.FunctionType, types.ModuleType)):
         yield value.__name__
         if kind is types.FunctionType:  # lambdas share a name
             yield str(value.__code__.co_firstlineno)
-            inner = (value.__defaults__, *_enclosed(value))
+            inner = (value.__defaults__, *_list_enclosed(value))
     elif issubclass(kind, (set, frozenset)):
-        yield from sorted(_text(each, depth + 1) for each in value) if len(value) <= MOST_PARTS else ()
+        if len(value) <= MOST_WORDS:
+            yield from sorted(_spell_value(member, depth + 1) for member in value)
     elif issubclass(kind, (tuple, list, dict)):
         inner = itertools.chain.from_iterable(value.items()) if issubclass(kind, dict) else value
     elif kind is functools.partial:
@@ -111,6 +121,6 @@ def _parts(value: Any, depth: int) -> Iterator[str]:
     elif kind.__dictoffset__ and not issubclass(kind, pathlib.PurePath):
         inner = (object.__getattribute__(value, "__dict__"),)
     else:
-        yield re.sub(r" at 0x[0-9a-f]+", "", repr(value))[-MOST_PARTS:]
-    for each in inner:
-        yield from _parts(each, depth + 1)
+        yield re.sub(r" at 0x[0-9a-f]+", "", repr(value))[-MOST_WORDS:]
+    for member in inner:
+        yield from _spell_words(member, depth + 1)

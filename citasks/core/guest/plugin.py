@@ -78,7 +78,7 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
         serving.leave(int(outcome.get_result()))
 
 
-def _rootdir(config: Any) -> str:
+def _find_rootdir(config: Any) -> str:
     return str(getattr(config, "rootpath", None) or config.rootdir)
 
 
@@ -86,15 +86,15 @@ def pytest_configure(config: Any) -> None:
     if IS_DESCENDANT and not hasattr(config, "workerinput"):
         config.pluginmanager.register(RankRecorder(), "citasks-rank")
     else:
-        is_parted = bool(ORDERS["isolated"] or ORDERS["shard"] or ORDERS["only"])
-        recorder = Recorder(config, is_parted)
+        has_only_some_tests = bool(ORDERS["isolated"] or ORDERS["shard"] or ORDERS["only"])
+        recorder = Recorder(config, has_only_some_tests)
         config.pluginmanager.register(recorder, "citasks-recorder")
         if ORDERS.get("retries"):  # after the recorder, so that its hooks go around the recorder's
             retrying = retries.Retries(recorder, ORDERS["retries"])
             config.pluginmanager.register(retrying, "citasks-retries")
         config.pluginmanager.register(Plan(), "citasks-plan")
         config.pluginmanager.register(parameters, "citasks-parameters")
-        if is_parted or hasattr(config, "workerinput"):
+        if has_only_some_tests or hasattr(config, "workerinput"):
             config.pluginmanager.register(dependencies, "citasks-dependencies")
         for module, orders in ORDERS["plugins"].items():
             importlib.import_module("citasks_guest." + module).register(config, orders)
@@ -108,17 +108,14 @@ def pytest_configure(config: Any) -> None:
     # A path on citasks' command line narrows the suite; pytest would add it to the suite's own.
     narrowing = [path for path in config.args if path in ORDERS["narrowing"]]
     config.args[:] = narrowing or config.args
-    if (
-        hasattr(config.option, "update_snapshots")
-        and "syrupy" in sys.modules
-        and (narrowing or _runs_a_part())
-    ):
+    has_syrupy = hasattr(config.option, "update_snapshots") and "syrupy" in sys.modules
+    if has_syrupy and (narrowing or _may_leave_out_tests()):
         config.pluginmanager.register(snapshots.PartialSession(config), "citasks-snapshots")
 
 
-def _runs_a_part() -> bool:
+def _may_leave_out_tests() -> bool:
     """Say whether citasks may leave out some of the tests that pytest's arguments ask for."""
-    return any(ORDERS[key] for key in ("isolated", "shard", "select", "only", "exactly", "passed"))
+    return any(ORDERS[key] for key in ("isolated", "shard", "select", "only", "exactly", "kept_passes"))
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -155,12 +152,19 @@ def pytest_collection_modifyitems(items: List[Any]) -> Wrapper:
             item.add_marker(pytest.mark.skip(reason="in the suite's `skip` list"))
 
 
-def _with_standing_passes(items: List[Any]) -> List[str]:
+def _list_kept_tests(items: List[Any]) -> List[str]:
     """List the tests that need not run: those that passed earlier with the values that they have now."""
-    passed = ORDERS["passed"]
-    return [
-        item.nodeid for item in items if passed.get(item.nodeid) == [rank for _, rank in parameters.of(item)]
-    ]
+    kept = []
+    for item in items:
+        positions = [position for _, position in parameters.of(item)]
+        if ORDERS["kept_passes"].get(item.nodeid) == positions:
+            kept.append(item.nodeid)
+    return kept
+
+
+def _list_idle_rules(tests: List[str]) -> List[str]:
+    """List the rules of `skip` that name none of the tests."""
+    return [rule for rule in ORDERS["skip"] if not any(selection.is_named(test, rule) for test in tests)]
 
 
 class Plan:
@@ -189,10 +193,10 @@ class Plan:
         wanted = set([item.nodeid for item in self._suite] if ORDERS["only"] is None else ORDERS["only"])
         if ORDERS["shard"] and ORDERS["only"] is None:
             index, total = ORDERS["shard"]
-            groups = dependencies.groups(self._suite)
+            groups = dependencies.group_tests(self._suite)
             wanted = set(shards.split_groups(groups, total, ORDERS["durations"])[index - 1])
-        if ORDERS["passed"] and ORDERS["only"] is None and not cov_plugin.is_active(config):
-            self._kept = _with_standing_passes([item for item in self._suite if item.nodeid in wanted])
+        if ORDERS["kept_passes"] and ORDERS["only"] is None and not cov_plugin.is_active(config):
+            self._kept = _list_kept_tests([item for item in self._suite if item.nodeid in wanted])
             wanted.difference_update(self._kept)
         if ORDERS["exactly"] is not None:
             places = {test: place for place, test in enumerate(ORDERS["exactly"])}
@@ -228,10 +232,10 @@ class Plan:
             targets={item.nodeid: selection.target(item) for item in session.items},
             size=len(self._suite),
             digest=hashlib.sha256(json.dumps(sorted(ids)).encode()).hexdigest()[:16],
-            options=["--rootdir={}".format(_rootdir(config)), *options],
+            options=["--rootdir={}".format(_find_rootdir(config)), *options],
             maxfail=config.option.maxfail or 0,
             halted=bool(session.testsfailed and not config.option.continue_on_collection_errors),
-            idle_rules=[rule for rule in ORDERS["skip"] if not any(selection.is_named(t, rule) for t in ids)],
+            idle_rules=_list_idle_rules(ids),
             parameters={item.nodeid: parameters.of(item) for item in self._suite},
             shortcuts=self._shortcuts,
             kept=self._kept,

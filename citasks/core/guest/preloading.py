@@ -16,7 +16,7 @@ from typing import Any, Dict, List, Optional
 from . import fork_safety, imports, seeds, shutdown
 from .messages import receive, send
 
-Library = Dict[str, Any]  # the fields of `Library` in suites/preloads.py
+Library = Dict[str, Any]  # the fields of `Library` in runner/preloads.py
 
 SECONDS = 15  # that an import may take, on top of ten times what it took in a test
 
@@ -30,7 +30,7 @@ class Candidate:
         self._connection = connection
 
     def finish(self, libraries: List[Library]) -> List[str]:
-        """Have it import these too. Returns the one that has made it unfit, and why, or else nothing."""
+        """Have it import more libraries. Returns the one that has made it unfit, and why, or else nothing."""
         name = self.first
         seconds = SECONDS + 10 * sum(library["seconds"] for library in libraries)
         with contextlib.suppress(OSError):  # its messages say more
@@ -66,7 +66,7 @@ def _import_or_resign(connection: int, library: Library) -> None:
     if obstacle:
         shutdown.abandon()
         send(connection, {"obstacle": obstacle})
-        shutdown.vanish()
+        shutdown.kill_self()
 
 
 def _import_library(library: Library) -> str:

@@ -53,14 +53,12 @@ def describe(path: str, found: Dict[str, Dict[str, Any]]) -> None:
     name, version = (re.search(r"^%s: *(\S+)" % key, header, re.M) for key in ("Name", "Version"))
     commit = re.search(r'"commit_id": *"(\w+)"', read(os.path.join(path, "direct_url.json")))
     if name and version:
-        requires = [normalise(each) for each in re.findall(r"^Requires-Dist: *([\w.-]+)", header, re.M)]
+        requires = re.findall(r"^Requires-Dist: *([\w.-]+)", header, re.M)
+        limits = re.findall(r"^Requires-Dist: *([\w.-]+)[^;\n]*(?:==|<)", header, re.M)
         facts = {
             "version": version.group(1),
-            "requires": requires,
-            "limits": [
-                normalise(each)
-                for each in re.findall(r"^Requires-Dist: *([\w.-]+)[^;\n]*(?:==|<)", header, re.M)
-            ],
+            "requires": [normalise(package) for package in requires],
+            "limits": [normalise(package) for package in limits],
             "commit": commit.group(1) if commit else "",
         }
         found.setdefault(normalise(name.group(1)), facts)

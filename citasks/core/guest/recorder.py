@@ -52,8 +52,8 @@ def report_strays() -> None:
 class Recorder:
     """Records the tests that this process runs. Under xdist, that is the workers and not the controller."""
 
-    def __init__(self, config: Any, is_parted: bool) -> None:
-        self._is_parted = is_parted  # the process has only a part of the suite
+    def __init__(self, config: Any, has_only_some_tests: bool) -> None:
+        self._has_only_some_tests = has_only_some_tests
         self._shared_teardown_failed = False
         self.has_failed_shared_teardown = False  # in any phase of the running test
         self._config = config
@@ -112,12 +112,13 @@ class Recorder:
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Wrapper:
         report = (yield).get_result()
         # No xfail mark may excuse a shared teardown, where we have made its test the last one.
-        if self._shared_teardown_failed and self._is_parted and hasattr(report, "wasxfail"):
+        if self._shared_teardown_failed and self._has_only_some_tests and hasattr(report, "wasxfail"):
             report.outcome = "failed"
             del report.wasxfail
         self._shared_teardown_failed = False
         if call.excinfo and gpu.is_in_use():
-            self._failures += "".join(each for each in call.excinfo.value.args if isinstance(each, str))
+            texts = [argument for argument in call.excinfo.value.args if isinstance(argument, str)]
+            self._failures += "".join(texts)
         if call.when == "setup":
             self._usage.allow_fixtures()
             if report.passed and item.get_closest_marker("xfail") and evaluate_xfail_marks(item):
@@ -139,7 +140,7 @@ class Recorder:
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
-            emit("collector", test=report.nodeid, **_describe(report))
+            emit("collector", test=report.nodeid, **_describe_report(report))
 
     def pytest_internalerror(self, excrepr: Any) -> None:
         emit(
@@ -155,8 +156,12 @@ class Recorder:
         if self._is_spoiled:  # an older xdist goes on with the tests that it has queued
             raise item.session.Interrupted(SPOILED)
         self._evidence.arm(self._capture)
-        self._running, self._passed, self._seconds, self._failures = item.nodeid, False, 0.0, ""
-        self._usage, self.has_failed_shared_teardown = gpu.Usage(), False
+        self._running = item.nodeid
+        self._passed = False
+        self._seconds = 0.0
+        self._failures = ""
+        self._usage = gpu.Usage()
+        self.has_failed_shared_teardown = False
         file = str(getattr(item, "path", None) or item.fspath)
         uncaptured = item.config.getoption("capture", "no") != "fd"
         where = {"target": selection.target(item), "file": file, "line": (item.location[1] or 0) + 1}
@@ -186,10 +191,11 @@ class Recorder:
             del report.wasxfail
         if not hasattr(report, "context"):  # a subtest is part of its test's call
             self._seconds += getattr(report, "duration", 0.0)
-            self._passed = report.passed if report.when == "call" else self._passed
+            if report.when == "call":
+                self._passed = report.passed
         elif report.skipped:
             return
-        described = _describe(report)
+        described = _describe_report(report)
         if report.when not in ("setup", "call", "teardown"):  # --forked lost its child
             described["detail"] += "\n" + evidence.take_stack(FOLDER, os.getpid())
             described["output"] += evidence.take_output(FOLDER, os.getpid())
@@ -219,7 +225,7 @@ class RankRecorder:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
-            emit("rank", **_describe(report))
+            emit("rank", **_describe_report(report))
 
 
 def _end_forked_child(item: Any, excinfo: Any) -> NoReturn:
@@ -239,14 +245,14 @@ def _end_forked_child(item: Any, excinfo: Any) -> NoReturn:
         _exit(code)
 
 
-def _describe(report: Any) -> Dict[str, Any]:
+def _describe_report(report: Any) -> Dict[str, Any]:
     when = getattr(report, "when", "collect")
-    ours = when not in ("setup", "call", "teardown")
-    output = "".join(text for title, text in report.sections if ours or title.endswith(when))
+    takes_all_sections = when not in ("setup", "call", "teardown")
+    output = "".join(text for title, text in report.sections if takes_all_sections or title.endswith(when))
     described = {
         "when": when,
         "outcome": report.outcome,
-        "output": _shortened(output),
+        "output": _shorten_text(output),
         "message": "",
         "detail": "",
     }
@@ -258,13 +264,13 @@ def _describe(report: Any) -> Dict[str, Any]:
         detail = report.longreprtext
         crash = getattr(report.longrepr, "reprcrash", None)
         message = crash.message if crash else detail.strip().rpartition("\n")[2]
-        described.update(message=message[:2000], detail=_shortened(detail))
+        described.update(message=message[:2000], detail=_shorten_text(detail))
         described["place"] = crash and [str(crash.path), crash.lineno]
     if hasattr(report, "is_gpu_fault"):  # it was found after the teardown, but is the test's own failure
         described.update(when="call", message=described["detail"])
     return described
 
 
-def _shortened(text: str) -> str:
+def _shorten_text(text: str) -> str:
     half = TEXT_LIMIT // 2
     return text if len(text) <= TEXT_LIMIT else text[:half] + "\n[... cut ...]\n" + text[-half:]

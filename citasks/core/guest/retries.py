@@ -24,7 +24,8 @@ class Retries:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> Wrapper:
-        if self._attempt or getattr(item, "is_tolerated", False):  # the first is our own call below
+        is_retry = self._attempt is not None  # this hook has called the protocol again
+        if is_retry or getattr(item, "is_tolerated", False):
             yield
             return
         properties = list(item.user_properties)

@@ -7,7 +7,7 @@ import os
 import sys
 
 
-def _read(pid: int, name: str) -> str:
+def _read_proc(pid: int, name: str) -> str:
     try:
         with open("/proc/{}/{}".format(pid, name), "rb") as file:
             return os.fsdecode(file.read())
@@ -15,18 +15,18 @@ def _read(pid: int, name: str) -> str:
         return ""
 
 
-def _variables_of_run() -> "dict[str, str]":
+def _find_variables() -> "dict[str, str]":
     """Take the variables from this process, or else from the nearest ancestor that has them."""
     variables, pid = dict(os.environ), os.getppid()
     while pid and "CITASKS_GUEST" not in variables:
-        pairs = (entry.partition("=") for entry in _read(pid, "environ").split("\0"))
+        pairs = (entry.partition("=") for entry in _read_proc(pid, "environ").split("\0"))
         variables = {name: value for name, _, value in pairs}
-        status = _read(pid, "stat").rpartition(")")[2].split()
+        status = _read_proc(pid, "stat").rpartition(")")[2].split()
         pid = int(status[1]) if status else 0
     return variables
 
 
-_variables = _variables_of_run()
+_variables = _find_variables()
 if _variables.get("CITASKS_GUEST"):
     sys.path.insert(0, _variables["CITASKS_GUEST"])
     vars(sys)["citasks_variables"] = _variables  # and not in os.environ, which the test has chosen

@@ -8,9 +8,7 @@ from typing import Any, Callable, Dict, List
 
 _is_in_test = False
 _generators: Dict[str, Any] = {}  # the global ones, by their module
-_unseeded: Any = (
-    weakref.WeakValueDictionary()
-)  # the objects of `random.Random` that were given no seed, by id
+_unseeded: Any = weakref.WeakValueDictionary()  # the objects of `random.Random` that have no seed, by id
 _on_unseeded: List[Callable[[], None]] = []
 
 

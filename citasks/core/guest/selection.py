@@ -18,7 +18,7 @@ def is_selected(item: Any, select: Mapping[str, Sequence[str]]) -> bool:
 def is_named(test_id: str, rule: str) -> bool:
     """Say whether a rule names a test.
 
-    A rule is any whole part of an id: a folder, file, class, function or case. `*` is a wildcard.
+    A rule is any whole piece of an id: a folder, file, class, function or case. `*` is a wildcard.
     """
     pieces = rule.rstrip("/").split("*")
     if pieces[0] not in test_id or pieces[-1] not in test_id:  # most rules end here, which is far quicker

@@ -16,7 +16,7 @@ from .recorder import emit, report_strays
 from .shortcuts import Shortcut
 from .standby import LateCollection, Standby
 
-# With these, pytest 8.4 and later raise at a session's end what a finalizer or a thread has raised.
+# The functions with which pytest 8.4 and later raise, at a session's end, a finalizer's or a thread's error.
 LAST_CHECKS = (("unraisableexception", "collect_unraisable"), ("threadexception", "collect_thread_exception"))
 
 _standby: Optional[Standby] = None
@@ -64,7 +64,7 @@ def fork_after_collection(channel: int, session: Any) -> None:
     ready_message = {"obstacle": _standby.finish(), "spoilers": _standby.spoilers}
     plugins.unregister(_standby)
     collected = session.items  # kept alive: a child that freed this list would copy every item's page
-    by_id = _by_id(collected)
+    by_id = _group_by_id(collected)
     order = forking.serve(channel, ready_message)
     if order is None:
         return
@@ -76,7 +76,7 @@ def fork_after_collection(channel: int, session: Any) -> None:
             plugins.register(LateCollection(_standby.left_out.get(test.partition("::")[0], [])))
             config.hook.pytest_collection(session=session)
         session.testscollected = len(session.items)
-        _run(session.items, None)
+        _run_items(session.items, None)
         gc.collect()
         for module, check in LAST_CHECKS:
             getattr(sys.modules.get("_pytest." + module), check, lambda config: None)(config)
@@ -95,13 +95,14 @@ def fork_after_collection(channel: int, session: Any) -> None:
 
 def follow(channel: int, session: Any) -> None:
     """Run each test in this process when told to, which keeps the ranks of a group in step."""
-    by_id = _by_id(session.items)
+    by_id = _group_by_id(session.items)
     send(channel, {"obstacle": ""})
     for order in receive(channel):
         if order["test"] not in by_id:
             emit("missing", test=order["test"])
-        _run(by_id.get(order["test"], []), by_id.get(order["next"], [None])[0])
-        report_strays()  # these two cannot wait for the session's end, as this rank may be killed
+        _run_items(by_id.get(order["test"], []), by_id.get(order["next"], [None])[0])
+        # Strays and coverage cannot wait for the session's end, as this rank may be killed.
+        report_strays()
         _save_coverage()
         send(channel, {"exit": {"code": 0}})
     session.testsfailed = 0  # citasks has those, so the exit code is for the session's end alone
@@ -117,13 +118,13 @@ def _save_coverage() -> None:
         coverage.Coverage.current().save()
 
 
-def _by_id(items: List[Any]) -> Dict[str, List[Any]]:
+def _group_by_id(items: List[Any]) -> Dict[str, List[Any]]:
     by_id: Dict[str, List[Any]] = {}  # pytest lets tests share an id
     for item in items:
         by_id.setdefault(item.nodeid, []).append(item)
     return by_id
 
 
-def _run(items: List[Any], following: Any) -> None:
+def _run_items(items: List[Any], following: Any) -> None:
     for item in items:
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following if item is items[-1] else None)

@@ -9,7 +9,7 @@ def split(tests: Iterable[str], total: int, durations: Mapping[str, float]) -> L
 
     An unknown test counts as average.
     """
-    seconds = _seconds(tests, durations)
+    seconds = _estimate_seconds(tests, durations)
     shards: List[List[str]] = [[] for _ in range(total)]
     loads = [(0.0, index) for index in range(total)]
     for test in sorted(seconds, key=lambda test: -seconds[test]):
@@ -23,15 +23,15 @@ def split(tests: Iterable[str], total: int, durations: Mapping[str, float]) -> L
 
 
 def split_groups(groups: Mapping[str, str], total: int, durations: Mapping[str, float]) -> List[List[str]]:
-    """Split as above, but keep together the tests that `groups` maps to the same name."""
+    """Split tests into shards, keeping together those that `groups` maps to the same name."""
     seconds: Dict[str, float] = {}
-    for test, duration in _seconds(groups, durations).items():
+    for test, duration in _estimate_seconds(groups, durations).items():
         seconds[groups[test]] = seconds.get(groups[test], 0.0) + duration
     shards = map(set, split(seconds, total, seconds))
     return [[test for test, group in groups.items() if group in shard] for shard in shards]
 
 
-def _seconds(tests: Iterable[str], durations: Mapping[str, float]) -> Dict[str, float]:
+def _estimate_seconds(tests: Iterable[str], durations: Mapping[str, float]) -> Dict[str, float]:
     ids = sorted(set(tests))
     known = [durations[test] for test in ids if test in durations]
     average = sum(known) / len(known) if known else 1.0

@@ -96,5 +96,6 @@ class Shortcut:
         items[:] = [
             item for item in items if item.nodeid == self._test and parameters.digest(item) == self._digest
         ]
-        for item in items if self._case else ():
-            item.callspec.indices.update(self._case[2])
+        if self._case:
+            for item in items:
+                item.callspec.indices.update(self._case[2])

@@ -43,7 +43,7 @@ class Handler:
 _libc = ctypes.CDLL(None)
 _handlers: List[Handler] = []  # the exit handlers that this process has registered
 _inherited: Dict[int, Any] = {}  # the parent's objects that have a finalizer, which are kept alive here
-_written: List[Any] = []  # the files among those that have a buffer to flush
+_written: List[Any] = []  # the parent's files that have a buffer to flush
 
 
 def watch_exit_handlers(on_register: Callable[[str], None]) -> None:
@@ -56,7 +56,7 @@ def watch_exit_handlers(on_register: Callable[[str], None]) -> None:
         return register(func, *arguments, **keywords)
 
     def withdrawn(func: Any) -> None:
-        _handlers[:] = [each for each in _handlers if each.function != func]
+        _handlers[:] = [handler for handler in _handlers if handler.function != func]
         unregister(func)
 
     vars(atexit).update(register=watched, unregister=withdrawn)
@@ -64,10 +64,10 @@ def watch_exit_handlers(on_register: Callable[[str], None]) -> None:
 
 def freeze() -> None:
     """Set apart all objects that exist now as the parent's. Call it before forking tests."""
-    for each in _finalizable():
-        _inherited[id(each)] = each
-        if issubclass(type(each), (io.TextIOWrapper, *BUFFERS)):
-            _written.append(each)
+    for instance in _list_finalizable():
+        _inherited[id(instance)] = instance
+        if issubclass(type(instance), (io.TextIOWrapper, *BUFFERS)):
+            _written.append(instance)
     if hasattr(gc, "freeze"):
         gc.freeze()  # or a child's first collection would copy the whole heap
 
@@ -86,7 +86,7 @@ def disown() -> None:
         if not handler.is_plain():
             atexit.unregister(handler.function)
     del _handlers[:]
-    for finalizer in _finalizers():
+    for finalizer in _list_finalizers():
         finalizer.atexit = False
     weakref.finalize._registered_with_atexit = False  # type: ignore[attr-defined]
     if "multiprocessing.process" in sys.modules:
@@ -98,8 +98,9 @@ def disown() -> None:
 
 def cleanups() -> List[Callable[[], object]]:
     """List what this process itself has left for its exit to do, in the order in which that was set up."""
-    handlers = [each.run for each in _handlers if each.function != weakref.finalize._exitfunc]  # type: ignore[attr-defined]
-    return [*(each for each in _finalizers() if each.atexit), *handlers]
+    run_finalizers = weakref.finalize._exitfunc  # type: ignore[attr-defined]
+    handlers = [handler.run for handler in _handlers if handler.function != run_finalizers]
+    return [*(finalizer for finalizer in _list_finalizers() if finalizer.atexit), *handlers]
 
 
 def abandon(spared: Collection[int] = (), kept: Collection[object] = ()) -> None:
@@ -112,7 +113,7 @@ def abandon(spared: Collection[int] = (), kept: Collection[object] = ()) -> None
     flush()
 
 
-def vanish() -> NoReturn:
+def kill_self() -> NoReturn:
     """End a copy that was never used. Not even coverage, which wraps os._exit, has anything to save."""
     while True:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -123,9 +124,9 @@ def leave(code: int, modules: Iterable[Any]) -> NoReturn:
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     weakref.finalize._shutdown = True  # type: ignore[attr-defined]
-    for each in sorted(_finalizable(), key=_closing_order):
-        if not (type(each) is types.GeneratorType and each.gi_running):
-            ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(each))
+    for instance in sorted(_list_finalizable(), key=_closing_order):
+        if not (type(instance) is types.GeneratorType and instance.gi_running):
+            ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(instance))
     for module in modules:  # an extension's object has no finalizer, only a destructor
         getattr(module, "__dict__", {}).clear()
     gc.collect()
@@ -136,21 +137,21 @@ def leave(code: int, modules: Iterable[Any]) -> NoReturn:
     os._exit(code)
 
 
-def _finalizers() -> List[Any]:
+def _list_finalizers() -> List[Any]:
     return list(weakref.finalize._registry)  # type: ignore[attr-defined]
 
 
-def _finalizable() -> List[Any]:
+def _list_finalizable() -> List[Any]:
     objects = gc.get_objects()
     kinds = set(map(type, objects))
     kinds = {kind for kind in kinds if any("__del__" in vars(base) for base in kind.__mro__)}
-    return [each for each in objects if type(each) in kinds and id(each) not in _inherited]
+    return [instance for instance in objects if type(instance) in kinds and id(instance) not in _inherited]
 
 
-def _closing_order(each: Any) -> int:
+def _closing_order(instance: Any) -> int:
     """Put whatever may still write before what it writes to."""
     layers: Sequence[Any] = (io.FileIO, BUFFERS, io.TextIOWrapper, FILE)
-    return next((place for place, kind in zip((4, 3, 1, 2), layers) if issubclass(type(each), kind)), 0)
+    return next((place for place, kind in zip((4, 3, 1, 2), layers) if issubclass(type(instance), kind)), 0)
 
 
 def spare_libraries() -> None:
@@ -158,7 +159,7 @@ def spare_libraries() -> None:
 
     It then collects no cycles. It still empties each module that is alive, so the user's are kept alive.
     """
-    modules = [each for each in list(sys.modules.values()) if type(each) is type(sys)]
-    kept: List[Any] = [each for each in modules if "-packages" not in str(vars(each).get("__file__"))]
+    modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
+    kept: List[Any] = [module for module in modules if "-packages" not in str(vars(module).get("__file__"))]
     kept.append(kept)
     getattr(gc, "freeze", list)()  # Python 3.6 lacks it

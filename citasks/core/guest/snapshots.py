@@ -1,4 +1,4 @@
-"""Lets syrupy work in a process that runs only a part of its suite."""
+"""Lets syrupy work in a process that runs only some of its suite's tests."""
 
 import fcntl
 import importlib

@@ -46,18 +46,18 @@ class Copy(NamedTuple):
 
 
 class Standby:
-    """A pytest plugin."""
+    """A pytest plugin that keeps the copy, and notes which module has spoiled forking."""
 
     def __init__(self, may_leave_out: bool) -> None:
         self._may_leave_out = may_leave_out
         self.spoilers: Dict[str, str] = {}  # why, by the file's id
-        self.left_out: Dict[str, List[Any]] = {}  # the collectors that a child must run itself, likewise
+        self.left_out: Dict[str, List[Any]] = {}  # the collectors that a child must run, by the file's id
         self.is_copy = False
         self._copy: Optional[Copy] = None
-        self._last: Optional[str] = None  # the test module that was imported last, if nothing else was since
+        self._last_module: Optional[str] = None  # the test module, if nothing else was imported after it
         self._obstacle = ""
-        self._seeds = seeds.current()  # as they were before that module
-        self._seeded_folders: List[str] = []  # by their conftests
+        self._seeds = seeds.current()  # as they were before the last test module
+        self._seeded_folders: List[str] = []  # those whose conftests have set a seed
         self._files: List[str] = []
         self._session: Any = None
 
@@ -67,8 +67,8 @@ class Standby:
 
         def watched(*arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
-            if self._last:
-                self._inspect()
+            if self._last_module:
+                self._look_for_obstacle()
             before = seeds.current()
             with fork_safety.running(own_code=True):
                 conftest = load(*arguments, **keywords)
@@ -82,14 +82,16 @@ class Standby:
     def pytest_make_collect_report(self, collector: Any) -> Wrapper:
         is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
         if is_file:
-            self._inspect()
+            self._look_for_obstacle()
             is_due = self._copy is None or time.monotonic() - self._copy.made > INTERVAL
             if is_due and self._may_leave_out and not self._obstacle:
                 self._make_copy()
-            self._last, self._seeds = collector.nodeid, seeds.current()
+            self._last_module, self._seeds = collector.nodeid, seeds.current()
             self._files.append(str(getattr(collector, "path", None) or collector.fspath))
         is_left_out = (
-            is_file and self.is_copy and (self._last in self.spoilers or len(self.spoilers) >= MOST_SPOILERS)
+            is_file
+            and self.is_copy
+            and (self._last_module in self.spoilers or len(self.spoilers) >= MOST_SPOILERS)
         )
         if is_left_out:
             collector.collect = list
@@ -101,20 +103,20 @@ class Standby:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self) -> Wrapper:
-        self._inspect()
+        self._look_for_obstacle()
         yield
 
     def pytest_plugin_registered(self, plugin: Any, manager: Any) -> None:
-        """Watch what the project's hooks make before the tests, and let each test run those after them."""
+        """Watch what the project's hooks make before the tests, and note any that runs after them."""
         for hook in manager.get_hookcallers(plugin) or ():
-            for each in hook.get_hookimpls():
-                code = getattr(each.function, "__code__", None)
-                if each.plugin is not plugin or not (code and fork_safety.is_own(code.co_filename)):
+            for implementation in hook.get_hookimpls():
+                code = getattr(implementation.function, "__code__", None)
+                if implementation.plugin is not plugin or not (code and fork_safety.is_own(code.co_filename)):
                     continue
                 if hook.name in HOOKS_AFTER_TESTS:
                     fork_safety.note("{} has a {}".format(os.path.basename(code.co_filename), hook.name))
                 elif hook.name in HOOKS_BEFORE_TESTS:
-                    each.function = fork_safety.running(own_code=True)(each.function)
+                    implementation.function = fork_safety.running(own_code=True)(implementation.function)
 
     def pytest_collectreport(self, report: Any) -> None:
         if self.left_out and not report.nodeid:  # the arguments may name tests in those modules
@@ -125,7 +127,7 @@ class Standby:
 
     def finish(self) -> str:
         """Return why tests cannot be forked from here. If a copy can do better, this never returns."""
-        self._inspect()
+        self._look_for_obstacle()
         if self._obstacle and self._copy:
             self._hand_over()
         self._drop_copy()
@@ -133,8 +135,8 @@ class Standby:
             return "a conftest has set a seed for only some of the tests"
         return self._obstacle or fork_safety.trial()
 
-    def _inspect(self) -> None:
-        last, self._last = self._last, None
+    def _look_for_obstacle(self) -> None:
+        last, self._last_module = self._last_module, None
         if self._obstacle:
             return
         self._obstacle = fork_safety.obstacle([self._copy.pid] if self._copy else [])
@@ -168,7 +170,7 @@ class Standby:
         with open(reader, "rb") as pipe:
             message = pipe.read()  # until the other has let go of all that it held
         if not message:
-            shutdown.vanish()
+            shutdown.kill_self()
         for descriptor, position in positions.items():
             os.lseek(descriptor, position, os.SEEK_SET)
         random.setstate(random_state)  # Python has seeded it anew at the fork

@@ -36,14 +36,14 @@ def descendants(spared: Collection[int] = ()) -> List[int]:
 
 
 def unreaped_descendants(spared: Collection[int]) -> List[int]:
-    """List them too, but leave each exit code for the code that waits for it. Until then, the dead count."""
+    """List the processes below this one, with the dead ones whose exit codes no one has waited for."""
     if not os.path.isdir("/proc/self"):
         return []
     children: Dict[int, List[int]] = {}
-    born = int(_status("self")[START_TIME])
+    born = int(_read_status("self")[START_TIME])
     for entry in os.scandir("/proc"):
         key = (entry.name, entry.inode())
-        status = _status(entry.name) if entry.name.isdigit() and key not in _elders else None
+        status = _read_status(entry.name) if entry.name.isdigit() and key not in _elders else None
         if status and int(status[START_TIME]) < born:
             _elders.add(key)
         elif status:
@@ -66,19 +66,19 @@ def end_leftovers(
 
     if os.path.isdir("/proc/self") and not descendants(spared):
         return []
-    _wait(lambda: hurried() or not any(map(has_work_left, descendants(spared))), RANK_SECONDS)
-    _wait(lambda: hurried() or not descendants(spared), LINGER_SECONDS)
+    _wait_until(lambda: hurried() or not any(map(has_work_left, descendants(spared))), RANK_SECONDS)
+    _wait_until(lambda: hurried() or not descendants(spared), LINGER_SECONDS)
     leaked = descendants(spared)
     leaks = ["{} {}".format(pid, read_proc(str(pid), "cmdline").replace("\0", " ")[:200]) for pid in leaked]
     end_descendants(spared)
-    _send([-group], signal.SIGKILL)  # all that can be done without /proc
+    _send_signal([-group], signal.SIGKILL)  # all that can be done without /proc
     return [leak.strip() for leak in leaks]
 
 
 def end_descendants(spared: Collection[int] = ()) -> None:
-    _send(descendants(spared), signal.SIGTERM)
-    _wait(lambda: not descendants(spared), TERMINATE_SECONDS)
-    _wait(lambda: not _send(descendants(spared), signal.SIGKILL), KILL_SECONDS)
+    _send_signal(descendants(spared), signal.SIGTERM)
+    _wait_until(lambda: not descendants(spared), TERMINATE_SECONDS)
+    _wait_until(lambda: not _send_signal(descendants(spared), signal.SIGKILL), KILL_SECONDS)
 
 
 def exit_code(status: int) -> int:
@@ -103,11 +103,11 @@ def read_proc(pid: str, name: str) -> str:
         return ""
 
 
-def _status(pid: str) -> List[str]:
+def _read_status(pid: str) -> List[str]:
     return read_proc(pid, "stat").rpartition(")")[2].split()
 
 
-def _send(pids: List[int], number: int) -> int:
+def _send_signal(pids: List[int], number: int) -> int:
     sent = 0
     for pid in pids:
         try:
@@ -118,7 +118,7 @@ def _send(pids: List[int], number: int) -> int:
     return sent
 
 
-def _wait(condition: Callable[[], bool], seconds: float) -> None:
+def _wait_until(condition: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)

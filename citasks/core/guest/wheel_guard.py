@@ -39,15 +39,15 @@ def install() -> None:
     def find_spec(
         cls: Any, name: str, path: Optional[Sequence[str]] = None, target: Any = None
     ) -> Optional[ModuleSpec]:
-        package = _owner(name)
+        package = _find_owner(name)
         if name == package and not is_test_code(name):
             return search(name, [os.path.dirname(installed_location(package))], target)
         if not package or path is None:
             return search(name, path, target)
         checkout, installed = SOURCES[package], installed_location(package)
-        places = [_moved(folder, checkout, installed) for folder in path]
+        places = [_move_folder(folder, checkout, installed) for folder in path]
         if is_test_code(name):
-            places = [_moved(folder, installed, checkout) for folder in places] + places
+            places = [_move_folder(folder, installed, checkout) for folder in places] + places
         return search(name, places, target)
 
     PathFinder.find_spec = classmethod(find_spec)  # type: ignore[method-assign, assignment]
@@ -55,7 +55,7 @@ def install() -> None:
 
 def note_collected(module: str) -> None:
     """Learn that pytest or unittest is about to import a module, for its tests or its doctests."""
-    if _owner(module) and _is_named_as_test(module) and not is_test_code(module):
+    if _find_owner(module) and _is_named_as_test(module) and not is_test_code(module):
         _collected.add(_checksum(module))
         os.environ[COLLECTED] = " ".join(_collected)
 
@@ -76,7 +76,7 @@ def is_test_code(module: str) -> bool:
     Those stay the checkout's: wheels often leave them out, and pytest goes by path. A name alone proves
     nothing, as `test_time_augmentation` shows.
     """
-    package = _owner(module)
+    package = _find_owner(module)
     if not package:
         return False
     *parents, last = module[len(package) + 1 :].split(".")
@@ -102,10 +102,10 @@ def strays() -> Dict[str, List[str]]:
     found: Dict[str, List[str]] = {}
     packages = tuple(SOURCES)
     for name, module in list(sys.modules.items()):
-        if name.startswith(packages) and _owner(name) and not is_test_code(name):
+        if name.startswith(packages) and _find_owner(name) and not is_test_code(name):
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and module_name(file) and not is_test_code(module_name(file)):
-                found.setdefault(_owner(name), []).append(file)
+                found.setdefault(_find_owner(name), []).append(file)
     return found
 
 
@@ -113,7 +113,7 @@ def _checksum(module: str) -> str:
     return "{:x}".format(zlib.crc32(os.fsencode(module)))
 
 
-def _owner(module: str) -> str:
+def _find_owner(module: str) -> str:
     """Name the guarded package that a module is, or is in. Empty if there is none."""
     while module and module not in SOURCES:
         module = module.rpartition(".")[0]
@@ -128,7 +128,7 @@ def _is_named_as_test(module: str) -> bool:
 
 
 def _place_in_checkout(module: str) -> str:
-    package = _owner(module)
+    package = _find_owner(module)
     return SOURCES[package] + module[len(package) :].replace(".", os.sep)
 
 
@@ -141,7 +141,7 @@ def is_within(path: str, folder: str) -> bool:
     return bool(folder) and (path + os.sep).startswith(folder + os.sep)
 
 
-def _moved(folder: str, old: str, new: str) -> str:
+def _move_folder(folder: str, old: str, new: str) -> str:
     real = os.path.realpath(folder)
     return new + real[len(old) :] if new and is_within(real, old) else folder
 
@@ -155,6 +155,5 @@ SOURCES: Dict[str, str] = {
     if installed_location(package)
     and (package == PACKAGE or {*TEST_FOLDERS, "conftest"}.isdisjoint(package.split(".")))
 }
-INSTALLED = tuple(
-    installed_location(name) + end for name in SOURCES for end in (os.sep, ".")
-)  # files' starts
+# How the paths of the guarded packages' installed files begin.
+INSTALLED = tuple(installed_location(name) + end for name in SOURCES for end in (os.sep, "."))

@@ -31,7 +31,7 @@ class SuiteListener:
         return ()
 
     def end(self, tracker: "ResultTracker", result: SuiteResult) -> SuiteResult:
-        """Return the result as it is to be stored. Its cases are in the suite's folder by now."""
+        """Return the result as it is to be stored. The journal still has its cases."""
         return result
 
 
@@ -58,6 +58,7 @@ class Additions:
     locks: list[int] = field(default_factory=list)  # supervisors hold them too, until the last test is dead
     inputs: dict[str, object] = field(default_factory=dict)  # what the results rest on, by a name for people
     gpu_peaks: dict[str, float] = field(default_factory=dict)  # MiB by test, in earlier runs
+    waited_seconds: float = 0.0  # for the host, before the job began; the suite's `timeout` counts them
     # The tests that need not run, each with the positions that its parameters had when it passed.
-    passed: dict[str, list[str | int]] = field(default_factory=dict)
+    kept_passes: dict[str, list[str | int]] = field(default_factory=dict)
     result: SuiteResult | None = None  # it stands for the whole suite, which then does not run

@@ -32,7 +32,7 @@ class Share:
     """A suite's share of the command line."""
 
     arguments: tuple[str, ...] = ()  # for pytest
-    effect: Effect = field(default_factory=Effect)  # what pytest makes of those, and of PYTEST_ADDOPTS
+    effect: Effect = field(default_factory=Effect)  # of the arguments and PYTEST_ADDOPTS together
     may_be_empty: bool = False  # other suites may have the tests that the arguments name
     follows_another: bool = False  # one of the suites that share a path has run before this one
     exactly: tuple[str, ...] | None = None  # the only tests to run, in that order and in one process
@@ -44,10 +44,12 @@ class Share:
 
 def from_outside(variables: Mapping[str, str]) -> dict[str, str]:
     """Pick pytest's variables that come from the shell or the runner, and not from the configuration."""
-    inherited = {name: os.environ.get(name, "").strip() for name in (ADDOPTS, PLUGINS)}
-    return {
-        name: variables[name] for name, text in inherited.items() if text and text in variables.get(name, "")
-    }
+    picked = {}
+    for name in (ADDOPTS, PLUGINS):
+        inherited = os.environ.get(name, "").strip()
+        if inherited and inherited in variables.get(name, ""):
+            picked[name] = variables[name]
+    return picked
 
 
 def ask_pytest(

@@ -9,27 +9,27 @@ from pathlib import Path
 from citasks.core.base import cache, mount_table, ownership
 from citasks.core.base.errors import CitasksError
 from citasks.core.runner.job import SuiteJob
-from citasks.core.runner.output_files import matches
+from citasks.core.runner.output_files import find_matches
 
 NARROW = "Narrow the pattern."
 
 
 def clean(job: SuiteJob) -> None:
     """Delete what `clean` matches, except what parts protect. Nothing goes unless all of it may."""
-    matched = sorted({path for pattern in job.suite.clean for path in matches(job, pattern)})
+    matched = sorted({path for pattern in job.suite.clean for path in find_matches(job, pattern)})
     if not matched:
         return
     with ExitStack() as locks:
         kept = {path for protect in job.additions.protectors for path in protect(matched, locks)}
         for path in matched:
-            _check(job, path)
+            _refuse_foreign_path(job, path)
         tracked = ownership.held_by_git(matched)
         if tracked:
             name = os.path.relpath(min(tracked), job.root)
             raise CitasksError(f"`clean` would delete {name}, which git tracks.", NARROW)
         spared = kept | {folder for path in kept for folder in path.parents}
         for path in matched:
-            _delete(path, spared)
+            _delete_path(path, spared)
 
 
 def refuse_overlap(path: Path, root: Path, folder: Path, title: str) -> None:
@@ -39,7 +39,7 @@ def refuse_overlap(path: Path, root: Path, folder: Path, title: str) -> None:
         raise CitasksError(f"`clean` matches {path}, and so would delete from {title}.", NARROW)
 
 
-def _check(job: SuiteJob, path: Path) -> None:
+def _refuse_foreign_path(job: SuiteJob, path: Path) -> None:
     if job.root not in path.parents or ".git" in path.relative_to(job.root).parts:
         raise CitasksError(
             f"`clean` matches {path}, which is not a file or folder of the project's own.",
@@ -54,12 +54,12 @@ def _check(job: SuiteJob, path: Path) -> None:
                 raise CitasksError(f"`clean` would delete the git repository {parent}.", NARROW)
 
 
-def _delete(path: Path, spared: Collection[Path]) -> None:
+def _delete_path(path: Path, spared: Collection[Path]) -> None:
     if path.is_symlink() or not path.is_dir():
         if path not in spared and ownership.original_of(path) not in spared:
             path.unlink(missing_ok=True)
     elif path in spared:
         for child in list(path.iterdir()):
-            _delete(child, spared)
+            _delete_path(child, spared)
     else:
         shutil.rmtree(path)

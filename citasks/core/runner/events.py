@@ -15,6 +15,9 @@ from citasks.core.runner.preloads import Library
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _XDIST_GROUP = re.compile(r"@[^\]:]*$")
+_PYTEST_FRAME = re.compile(
+    r'\s*File ".*/(_pytest|pluggy|pytest|citasks/core/guest|xdist|execnet)/.* in |Extension modules'
+)
 PROCESS_FAULTS = (CaseKind.PYTEST_ERROR, CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)  # they belong to no test
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -25,7 +28,7 @@ _FIELD_TYPES = {
     "targets": dict,
 }
 
-# For each parameter of a test: a digest of all the values that its function has for it, and this one's rank.
+# For each parameter of a test: a digest of all its function's values for it, and this value's position.
 Parameters = Sequence[Sequence[str | int]]
 
 
@@ -79,7 +82,7 @@ class Events:
         self.imports_by_test: list[Library] = []
         self.may_fail = False  # the running test has an `xfail` mark that applies
         self._offset = 0
-        self._ranks: list[str] = []
+        self._rank_failures: list[str] = []
 
     def read(self) -> Iterator[Case]:
         """Yield the cases that have finished since the last call."""
@@ -93,7 +96,7 @@ class Events:
                     break
                 self._offset += len(line)
                 try:
-                    yield from self._apply(json.loads(line))
+                    yield from self._apply_event(json.loads(line))
                 except DAMAGE:
                     message = "the events that pytest wrote are damaged, so results may be lost"
                     detail = "Run the suite again. If it recurs, look for a test that writes to that file."
@@ -101,7 +104,8 @@ class Events:
 
     def abandon(self, test: str, why: str, output: str = "") -> Case:
         """End a test that will never finish, with what its process left behind."""
-        running, self.has_lost_a_test = self.running.pop(test), True
+        running = self.running.pop(test)
+        self.has_lost_a_test = True
         case = running.case
         stack = evidence.take_stack(str(self.folder), running.pid)
         captured = evidence.take_output(str(self.folder), running.pid)
@@ -114,25 +118,26 @@ class Events:
             output=plain(case.output + captured + output),
         )
 
-    def leftovers(self) -> str:
+    def take_leftovers(self) -> str:
         """Return stacks and captured output that belong to no test, as after a crash during collection."""
         files = (file for kind in ("stack", "out", "err") for file in self.folder.glob(f"{kind}.*"))
         return joined(*(_without_pytest_frames(evidence.take(str(file))) for file in files))
 
-    def rank_failures(self) -> list[str]:
+    def take_rank_failures(self) -> list[str]:
         """Describe the failures of the processes that a test started by running sys.argv again."""
         pids = (int(file.suffix[1:]) for file in self.folder.glob("rank.*"))
         stacks = (evidence.take_stack(str(self.folder), pid) for pid in pids)
-        return [*self._ranks, *(stack for stack in stacks if stack.startswith("Fatal"))]
+        return [*self._rank_failures, *(stack for stack in stacks if stack.startswith("Fatal"))]
 
     def start_again(self, *, keep_evidence: bool) -> "Events":
         """Forget a finished test, so that the folder does not grow with the suite."""
-        for file in () if keep_evidence else self.folder.glob("*.[0-9]*"):
-            file.unlink()
+        if not keep_evidence:
+            for file in self.folder.glob("*.[0-9]*"):
+                file.unlink()
         evidence.take(str(self.folder / "events"))
         return Events(self.folder)
 
-    def _apply(self, event: dict[str, Any]) -> Iterator[Case]:
+    def _apply_event(self, event: dict[str, Any]) -> Iterator[Case]:
         kind, test = event.pop("event"), event.get("test", "")
         for name in event.keys() & _FIELD_TYPES:
             require(_FIELD_TYPES[name], event[name])
@@ -147,10 +152,11 @@ class Events:
             where = {"target": event["target"], "file": event["file"], "line": event["line"]}
             case = Case(*junit_names(test), Outcome.PASSED, test_id=test, **where)
             self.running[test] = Running(event["pid"], case)
-            self.parameters[test] = [(values, rank) for values, rank in event.get("parameters", ())]
+            self.parameters[test] = [(values, position) for values, position in event.get("parameters", ())]
         elif kind == "report" and test in self.running:
-            self.expected_failures += "xfail" in event
-            self.running[test].case = _with_report(self.running[test].case, event)
+            if "xfail" in event:
+                self.expected_failures += 1
+            self.running[test].case = _fold_in_report(self.running[test].case, event)
             if event["outcome"] == "rerun":
                 self.running[test].since = time.monotonic()
         elif kind == "finish" and test in self.running:
@@ -160,7 +166,7 @@ class Events:
             del self.running[test]
             yield case
         elif kind == "collector":
-            yield _with_report(Case("collection", test or ".", Outcome.PASSED), event)
+            yield _fold_in_report(Case("collection", test or ".", Outcome.PASSED), event)
         elif kind == "problem":
             case = Case("pytest", event["name"], Outcome.ERROR, 0.0, event["message"], event["detail"])
             yield replace(case, kind=CaseKind(event.get("kind", CaseKind.PYTEST_ERROR)))
@@ -176,15 +182,14 @@ class Events:
         elif kind == "spoiled":
             self.is_spoiled = True
         elif kind == "imports":
-            (self.imports_by_test if event["by_test"] else self.imports).extend(
-                Library(**library) for library in event["found"]
-            )
+            imports = self.imports_by_test if event["by_test"] else self.imports
+            imports.extend(Library(**library) for library in event["found"])
         elif kind == "may fail":
             self.may_fail = True
         elif kind == "stuck":
             self.stuck = event["message"]
         elif kind == "rank":
-            self._ranks.append(joined(event["message"], event["detail"], event["output"]))
+            self._rank_failures.append(joined(event["message"], event["detail"], event["output"]))
 
 
 def require(kind: type, *values: object) -> None:
@@ -204,7 +209,7 @@ def plain(text: str) -> str:
     return _COLOUR.sub("", text)
 
 
-def _with_report(case: Case, report: Mapping[str, Any]) -> Case:
+def _fold_in_report(case: Case, report: Mapping[str, Any]) -> Case:
     """Fold in one phase. The first failure stands: an error in the teardown after it only adds detail."""
     detail = plain(report["detail"])
     detail = joined(case.detail, _without_pytest_frames(detail) if report["when"] == "???" else detail)
@@ -224,16 +229,16 @@ def _with_report(case: Case, report: Mapping[str, Any]) -> Case:
 
 
 def _without_pytest_frames(stack: str) -> str:
-    noise = re.compile(
-        r'\s*File ".*/(_pytest|pluggy|pytest|citasks/core/guest|xdist|execnet)/.* in |Extension modules'
-    )
-    lines = stack.splitlines()
-    return "\n".join(line for line in lines if not noise.match(line)) if "os._exit" not in stack else stack
+    if "os._exit" in stack:
+        return stack
+    return "\n".join(line for line in stack.splitlines() if not _PYTEST_FRAME.match(line))
 
 
 def junit_names(test: str) -> tuple[str, str]:
     """Return the class name and name that pytest's own report gives a test id."""
-    path, bracket, parameters = test.partition("[") if "::" in test.partition("[")[0] else (test, "", "")
+    path, bracket, parameters = test.partition("[")
+    if "::" not in path:  # the bracket is in a file's name
+        path, bracket, parameters = test, "", ""
     file, *names = path.split("::")
     *classes, name = [re.sub(r"\.py$", "", file).replace("/", "."), *names]
     return ".".join(classes), name + bracket + parameters

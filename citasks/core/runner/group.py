@@ -20,7 +20,7 @@ from citasks.core.runner.job import Cancelled, SuiteJob
 from citasks.core.runner.pytest_process import start_pytest
 from citasks.core.runner.rank import ENDED, Rank
 from citasks.core.runner.supervised import TICK_SECONDS
-from citasks.core.runner.tracker import leak_note
+from citasks.core.runner.tracker import report_leaks
 from citasks.core.runner.waiting import WaitWatch
 
 GRACE_SECONDS = 2  # after a rank has failed, for the others to end by themselves
@@ -29,7 +29,7 @@ GRACE_SECONDS = 2  # after a rank has failed, for the others to end by themselve
 PEER_ERROR = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|Broken pipe|Failed to recv")
 
 
-def _torchrun_variables(rank: int, size: int, variables: Mapping[str, str]) -> dict[str, str]:
+def _make_torchrun_variables(rank: int, size: int, variables: Mapping[str, str]) -> dict[str, str]:
     return {
         **dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], str(rank)),
         **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], str(size)),
@@ -48,89 +48,97 @@ class Group(ExitStack):
         super().__init__()
         self.ranks: list[Rank] = []
         self._cancel = cancel
-        for rank in range(job.suite.ranks or 1):
-            own = _torchrun_variables(rank, job.suite.ranks, variables) if job.suite.ranks else {}
-            pytest = self.enter_context(start_pytest(job, role, variables={**variables, **own}, **orders))
+        for number in range(job.suite.ranks or 1):
+            rank_variables = dict(variables)
+            if job.suite.ranks:
+                rank_variables |= _make_torchrun_variables(number, job.suite.ranks, variables)
+            pytest = self.enter_context(start_pytest(job, role, variables=rank_variables, **orders))
             self.ranks.append(Rank(job, pytest.supervised, pytest.events, pytest.channel))
 
     @property
     def is_alive(self) -> bool:
-        return not any(each.supervised.ending for each in self.ranks)
+        return not any(rank.supervised.ending for rank in self.ranks)
 
     @property
     def is_out_of_step(self) -> bool:
         """Whether a rank may have left out a collective in the last test, or can no longer use CUDA."""
-        ends = {each.events.expected_failures for each in self.ranks}
-        is_uneven = len(self.ranks) > 1 and (len(ends) > 1 or any(each.has_failed for each in self.ranks))
-        return is_uneven or not self.is_alive or any(each.events.is_spoiled for each in self.ranks)
+        expected_failures = {rank.events.expected_failures for rank in self.ranks}
+        is_uneven = len(self.ranks) > 1 and (
+            len(expected_failures) > 1 or any(rank.has_failed for rank in self.ranks)
+        )
+        return is_uneven or not self.is_alive or any(rank.events.is_spoiled for rank in self.ranks)
 
     def tell(self, order: Mapping[str, object] | None) -> None:
         """Send each rank an order, or with None, tell it that there are no more."""
-        for each in self.ranks:
-            each.tell(order)
+        for rank in self.ranks:
+            rank.tell(order)
 
     def wait(self, seconds: float = math.inf) -> list[dict[str, Any]]:
         """Wait until each rank has replied or ended, and return the replies, or none if a rank has ended."""
         deadline, watch = time.monotonic() + seconds, WaitWatch(self.ranks)
-        while waiting := [each for each in self.ranks if not each.has_answered]:
+        while waiting := self._list_ranks_at_work():
             if self._cancel.is_set():
                 self.close()  # here, so that all workers' tests are ended side by side
                 raise Cancelled
-            for each in waiting:
-                each.poll(TICK_SECONDS if each is waiting[0] else 0)
+            for rank in waiting:
+                rank.poll(TICK_SECONDS if rank is waiting[0] else 0)
             if time.monotonic() > deadline:
-                self._end(f"it took more than {seconds:g} s")
+                self._end_ranks(f"it took more than {seconds:g} s")
             elif len(self.ranks) == 1:
                 waiting[0].enforce_timeouts()
             else:
                 self._watch_ranks(watch)
-        replies = [each.reply for each in self.ranks if each.reply is not None]
+        replies = [rank.reply for rank in self.ranks if rank.reply is not None]
         return replies if len(replies) == len(self.ranks) else []
 
-    def result(self, test: str, collection: Collection) -> Case:
+    def judge_test(self, test: str, collection: Collection) -> Case:
         """Judge the test that `wait` has waited for."""
         blank = Case(*junit_names(test), Outcome.ERROR, test_id=test, target=collection.targets[test])
         cases = []
-        for each in self.ranks:
-            case = identity.check(each.judge(blank), collection, each.events)
-            cases.append(replace(case, output=case.output + leak_note(test, each.exit.leaks)))
-        return cases[0] if len(cases) == 1 else _merged(self.ranks, cases)
+        for rank in self.ranks:
+            case = identity.check_case(rank.judge(blank), collection, rank.events)
+            cases.append(replace(case, output=case.output + report_leaks(test, rank.exit.leaks)))
+        return cases[0] if len(cases) == 1 else _merge_results(self.ranks, cases)
 
     def failed_shared_teardown(self, test: str) -> bool:
         """Say whether one has failed, other than for want of a rank that failed in the test itself."""
-        cases = [case for each in self.ranks for case in (each.failure, *each.cases)]
+        cases = [case for rank in self.ranks for case in (rank.failure, *rank.cases)]
         failed_before = len(self.ranks) > 1 and any(case and case.outcome is Outcome.FAILED for case in cases)
-        return not failed_before and any(each.events.shared_teardowns[test] for each in self.ranks)
+        return not failed_before and any(rank.events.shared_teardowns[test] for rank in self.ranks)
+
+    def _list_ranks_at_work(self) -> list[Rank]:
+        return [rank for rank in self.ranks if not rank.has_answered]
 
     def _watch_ranks(self, watch: WaitWatch) -> None:
         job = self.ranks[0].job
         if job.was_debugged and files.is_locked(job.debugger_flag):
             return
         now = time.monotonic()
-        for each in self.ranks:
-            each.note_failure(now)
-        at_work = [each for each in self.ranks if not each.has_answered]
-        since_failure = now - min(each.failed_at for each in self.ranks)
+        for rank in self.ranks:
+            rank.note_failure(now)
+        at_work = self._list_ranks_at_work()
+        since_failure = now - min(rank.failed_at for rank in self.ranks)
         # After an expected failure, a rank is cut short only if it may fail too, or its result would be lost.
-        undecided = [each for each in at_work if not each.events.expected_failures]
-        is_settled = any(each.has_failed for each in self.ranks) or (
-            undecided and all(each.events.may_fail for each in undecided)
-        )
+        undecided = [rank for rank in at_work if not rank.events.expected_failures]
+        may_all_fail = bool(undecided) and all(rank.events.may_fail for rank in undecided)
+        is_settled = may_all_fail or any(rank.has_failed for rank in self.ranks)
         if is_settled and since_failure > GRACE_SECONDS:
-            self._end(ENDED)
-        elif why := max((each.why_overdue() for each in at_work), default="") or watch.why_stuck():
-            self._end(why)
+            self._end_ranks(ENDED)
+            return
+        why = max((rank.why_overdue() for rank in at_work), default="") or watch.why_stuck()
+        if why:
+            self._end_ranks(why)
 
-    def _end(self, why: str) -> None:
+    def _end_ranks(self, why: str) -> None:
         """End the ranks that are at work. All show their stacks first, as one's death frees the others."""
-        at_work = [each for each in self.ranks if not (each.has_answered or each.why_ended)]
-        for each in at_work:
-            each.supervised.write_stacks(each.test_pid)
-        for each in at_work:
-            each.end(why)
+        at_work = [rank for rank in self.ranks if not (rank.has_answered or rank.why_ended)]
+        for rank in at_work:
+            rank.supervised.write_stacks(rank.test_pid)
+        for rank in at_work:
+            rank.end(why)
 
 
-def _standing(rank: Rank, case: Case) -> int:
+def _result_priority(rank: Rank, case: Case) -> int:
     """Order the ranks' results by how much they say of the test."""
     if case.message == ENDED:
         return 5
@@ -141,24 +149,31 @@ def _standing(rank: Rank, case: Case) -> int:
     return 3 if case.outcome is Outcome.PASSED else 4
 
 
-def _merged(ranks: Sequence[Rank], cases: Sequence[Case]) -> Case:
+def _merge_results(ranks: Sequence[Rank], cases: Sequence[Case]) -> Case:
     """Let the first failure stand for all ranks, or else a pass, with what each of them has to say."""
-    order = sorted(range(len(cases)), key=lambda n: (_standing(ranks[n], cases[n]), ranks[n].failed_at))
-    first, case = ranks[order[0]], cases[order[0]]
-    if any(each.why_ended for each in ranks) and not (case.outcome.is_bad or first.events.expected_failures):
-        case = replace(case, outcome=Outcome.ERROR, message="it left the others waiting, as after a rerun")
-    if case.outcome.is_bad and first.why_ended in ("", ENDED):  # a timeout is no one rank's
-        case = replace(case, message=f"rank {order[0]}: {case.message}")
-    failed = (number for number in order if cases[number].outcome.is_bad)
+
+    def sort_key(number: int) -> tuple[int, float]:
+        return _result_priority(ranks[number], cases[number]), ranks[number].failed_at
+
+    order = sorted(range(len(cases)), key=sort_key)
+    first_rank, chosen = ranks[order[0]], cases[order[0]]
+    has_failed = chosen.outcome.is_bad or first_rank.events.expected_failures
+    if any(rank.why_ended for rank in ranks) and not has_failed:
+        message = "it left the others waiting, as after a rerun"
+        chosen = replace(chosen, outcome=Outcome.ERROR, message=message)
+    if chosen.outcome.is_bad and first_rank.why_ended in ("", ENDED):  # a timeout is no one rank's
+        chosen = replace(chosen, message=f"rank {order[0]}: {chosen.message}")
+    details = [
+        f"On rank {number}: {joined(cases[number].message, cases[number].detail)}"
+        for number in order
+        if cases[number].outcome.is_bad
+    ]
+    outputs = [f"[rank {number}]\n{case.output}" for number, case in enumerate(cases) if case.output]
     return replace(
-        case,
-        detail=joined(
-            *(f"On rank {each}: {joined(cases[each].message, cases[each].detail)}" for each in failed)
-        ),
-        output=joined(
-            *(f"[rank {number}]\n{each.output}" for number, each in enumerate(cases) if each.output)
-        ),
-        seconds=max(each.seconds for each in cases),
-        gpu_mib=max(each.gpu_mib for each in cases),
-        gpu_left_mib=max(each.gpu_left_mib for each in cases),
+        chosen,
+        detail=joined(*details),
+        output=joined(*outputs),
+        seconds=max(case.seconds for case in cases),
+        gpu_mib=max(case.gpu_mib for case in cases),
+        gpu_left_mib=max(case.gpu_left_mib for case in cases),
     )

@@ -15,16 +15,17 @@ def remove_dead_locks(job: SuiteJob) -> list[Path]:
     """Remove the locks of dead builds and nothing else. Returns the locks that may be in use."""
     locks: list[Path] = []
     with suppress(OSError):  # a home that this user may not read
-        locks = _locks(job)
+        locks = _find_locks(job)
     for lock in locks:
         with suppress(OSError):  # it is open, another user's, or on a file system that cannot tell
             _remove_unless_open(lock)
     return [lock for lock in locks if os.path.lexists(lock)]
 
 
-def _locks(job: SuiteJob) -> list[Path]:
-    if own := job.variables.get("TORCH_EXTENSIONS_DIR"):
-        return list((job.cwd / own).glob("*/lock"))
+def _find_locks(job: SuiteJob) -> list[Path]:
+    configured = job.variables.get("TORCH_EXTENSIONS_DIR")
+    if configured:
+        return list((job.cwd / configured).glob("*/lock"))
     home = job.variables.get("HOME") or os.path.expanduser("~")  # noqa: PTH111 (Path.home may raise)
     folder = Path(job.variables.get("XDG_CACHE_HOME") or f"{home}/.cache", "torch_extensions")
     # Newer releases of torch add a level, such as py311_cu118.

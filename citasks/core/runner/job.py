@@ -48,15 +48,15 @@ class SuiteJob:
     share: Share = field(default_factory=Share)
     shard: Shard | None = None
     split_by: Mapping[str, float] = field(default_factory=dict)  # the durations that all shards have
-    order_by: Mapping[str, float] = field(default_factory=dict)  # those that this host knows
+    order_by: Mapping[str, float] = field(default_factory=dict)  # the durations that this host knows
     terminal: str = ""  # the device on which a debugger may talk to the user
     started: float = field(default_factory=time.monotonic)
     additions: Additions = field(default_factory=Additions)
 
     def filled(self, values: Mapping[str, str]) -> "SuiteJob":
         """Fill in placeholders, in the suite and in the variables that its `env` has set."""
-        own = {name: text for name, text in self.variables.items() if name in self.suite.env}
-        variables = {**self.variables, **placeholders.fill(own, values)}
+        configured = {name: text for name, text in self.variables.items() if name in self.suite.env}
+        variables = {**self.variables, **placeholders.fill(configured, values)}
         return replace(self, suite=placeholders.fill(self.suite, values), variables=variables)
 
     @property
@@ -69,8 +69,10 @@ class SuiteJob:
 
     @property
     def is_overdue(self) -> bool:
-        is_late = self.suite.timeout is not None and time.monotonic() - self.started > self.suite.timeout
-        return is_late and not self.was_debugged
+        if self.suite.timeout is None:
+            return False
+        spent = time.monotonic() - self.started + self.additions.waited_seconds
+        return spent > self.suite.timeout and not self.was_debugged
 
     @property
     def debugger_flag(self) -> Path:
@@ -122,7 +124,8 @@ def guarded(
     variables["CITASKS_GUEST"] = str(GUEST / "startup")  # for children that are given another PYTHONPATH
     names = [package] if package else []
     names += [name for name in provides if not f"{name}.".startswith(f"{package}.")]
-    names = [] if variables.get("CITASKS_EDITABLE") else names
+    if variables.get("CITASKS_EDITABLE"):
+        names = []
     variables["CITASKS_PACKAGE"] = package
     variables["CITASKS_PACKAGE_ROOTS"] = "\n".join(str(path.resolve()) for path in (root, *provides.values()))
     variables["CITASKS_PACKAGE_CACHE"] = str(cache.root().resolve())  # it may lie inside the checkout
@@ -137,6 +140,7 @@ def package_source(root: Path, package: str) -> Path | None:
     path = package.replace(".", "/")
     usual = (f"{path}/__init__.py", f"src/{path}/__init__.py", f"src/{path}.py", f"{path}.py")
     for pattern in (*usual, f"[!.]*/{path}/__init__.py", f"src/{path}/", f"{path}/", f"[!.]*/{path}.py"):
-        if found := min(root.glob(pattern), default=None):
+        found = min(root.glob(pattern), default=None)
+        if found:
             return (found.parent if found.name == "__init__.py" else found.with_suffix("")).resolve()
     return None

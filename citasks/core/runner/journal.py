@@ -35,7 +35,7 @@ class Journal:
         self._lock = threading.Lock()
         self._offsets: dict[str, list[int]] = {}  # of each attempt; a planned test starts with none
         self._outcomes: dict[str, Outcome] = {}
-        self._recalled: dict[tuple[str, str], list[int]] = {}  # offsets again, by the case's key
+        self._recalled: dict[tuple[str, str], list[int]] = {}  # the offsets of recalled failures, by case
         self._damaged_lines = 0
         self.masked_ids = MaskedNames()
         self.stop: tuple[str, Outcome] | None = None  # why tests were left, and what that makes them
@@ -47,7 +47,7 @@ class Journal:
 
     def record(self, case: Case) -> None:
         """Add a result. A second one for a test makes the first an earlier attempt."""
-        masked, test = _masked(case), self.masked_ids[case.test_id]
+        masked, test = _mask_case(case), self.masked_ids[case.test_id]
         if test != case.test_id:
             masked.test_id, (masked.classname, masked.name) = test, junit_names(test)
         self._append({"case": masked.to_json()})
@@ -61,7 +61,7 @@ class Journal:
         return case.key in self._recalled
 
     def has(self, case: Case) -> bool:
-        return (self.masked_ids[case.test_id] or _key(_masked(case))) in self._outcomes
+        return (self.masked_ids[case.test_id] or _make_key(_mask_case(case))) in self._outcomes
 
     def outcome(self, test: str) -> Outcome | None:
         return self._outcomes.get(self.masked_ids[test])
@@ -83,8 +83,11 @@ class Journal:
         """Yield every test once: with its earlier attempts, or as never reached."""
         reason, unreached = self.stop or ("no result was reported", Outcome.ERROR)
         for key, offsets in self._offsets.items():
-            tries = list(map(self._read, offsets)) or [Case.not_run(*junit_names(key), unreached, reason)]
-            *earlier, last = *map(self._read, self._recalled.get(tries[0].key, ())), *tries
+            tries = list(map(self._read_case, offsets)) or [
+                Case.not_run(*junit_names(key), unreached, reason)
+            ]
+            recalled = [self._read_case(offset) for offset in self._recalled.get(tries[0].key, ())]
+            *earlier, last = recalled + tries
             if earlier and last.outcome is Outcome.SKIPPED and last.kind is CaseKind.TEST:
                 last = earlier.pop()  # a skip makes up for no failure
             log = last.log or (earlier[-1].log if earlier else "")
@@ -112,7 +115,7 @@ class Journal:
         for line in self._file:
             if line.endswith(b"\n"):
                 try:
-                    self._index(checked(json.loads(line)), offset)
+                    self._index(check_entry(json.loads(line)), offset)
                 except DAMAGE:
                     self._damaged_lines += 1
                 offset += len(line)
@@ -122,24 +125,25 @@ class Journal:
         self.is_planned |= "plan" in entry
         for test in entry.get("plan", ()):
             self._offsets.setdefault(test, [])
-        if case := entry.get("recalled"):
-            self._recalled.setdefault(Case.from_json(case).key, []).append(offset)
-        if case := entry.get("case"):
-            key = _key(Case.from_json(case))
-            self._offsets.setdefault(key, []).append(offset)
-            self._outcomes[key] = Outcome(case["outcome"])
+        if entry.get("recalled"):
+            recalled = Case.from_json(entry["recalled"])
+            self._recalled.setdefault(recalled.key, []).append(offset)
+        if entry.get("case"):
+            case = Case.from_json(entry["case"])
+            self._offsets.setdefault(_make_key(case), []).append(offset)
+            self._outcomes[_make_key(case)] = case.outcome
 
-    def _read(self, offset: int) -> Case:
+    def _read_case(self, offset: int) -> Case:
         self._file.seek(offset)
         entry = json.loads(self._file.readline())
         return Case.from_json(entry.get("recalled") or entry["case"])
 
 
-def _key(case: Case) -> str:
+def _make_key(case: Case) -> str:
     return case.test_id or f"{case.classname}\0{case.name}"
 
 
-def checked(entry: dict[str, Any]) -> dict[str, Any]:
+def check_entry(entry: dict[str, Any]) -> dict[str, Any]:
     """Return an entry that was read back, or raise if it has the wrong shape."""
     if list(entry) == ["plan"]:
         require(list, entry["plan"])
@@ -155,9 +159,9 @@ def checked(entry: dict[str, Any]) -> dict[str, Any]:
     return {kind: entry[kind]}
 
 
-def _masked(case: Case) -> Case:
+def _mask_case(case: Case) -> Case:
     texts: dict[str, Any] = {name: masking.mask(getattr(case, name)) for name in _TEXTS}
-    return replace(case, attempts=tuple(map(_masked, case.attempts)), **texts)
+    return replace(case, attempts=tuple(map(_mask_case, case.attempts)), **texts)
 
 
 def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -> None:
@@ -169,12 +173,12 @@ def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -
         return can_mask or "[" not in test or journal.knows(test)
 
     journal.halt(why)
-    for each in process_folders(folder):
-        events = Events(each)
+    for subfolder in process_folders(folder):
+        events = Events(subfolder)
         cases = list(events.read())
         if not can_mask:
             cases = [case if case.kind is CaseKind.PROBLEM else replace(case, message="") for case in cases]
-        output = evidence.take(str(each / "output")) if events.uncaptured else ""
+        output = evidence.take(str(subfolder / "output")) if events.uncaptured else ""
         for test in list(events.running):
             cases.append(replace(events.abandon(test, f"{why} during the test", output), is_blameless=True))
         if events.collection and not journal.is_planned:
@@ -188,6 +192,10 @@ def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -
 def write_report(folder: Path, journal: Journal, seconds: float) -> SuiteResult:
     """Write the report. Only then do the journal and the processes' unmasked files go."""
     result = store.write_suite(folder.parent, folder.name, journal.cases(), seconds)
+    remove_working_files(folder, journal)
+    return result
+
+
+def remove_working_files(folder: Path, journal: Journal) -> None:
     remove_scratch(folder)
     journal.discard()
-    return result

@@ -14,6 +14,7 @@ class MaskedNames(dict[str, str]):
         masked = masking.mask(name)
         if masked != name:
             count = self._counts[masked] = self._counts.get(masked, 0) + 1
-            masked += f"-{count}" if count > 1 else ""
+            if count > 1:
+                masked += f"-{count}"
         self[name] = masked
         return masked

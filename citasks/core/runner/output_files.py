@@ -10,7 +10,7 @@ from citasks.core.runner.job import SuiteJob
 OURS = ("citasks", REPORTS)
 
 
-def matches(job: SuiteJob, pattern: str) -> list[Path]:
+def find_matches(job: SuiteJob, pattern: str) -> list[Path]:
     """Expand a glob in the project.
 
     Links among the parents are resolved, so that a path is judged by where it really lies. citasks' own

@@ -12,14 +12,17 @@ class Port:
     def __init__(self) -> None:
         self._claim: socket.socket | None = None  # the UDP port of the same number
 
-    def free(self) -> str:
+    def find_free(self) -> str:
         """Return the same port as before, unless the last test has left it in TIME_WAIT."""
-        if self._claim and _is_free(number := self._claim.getsockname()[1]):
-            return str(number)
+        if self._claim:
+            claimed = self._claim.getsockname()[1]
+            if _is_free(claimed):
+                return str(claimed)
         self.release()
         for number in random.SystemRandom().sample(PORTS, 500):
-            if _is_free(number) and (claim := _bound(socket.SOCK_DGRAM, number)):
-                self._claim = claim
+            if _is_free(number):
+                self._claim = _bind_socket(socket.SOCK_DGRAM, number)
+            if self._claim:
                 return str(number)
         raise CitasksError(
             f"Found no free port from {PORTS.start} to {PORTS.stop}.", "Close what holds them."
@@ -32,12 +35,13 @@ class Port:
 
 
 def _is_free(number: int) -> bool:
-    if probe := _bound(socket.SOCK_STREAM, number):
+    probe = _bind_socket(socket.SOCK_STREAM, number)
+    if probe:
         probe.close()
     return probe is not None
 
 
-def _bound(kind: socket.SocketKind, number: int) -> socket.socket | None:
+def _bind_socket(kind: socket.SocketKind, number: int) -> socket.socket | None:
     bound = socket.socket(socket.AF_INET, kind)
     try:
         bound.bind(("127.0.0.1", number))

@@ -36,10 +36,10 @@ class Preloads:
                 self._places[library] = min(place, self._places.get(library, place))
 
     def imported_before(self, place: int) -> list[Library]:
-        return [library for library, first in self._allowed() if first < place]
+        return [library for library, first in self._list_allowed() if first < place]
 
     def is_imported_after(self, place: int) -> bool:
-        return any(first > place for _, first in self._allowed())
+        return any(first > place for _, first in self._list_allowed())
 
     def refuse(self, name: str, why: str) -> None:
         """Bar a module that makes a server unfit. Tests that import it will then tell of its own imports."""
@@ -48,7 +48,7 @@ class Preloads:
                 console.say(f"{name} is not preloaded: {why}.")
                 self.barred |= {name}
 
-    def _allowed(self) -> list[tuple[Library, int]]:
+    def _list_allowed(self) -> list[tuple[Library, int]]:
         with self._lock:
             return [
                 (library, place)

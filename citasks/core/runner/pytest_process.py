@@ -19,6 +19,7 @@ from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.scratch import process_folder
 from citasks.core.runner.supervised import ProcessExit, SupervisedProcess, supervise
 
+PLUGIN = "citasks_guest.core.guest.plugin"
 NO_TESTS_COLLECTED = 5  # an exit code
 EXIT_SECONDS = 30  # on top of `test-timeout`, for a process to exit after its test
 STARTUP_SECONDS = 300  # for imports and collection, or for a whole session's reports at its end
@@ -40,7 +41,7 @@ class PytestProcess:
     def exit(self) -> ProcessExit:
         return self.supervised.ending or ProcessExit(0)
 
-    def why_it_ended(self, ending: ProcessExit | None) -> str:
+    def explain_ending(self, ending: ProcessExit | None) -> str:
         return self.events.stuck or self.process_killed or str(ending)
 
     def read(self) -> Iterator[Case]:
@@ -55,7 +56,9 @@ class PytestProcess:
 
         Outside a test, the process may take some time on top of `test-timeout`.
         """
-        limit, now, running = self.job.suite.test_timeout or math.inf, time.monotonic(), self.events.running
+        limit = self.job.suite.test_timeout or math.inf
+        now = time.monotonic()
+        running = self.events.running
         patience = EXIT_SECONDS if self.cases else STARTUP_SECONDS
         if self.job.was_debugged:
             return ""
@@ -63,18 +66,21 @@ class PytestProcess:
             return f"timed out: {self.job.overdue_reason}"
         if not running and now - self.idle_since > limit + patience:
             return "timed out: the process hung outside the test, and was killed by SIGKILL"
-        is_late = any(now - each.since > limit for name, each in running.items() if test in ("", name))
+        starts = [state.since for name, state in running.items() if not test or name == test]
+        is_late = any(now - start > limit for start in starts)
         return f"timed out after {limit:g} s, and was killed by SIGKILL" if is_late else ""
 
     def enforce_timeouts(self) -> None:
         if self.job.is_overdue or not self.events.running:
-            if not self.process_killed and (why := self.why_overdue()):
+            why = self.why_overdue()
+            if why and not self.process_killed:
                 self.process_killed = why
                 self.supervised.write_stacks()
                 self.supervised.kill()
             return
         for test, running in self.events.running.items():
-            if test not in self.killed and (why := self.why_overdue(test)):
+            why = self.why_overdue(test)
+            if why and test not in self.killed:
                 was_alive = self.supervised.write_stacks(running.pid)  # an xdist worker may be long dead
                 self.supervised.kill(running.pid)
                 self.killed[test] = why if was_alive else ""
@@ -102,22 +108,18 @@ def start_pytest(
     folder = process_folder(job.folder)
     ours, theirs = socket.socketpair()
     takes_orders = role in ("follow", "serve", "preload")
-    orders = {**_standing_orders(job), "role": role, "channel": theirs.fileno(), **orders}
+    orders = {**_make_usual_orders(job), "role": role, "channel": theirs.fileno(), **orders}
     if "CITASKS_TEST" in (variables or ()):
-        orders["passed"] = {}  # it runs the one test that it is told to
+        orders["kept_passes"] = {}  # it runs the one test that it is told to
     (folder / "orders.json").write_text(json.dumps(orders))
     if arguments is None:
         colour = ["--color=yes"] if console.is_terminal() and "NO_COLOR" not in job.variables else []
-        arguments = [
-            "-p",
-            "citasks_guest.core.guest.plugin",
-            *colour,
-            *(job.suite.pytest or ()),
-            *job.share.arguments,
-        ]
+        arguments = ["-p", PLUGIN, *colour, *(job.suite.pytest or ()), *job.share.arguments]
     variables = {**(variables or job.variables), "CITASKS_RUNNER": str(folder)}
     command = [str(job.python), "-m", "pytest", *arguments]
-    inherited = [*job.additions.locks, *([theirs.fileno()] if takes_orders else [])]
+    inherited = list(job.additions.locks)
+    if takes_orders:
+        inherited.append(theirs.fileno())
     with ours, theirs, supervise(command, folder, job.cwd, variables, inherited) as supervised:
         theirs.close()
         yield PytestProcess(job, supervised, Events(folder), ours if takes_orders else None)
@@ -141,7 +143,7 @@ def find_hidden_tests(job: SuiteJob) -> list[str]:
 def collect(job: SuiteJob, extra_test_ids: Sequence[str] = ()) -> tuple[Collection | None, str]:
     """Collect the whole suite in a process of its own. Returns nothing if that fails, and the output."""
     with start_pytest(
-        job, "collect", shard=None, passed={}, isolated=True, extra_test_ids=extra_test_ids
+        job, "collect", shard=None, kept_passes={}, isolated=True, extra_test_ids=extra_test_ids
     ) as pytest:
         while not pytest.supervised.ending:
             pytest.supervised.wait()
@@ -152,9 +154,10 @@ def collect(job: SuiteJob, extra_test_ids: Sequence[str] = ()) -> tuple[Collecti
     return None if failed else pytest.events.collection, output
 
 
-def _standing_orders(job: SuiteJob) -> dict[str, object]:
-    vendored = (job.root / "citasks").is_dir()
-    ours = [REPORTS, *(("citasks", "noxfile.py", "tasks.py") if vendored else ())]
+def _make_usual_orders(job: SuiteJob) -> dict[str, object]:
+    ours = [REPORTS]
+    if (job.root / "citasks").is_dir():
+        ours += ["citasks", "noxfile.py", "tasks.py"]
     return {
         "isolated": job.suite.has_workers,
         "has_workers": job.suite.has_workers,
@@ -168,7 +171,7 @@ def _standing_orders(job: SuiteJob) -> dict[str, object]:
         "exactly": job.share.exactly,
         "skip": job.suite.skip,
         "plugins": job.additions.plugins,
-        "passed": job.additions.passed,
+        "kept_passes": job.additions.kept_passes,
         "shard": job.shard,
         "durations": job.split_by if job.shard else {},
         "narrowing": job.share.effect.paths,

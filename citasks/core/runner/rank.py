@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import select
 import time
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from citasks.core.base import host
 from citasks.core.base.results import Case, Outcome
 from citasks.core.guest import evidence
 from citasks.core.runner.events import joined, plain
@@ -22,9 +22,9 @@ ENDED = "it was ended, as another rank had failed"
 @dataclass
 class Rank(PytestProcess):
     reply: dict[str, Any] | None = None
-    failed_at: float = math.inf  # these three are of the last order
-    failure: Case | None = None  # its result, as it stood then
-    why_ended: str = ""  # by `end`
+    failed_at: float = math.inf  # when it first failed during the last order
+    failure: Case | None = None  # its result as it stood at that first failure
+    why_ended: str = ""  # the reason that `end` was given during the last order
     _received: bytes = b""
 
     @property
@@ -68,7 +68,9 @@ class Rank(PytestProcess):
             received = b""
             with suppress(ConnectionError):
                 received = self.channel.recv(1 << 16)
-            self._received, self.channel = self._received + received, self.channel if received else None
+            self._received += received
+            if not received:
+                self.channel = None
         if self._received.endswith(b"\n"):
             self.reply, self._received = json.loads(self._received), b""
         self.cases += self.read()
@@ -78,13 +80,12 @@ class Rank(PytestProcess):
             self.failed_at = now
             self.failure = next(iter(self.results), None)
 
-    def main_stack(self) -> str:
+    def read_main_stack(self) -> str:
         """Ask where its test's main thread stands. Empty if no test is running, or it does not answer."""
         pid = self.test_pid
         if pid is None:
             return ""
-        with suppress(OSError):
-            os.kill(pid, evidence.STACK_SIGNAL)
+        host.send_signal(pid, evidence.STACK_SIGNAL)
         time.sleep(STACK_SECONDS)
         stacks = evidence.take_stack(str(self.events.folder), pid)
         return stacks.rpartition("(most recent call first):\n")[2]  # Python writes it last
@@ -100,37 +101,39 @@ class Rank(PytestProcess):
         """Decide a test's result. What pytest reported stands only if its processes agree."""
         output, ending = plain(self.supervised.take_output()), self.exit
         uncaptured = self.events.uncaptured  # otherwise the output is only pytest's own
-        why = self.why_it_ended(ending)
+        why = self.explain_ending(ending)
         if blank.test_id in self.events.running:
             case = self.abandon(blank.test_id, f"{ending} during the test", output if uncaptured else "")
-            return self._as_it_failed(case)
+            return self._restore_failure(case)
         namesakes = (case for case in self.cases if case.test_id == blank.test_id)
         reported = max(namesakes, key=lambda case: case.outcome.is_bad, default=None)
         if reported is None:
             if self.why_ended == ENDED:
-                return replace(blank, message=ENDED, detail=self.events.leftovers())
-            detail = joined(*(case.detail for case in self.cases), self.events.leftovers())
+                return replace(blank, message=ENDED, detail=self.events.take_leftovers())
+            detail = joined(*(case.detail for case in self.cases), self.events.take_leftovers())
             return replace(blank, message=f"the test never started: {why}", detail=detail, output=output)
         if self.why_ended:
-            return self._as_it_failed(replace(reported, outcome=Outcome.ERROR, message=self.why_ended))
-        ranks = self.events.rank_failures()
+            return self._restore_failure(replace(reported, outcome=Outcome.ERROR, message=self.why_ended))
+        rank_failures = self.events.take_rank_failures()
         case = replace(
-            reported, detail=joined(reported.detail, *(f"In another rank: {text}" for text in ranks))
+            reported, detail=joined(reported.detail, *(f"In another rank: {text}" for text in rank_failures))
         )
         case = replace(case, output=case.output + output if uncaptured else case.output)
         if case.outcome.is_bad:
             return case
-        if ranks:
+        if rank_failures:
             return replace(
-                case, outcome=Outcome.FAILED, message=f"another rank failed: {ranks[0].splitlines()[0]}"
+                case,
+                outcome=Outcome.FAILED,
+                message=f"another rank failed: {rank_failures[0].splitlines()[0]}",
             )
         if ending.code:
             message = self.events.stuck or f"{why}, although the test had {case.outcome.value}"
-            detail = joined(self.events.leftovers(), "" if uncaptured else output[-20_000:])
+            detail = joined(self.events.take_leftovers(), "" if uncaptured else output[-20_000:])
             return replace(case, outcome=Outcome.ERROR, message=message, detail=detail)
         return case
 
-    def _as_it_failed(self, case: Case) -> Case:
+    def _restore_failure(self, case: Case) -> Case:
         """Restore the failure of a rank that was then ended while it waited in its teardown."""
         seen = self.failure
         if self.why_ended != ENDED or seen is None or seen.outcome is Outcome.PASSED:

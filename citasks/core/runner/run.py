@@ -8,6 +8,7 @@ from citasks.core.base import console, files, masking
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import SuiteResult
 from citasks.core.base.temporary import sweep_temporary_folders
+from citasks.core.reports import store
 from citasks.core.reports.junit import JUnitSuite
 from citasks.core.reports.junit.write import writing
 from citasks.core.runner import identity
@@ -17,7 +18,7 @@ from citasks.core.runner.clean import clean
 from citasks.core.runner.command import run_command
 from citasks.core.runner.jit_locks import remove_dead_locks
 from citasks.core.runner.job import SuiteJob
-from citasks.core.runner.journal import FILE, Journal, salvage, write_report
+from citasks.core.runner.journal import FILE, Journal, remove_working_files, salvage
 from citasks.core.runner.pytest_process import collect, find_hidden_tests
 from citasks.core.runner.scratch import open_scratch, process_folder
 from citasks.core.runner.shared_process import run_in_shared_process
@@ -45,7 +46,13 @@ def run_job(job: SuiteJob) -> SuiteResult:
         remove_dead_locks(job)  # after an interrupt, or else even a build outside citasks would wait
         keep_artifacts(job)
         job.debugger_flag.unlink(missing_ok=True)
-    return _write_result(tracker)
+    result = _write_result(tracker)
+    try:
+        for listener in job.additions.listeners:
+            result = listener.end(tracker, result)
+    finally:
+        remove_working_files(job.folder, tracker.journal)
+    return result
 
 
 def _check_outcome(tracker: ResultTracker) -> None:
@@ -67,17 +74,16 @@ def _check_outcome(tracker: ResultTracker) -> None:
 
 def _write_result(tracker: ResultTracker) -> SuiteResult:
     job = tracker.job
-    result = write_report(job.folder, tracker.journal, time.monotonic() - job.started)
+    seconds = time.monotonic() - job.started
+    result = store.write_suite(job.folder.parent, job.folder.name, tracker.journal.cases(), seconds)
     result = replace(result, narrowed=tracker.is_narrowed, ranks=job.suite.ranks or 0)
     if tracker.collection:
         result = replace(
             result,
-            collected=identity.digest(tracker.collection, tracker.trial_collection),
+            collected=identity.digest_collection(tracker.collection, tracker.trial_collection),
             durations=files.digest(job.split_by),
             idle=job.is_split and result.counts.ok and not (tracker.executed or job.suite.allow_empty),
         )
-    for listener in job.additions.listeners:
-        result = listener.end(tracker, result)
     return result
 
 
@@ -94,13 +100,13 @@ def _run_tests(tracker: ResultTracker) -> None:
     job = tracker.job
     if not job.cwd.is_dir():
         raise CitasksError(f"The suite's `cwd`, {job.cwd}, is no folder.", "Give it relative to the project.")
-    seats = list_workers(job)
-    variables = make_worker_variables(seats[0], job)
+    workers = list_workers(job)
+    variables = make_worker_variables(workers[0], job)
     if job.suite.command:
         run_command(tracker, variables)
         return
     hidden = find_hidden_tests(job)
-    # These come first, as a session may empty the folders and reports that the tests write.
+    # The extra collections come first, as a session may empty the folders and reports that the tests write.
     if job.share.effect.may_narrow and not job.share.effect.narrows:
         outside = from_outside(job.variables)
         configured = {name: value for name, value in variables.items() if name not in outside}
@@ -111,12 +117,12 @@ def _run_tests(tracker: ResultTracker) -> None:
     if job.suite.has_workers:
         from citasks.core.runner.pool import Pool
 
-        with Pool(tracker, seats) as pool:
+        with Pool(tracker, workers) as pool:
             pool.run(hidden)
     else:
         run_in_shared_process(tracker, hidden, variables)
     if tracker.collection and tracker.trial_collection:
-        for problem in identity.compare(job, tracker.collection, tracker.trial_collection):
+        for problem in identity.compare_collections(job, tracker.collection, tracker.trial_collection):
             tracker.add(problem, show=True)
 
 
@@ -136,7 +142,8 @@ def _complete_own_junit(tracker: ResultTracker) -> None:
 
 def _is_narrowed(tracker: ResultTracker) -> bool:
     """Say whether the arguments left out tests. Where nothing shows that they did not, they did."""
-    effect, ours, plain = tracker.job.share.effect, tracker.collection, tracker.plain_collection
+    effect = tracker.job.share.effect
+    ours, plain = tracker.collection, tracker.plain_collection
     if effect.narrows or not effect.may_narrow:
         return effect.narrows
     if ours and not plain:
@@ -152,12 +159,8 @@ def _require_tests(tracker: ResultTracker) -> None:
     if collection is None or job.suite.allow_empty or job.share.may_be_empty or tracker.journal.is_red:
         return
     if not collection.size:
-        narrowed = (
-            "Name the suite that has them with --suite, or set"
-            if job.share.arguments
-            else "Correct it, or set"
-        )
-        detail = f"The selection found none. {narrowed} allow-empty = true."
+        advice = "Name the suite that has them with --suite" if job.share.arguments else "Correct it"
+        detail = f"The selection found none. {advice}, or set allow-empty = true."
         tracker.add(job.problem("no tests", "no test was selected", detail), show=True)
     elif not (tracker.executed or job.is_split or tracker.journal.stop):  # the merge judges shards together
         detail = "A suite that runs nothing proves nothing. Set allow-empty = true if that is expected here."

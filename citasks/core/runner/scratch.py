@@ -28,39 +28,39 @@ def open_scratch(suite_folder: Path) -> None:
     if masking.known():
         held = _held[suite_folder] = ExitStack()
         private = held.enter_context(temporary_folder())
-        (private / DIGESTS).write_text(" ".join(_digests()))
+        (private / DIGESTS).write_text(" ".join(_digest_secrets()))
         (suite_folder / POINTER).write_text(private.name)
     else:
         (suite_folder / RUNNING).mkdir(exist_ok=True)
 
 
 def process_folder(suite_folder: Path) -> Path:
-    return Path(tempfile.mkdtemp(dir=_location(suite_folder)))
+    return Path(tempfile.mkdtemp(dir=_locate_scratch(suite_folder)))
 
 
 def process_folders(suite_folder: Path) -> list[Path]:
-    return sorted(filter(Path.is_dir, _location(suite_folder).glob("*")))
+    return sorted(filter(Path.is_dir, _locate_scratch(suite_folder).glob("*")))
 
 
 def may_hold_unknown_secrets(suite_folder: Path) -> bool:
     """Say whether the run that wrote there had a secret that this process lacks, and so cannot mask."""
     try:
-        return not _digests().issuperset((_location(suite_folder) / DIGESTS).read_text().split())
+        return not _digest_secrets().issuperset((_locate_scratch(suite_folder) / DIGESTS).read_text().split())
     except OSError:
         return (suite_folder / POINTER).exists()
 
 
-def _digests() -> set[str]:
+def _digest_secrets() -> set[str]:
     return {hashlib.sha256(ascii(secret.value).encode()).hexdigest() for secret in masking.known()}
 
 
 def remove_scratch(suite_folder: Path) -> None:
     _held.pop(suite_folder, ExitStack()).close()
-    shutil.rmtree(_location(suite_folder), ignore_errors=True)
+    shutil.rmtree(_locate_scratch(suite_folder), ignore_errors=True)
     (suite_folder / POINTER).unlink(missing_ok=True)
 
 
-def _location(suite_folder: Path) -> Path:
+def _locate_scratch(suite_folder: Path) -> Path:
     if not (suite_folder / POINTER).exists():
         return suite_folder / RUNNING
     name = re.sub(r"[^a-z0-9_-]", "", (suite_folder / POINTER).read_text(errors="replace"))[:100]

@@ -8,7 +8,7 @@ from citasks.core.base.results import Case, CaseKind, Outcome
 from citasks.core.runner import identity
 from citasks.core.runner.events import PROCESS_FAULTS, Events, joined
 from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED, PytestProcess, start_pytest
-from citasks.core.runner.tracker import ResultTracker, leak_note
+from citasks.core.runner.tracker import ResultTracker, report_leaks
 
 INTERRUPTED = 2  # pytest's exit code when the plugin ends the session after a fault of CUDA
 NOT_RETRIED = (
@@ -32,20 +32,18 @@ def run_in_shared_process(
             only=pending,
             retries=tracker.job.suite.retries,
         ) as pytest:
-            results = _follow(pytest, tracker)
+            results = _follow_process(pytest, tracker)
             crashed = _account_for_ending(pytest, tracker, results)
         if (pytest.events.has_lost_a_test or pytest.killed_pids) and not results.bad:
             tracker.add_lost_verdict()
         if tracker.collection is None:
             return
         again = pytest.events.collection
-        if (
-            again
-            and not again.halted
-            and (lost := [test for test in pending or () if test not in again.targets])
-        ):
-            tracker.add(identity.random_ids(tracker.job, lost), show=True)
-            tracker.journal.halt(identity.MISSING)
+        if pending and again and not again.halted:
+            lost = [test for test in pending if test not in again.targets]
+            if lost:
+                tracker.add(identity.blame_random_ids(tracker.job, lost), show=True)
+                tracker.journal.halt(identity.MISSING)
         pending = [test for test in tracker.collection.targets if not tracker.journal.tries(test)]
         if tracker.collection.halted:
             tracker.journal.halt("collection failed")
@@ -55,7 +53,7 @@ def run_in_shared_process(
             )
 
 
-class _Results:
+class _ProcessResults:
     """What one process has reported."""
 
     def __init__(self, events: Events) -> None:
@@ -67,10 +65,8 @@ class _Results:
         if case.outcome.is_bad and self._events.shared_teardowns[case.test_id]:
             case = tracker.blame_shared_teardown(case)
         if case.test_id in self._events.retried:
-            if self.tests.get(case.test_id) in (
-                Outcome.PASSED,
-                Outcome.SKIPPED,
-            ):  # of a test with the same id
+            namesake = self.tests.get(case.test_id)  # the outcome of another test with the same id
+            if namesake and not namesake.is_bad:
                 del self.tests[case.test_id]
             tracker.add(case, show=True)
             return
@@ -82,15 +78,16 @@ class _Results:
             if earlier and (earlier.is_bad or case.outcome is Outcome.SKIPPED or earlier is case.outcome):
                 return
             self.tests[case.test_id] = case.outcome
-        # pytest does not know of those, and takes a tolerated failure for an expected one.
-        is_bad = tracker.judge(case).outcome.is_bad
-        self.bad += is_bad and case.kind not in (CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)
-        checked = identity.check(case, tracker.collection, self._events)
+        # Only what pytest's exit code reflects is counted. It takes a tolerated failure for an expected one.
+        is_known_to_pytest = case.kind not in (CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)
+        if is_known_to_pytest and tracker.judge(case).outcome.is_bad:
+            self.bad += 1
+        checked = identity.check_case(case, tracker.collection, self._events)
         tracker.add(checked, show=show or checked is not case)
 
 
-def _follow(pytest: PytestProcess, tracker: ResultTracker) -> _Results:
-    results = _Results(pytest.events)
+def _follow_process(pytest: PytestProcess, tracker: ResultTracker) -> _ProcessResults:
+    results = _ProcessResults(pytest.events)
     while not pytest.supervised.ending:
         pytest.supervised.wait()
         pytest.supervised.show_output()
@@ -105,13 +102,13 @@ def _follow(pytest: PytestProcess, tracker: ResultTracker) -> _Results:
     return results
 
 
-def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: _Results) -> bool:
+def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: _ProcessResults) -> bool:
     """Hold the process's end against its results. Says whether a test has cut its life short."""
     ending, job = pytest.supervised.ending, pytest.job
     assert ending
     output = pytest.supervised.take_output()
     with (job.folder / "pytest.log").open("a", encoding="utf-8") as log:
-        log.write(masking.mask(output + leak_note(f"suite {job.suite.name}", ending.leaks)))
+        log.write(masking.mask(output + report_leaks(f"suite {job.suite.name}", ending.leaks)))
     if pytest.events.running or pytest.events.is_spoiled or ending.code < 0:
         tracker.is_one_session = False
     if pytest.events.running or (pytest.killed_pids and ending.code < 0):
@@ -130,17 +127,19 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
             message = f"after a fault of CUDA, {ending}, although no test failed"
             tracker.add(job.problem("exit code", message, output[-20_000:]), show=False)
         return True
-    if leftovers := pytest.events.leftovers():
+    leftovers = pytest.events.take_leftovers()
+    if leftovers:
         console.say(leftovers)
     detail = joined(leftovers, output[-20_000:])
-    why = pytest.why_it_ended(ending)
+    why = pytest.explain_ending(ending)
+    is_green_exit = ending.code == 0 or (ending.code == NO_TESTS_COLLECTED and not results.tests)
     if pytest.events.stuck:
         tracker.add(job.problem("exit", why, detail), show=False)
     elif pytest.events.collection is None and not results.bad:
         tracker.add(job.problem("pytest", f"pytest reported nothing: {why}", detail), show=False)
     elif ending.code < 0 and not pytest.process_killed and results.bad:
         tracker.add(job.problem("exit code", f"{why} outside any test", detail), show=False)
-    elif (ending.code not in (0, NO_TESTS_COLLECTED if not results.tests else 0)) != bool(results.bad):
+    elif is_green_exit == bool(results.bad):
         verdict = "some tests failed" if results.bad else "no test failed"
         tracker.add(job.problem("exit code", f"{why}, although {verdict}", detail), show=False)
     return False

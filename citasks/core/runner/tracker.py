@@ -38,8 +38,9 @@ class ResultTracker:
             self.journal.plan(collection.targets)
             self.begin()
             self.executed += len(collection.kept)
-            for rule in collection.idle_rules if not self.job.share.arguments else ():
-                console.warn(f"suite {self.job.suite.name}: `skip` has {rule!r}, which names no test")
+            if not self.job.share.arguments:
+                for rule in collection.idle_rules:
+                    console.warn(f"suite {self.job.suite.name}: `skip` has {rule!r}, which names no test")
 
     def begin(self) -> None:
         for listener in self.job.additions.listeners:
@@ -59,30 +60,27 @@ class ResultTracker:
             error = case.message if case.outcome is Outcome.ERROR else ""
             if case.outcome is Outcome.ERROR:  # it may have been killed during a build
                 remove_dead_locks(self.job)
-            self.executed += case.outcome is not Outcome.SKIPPED
+            if case.outcome is not Outcome.SKIPPED:
+                self.executed += 1
             case = self.judge(case)
             show |= case.kind is CaseKind.TOLERATED
             if case.kind is CaseKind.TOLERATED and error:
                 console.warn(f"the {case.kind.value} failure {case.test_id} ended in an error: {error}")
             if not (self.journal.tries(case.test_id) or self.journal.recalls(case)):
-                (self.job.folder / self._log_name(case)).unlink(missing_ok=True)  # an earlier run's
+                (self.job.folder / self._name_log(case)).unlink(missing_ok=True)  # an earlier run's
             self._gpu_peak = max(self._gpu_peak, (case.gpu_mib, case.test_id))
             if case.gpu_left_mib:
                 note = f"{case.test_id} left {case.gpu_left_mib:,} MiB allocated on the GPU"
                 console.warn(note)
                 case = replace(case, output=f"{case.output}\n{note}\n")
-            # With a secret among its parameters, the command runs all the cases of the function.
-            target = (
-                case.target if masking.mask(case.target) == case.target else case.target.partition("[")[0]
-            )
-            rerun = process.show([*self.job.rerun, target] if target else self.job.rerun)
+            rerun = self._spell_rerun(case.target)
             case = replace(case, rerun=rerun, target="", file=case.file and self.job.relative(case.file))
-            self.journal.record(self._with_log(case) if show or case.outcome.is_bad else case)
+            self.journal.record(self._write_log(case) if show or case.outcome.is_bad else case)
             if not self.wants_retry(case.test_id):
                 self.advance(1)
                 self._count_failure(case)
             if show:
-                self._show(case)
+                self._show_case(case)
 
     def blame_shared_teardown(self, case: Case) -> Case:
         """Make a failed shared teardown an error of the suite, which no retry or part clears.
@@ -126,37 +124,45 @@ class ResultTracker:
         if not (self.journal.has(case) or in_other_shard):
             self.journal.record(replace(case, rerun=process.show(self.job.rerun)))
             if show:
-                self._show(case)
+                self._show_case(case)
+
+    def _spell_rerun(self, target: str) -> str:
+        """With a secret among a test's parameters, the command runs all the cases of its function."""
+        if masking.mask(target) != target:
+            target = target.partition("[")[0]
+        return process.show([*self.job.rerun, target] if target else self.job.rerun)
 
     def _count_failure(self, case: Case) -> None:
-        self._failures += case.outcome.is_bad
+        if case.outcome.is_bad:
+            self._failures += 1
         if self.collection and 0 < self.collection.maxfail <= self._failures:
             self.journal.halt(
                 f"pytest's -x or --maxfail stopped the suite at {case.test_id}", Outcome.SKIPPED
             )
 
-    def _log_name(self, case: Case) -> str:
+    def _name_log(self, case: Case) -> str:
         test = self.journal.masked_ids[case.test_id]  # first, as no mask finds a secret that was altered
         readable = re.sub(r"[^A-Za-z0-9_.-]+", "-", junit_names(test)[1])[:80]
         return f"logs/{readable}-{files.digest(test)[:8]}.log"
 
-    def _with_log(self, case: Case) -> Case:
-        log = self._log_name(case)
+    def _write_log(self, case: Case) -> Case:
+        log = self._name_log(case)
         (self.job.folder / "logs").mkdir(exist_ok=True)
-        text = joined(f"{_label(case)} {case.test_id}", case.message, case.detail, case.output)
+        text = joined(f"{_choose_label(case)} {case.test_id}", case.message, case.detail, case.output)
         with (self.job.folder / log).open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(masking.mask(text) + "\n\n")
         return replace(case, log=log)
 
-    def _show(self, case: Case) -> None:
-        label = _label(case)
+    def _show_case(self, case: Case) -> None:
+        label = _choose_label(case)
         has_failed = case.attempts or self.journal.tries(case.test_id) > 1 or self.journal.recalls(case)
         if self.wants_retry(case.test_id):
             label = "RETRY"
         elif case.outcome is Outcome.PASSED and has_failed:
             label = "FLAKY"
         line = f"{label:<5} {case.seconds:6.2f} s  {case.test_id or f'{case.classname}: {case.name}'}"
-        line += f"  ({case.gpu_mib:,} MiB on the GPU)" if case.gpu_mib else ""
+        if case.gpu_mib:
+            line += f"  ({case.gpu_mib:,} MiB on the GPU)"
         if case.outcome.is_bad:
             shown_output = case.output if self.job.suite.pytest is not None else ""
             console.say(joined(f"{line}\n{case.message}", case.detail, shown_output) + "\n\n")
@@ -166,11 +172,11 @@ class ResultTracker:
             console.say(line)
 
 
-def _label(case: Case) -> str:
+def _choose_label(case: Case) -> str:
     return case.kind.value.upper() if case.kind is CaseKind.TOLERATED else _LABELS[case.outcome]
 
 
-def leak_note(owner: str, leaks: Sequence[str]) -> str:
+def report_leaks(owner: str, leaks: Sequence[str]) -> str:
     """Warn of leaked processes, and return the same words for the report."""
     if not leaks:
         return ""

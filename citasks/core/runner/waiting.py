@@ -28,16 +28,17 @@ class WaitWatch:
             return ""
         at_work = {number: rank for number, rank in enumerate(self._ranks) if not rank.has_answered}
         before = self._processor_seconds
-        used = {number: rank.supervised.processor_seconds() for number, rank in at_work.items()}
+        used = {number: rank.supervised.sum_processor_seconds() for number, rank in at_work.items()}
         allowed = IDLE_SHARE * (now - self._measured_at)
         self._measured_at, self._processor_seconds = now, used
-        if used.keys() != before.keys() or any(abs(used[n] - before[n]) > allowed for n in used):
+        has_same_ranks = used.keys() == before.keys()
+        if not has_same_ranks or any(abs(used[number] - before[number]) > allowed for number in used):
             self._active_at = now
             return ""
         return self._judge_idle_ranks(now - self._active_at)
 
     def _judge_idle_ranks(self, idle_seconds: float) -> str:
-        endings = list(map(_how_it_ended, self._ranks))
+        endings = list(map(_describe_ending, self._ranks))
         left = [f"rank {number} had {ending}" for number, ending in enumerate(endings) if ending]
         waiting = [number for number, ending in enumerate(endings) if not ending]
         at_work = [number for number, rank in enumerate(self._ranks) if not rank.has_answered]
@@ -45,19 +46,19 @@ class WaitWatch:
             return ""
         waiters = " and ".join(f"rank {number}" for number in waiting or at_work)
         why = f"{' and '.join(left)}, but {waiters} still waited, and did nothing for {idle_seconds:.0f} s"
-        has_own_limit = self._ranks[0].job.suite.test_timeout is not None
+        has_test_timeout = self._ranks[0].job.suite.test_timeout is not None
         if not self._has_warned:
             self._has_warned = True
-            limit = "`test-timeout`" if has_own_limit else f"{IDLE_SECONDS} s; `test-timeout` changes it"
+            limit = "`test-timeout`" if has_test_timeout else f"{IDLE_SECONDS} s; `test-timeout` changes it"
             console.warn(f"{why}. The limit is {limit}.")
-        return "" if has_own_limit or idle_seconds < IDLE_SECONDS else why
+        return "" if has_test_timeout or idle_seconds < IDLE_SECONDS else why
 
 
-def _how_it_ended(rank: Rank) -> str:
+def _describe_ending(rank: Rank) -> str:
     if rank.events.expected_failures:
         return "failed as expected"
     if any(case.outcome is Outcome.SKIPPED for case in rank.results):
         return "skipped the test"
     if rank.has_answered:
         return "finished"
-    return "reached its teardown" if " in pytest_runtest_teardown" in rank.main_stack() else ""
+    return "reached its teardown" if " in pytest_runtest_teardown" in rank.read_main_stack() else ""

@@ -27,7 +27,7 @@ PRELOAD_NOTE = (
 
 
 @dataclass
-class Request:
+class TestOrder:
     """A test, and how it is to start."""
 
     test: str
@@ -47,7 +47,7 @@ class Attempt:
 
 
 @dataclass
-class Shared:
+class SharedState:
     """What the workers of a suite have in common."""
 
     job: SuiteJob
@@ -57,9 +57,9 @@ class Shared:
 
 
 class Worker(ExitStack):
-    def __init__(self, shared: Shared, seat: WorkerResources) -> None:
+    def __init__(self, shared: SharedState, resources: WorkerResources) -> None:
         super().__init__()
-        self._shared, self._job, self._seat = shared, shared.job, seat
+        self._shared, self._job, self._resources = shared, shared.job, resources
         self._port = Port()
         self.callback(self._port.release)
         self._scratch = self.enter_context(temporary_folder())
@@ -75,7 +75,7 @@ class Worker(ExitStack):
         self._drop_server()
         self._orders, self._ready_message = {"role": role, **orders}, None
         self._preloaded, self._has_preloaded = set(), False
-        self.server = self._start(role, {"MASTER_PORT": self._port.free()}, **orders)
+        self.server = self._start_group(role, {"MASTER_PORT": self._port.find_free()}, **orders)
 
     def ready_message(self) -> dict[str, Any]:
         """Wait for what the server says once it is ready. Its `obstacle` says why it cannot serve."""
@@ -100,49 +100,48 @@ class Worker(ExitStack):
         self.stop_server()
         self._orders = {}
 
-    def run(self, request: Request, collection: Collection) -> Attempt:
+    def run(self, order: TestOrder, collection: Collection) -> Attempt:
         """Run a test. If its shortcut does not lead to it, start it without that."""
-        test, without_shortcut = request.test, self._shared.without_shortcut
+        test, without_shortcut = order.test, self._shared.without_shortcut
         function = test.partition("[")[0]
         shortcut = "" if function in without_shortcut else collection.shortcuts.get(test, "")
-        attempt = self._attempt(request, collection, shortcut)
+        attempt = self._attempt_test(order, collection, shortcut)
         if shortcut and any(test in events.missing for events in attempt.events):
             without_shortcut.add(function)
-            return self._attempt(request, collection, "")
+            return self._attempt_test(order, collection, "")
         return attempt
 
-    def _attempt(self, request: Request, collection: Collection, shortcut: str) -> Attempt:
-        test = request.test
-        server = None if request.is_retry else self._prepared_server(request.earliest)
+    def _attempt_test(self, order: TestOrder, collection: Collection, shortcut: str) -> Attempt:
+        test = order.test
+        server = None if order.is_retry else self._prepare_server(order.earliest)
         arguments = [*collection.options, collection.targets[test]]
         variables = {"CITASKS_TEST": test, "CITASKS_SHORTCUT": shortcut}
         if self._job.suite.isolate or not server:  # ranks that live on keep their port
-            variables["MASTER_PORT"] = self._port.free()
-        order: dict[str, Any] = {
+            variables["MASTER_PORT"] = self._port.find_free()
+        message: dict[str, Any] = {
             "test": test,
-            "next": request.following,
+            "next": order.following,
             "arguments": arguments,
             "variables": variables,
         }
         with ExitStack() as stack:
             amend = stack.enter_context(
-                self._seat.take_turn(test, self._shared.cancel, is_retry=request.is_retry)
+                self._resources.take_turn(test, self._shared.cancel, is_retry=order.is_retry)
             )
             started = time.monotonic()
-            group = (
-                self._tell(order)
-                if server
-                else stack.enter_context(self._start("run", variables, arguments=arguments))
-            )
+            if server:
+                group = self._tell_server(message)
+            else:
+                group = stack.enter_context(self._start_group("run", variables, arguments=arguments))
             group.wait()
             seconds = time.monotonic() - started
-        case = group.result(test, collection)
+        case = group.judge_test(test, collection)
         if case.outcome.is_bad and server and self._has_preloaded:
             case = replace(case, detail=joined(case.detail, PRELOAD_NOTE))
         case = amend(case)
         attempt = Attempt(
             replace(case, seconds=seconds) if self._job.suite.isolate else case,
-            [each for rank in group.ranks for each in rank.cases if each.kind in PROCESS_FAULTS],
+            [fault for rank in group.ranks for fault in rank.cases if fault.kind in PROCESS_FAULTS],
             [rank.events for rank in group.ranks],
             overhead=seconds - case.seconds,
             failed_shared_teardown=group.failed_shared_teardown(test),
@@ -155,12 +154,13 @@ class Worker(ExitStack):
         return attempt
 
     def _tidy_up(self, group: Group) -> None:
-        for rank in () if group is self.server else group.ranks:
-            shutil.rmtree(rank.events.folder)
+        if group is not self.server:
+            for rank in group.ranks:
+                shutil.rmtree(rank.events.folder)
         for entry in os.scandir(self._scratch):
             shutil.rmtree(entry, ignore_errors=True)
 
-    def _prepared_server(self, earliest: int) -> Group | None:
+    def _prepare_server(self, earliest: int) -> Group | None:
         """Return the server, once it has preloaded all that is due, or None if there can be none."""
         while self._orders:
             if not (self.server and self.server.is_alive):
@@ -176,8 +176,8 @@ class Worker(ExitStack):
         return None
 
     def _preload(self, libraries: list[Library]) -> None:
-        """A server takes all of them or none."""
-        replies = self._tell({"libraries": [asdict(library) for library in libraries]}).wait()
+        """Have the server import the libraries. It takes all of them or none."""
+        replies = self._tell_server({"libraries": [asdict(library) for library in libraries]}).wait()
         refusals = [reply["refused"] for reply in replies if reply.get("refused")]
         if not replies:
             refusals = [(libraries[0].name, "the tests' parent process ended meanwhile")]
@@ -187,18 +187,18 @@ class Worker(ExitStack):
             self._preloaded.update(library.name for library in libraries)
         self._has_preloaded |= any(reply.get("has_imported") for reply in replies)
 
-    def _tell(self, order: dict[str, Any]) -> Group:
+    def _tell_server(self, message: dict[str, Any]) -> Group:
         server = self.server
         assert server
         for rank in server.ranks:
             rank.events = rank.events.start_again(keep_evidence=not self._job.suite.isolate)
             rank.supervised.take_output()
-        server.tell({**order, "barred": sorted(self._shared.preloads.barred)})
+        server.tell({**message, "barred": sorted(self._shared.preloads.barred)})
         return server
 
-    def _start(self, role: str, variables: Mapping[str, str], **orders: Any) -> Group:
+    def _start_group(self, role: str, variables: Mapping[str, str], **orders: Any) -> Group:
         variables = {
-            **make_worker_variables(self._seat, self._job),
+            **make_worker_variables(self._resources, self._job),
             "PYTEST_DEBUG_TEMPROOT": str(self._scratch),
             **variables,
         }

@@ -2,8 +2,9 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from citasks.core.base import console
 from citasks.core.base.errors import CitasksError
@@ -27,9 +28,13 @@ def survey(tools: Tools) -> tuple[list[Status], list[CitasksError]]:
     """List every device with its holders, and the failures of tools that could not tell."""
     found: list[Status] = []
     failures = []
-    for vendor in (*VENDORS.values(), None):
+    surveys: list[Callable[[Tools], list[Status]]] = [
+        partial(_survey_gpus, vendor) for vendor in VENDORS.values()
+    ]
+    surveys.append(_survey_ipus)
+    for survey_vendor in surveys:
         try:
-            found += _survey_gpus(vendor, tools) if vendor else _survey_ipus(tools)
+            found += survey_vendor(tools)
         except CitasksError as error:
             failures.append(error)
     return found, failures
@@ -39,12 +44,12 @@ def _survey_gpus(vendor: GpuVendor, tools: Tools) -> list[Status]:
     devices = vendor.list_all(tools)
     visible = vendor.visible(devices, tools) if devices else []
     return [
-        Status(each, each in visible, _holders(vendor, each, tools), locks.owner(each))
-        for each in dict.fromkeys([*devices, *visible])  # MIG instances are only among the visible
+        Status(device, device in visible, _list_holders(vendor, device, tools), locks.owner(device))
+        for device in dict.fromkeys([*devices, *visible])  # MIG instances are only among the visible
     ]
 
 
-def _holders(vendor: GpuVendor, device: Device, tools: Tools) -> list[Holder] | None:
+def _list_holders(vendor: GpuVendor, device: Device, tools: Tools) -> list[Holder] | None:
     try:
         return holders.identify(vendor.holders(device, tools))
     except CitasksError as error:
@@ -55,12 +60,12 @@ def _holders(vendor: GpuVendor, device: Device, tools: Tools) -> list[Holder] | 
 def _survey_ipus(tools: Tools) -> list[Status]:
     devices = graphcore.list_all(tools)
     held = graphcore.holders_by_index(tools) if devices else None
-    return [Status(each, True, None if held is None else held.get(each.index, [])) for each in devices]
+    return [Status(device, True, None if held is None else held.get(device.index, [])) for device in devices]
 
 
 def print_table(statuses: Sequence[Status]) -> None:
     if statuses:
-        console.table(HEADER, [_row(status) for status in statuses])
+        console.table(HEADER, [_make_row(status) for status in statuses])
     else:
         console.say(f"No device was found. The tools asked are {', '.join(TOOLS)} and gc-info.")
 
@@ -70,7 +75,7 @@ def print_json(statuses: Sequence[Status]) -> None:
     console.emit(json.dumps({"format": JSON_FORMAT, "devices": records}, indent=1))
 
 
-def _row(status: Status) -> list[object]:
+def _make_row(status: Status) -> list[object]:
     device = status.device
     used = "?" if device.used_mib is None else device.used_mib
     holders = ["unknown"] if status.holders is None else list(map(str, status.holders))

@@ -19,7 +19,7 @@ DEVICE_FILE = re.compile(f"({'|'.join(vendor.device_files for vendor in VENDORS.
 
 def identify(holders: Iterable[Holder]) -> list[Holder]:
     """Add the name and user of each holder that can be seen from here."""
-    return [_identified(holder) for holder in holders]
+    return [_identify_holder(holder) for holder in holders]
 
 
 def why_not_ours(holder: Holder) -> str | None:
@@ -27,7 +27,8 @@ def why_not_ours(holder: Holder) -> str | None:
     import psutil
 
     with suppress(psutil.Error):
-        if found := _find(holder):
+        found = _find_process(holder)
+        if found:
             if found.uids().real != os.getuid():
                 return "it is another user's"
             if found in (psutil.Process(), *psutil.Process().parents()):
@@ -40,26 +41,28 @@ def end(holders: Sequence[Holder], grace: float) -> None:
     """Send SIGTERM, and then SIGKILL to those that are still there after `grace` seconds."""
     import psutil
 
-    running = [found for holder in holders if (found := _find(holder))]
+    running = [process for process in map(_find_process, holders) if process]
     for send, patience in ((psutil.Process.terminate, grace), (psutil.Process.kill, 5)):
-        for each in running:
+        for process in running:
             with suppress(psutil.Error):
-                send(each)
+                send(process)
         deadline = time.monotonic() + patience
-        while (running := list(filter(_is_alive, running))) and time.monotonic() < deadline:
+        while any(map(_is_alive, running)) and time.monotonic() < deadline:
             time.sleep(0.05)
+        running = list(filter(_is_alive, running))
 
 
-def _identified(holder: Holder) -> Holder:
+def _identify_holder(holder: Holder) -> Holder:
     import psutil
 
     with suppress(psutil.Error):
-        if found := _find(holder, trust_unreadable=True):
+        found = _find_process(holder, trust_unreadable=True)
+        if found:
             return Holder(holder.pid, holder.name or found.name(), found.username())
     return holder
 
 
-def _find(holder: Holder, *, trust_unreadable: bool = False) -> "Process | None":
+def _find_process(holder: Holder, *, trust_unreadable: bool = False) -> "Process | None":
     """Find a holder's process, which must have a GPU's device file open.
 
     In a container the driver reports the host's pids, and the same number here may be a bystander's.

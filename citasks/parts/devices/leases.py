@@ -23,7 +23,7 @@ class Lease:
     @property
     def free_mib(self) -> int | None:
         """The memory that was free on the fullest of its GPUs, if that is known."""
-        free = [each.memory_mib - (each.used_mib or 0) for each in self.devices if each.memory_mib]
+        free = [gpu.memory_mib - (gpu.used_mib or 0) for gpu in self.devices if gpu.memory_mib]
         return min(free) if len(free) == len(self.devices) else None
 
     @property
@@ -39,41 +39,46 @@ def lease(
     per_worker: int, workers: int, variables: Mapping[str, str], *, timeout: float | None = None
 ) -> Iterator[list[Lease]]:
     """Yield between 1 and `workers` leases of `per_worker` visible GPUs each, as soon as there is one."""
-    devices, started = _candidates(per_worker, variables), time.monotonic()
-    leases = _wait_for(devices, per_worker, workers, timeout)
+    devices, started = _list_candidates(per_worker, variables), time.monotonic()
+    leases = _wait_for_leases(devices, per_worker, workers, timeout)
     try:
         if time.monotonic() - started > RETRY_SECONDS[0]:  # the run that we waited for has freed its memory
-            now = {each.id: each for each in list_gpus(variables)}
+            current = {gpu.id: gpu for gpu in list_gpus(variables)}
             leases = [
-                replace(each, devices=tuple(now.get(gpu.id, gpu) for gpu in each.devices)) for each in leases
+                replace(held, devices=tuple(current.get(gpu.id, gpu) for gpu in held.devices))
+                for held in leases
             ]
         yield leases
     finally:
-        for each in leases:
-            for descriptor in each.descriptors:
+        for held in leases:
+            for descriptor in held.descriptors:
                 locks.release(descriptor)
 
 
-def _candidates(per_worker: int, variables: Mapping[str, str]) -> list[Device]:
+def _list_candidates(per_worker: int, variables: Mapping[str, str]) -> list[Device]:
     """List the visible GPUs of the vendor that has the most, as a build of torch drives only one kind."""
     visible = list_gpus(variables, needed=True)
-    devices = max(([each for each in visible if each.vendor == vendor] for vendor in VENDORS), key=len)
+    devices = max(([gpu for gpu in visible if gpu.vendor == vendor] for vendor in VENDORS), key=len)
     if len(devices) < per_worker:
         limits = " ".join(f"{name}={variables[name]!r}" for name in VISIBILITY_VARIABLES if name in variables)
+        visibility = f"visible with {limits}" if limits else "visible"
         raise CitasksError(
-            f"Too few GPUs: {per_worker} needed, {len(devices)} visible{limits and ' with ' + limits}.",
+            f"Too few GPUs: {per_worker} needed, {len(devices)} {visibility}.",
             "Run this on a host that has enough, or lower `devices`. "
             "`python3 -m citasks devices` lists them.",
         )
     return devices
 
 
-def _wait_for(devices: Sequence[Device], per_worker: int, workers: int, timeout: float | None) -> list[Lease]:
+def _wait_for_leases(
+    devices: Sequence[Device], per_worker: int, workers: int, timeout: float | None
+) -> list[Lease]:
     """Wait for leases. Nothing is held while waiting, so two runs cannot each hold what the other needs."""
     started = time.monotonic()
     told = ""
     while not (leases := _take_free(devices, per_worker, workers)):
-        busy = "".join(f"\n  {each}: {owner}" for each in devices if (owner := locks.owner(each)))
+        owners = {device: locks.owner(device) for device in devices}
+        busy = "".join(f"\n  {device}: {owner}" for device, owner in owners.items() if owner)
         if timeout is not None and time.monotonic() - started >= timeout:
             raise CitasksError(
                 f"Waited {timeout:g} s in vain for {per_worker} of {len(devices)} GPUs. Leased:{busy}",
@@ -91,7 +96,10 @@ def _take_free(devices: Sequence[Device], per_worker: int, workers: int) -> list
     kept = 0
     try:
         for device in devices:
-            if len(taken) < per_worker * workers and (descriptor := locks.take(device)) is not None:
+            if len(taken) == per_worker * workers:
+                break
+            descriptor = locks.take(device)
+            if descriptor is not None:
                 taken[device] = descriptor
         kept = len(taken) - len(taken) % per_worker
     finally:

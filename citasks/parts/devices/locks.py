@@ -18,12 +18,12 @@ NOTE_BYTES = 300
 
 def take(device: Device) -> int | None:
     """Take the device's lock, and return its descriptor. Returns None if another run has it."""
-    descriptor = host_locks.open_or_create(_path(device), "device lock")
+    descriptor = host_locks.open_or_create(_locate_lock(device), "device lock")
     if not host.try_lock(descriptor):
         os.close(descriptor)
         return None
     with suppress(OSError):  # the lock holds without its note
-        os.pwrite(descriptor, _note().encode(errors="replace")[:NOTE_BYTES].ljust(NOTE_BYTES), 0)
+        os.pwrite(descriptor, _describe_this_run().encode(errors="replace")[:NOTE_BYTES].ljust(NOTE_BYTES), 0)
     return descriptor
 
 
@@ -35,7 +35,7 @@ def release(descriptor: int) -> None:
 def owner(device: Device) -> str | None:
     """Say who has the device's lock. This creates and changes nothing."""
     try:
-        descriptor = os.open(_path(device), os.O_RDONLY | host_locks.FLAGS)
+        descriptor = os.open(_locate_lock(device), os.O_RDONLY | host_locks.FLAGS)
     except OSError:
         return None
     try:
@@ -47,11 +47,11 @@ def owner(device: Device) -> str | None:
         os.close(descriptor)
 
 
-def _path(device: Device) -> Path:
+def _locate_lock(device: Device) -> Path:
     return host_locks.folder() / f"{device.vendor}-{quote(device.id, safe='')}.lock"
 
 
-def _note() -> str:
+def _describe_this_run() -> str:
     user = str(os.getuid())
     with suppress(KeyError):  # a container may have no name for it
         user = pwd.getpwuid(os.getuid()).pw_name

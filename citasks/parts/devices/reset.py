@@ -18,7 +18,10 @@ SETTLE_SECONDS = 5  # a driver lists a process for a moment after it has ended
 
 
 def reset_for_cell(kind: Literal["ipus", "gpus"], hardware: Hardware, variables: Mapping[str, str]) -> None:
-    (reset_ipus if kind == "ipus" else reset_gpus)(hardware, variables)
+    if kind == "ipus":
+        reset_ipus(hardware, variables)
+    else:
+        reset_gpus(hardware, variables)
 
 
 def reset_ipus(
@@ -30,11 +33,13 @@ def reset_ipus(
     if not devices:
         raise CitasksError("gc-info counts 0 IPUs.", graphcore.CHECK_DEVICES)
     failures: Failures = {}
-    for device in _chosen(devices, only):
+    for device in _choose_devices(devices, only):
         command = graphcore.reset_command(device, hardware, tools)
         if dry_run:
             console.say(f"Would reset {device}: {process.show(command)}")
-        elif (completed := tools.run(*command, check=False)).ok:
+            continue
+        completed = tools.run(*command, check=False)
+        if completed.ok:
             console.say(f"Reset {device}.")
         else:
             failures[device] = process.CommandFailed(completed).cause
@@ -51,19 +56,19 @@ def reset_gpus(
             "No GPU is visible.",
             f"Put {', '.join(TOOLS[:-1])} or {TOOLS[-1]} on PATH, and check the *_VISIBLE_DEVICES variables.",
         )
-    chosen = _chosen(devices, only)
+    chosen = _choose_devices(devices, only)
     failures: Failures = {}
     with ExitStack() as held:
         for device in chosen:
             try:
-                _claim(device, held, dry_run)
-                _vacate(device, hardware, tools, dry_run)
+                _claim_device(device, held, dry_run)
+                _vacate_device(device, hardware, tools, dry_run)
             except CitasksError as error:
                 failures[device] = error.cause
         for name, vendor in VENDORS.items():
             free = [device for device in chosen if device.vendor == name and device not in failures]
             if hardware.gpu_reset:
-                failures |= _reset(vendor, free, tools, dry_run)
+                failures |= _reset_devices(vendor, free, tools, dry_run)
             else:
                 for device in free:
                     console.say(f"{device} {'would be' if dry_run else 'is'} free.")
@@ -74,14 +79,15 @@ def reset_gpus(
     )
 
 
-def _chosen(devices: Sequence[Device], only: Sequence[str]) -> list[Device]:
+def _choose_devices(devices: Sequence[Device], only: Sequence[str]) -> list[Device]:
     chosen = []
     for wanted in (word.strip() for words in only for word in words.split(",")):
         found = [device for device in devices if wanted == str(device.index)]
         found = found or [device for device in devices if wanted == device.id and not wanted.isdecimal()]
         if len(found) != 1:
             known = [
-                str(each.index) if each.id.isdecimal() else f"{each.index} ({each.id})" for each in devices
+                str(device.index) if device.id.isdecimal() else f"{device.index} ({device.id})"
+                for device in devices
             ]
             raise UsageError(
                 f"--device {wanted!r} does not name one visible device.", f"Choose from: {', '.join(known)}."
@@ -90,40 +96,44 @@ def _chosen(devices: Sequence[Device], only: Sequence[str]) -> list[Device]:
     return list(dict.fromkeys(chosen or devices))
 
 
-def _claim(device: Device, held: ExitStack, dry_run: bool) -> None:
+def _claim_device(device: Device, held: ExitStack, dry_run: bool) -> None:
     """Keep other runs off the device until the reset is over."""
-    if reason := VENDORS[device.vendor].why_not_resettable(device):
+    reason = VENDORS[device.vendor].why_not_resettable(device)
+    if reason:
         raise CitasksError(reason)
     if dry_run:
-        if owner := locks.owner(device):
+        owner = locks.owner(device)
+        if owner:
             raise CitasksError(f"leased by {owner}")
-    elif (descriptor := locks.take(device)) is None:
+        return
+    descriptor = locks.take(device)
+    if descriptor is None:
         raise CitasksError(f"leased by {locks.owner(device) or 'another citasks run'}")
-    else:
-        held.callback(locks.release, descriptor)
+    held.callback(locks.release, descriptor)
 
 
-def _vacate(device: Device, hardware: Hardware, tools: Tools, dry_run: bool) -> None:
-    def current() -> list[Holder]:
+def _vacate_device(device: Device, hardware: Hardware, tools: Tools, dry_run: bool) -> None:
+    def list_holders() -> list[Holder]:
         return holders.identify(VENDORS[device.vendor].holders(device, tools))
 
-    found = current()
+    found = list_holders()
     if found and hardware.end_holders:
         for holder in found:
-            if reason := holders.why_not_ours(holder):
+            reason = holders.why_not_ours(holder)
+            if reason:
                 raise CitasksError(f"in use by {holder}, which is left alone: {reason}")
         console.say(f"{'Would end' if dry_run else 'Ending'} {', '.join(map(str, found))} on {device}.")
         if dry_run:
             return
         holders.end(found, hardware.grace)
         deadline = time.monotonic() + SETTLE_SECONDS
-        while (found := current()) and time.monotonic() < deadline:
+        while (found := list_holders()) and time.monotonic() < deadline:
             time.sleep(0.25)
     if found:
         raise CitasksError(f"in use by {', '.join(map(str, found))}")
 
 
-def _reset(vendor: GpuVendor, devices: Sequence[Device], tools: Tools, dry_run: bool) -> Failures:
+def _reset_devices(vendor: GpuVendor, devices: Sequence[Device], tools: Tools, dry_run: bool) -> Failures:
     failures: Failures = {}
     before = vendor.list_all(tools) if devices else []
     lost = ""
@@ -135,7 +145,8 @@ def _reset(vendor: GpuVendor, devices: Sequence[Device], tools: Tools, dry_run: 
             failures |= dict.fromkeys(batch, "not tried, as an earlier reset left the host unhealthy")
         else:
             completed = tools.run(*command, check=False)
-            if lost := _health_problem(vendor, before, tools):
+            lost = _find_health_problem(vendor, before, tools)
+            if lost:
                 failures |= dict.fromkeys(batch, f"unhealthy after the reset: {lost}")
             elif not vendor.was_reset(completed):
                 failures |= dict.fromkeys(batch, process.CommandFailed(completed).cause)
@@ -144,13 +155,15 @@ def _reset(vendor: GpuVendor, devices: Sequence[Device], tools: Tools, dry_run: 
     return failures
 
 
-def _health_problem(vendor: GpuVendor, before: Sequence[Device], tools: Tools) -> str:
+def _find_health_problem(vendor: GpuVendor, before: Sequence[Device], tools: Tools) -> str:
     """Say what is wrong if the devices do not all answer as they did before the reset."""
     try:
         memory = {device.id: device.memory_mib for device in vendor.list_all(tools)}
     except CitasksError as error:
         return error.cause
-    answering = [each for each in before if each.id in memory and (memory[each.id] or not each.memory_mib)]
+    answering = [
+        device for device in before if device.id in memory and (memory[device.id] or not device.memory_mib)
+    ]
     return f"{len(answering)} of {len(before)} GPUs answer" if len(answering) < len(before) else ""
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -24,22 +25,24 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|_ALLOC_FAILED|RESOU
 
 @contextmanager
 def with_leases(job: SuiteJob) -> Iterator[SuiteJob]:
-    """WorkerResources the workers. Only those that get GPUs count, unless `gpu-memory` lets them share."""
+    """Give the workers their GPUs. Only those that get some count, unless `gpu-memory` lets them share."""
     suite, keys = job.suite, LeaseKeys.of(job.suite)
+    started = time.monotonic()
     with lease(keys.devices, suite.workers, job.variables, timeout=suite.timeout) as leases:
+        job.additions.waited_seconds += time.monotonic() - started
         workers = suite.workers if keys.gpu_memory else len(leases)
-        seats: list[WorkerResources] = []
+        resources: list[WorkerResources] = []
         for held in leases:
             job.additions.locks += held.descriptors
             if workers == len(leases):
-                seats.append(WorkerResources(held.variables))
+                resources.append(WorkerResources(held.variables))
                 continue
             if held.free_mib is None:
                 console.warn(f"the memory of {held.devices[0]} is not known, so it runs one test at a time")
             memory = GpuMemory(held.free_mib or 0)
             peaks = job.additions.gpu_peaks
-            seats.append(SharedSeat(held.variables, memory=memory, declared=keys.gpu_memory, peaks=peaks))
-        job.additions.workers = [seats[worker % len(seats)] for worker in range(workers)]
+            resources.append(SharedGpus(held.variables, memory=memory, declared=keys.gpu_memory, peaks=peaks))
+        job.additions.workers = [resources[worker % len(resources)] for worker in range(workers)]
         yield job
 
 
@@ -68,8 +71,8 @@ class GpuMemory:
                 if cancel.is_set():
                     raise Cancelled
             self._running.append(self._waiting.pop(0))
-            for each in self._running:
-                each.had_company |= len(self._running) > 1
+            for reservation in self._running:
+                reservation.had_company |= len(self._running) > 1
             self._changed.notify_all()
         try:
             yield ours
@@ -79,12 +82,12 @@ class GpuMemory:
                 self._changed.notify_all()
 
     def _is_due(self, ours: Reservation) -> bool:
-        fits = sum(each.mib for each in (ours, *self._running)) <= self._mib
+        fits = sum(reservation.mib for reservation in (ours, *self._running)) <= self._mib
         return self._waiting[0] is ours and (fits or not self._running)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SharedSeat(WorkerResources):
+class SharedGpus(WorkerResources):
     memory: GpuMemory
     declared: object  # the suite's `gpu-memory`
     peaks: Mapping[str, float]
@@ -94,10 +97,10 @@ class SharedSeat(WorkerResources):
         self, test: str, cancel: threading.Event, *, is_retry: bool
     ) -> Iterator[Callable[[Case], Case]]:
         # A retry gets the whole GPU, as the failure may have come from sharing.
-        with self.memory.reserve(math.inf if is_retry else self._need_of(test), cancel) as reservation:
+        with self.memory.reserve(math.inf if is_retry else self._estimate_need(test), cancel) as reservation:
             yield lambda case: _blame_company(case) if reservation.had_company else case
 
-    def _need_of(self, test: str) -> float:
+    def _estimate_need(self, test: str) -> float:
         """Return the MiB to reserve. Under "auto", a test that was never measured runs alone."""
         peak = self.peaks.get(masking.mask(test))
         if isinstance(self.declared, int | float):

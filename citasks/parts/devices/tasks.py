@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING
 from invoke import Context
 
 from citasks.core.base.errors import CitasksError, UsageError
-from citasks.core.command import (
-    CELL,
-    DRY_RUN,
-    Repeated,
-    command,
-    load_project,
-    select_cells,
-)
+from citasks.core.command import CELL, DRY_RUN, Repeated, command, load_project, select_cells
 from citasks.parts.devices.keys import HardwareKeys
 
 if TYPE_CHECKING:
@@ -32,7 +25,7 @@ def devices(context: Context, json: bool = False, cell: str = "") -> None:
 
     project = load_project(context, required=False)
     try:
-        variables = _within_sdk(project, cell)
+        variables = _make_sdk_variables(project, cell)
     except UsageError:
         raise
     except CitasksError as error:
@@ -51,7 +44,7 @@ def reset_ipus(context: Context, device: Repeated = None, cell: str = "", dry_ru
 
     project = load_project(context, required=False)
     reset.reset_ipus(
-        HardwareKeys.of(project).hardware, _within_sdk(project, cell), device or (), dry_run=dry_run
+        HardwareKeys.of(project).hardware, _make_sdk_variables(project, cell), device or (), dry_run=dry_run
     )
 
 
@@ -72,14 +65,9 @@ def reset_gpus(
     reset.reset_gpus(hardware, os.environ, device or (), dry_run=dry_run)
 
 
-def _within_sdk(project: "Project", selector: str) -> dict[str, str]:
-    sdks = list(
-        dict.fromkeys(
-            cell.settings.sdk
-            for cell in select_cells(project, [selector] if selector else [])
-            if cell.settings.sdk
-        )
-    )
+def _make_sdk_variables(project: "Project", selector: str) -> dict[str, str]:
+    cells = select_cells(project, [selector] if selector else [])
+    sdks = list(dict.fromkeys(cell.settings.sdk for cell in cells if cell.settings.sdk))
     if not sdks:
         return dict(os.environ)
     if len(sdks) > 1:

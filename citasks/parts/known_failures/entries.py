@@ -23,15 +23,15 @@ class KnownEntry:
     until: str
     is_expired: bool
     suites: tuple[str, ...]  # all that may have its test
-    state: str = ""  # of its tests in that suite: one of the above, or empty where the run cannot tell
+    state: str = ""  # of its tests in that suite: FAILED, PASSED, NOT_RUN, ABSENT, or empty if unknown
 
 
 def entries_for(project: Project, cell: Axes) -> tuple[KnownEntry, ...]:
     today, suites = datetime.now(timezone.utc).date(), tuple(project.suites)
     entries = tuple(
-        KnownEntry(each.test, each.reason, each.until.isoformat(), each.until < today, suites)
-        for each in KnownFailureKeys.of(project).known_failures
-        if any(selects(selector, cell) for selector in each.cells)
+        KnownEntry(known.test, known.reason, known.until.isoformat(), known.until < today, suites)
+        for known in KnownFailureKeys.of(project).known_failures
+        if any(selects(selector, cell) for selector in known.cells)
     )
     for entry in entries:
         _refuse_namesakes(project, entry.test)

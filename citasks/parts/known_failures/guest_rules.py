@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import Iterable, List
 
 from ...core.guest.selection import is_named
 
@@ -16,6 +17,12 @@ def covers(test_id: str, rule: str) -> bool:
     """Say whether a known failure names a test. A path counts from the id's start, which spares namesakes."""
     start = "\0" if path_in(rule) else ""  # no id holds that character anywhere else
     return is_named(start + test_id, start + rule)
+
+
+def list_covered(test_ids: Iterable[str], rule: str) -> List[str]:
+    """List the tests that a known failure names. Looking for its text first is far quicker."""
+    text = max(rule.rstrip("/").split("*"), key=len)
+    return [test_id for test_id in test_ids if text in test_id and covers(test_id, rule)]
 
 
 def from_rootdir(rule: str, project: str, rootdir: str) -> str:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from citasks.core.base.results import Case, CaseKind, Outcome, SuiteResult
-from citasks.core.reports import store
 from citasks.core.runner.additions import SuiteListener
 from citasks.core.runner.events import joined
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.tracker import ResultTracker
 from citasks.parts.known_failures.entries import KnownEntry
-from citasks.parts.known_failures.guest_rules import covers, from_rootdir
+from citasks.parts.known_failures.guest_rules import covers, from_rootdir, list_covered
 from citasks.parts.known_failures.keys import NAME
 
 
@@ -25,13 +24,21 @@ def attach(job: SuiteJob, entries: Sequence[KnownEntry]) -> None:
 class Judge(SuiteListener):
     def __init__(self, entries: Sequence[KnownEntry]) -> None:
         self._entries = entries
+        self._rules = {entry: entry.test for entry in entries}
+
+    def begin(self, tracker: ResultTracker) -> None:
+        """Spell each rule as pytest spells the ids of this suite."""
+        if tracker.collection:
+            rootdir = tracker.collection.options[0].removeprefix("--rootdir=")
+            project = str(tracker.job.root)
+            self._rules = {entry: from_rootdir(entry.test, project, rootdir) for entry in self._entries}
 
     def judge(self, tracker: ResultTracker, case: Case) -> Case:
         """Return a failure that an entry covers as a known one, and any other case as it is."""
         if not (case.outcome.is_bad and _is_its_own(tracker.job, case)):
             return case
         test = rule_id(case, tracker.job.suite.name)
-        naming = [entry for entry in self._entries if covers(test, _spell_rule(tracker, entry))]
+        naming = [entry for entry in self._entries if covers(test, self._rules[entry])]
         if not naming:
             return case
         entry = max(naming, key=lambda entry: entry.until)
@@ -49,37 +56,41 @@ class Judge(SuiteListener):
 
     def end(self, tracker: ResultTracker, result: SuiteResult) -> SuiteResult:
         """Record for each entry what its tests did in this suite."""
-        cases = store.read_cases(tracker.job.folder / store.CASES, result.name).cases
-        entries = [
-            asdict(replace(entry, state=_find_state(tracker, result, cases, _spell_rule(tracker, entry))))
-            for entry in self._entries
-        ]
+        states = TestStates(tracker)
+        entries = [asdict(replace(entry, state=states.sum_up(self._rules[entry]))) for entry in self._entries]
         return result.with_extra(NAME, entries=entries)
 
 
-def _find_state(tracker: ResultTracker, result: SuiteResult, cases: Sequence[Case], rule: str) -> str:
-    ran = [case for case in cases if covers(rule_id(case, result.name), rule)]
-    if any(case.outcome.is_bad or case.kind is CaseKind.TOLERATED or case.attempts for case in ran):
+class TestStates:
+    """What became of each test of a suite. It keeps no case, as their output may not fit in memory."""
+
+    def __init__(self, tracker: ResultTracker) -> None:
+        suite, collection = tracker.job.suite, tracker.collection
+        self._states = dict.fromkeys(collection.parameters if collection else (), KnownEntry.NOT_RUN)
+        self._uncollected_paths: list[str] = []
+        for case in tracker.journal.cases():
+            test = rule_id(case, suite.name)
+            if test:
+                self._states[test] = _find_state(case)
+            elif case.is_collection:
+                self._uncollected_paths.append(case.name)
+        has_list = bool(suite.command or collection)
+        self._has_all_tests = has_list and not (tracker.is_narrowed or tracker.may_lack_cases)
+
+    def sum_up(self, rule: str) -> str:
+        """Give the state of the tests that a rule names, or nothing where the run cannot tell."""
+        states = {self._states[test] for test in list_covered(self._states, rule)}
+        for state in (KnownEntry.FAILED, KnownEntry.PASSED, KnownEntry.NOT_RUN):
+            if state in states:
+                return state
+        may_be_uncollected = any(_may_hold(path, rule) for path in self._uncollected_paths)
+        return KnownEntry.ABSENT if self._has_all_tests and not may_be_uncollected else ""
+
+
+def _find_state(case: Case) -> str:
+    if case.outcome.is_bad or case.kind is CaseKind.TOLERATED or case.attempts:
         return KnownEntry.FAILED
-    if any(case.outcome is Outcome.PASSED for case in ran):
-        return KnownEntry.PASSED
-    collection = tracker.collection
-    if ran or (collection and any(covers(test, rule) for test in collection.parameters)):
-        return KnownEntry.NOT_RUN
-    has_listed_all = bool(tracker.job.suite.command or collection) and not result.narrowed
-    may_be_uncollected = any(_may_hold(case.name, rule) for case in cases if case.is_collection)
-    # A curve that is missing or cannot be read has no cases for its series.
-    has_no_series = result.lacks or any(
-        case.classname == "curve" and case.outcome is not Outcome.PASSED for case in cases
-    )
-    return KnownEntry.ABSENT if has_listed_all and not (may_be_uncollected or has_no_series) else ""
-
-
-def _spell_rule(tracker: ResultTracker, entry: KnownEntry) -> str:
-    if tracker.collection is None:
-        return entry.test
-    rootdir = tracker.collection.options[0].removeprefix("--rootdir=")
-    return from_rootdir(entry.test, str(tracker.job.root), rootdir)
+    return KnownEntry.PASSED if case.outcome is Outcome.PASSED else KnownEntry.NOT_RUN
 
 
 def rule_id(case: Case, suite: str) -> str:

@@ -27,17 +27,18 @@ def known_failure_notes(cells: Iterable[CellResult]) -> list[str]:
     places: dict[tuple[str, str], list[str]] = {}
     for name, shards in by_name.items():
         is_whole = all(len(shards) >= shard.shard.total for shard in shards if shard.shard)
-        for note in _notes(shards, is_whole=is_whole):
+        for note in _judge_entries(shards, is_whole=is_whole):
             places.setdefault(note, []).extend([name] if is_whole else [shard.label for shard in shards])
     return [f"{finding} in {listed(where)}. {next_step}" for (finding, next_step), where in places.items()]
 
 
-def _notes(shards: Sequence[CellResult], *, is_whole: bool) -> Iterator[tuple[str, str]]:
+def _judge_entries(shards: Sequence[CellResult], *, is_whole: bool) -> Iterator[tuple[str, str]]:
     """Judge the entries by the shards of one cell."""
     seen: dict[KnownEntry, list[tuple[str, str]]] = {}
-    for suite in (suite for shard in shards for suite in shard.suites):
-        for entry in _entries_in(suite):
-            seen.setdefault(replace(entry, state=""), []).append((suite.name, entry.state))
+    for shard in shards:
+        for suite in shard.suites:
+            for entry in _read_entries(suite):
+                seen.setdefault(replace(entry, state=""), []).append((suite.name, entry.state))
     for entry, found in seen.items():
         subject, states = f"The known failure {entry.test!r}", {state for _, state in found}
         has_seen_all = is_whole and set(entry.suites) <= {suite for suite, _ in found}
@@ -49,7 +50,7 @@ def _notes(shards: Sequence[CellResult], *, is_whole: bool) -> Iterator[tuple[st
             yield f"{subject} expired after {entry.until}", "Fix the test, or give it a later `until`."
 
 
-def _entries_in(suite: SuiteResult) -> tuple[KnownEntry, ...]:
+def _read_entries(suite: SuiteResult) -> tuple[KnownEntry, ...]:
     with suppress(KeyError, TypeError, AttributeError):  # no result depends on a note
         return restore(tuple[KnownEntry, ...], suite.extra[NAME]["entries"])
     return ()

@@ -16,21 +16,17 @@ from citasks.core.environment.prepare import Environment
 from citasks.core.recording import Recording
 from citasks.core.reports import store
 from citasks.core.runner.job import SuiteJob
-from citasks.parts.resume.resuming import RESUMED, Conditions, Resumption
+from citasks.parts.resume.resuming import RESUMED, ResumeKey, Resumption
 
 
 def attach(job: SuiteJob, cell: Cell, environment: Environment, recording: Recording) -> None:
-    """Every suite saves its conditions, as any run may have to be resumed."""
+    """Every suite saves its key, as any run may have to be resumed."""
     planned = [suite for suite in cell.suites if suite.name in recording.result.request.planned]
     must_run = _reason_to_run(job.suite, planned, recording.folder)
-    resumption = Resumption(job, _conditions(job, cell, environment, recording.result), must_run)
-    job.additions.result = resumption.keep_whole()
-    if job.additions.result is None:
-        job.additions.passed = resumption.passes()
-        job.additions.listeners.append(resumption)
+    Resumption(job, _make_key(job, cell, environment, recording.result), must_run).attach()
 
 
-def _conditions(job: SuiteJob, cell: Cell, environment: Environment, result: CellResult) -> Conditions:
+def _make_key(job: SuiteJob, cell: Cell, environment: Environment, result: CellResult) -> ResumeKey:
     """Digest each fact in a way that is the same on another machine."""
     record, made = environment.record, environment.made
     configured = next(suite for suite in cell.suites if suite.name == job.suite.configured_name)
@@ -47,23 +43,23 @@ def _conditions(job: SuiteJob, cell: Cell, environment: Environment, result: Cel
         "durations": job.split_by if job.is_split else {},
         **job.additions.inputs,
     }
-    return Conditions(result.run, {name: files.digest(fact) for name, fact in facts.items()})
+    return ResumeKey(result.run, {name: files.digest(fact) for name, fact in facts.items()})
 
 
 def _reason_to_run(suite: Suite, others: Sequence[Suite], cell_folder: Path) -> str:
     """Say why a suite must run although it has passed, as a command must whose files another may need."""
     if suite.footprint.volatile:
         return suite.footprint.volatile
-    for other in (each for each in others if suite.command and suite.name in each.needs):
+    if not suite.command:
+        return ""
+    for other in others:
+        if suite.name not in other.needs:
+            continue
         earlier, is_done = cell_folder / RESUMED / other.name, False
         with suppress(CitasksError, LookupError, TypeError):
             totals = store.read_totals(earlier / store.TOTALS)
-            is_done = bool(Conditions.load(earlier).is_complete and totals and totals.ok)
-        if (
-            not is_done
-            or other.footprint.reads
-            or other.has_own_environment
-            or _reason_to_run(other, others, cell_folder)
-        ):
+            is_done = bool(ResumeKey.load(earlier).is_complete and totals and totals.ok)
+        may_differ = other.footprint.reads or other.has_own_environment
+        if not is_done or may_differ or _reason_to_run(other, others, cell_folder):
             return f"the suite {other.name} needs it"
     return ""

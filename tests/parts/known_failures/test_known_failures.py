@@ -2,19 +2,22 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict
 
 import pytest
 import tomli
 
 from citasks.core.base.errors import CitasksError, UsageError
-from citasks.core.base.results import CellResult, Counts, KnownEntry, Shard, SuiteResult
+from citasks.core.base.results import CellResult, Counts, Shard, SuiteResult
 from citasks.core.config import load
-from citasks.core.guest.selection import covers
+from citasks.core.reports import store
 from citasks.core.reports.publish import write_reports
-from citasks.core.reports.tolerated import known_failure_notes
-from citasks.parts.known_failures.entries import entries_for
-from tests.core.runner.direct import run_directly
+from citasks.core.runner.run import run_job
+from citasks.parts.known_failures.entries import KnownEntry, entries_for
+from citasks.parts.known_failures.guest_rules import covers
+from citasks.parts.known_failures.judging import attach
+from citasks.parts.known_failures.notes import known_failure_notes
+from tests.core.runner.direct import make_job
 from tests.workspace import PYTHON
 
 CELL = f"py{PYTHON}"
@@ -34,6 +37,16 @@ def entry(test, until="2999-01-01", more=""):
 
 def known(*rules, state=""):
     return tuple(KnownEntry(rule, "bug 12", "2999-01-01", False, ("s",), state) for rule in rules)
+
+
+def run_with_entries(root, keys=None, *, known, **fields):
+    job = make_job(root, keys, **fields)
+    attach(job, known)
+    return run_job(job)
+
+
+def list_states(result):
+    return [stored["state"] for stored in result.extra["known_failures"]["entries"]]
 
 
 def summary(workspace):
@@ -75,6 +88,51 @@ def test_entries_cover_their_tests_commands_and_curves_and_stale_ones_are_called
 
 
 @pytest.mark.parametrize(
+    ("suite", "arguments"),
+    [
+        ('command = "true"', ()),
+        ('command = "true"\ncwd = "absent"', ()),
+        ('pytest = "tests"', ("--shard", "1/2")),
+    ],
+    ids=["unwritten", "failed set-up", "left to another shard"],
+)
+def test_a_curve_without_series_cannot_tell_that_an_entry_is_stale(workspace, suite, arguments):
+    tests = """
+        def test_a():
+            pass
+
+        def test_b():
+            pass
+    """
+    workspace.write({"tests/test_it.py": tests, "base.csv": "step,loss\n1,1\n"})
+    curve = 'curve = { actual = "a.csv", baseline = "base.csv" }'
+    workspace.configure(f"[tool.citasks.suites.train]\n{suite}\n{curve}\n" + entry("loss"))
+    run_nox(workspace, "--", *arguments)
+    (totals,) = workspace.root.glob(f"test-reports/*/train/{store.TOTALS}")
+    assert list_states(store.read_totals(totals)) == [""]
+
+
+def test_states_are_right_past_the_first_thousand_failures(workspace):
+    tests = """
+        import pytest
+
+        @pytest.mark.parametrize("number", range(1100))
+        def test_many(number):
+            pytest.fail("no", pytrace=False)
+
+        def test_last_fails():
+            assert False
+
+        def test_last_passes():
+            pass
+    """
+    workspace.write({"tests/test_it.py": tests})
+    entries = known("test_last_fails", "test_last_passes", "test_many[*99]", "test_gone")
+    result = run_with_entries(workspace.root, known=entries)
+    assert list_states(result) == ["failed", "passed", "failed", "absent"]
+
+
+@pytest.mark.parametrize(
     ("keys", "arguments"),
     [({"isolate": True}, ()), ({"ranks": 2}, ()), ({"retries": 1}, ("-p", "xdist.plugin", "-n1"))],
     ids=["isolated", "ranks", "xdist"],
@@ -82,7 +140,7 @@ def test_entries_cover_their_tests_commands_and_curves_and_stale_ones_are_called
 def test_a_known_failure_stops_nothing(workspace, keys, arguments):
     workspace.write({"tests/test_it.py": TESTS.replace("os._exit(3)", "assert False")})
     entries = known("test_fails", "test_crashes")
-    result = run_directly(workspace.root, keys, arguments=("-x", *arguments), known=entries)
+    result = run_with_entries(workspace.root, keys, arguments=("-x", *arguments), known=entries)
     assert result.counts == Counts(passed=1, skipped=2)
 
 
@@ -95,15 +153,15 @@ def test_a_known_failure_does_not_hide_an_exit_code_or_a_skipped_modules_test(wo
         }
     )
     entries = known("test_fails", "tests/test_gpu.py::test_a", "tests/test_it.py::test_gone")
-    result = run_directly(workspace.root, known=entries)
+    result = run_with_entries(workspace.root, known=entries)
     assert [case.name for case in result.failures] == ["exit code"]
-    assert [each.state for each in result.known] == ["failed", "", "absent"]
+    assert list_states(result) == ["failed", "", "absent"]
 
 
 @pytest.mark.parametrize("keys", [{}, {"ranks": 1}], ids=["together", "ranks"])
 def test_a_known_crash_leaves_a_shared_process_without_a_verdict(workspace, keys):
     workspace.write({"tests/test_it.py": TESTS})
-    result = run_directly(workspace.root, keys, known=known("test_fails", "test_crashes"))
+    result = run_with_entries(workspace.root, keys, known=known("test_fails", "test_crashes"))
     assert [case.name for case in result.failures] == ["lost verdict"]
 
 
@@ -133,9 +191,9 @@ NAMESAKES = {
 @pytest.mark.parametrize(("cwd", "is_covered"), [("a", True), ("b", False)])
 def test_a_path_of_the_project_covers_one_of_two_equal_ids(workspace, cwd, is_covered):
     workspace.write(NAMESAKES)
-    result = run_directly(workspace.root, {"cwd": cwd}, known=known("a/tests/test_a.py::test_x"))
+    result = run_with_entries(workspace.root, {"cwd": cwd}, known=known("a/tests/test_a.py::test_x"))
     assert result.ok is is_covered
-    assert result.known[0].state == (KnownEntry.FAILED if is_covered else KnownEntry.ABSENT)
+    assert list_states(result)[0] == (KnownEntry.FAILED if is_covered else KnownEntry.ABSENT)
 
 
 def test_an_id_is_refused_only_if_two_files_have_it(workspace):
@@ -149,19 +207,22 @@ def test_an_id_is_refused_only_if_two_files_have_it(workspace):
     with pytest.raises(CitasksError, match=r"a/tests/test_a\.py::test_x or b/tests/test_a\.py::test_x"):
         entries_for(project, project.cells[0])
     (workspace.root / "b/tests/test_a.py").unlink()
-    assert run_directly(workspace.root, {"cwd": "a"}, known=entries_for(project, project.cells[0])).ok
+    assert run_with_entries(workspace.root, {"cwd": "a"}, known=entries_for(project, project.cells[0])).ok
 
 
 def test_a_tests_timeout_is_covered_and_the_suites_is_not(workspace):
     workspace.write({"tests/test_it.py": "import time\ndef test_hangs(): time.sleep(600)"})
-    assert run_directly(workspace.root, {"test_timeout": 0.2, "isolate": True}, known=known("test_hangs")).ok
-    assert not run_directly(workspace.root, {"timeout": 2}, known=known("test_hangs")).ok
+    assert run_with_entries(
+        workspace.root, {"test_timeout": 0.2, "isolate": True}, known=known("test_hangs")
+    ).ok
+    assert not run_with_entries(workspace.root, {"timeout": 2}, known=known("test_hangs")).ok
 
 
 def test_only_a_whole_cell_can_tell_that_an_entry_names_no_test():
     def part(state, shard=None, suites=("s",)):
-        entries = tuple(replace(each, suites=suites) for each in known("t", state=state))
-        return CellResult("c", "c", shard=shard, suites=(SuiteResult("s", Counts(), 0.0, known=entries),))
+        entries = [{**asdict(each), "suites": list(suites)} for each in known("t", state=state)]
+        suite = SuiteResult("s", Counts(), 0.0).with_extra("known_failures", entries=entries)
+        return CellResult("c", "c", shard=shard, suites=(suite,))
 
     one, two = Shard(1, 2), Shard(2, 2)
     assert "names no test in c." in known_failure_notes([part("absent", one), part("absent", two)])[0]

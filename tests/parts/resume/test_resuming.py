@@ -13,9 +13,9 @@ from citasks.core.base.results import Case, CaseKind, Counts, Outcome
 from citasks.core.config.suites import Suite
 from citasks.core.reports import store
 from citasks.core.runner.job import SuiteJob
-from citasks.core.runner.run import run_suite
-from citasks.parts.resume.resuming import Conditions, Resumption
-from tests.core.runner.direct import variables
+from citasks.core.runner.run import run_job
+from citasks.parts.resume.resuming import CONDITIONS, RESUMED, ResumeKey, Resumption
+from tests.core.runner.direct import make_job
 from tests.workspace import BIN, PYTHON, finish, wait_until
 
 CELL = f"py{PYTHON}"
@@ -77,11 +77,16 @@ def test_a_killed_job_is_resumed_on_another_machine_and_then_in_place(workspace)
     assert [cases[f"test_{name}"].earlier for name in "abcd"] == ["first", "", "second", "second"]
     assert "what a printed" in cases["test_a"].output
     assert "b was broken" in (folder / "unit" / cases["test_b"].log).read_text()
-    assert (folder / "lint/artifacts/out.py").exists() and not (folder / store.RESUMED).exists()
+    assert (folder / "lint/artifacts/out.py").exists() and not (folder / RESUMED).exists()
 
     workspace.write({"tests/test_it.py": TESTS + "    # edited\n"})
     assert "differs in its sources" in workspace.nox(*flags, "test-reports").expect(0).stdout
     assert take_ran(root) == ["a", "b", "build", "c", "d", "lint"]
+
+
+def run_resumed(job, key):
+    Resumption(job, key).attach()
+    return job.additions.result or run_job(job)
 
 
 class Attempts:
@@ -89,13 +94,12 @@ class Attempts:
 
     def __init__(self, workspace, tests=TESTS, **keys):
         workspace.write({"tests/test_it.py": tests, "broken": ""})
-        self.root, self.suite = workspace.root, Suite("s", **{"pytest": ("tests",), **keys})
+        self.root, self.keys = workspace.root, keys
         self.folder = self.root / "test-reports/cell/s"
-        self.earlier = self.folder.parent / store.RESUMED / "s"
+        self.earlier = self.folder.parent / RESUMED / "s"
 
     def run(self, other=""):
-        job = SuiteJob(self.suite, self.root, self.folder, Path(sys.executable), variables(), ("rerun",))
-        return run_suite(job, resumption=Resumption(job, Conditions("run", {other: "new"} if other else {})))
+        return run_resumed(make_job(self.root, self.keys), ResumeKey("run", {other: "new"} if other else {}))
 
     def fail_once(self):
         assert not self.run().ok
@@ -107,10 +111,21 @@ class Attempts:
 
 
 def test_an_isolated_suite_runs_only_the_rest(workspace):
-    attempts = Attempts(workspace, isolate=True, coverage=True).fail_once()
-    assert attempts.run().counts == Counts(passed=4, flaky=1)
+    workspace.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    workspace.configure("""
+        [tool.citasks.suites]
+        s = { pytest = "tests", isolate = true, coverage = true }
+    """)
+    workspace.write({"tests/test_it.py": TESTS, "broken": ""})
+    flags = ["--no-venv", "--", "--resume-report", "test-reports"]
+    workspace.nox(*flags).expect(1)
+    take_ran(workspace.root)
+    (workspace.root / "broken").unlink()
+    workspace.nox(*flags).expect(0)
+    folder = workspace.root / "test-reports" / CELL / "s"
+    assert store.read_totals(folder / store.TOTALS).counts == Counts(passed=4, flaky=1)
     assert take_ran(workspace.root) == ["b"]
-    lines = (attempts.folder / "coverage/coverage.xml").read_text().splitlines()
+    lines = (folder / "coverage/coverage.xml").read_text().splitlines()
     assert 'hits="1"' in next(line for line in lines if 'number="9"' in line)  # in test_c, which was kept
 
 
@@ -155,7 +170,7 @@ def test_a_test_has_not_failed_by_being_cancelled_with_its_job(workspace, isolat
                 signal.raise_signal(signal.{signal})
     """
     attempts = Attempts(workspace, tests, isolate=isolate).fail_once()
-    replace(Conditions.load(attempts.earlier), is_complete=False).save(attempts.earlier)
+    replace(ResumeKey.load(attempts.earlier), is_complete=False).save(attempts.earlier)
     assert attempts.run().counts == Counts(passed=1, flaky=flaky)
 
 
@@ -171,7 +186,7 @@ def test_an_expired_known_failure_stands_too(workspace):
     test = "tests/test_it.py::test_gpu"
     known = Case("tests.test_it", "test_gpu", Outcome.SKIPPED, kind=CaseKind.TOLERATED, test_id=test)
     store.write_suite(attempts.earlier.parent, "s", [known], 0.0)
-    Conditions("run", {}).save(attempts.earlier)
+    ResumeKey("run", {}).save(attempts.earlier)
     assert [case.name for case in attempts.run("known failures").failures] == ["test_gpu"]
 
 
@@ -213,8 +228,8 @@ def test_a_pass_is_not_kept_for_another_value_under_its_id(workspace):
 @pytest.mark.parametrize(
     ("file", "content", "why"),
     [
-        (store.CONDITIONS, '{"format": 1, "run": []}', "is damaged"),
-        (store.CONDITIONS, json.dumps({"format": 2}), "of a later citasks"),
+        (CONDITIONS, '{"format": 1, "run": []}', "is damaged"),
+        (CONDITIONS, json.dumps({"format": 2}), "of a later citasks"),
         (store.CASES, '{"classname": 1, "name": "s", "outcome": "passed"}', "is damaged"),
         (None, None, "differs in its lock"),
     ],
@@ -222,10 +237,10 @@ def test_a_pass_is_not_kept_for_another_value_under_its_id(workspace):
 def test_a_report_that_does_not_fit_is_passed_over_with_the_reason(tmp_path, capsys, file, content, why):
     suite = Suite("s", command=("sh", "-c", "echo s >> ran"))
     job = SuiteJob(suite, tmp_path, tmp_path / "cell/s", Path(sys.executable), dict(os.environ), ("rerun",))
-    ours, earlier = Conditions("run", {"lock": "one"}, is_complete=True), tmp_path / "cell" / store.RESUMED
+    ours, earlier = ResumeKey("run", {"lock": "one"}, is_complete=True), tmp_path / "cell" / RESUMED
     store.save_totals(earlier / "s" / store.TOTALS, store.write_suite(earlier, "s", [], 0.0))
     (ours if file else replace(ours, digests={"lock": "two"})).save(earlier / "s")
     if file:
         (earlier / "s" / file).write_text(content)
-    assert run_suite(job, resumption=Resumption(job, ours)).ok
+    assert run_resumed(job, ours).ok
     assert take_ran(tmp_path) == ["s"] and why in capsys.readouterr().out

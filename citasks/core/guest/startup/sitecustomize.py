@@ -9,7 +9,7 @@ def _run_shadowed_sitecustomize():  # type: () -> None
     from importlib.machinery import PathFinder
     from importlib.util import module_from_spec
 
-    # A run inside `exec` may have two copies of this folder on its path, which would run each other.
+    # A run inside another run may have two copies of this folder on its path, which would run each other.
     others = [entry for entry in sys.path if not os.path.exists(os.path.join(entry, "citasks_guest.py"))]
     spec = PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
