@@ -1,4 +1,4 @@
-"""CUDA's faults and memory, and shared GPUs. torch.cuda, the driver and nvidia-smi are stand-ins."""
+"""CUDA's faults and memory. torch.cuda, the driver and nvidia-smi are stand-ins."""
 
 import json
 import subprocess
@@ -114,61 +114,6 @@ def test_last(): pass
     assert stored(gpu, "gpu_left_mib") == {"test_leaves": 500}
     assert "test_leaves left 500 MiB allocated on the GPU" in ran.stderr
     assert "2,000 MiB, in tests/test_it.py::test_tidy" in ran.stdout
-
-
-# Each test notes how many ran beside it. It waits a while for the company that it is told to expect.
-COMPANY = f"""{HEADER}
-@pytest.mark.parametrize("case", range(4))
-def test_it(case):
-    cuda.allocate(3000); cuda.allocate(-3000)
-    assert os.environ["CUDA_VISIBLE_DEVICES"] == "0"
-    os.mkdir("in-%d" % case)
-    deadline = time.time() + 20
-    while len(glob.glob("in-*")) < int(os.environ["EXPECTED"]) and time.time() < deadline:
-        if glob.glob("saw-*"): break
-        time.sleep(0.01)
-    time.sleep(0.2)
-    seen = len(glob.glob("in-*"))
-    open("saw-%d" % seen, "w").close()
-    time.sleep(0.1)
-    os.rmdir("in-%d" % case)
-    if seen > 1 and case == 0 and "GREEDY" in os.environ: raise RuntimeError("CUDA out of memory")
-"""
-SHARED = f"{FORKED}\ndevices = 1\nworkers = 4\n"
-
-
-def most_at_once(suite, expected, **env):
-    for file in suite.root.glob("saw-*"):
-        file.unlink()
-    suite.ran = suite.run(env={"EXPECTED": str(expected), **env}).expect(0)
-    return max(int(file.name[4:]) for file in suite.root.glob("saw-*"))
-
-
-@pytest.mark.parametrize(("keys", "expected"), [("", 1), ("gpu-memory = 5", 2), ("gpu-memory = 99", 1)])
-def test_workers_share_a_gpu_as_far_as_its_free_memory_goes(gpu, keys, expected):
-    assert most_at_once(gpu.define(COMPANY, SHARED + keys), expected) == expected
-
-
-def test_auto_runs_a_test_alone_until_its_peak_is_known(gpu):
-    gpu.define(COMPANY, SHARED + 'gpu-memory = "auto"')
-    assert (most_at_once(gpu, 1), most_at_once(gpu, 2)) == (1, 2)
-
-
-def test_running_out_of_memory_in_company_is_a_failure(gpu):
-    gpu.define(COMPANY, SHARED + "gpu-memory = 2").run(env={"EXPECTED": "4", "GREEDY": "1"}).expect(1)
-    assert gpu.outcomes()["test_it[0]"] == "failure"
-    assert "The test shared its GPU" in gpu.text("test_it[0]")
-
-
-def test_a_retry_has_the_gpu_to_itself(gpu):
-    assert most_at_once(gpu.define(COMPANY, SHARED + "gpu-memory = 2\nretries = 1"), 4, GREEDY="1") == 4
-    assert [part.tag for case in gpu.workspace.cases() for part in case] == ["flakyFailure"]
-
-
-def test_running_out_of_memory_alone_is_a_failure(gpu):
-    tests = "def test_it(): raise RuntimeError('CUDA out of memory')\ndef test_other(): pass"
-    gpu.define(tests, SHARED + "gpu-memory = 2").run().expect(1)
-    assert gpu.outcomes() == {"test_it": "failure", "test_other": "passed"}
 
 
 @pytest.fixture

@@ -219,26 +219,6 @@ NVIDIA_SMI = """
 """  # noqa: E501
 
 
-def test_workers_get_their_own_devices_from_the_visible_ones(suite):
-    suite.workspace.stand_in("nvidia-smi", NVIDIA_SMI)
-    tests = """
-        import glob, os, time, pytest
-        @pytest.mark.parametrize("number", range(2))
-        def test_it(number):
-            open("has-" + os.environ["CUDA_VISIBLE_DEVICES"], "x").close()
-            while len(glob.glob("has-*")) < 2: time.sleep(0.01)
-    """
-    suite.define(tests, f"{FORKED}\nworkers = 3\ndevices = 1\ntest-timeout = 30")
-    suite.run(env={"CUDA_VISIBLE_DEVICES": "GPU-1111,GPU-3333"}).expect(0)
-    assert sorted(path.name for path in suite.root.glob("has-*")) == ["has-1", "has-3"]
-
-
-def test_too_few_devices_is_an_error(suite):
-    suite.workspace.stand_in("nvidia-smi", NVIDIA_SMI)
-    suite.define("def test_it(): pass", "devices = 2").run(env={"CUDA_VISIBLE_DEVICES": "1"}).expect(1)
-    assert suite.outcomes() == {"setup": "error"}
-
-
 def test_shards_run_every_test_once_and_an_idle_shard_passes(suite, kind):
     suite.define("def test_a(): pass\ndef test_b(): pass", kind)
     for index in (1, 2, 3):

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.core.runner.conftest import suite  # noqa: F401
+from tests.core.runner.test_gpu import gpu  # noqa: F401
+
 HOLDER = """
 import signal, sys, time
 device = open(sys.argv[1], "w")
@@ -31,7 +34,7 @@ class Host:
     def nvidia(self, *gpus):
         usual = {"name": "NVIDIA H200", "driver_version": "580.178.04", "compute_cap": "9.0"}
         usual |= {"memory.total": 143771, "memory.used": 0}
-        described = [{"uuid": uuid(index), **usual, **gpu} for index, gpu in enumerate(gpus)]
+        described = [{"uuid": uuid(index), **usual, **given} for index, given in enumerate(gpus)]
         return self.has(
             "nvidia-smi", nvidia=[{k: v for k, v in g.items() if v is not None} for g in described]
         )
