@@ -32,7 +32,7 @@ class Tests:
     folders: tuple[str, ...]
     arguments: tuple[str, ...]  # none if `testpaths` is set, or if no folder stands out
     sources: Mapping[str, str]  # the text of each Python file, by its path
-    scripts: Mapping[str, str]  # likewise, of CI's files
+    scripts: Mapping[str, str]  # the text of each of CI's files, by its path
 
     @property
     def addopts(self) -> str:
@@ -60,13 +60,13 @@ def find_tests(root: Path, package: str) -> Tests:
         names = ["tests", "test", "testing", "unittests", "unit_tests", *(inner if package else ())]
         arguments = folders = tuple(name for name in names if (root / name).is_dir())[:1]
         # unittest finds files that pytest's default patterns do not.
-        found = [each for each in TEST_FILES for folder in folders if any((root / folder).rglob(each))]
+        found = [form for form in TEST_FILES for folder in folders if any((root / folder).rglob(form))]
         if found and found[0] in TEST_FILES[2:] and "python_files" not in settings:
             arguments += ("-o", f"python_files={found[0]}")
-    inside = [each for each in folders if not Path(each).is_absolute()]
+    inside = [folder for folder in folders if not Path(folder).is_absolute()]
     files = [
         root / "conftest.py",
-        *(file for each in inside for file in sorted(root.glob(f"{each}/**/*.py"))),
+        *(file for folder in inside for file in sorted(root.glob(f"{folder}/**/*.py"))),
     ]
     sources = {file.relative_to(root).as_posix(): read_if_there(file) for file in files}
     scripts = {

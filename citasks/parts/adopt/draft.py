@@ -34,11 +34,13 @@ COMMENTS = {
 
 def write_draft(edits: Edits, metadata: Metadata, found: Survey) -> str:
     """Append the draft, note what it leaves out, and return the arguments for nox's first run."""
-    root, as_of = edits.root, last_commit_if_dormant(edits.root)
-    allowed = _specifiers(metadata.requires_python)
-    pythons = [each for each in (driver_python(), *PYTHONS) if f"{each}.99" in allowed] or [driver_python()]
+    root = edits.root
+    as_of = last_commit_if_dormant(root)
+    allowed = _parse_specifiers(metadata.requires_python)
+    fitting = [python for python in (driver_python(), *PYTHONS) if f"{python}.99" in allowed]
+    pythons = fitting or [driver_python()]
     lock = choose_lock(edits, found, sorted(pythons, key=lambda python: not _is_installed(python)))
-    torch = _torch_lines(root, metadata, found, is_locked="torch" in lock.versions)
+    torch = _find_torch_lines(root, metadata, found, is_locked="torch" in lock.versions)
     cells = choose_cells(torch, allowed, as_of)
     if lock.name:
         locked = ".".join(lock.versions.get("torch", "").split(".")[:2]) or cells[0].torch
@@ -53,31 +55,36 @@ def write_draft(edits: Edits, metadata: Metadata, found: Survey) -> str:
         "as-of": as_of,
         "only-suites": runnable if len(runnable) <= len(apart) else None,
     }
-    tables = [_table("[tool.citasks]", {key: value for key, value in settings.items() if value})]
+    tables = [_spell_table("[tool.citasks]", {key: value for key, value in settings.items() if value})]
     for cell in cells:
         block: dict[str, object] = {axis: [value] for axis, value in cell.axes.items() if value}
-        block |= {"lock": False} if lock.name and cell is not cells[0] else {}
-        tables.append(_table("[[tool.citasks.matrix]]", block))
+        if lock.name and cell is not cells[0]:
+            block["lock"] = False
+        tables.append(_spell_table("[[tool.citasks.matrix]]", block))
     suites = markers.suites(found.tests, apart)
-    tables += [_table(f"[tool.citasks.suites.{name}]", suite) for name, suite in suites.items()]
-    tables.append(_table("[tool.citasks.profiles.pr]", {"cells": [cells[0].name], "checks": True}))
+    tables += [_spell_table(f"[tool.citasks.suites.{name}]", suite) for name, suite in suites.items()]
+    tables.append(_spell_table("[tool.citasks.profiles.pr]", {"cells": [cells[0].name], "checks": True}))
     nightly = {"cells": ["*"], "schedule": NIGHTLY, "bisect-minutes": 20}
-    tables.append(_table("[tool.citasks.profiles.nightly]", nightly))
+    tables.append(_spell_table("[tool.citasks.profiles.nightly]", nightly))
     text = "# The jobs that citasks runs. `python3 -m citasks plan` shows what each cell does.\n"
     text += "\n".join(tables)
     edits.append("pyproject.toml", text, "[tool.citasks]")
     console.say(f"\n{text}")
     omissions.note(edits, metadata, found, apart, cells[0], lock.versions)
     arguments = f" -s {cells[0].name}" if edits.left_to_do or len(cells) > 1 else ""
-    return arguments + (" -- --suite standard" if len(runnable) > 1 else "")
+    if len(runnable) > 1:
+        arguments += " -- --suite standard"
+    return arguments
 
 
-def _table(header: str, keys: Mapping[str, object]) -> str:
+def _spell_table(header: str, keys: Mapping[str, object]) -> str:
     lines = (f"{toml_pairs({key: value}).rstrip()}{COMMENTS.get(key, '')}\n" for key, value in keys.items())
     return f"{header}\n{''.join(lines)}"
 
 
-def _torch_lines(root: Path, metadata: Metadata, found: Survey, *, is_locked: bool) -> list[RequirementLine]:
+def _find_torch_lines(
+    root: Path, metadata: Metadata, found: Survey, *, is_locked: bool
+) -> list[RequirementLine]:
     """List what asks for the torch family. Failing a requirement, an import or the lock shows the need."""
     setup_py = read_if_there(root / "setup.py")
     for_build = " ".join(map(repr, metadata.table("build-system", "requires")))
@@ -106,23 +113,30 @@ def choose_cells(
 ) -> list[Axes]:
     """Choose a cell for the newest torch that the project allows, and one for its lower bound."""
     if not lines:
-        return [Axes(_best([driver_python(), *PYTHONS], pythons) or driver_python())]
+        return [Axes(_choose_python([driver_python(), *PYTHONS], pythons) or driver_python())]
     torch = [line for line in lines if line.name == "torch"]
-    bounds = _specifiers(",".join(line.specifier for line in torch if line.specifier and not line.marker))
-    existing = [each for each in torch_releases.releases() if each.date <= str(as_of or "9999")]
-    allowed = [each for each in existing if each.version in bounds and _best(each.pythons, pythons)]
+    bounds = _parse_specifiers(
+        ",".join(line.specifier for line in torch if line.specifier and not line.marker)
+    )
+    existing = [release for release in torch_releases.releases() if not as_of or release.date <= str(as_of)]
+    allowed = [
+        release
+        for release in existing
+        if release.version in bounds and _choose_python(release.pythons, pythons)
+    ]
     if not allowed:
         return [Axes(driver_python(), "latest", "cpu")]
     newest, oldest = allowed[-1], allowed[0]
     # Companions often lack wheels for a release's newest Python, and before 3.8 the build tools are too old.
-    python = _best([driver_python(), *newest.pythons[-2::-1], *newest.pythons], pythons, newest)
-    cells = [Axes(python, _label(newest, existing, bounds), "cpu")]
-    if any(map(can_be_lowered, torch)) and (label := _label(oldest, existing, bounds)) != cells[0].torch:
-        cells.append(Axes(_best(["3.8", "3.7", *oldest.pythons], pythons, oldest), label, "cpu"))
+    python = _choose_python([driver_python(), *newest.pythons[-2::-1], *newest.pythons], pythons, newest)
+    cells = [Axes(python, _spell_release(newest, existing, bounds), "cpu")]
+    label = _spell_release(oldest, existing, bounds)
+    if any(map(can_be_lowered, torch)) and label != cells[0].torch:
+        cells.append(Axes(_choose_python(["3.8", "3.7", *oldest.pythons], pythons, oldest), label, "cpu"))
     return cells
 
 
-def _best(candidates: Sequence[str], allowed: SpecifierSet, release: Release | None = None) -> str:
+def _choose_python(candidates: Sequence[str], allowed: SpecifierSet, release: Release | None = None) -> str:
     """Pick the first Python that fits and is installed, or else the first that fits."""
     fitting = [
         python
@@ -137,14 +151,14 @@ def _is_installed(python: str) -> bool:
     return any(interpreters.installed(python))
 
 
-def _label(release: Release, existing: Sequence[Release], bounds: SpecifierSet) -> str:
+def _spell_release(release: Release, existing: Sequence[Release], bounds: SpecifierSet) -> str:
     """Spell a release for the matrix: as 1.11 if the bounds allow the newest 1.11, or else as 1.11.0."""
     minor = release.version.rpartition(".")[0]
-    newest = [each for each in torch_releases.matching(minor) if each in existing][-1]
+    newest = [patch for patch in torch_releases.matching(minor) if patch in existing][-1]
     return minor if newest.version in bounds else release.version
 
 
-def _specifiers(text: str) -> SpecifierSet:
+def _parse_specifiers(text: str) -> SpecifierSet:
     try:
         return SpecifierSet(re.sub(r"\+[\w.]+", "", text))  # without build tags such as +cu118
     except InvalidSpecifier:

@@ -44,12 +44,14 @@ class Edits:
     def insert(self, name: str, header: str, line: str) -> None:
         self.tell(f"add `{line}` under {header} in {name}")
         if not self.dry_run:
+
+            def add_line(match: re.Match[bytes]) -> bytes:
+                ending = match[1] or b"\n"
+                return match[0].rstrip() + ending + line.encode() + ending
+
             pattern = rb"(?m)^" + re.escape(header.encode()) + rb".*?(\r?\n|\Z)"
-            content = (self.root / name).read_bytes()
-            added = re.sub(
-                pattern, lambda m: m[0].rstrip() + (m[1] or b"\n").join([b"", line.encode(), b""]), content
-            )
-            (self.root / name).write_bytes(added)
+            path = self.root / name
+            path.write_bytes(re.sub(pattern, add_line, path.read_bytes()))
 
     def replace(self, name: str, changes: Mapping[str, str], action: str) -> None:
         """Replace each text where it first begins a line. The rest stays byte for byte."""
@@ -64,7 +66,7 @@ class Edits:
             (self.root / name).write_bytes(content)
 
     def ask(self, what: str, lines: str) -> None:
-        """Leave to the user a change that would take more than that."""
+        """Leave to the user a change that `init` cannot safely make."""
         self.left_to_do.append(f"{what}\n\n{textwrap.indent(lines.rstrip(), '    ')}\n\n")
 
     def tell(self, action: str) -> None:

@@ -30,7 +30,8 @@ IN_SDIST = "Your source distribution (sdist) would hold citasks' files."
 
 def keep_out_of_tools(edits: Edits, metadata: Metadata) -> None:
     # Both forms are named, so that a move between them needs no second edit.
-    forms, shared = ("citasks/", "citasks.py"), ("pyproject.toml", "setup.cfg", ".gitignore")
+    forms = ("citasks/", "citasks.py")
+    shared = ("pyproject.toml", "setup.cfg", ".gitignore")
     ours = [*forms, *(name for name in edits.created if name not in forms + shared)]
     _exclude_in_pre_commit(edits, ours, gains_table="citasks" not in metadata.table("tool"))
     ours = [name for name in ours if (edits.root / name).resolve().is_relative_to(edits.root)]
@@ -40,14 +41,17 @@ def keep_out_of_tools(edits: Edits, metadata: Metadata) -> None:
 
 def _exclude_in_pre_commit(edits: Edits, ours: list[str], *, gains_table: bool) -> None:
     """Extend the top-level `exclude`. The file is at git's root, which may be above the project."""
-    top = next((each for each in (edits.root, *edits.root.parents) if (each / ".git").exists()), edits.root)
+    folders = (edits.root, *edits.root.parents)
+    top = next((folder for folder in folders if (folder / ".git").exists()), edits.root)
     name = os.path.relpath(top / PRE_COMMIT, edits.root)
-    if not (text := edits.read(name)):
+    text = edits.read(name)
+    if not text:
         return
-    if gains_table and (formatter := re.search(TOML_FORMATTERS, text)):
+    formatter = re.search(TOML_FORMATTERS, text)
+    if gains_table and formatter:
         command = f"pre-commit run {formatter[1]} --files pyproject.toml"
         edits.ask("Your hook has its own layout for [tool.citasks]. Apply it before you commit:", command)
-    paths = [os.path.relpath(edits.root / each, top) + ("/" if each.endswith("/") else "$") for each in ours]
+    paths = [os.path.relpath(edits.root / path, top) + ("/" if path.endswith("/") else "$") for path in ours]
     if paths[0] in text:
         return
     # Without backslashes, the pattern reads the same in each of YAML's kinds of quotes.
@@ -92,14 +96,17 @@ def _exclude_in_manifest(edits: Edits, ours: list[str]) -> None:
 
 
 def _is_included(name: str, manifest: str) -> bool:
-    for command, first, *rest in (words for line in manifest.splitlines() if len(words := line.split()) > 1):
+    for words in map(str.split, manifest.splitlines()):
+        if len(words) < 2:
+            continue
+        command, first, *rest = words
         folder = "" if Path(first) == Path() else f"{Path(first)}/"
         patterns = {
             "include": [
-                each for each in (first, *rest) if "**" in each or each.count("/") == name.count("/")
+                glob for glob in (first, *rest) if "**" in glob or glob.count("/") == name.count("/")
             ],
-            "global-include": [f"*{each}" for each in (first, *rest)],
-            "recursive-include": [f"{folder}*{each}" for each in rest],
+            "global-include": [f"*{glob}" for glob in (first, *rest)],
+            "recursive-include": [f"{folder}*{glob}" for glob in rest],
             "graft": [f"{folder}*"],
         }
         if any(fnmatch(name, pattern) for pattern in patterns.get(command, [])):
@@ -109,19 +116,21 @@ def _is_included(name: str, manifest: str) -> bool:
 
 def _exclude_in_table(edits: Edits, metadata: Metadata, table: str, ours: list[str]) -> None:
     """Add an `exclude` to the sdist's table. If the project has one already, show the line to write."""
-    is_hatch, name = "hatch" in table, "pyproject.toml"
+    is_hatch = "hatch" in table
+    name = "pyproject.toml"
     if is_hatch and "[build" in edits.read("hatch.toml"):  # it takes the place of [tool.hatch.build]
         name, table = "hatch.toml", table.removeprefix("tool.hatch.")
         metadata = replace(metadata, pyproject=read_toml(edits.root / name))
-    own = metadata.table(*table.split("."))
+    of_sdist = metadata.table(*table.split("."))
     # hatch takes each key that the sdist's table lacks from the table for all targets.
-    settings = {**metadata.table(*table.removesuffix(".targets.sdist").split(".")), **own}
-    included = [each for key in ("include", "only-include", "packages") for each in settings.get(key, [])]
-    is_narrow = is_hatch and included and not any(re.match(MAY_MATCH_OURS, each) for each in included)
+    settings = {**metadata.table(*table.removesuffix(".targets.sdist").split(".")), **of_sdist}
+    included = [glob for key in ("include", "only-include", "packages") for glob in settings.get(key, [])]
+    is_narrow = is_hatch and included and not any(re.match(MAY_MATCH_OURS, glob) for glob in included)
     if is_narrow or "citasks" in str(settings.get("exclude")):
         return
-    line = toml_pairs({"exclude": [*settings.get("exclude", ()), *(f"/{each}" for each in ours)]}).strip()
-    header, text = f"[{table}]", edits.read(name)
+    line = toml_pairs({"exclude": [*settings.get("exclude", ()), *(f"/{path}" for path in ours)]}).strip()
+    header = f"[{table}]"
+    text = edits.read(name)
     is_new_table = _is_toml(f"{text}\n{header}\n")
     may_edit = name == "pyproject.toml" and "exclude" not in settings
     if may_edit and header in text.splitlines():
@@ -134,7 +143,7 @@ def _exclude_in_table(edits: Edits, metadata: Metadata, table: str, ours: list[s
         while "." in table and f"[{table}]" not in text:  # its keys are dotted ones of an outer table
             table, _, inner = table.rpartition(".")
             line = f"{inner}.{line}"
-        verb = "replace `exclude` with" if "exclude" in own else "add"
+        verb = "replace `exclude` with" if "exclude" in of_sdist else "add"
         edits.ask(f"{IN_SDIST} In {name}, under [{table}], {verb} this line:", line)
 
 
@@ -148,12 +157,14 @@ def _is_toml(text: str) -> bool:
 
 def _omit_from_coverage(edits: Edits, ours: list[str]) -> None:
     """Ask for an `omit` where the settings walk into the folder, or switch `pragma: no cover` off."""
-    for name in (".coveragerc", "setup.cfg", "tox.ini", "pyproject.toml") if "noxfile.py" in ours else ():
+    if "noxfile.py" not in ours:
+        return
+    for name in (".coveragerc", "setup.cfg", "tox.ini", "pyproject.toml"):
         text = edits.read(name)
         is_narrow = re.search(r"""(?m)^(run\.)?source(_pkgs)?\s*=[\s\["']*\w""", text)
         has_no_pragma = "exclude_lines" in text and not re.search("(?i)pragma", text)
         if not is_narrow and (has_no_pragma or re.search(r"(?i)include_namespace_packages\s*=\s*true", text)):
-            patterns = ["citasks/*", *(each for each in ours if each.endswith(".py"))]
+            patterns = ["citasks/*", *(path for path in ours if path.endswith(".py"))]
             line = json.dumps(patterns) if name.endswith(".toml") else ", ".join(patterns)
             edits.ask(
                 f"coverage would count citasks' files. In {name}, omit them from the run:", f"omit = {line}"

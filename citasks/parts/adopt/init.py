@@ -43,7 +43,8 @@ if "pytest" not in sys.modules:
 
 def adopt(root: Path, *, provider: str, upgrade: bool, force: bool, dry_run: bool, spec: str = "") -> None:
     check_provider(provider)
-    edits, metadata = Edits(root, dry_run), read_metadata(root)
+    edits = Edits(root, dry_run)
+    metadata = read_metadata(root)
     found = survey(root, metadata)
     if found.is_only_a_parent and not upgrade:
         console.say(
@@ -57,7 +58,8 @@ def adopt(root: Path, *, provider: str, upgrade: bool, force: bool, dry_run: boo
     pipeline_step = write_pipeline(edits, provider) if provider else ""
     keep_out_of_tools(edits, metadata)
     next_step = "Now run:\n  python3 -m citasks nox"
-    if is_configured := "citasks" in metadata.table("tool"):
+    is_configured = "citasks" in metadata.table("tool")
+    if is_configured:
         edits.tell("keep [tool.citasks] as it is")
     else:
         next_step += write_draft(edits, metadata, found)
@@ -71,8 +73,10 @@ def adopt(root: Path, *, provider: str, upgrade: bool, force: bool, dry_run: boo
 
 def provide_citasks(edits: Edits, spec: str, *, upgrade: bool, force: bool) -> None:
     """Vendor citasks, or pin it to `spec`. An upgrade takes the other form away."""
-    root, requirements = edits.root, requirements_file(edits)
-    is_vendored, is_pinned = vendoring.is_vendored(root), pinning.is_pinned(root)
+    root = edits.root
+    requirements = requirements_file(edits)
+    is_vendored = vendoring.is_vendored(root)
+    is_pinned = pinning.is_pinned(root)
     if (is_vendored or is_pinned) and not upgrade:
         if spec:
             raise UsageError("This project has citasks already.", "Add --upgrade to replace it with the pin.")
@@ -130,7 +134,8 @@ def write_requirements(edits: Edits, name: str, pins: str) -> None:
 
 def ignore_outputs(edits: Edits) -> None:
     ignored = {line.strip().strip("/") for line in edits.read(".gitignore").splitlines()}
-    if missing := [f"{name}/" for name in ("test-reports", ".nox", "__pycache__") if name not in ignored]:
+    missing = [f"{name}/" for name in ("test-reports", ".nox", "__pycache__") if name not in ignored]
+    if missing:
         edits.append(".gitignore", "\n".join(missing) + "\n", ", ".join(missing))
 
 

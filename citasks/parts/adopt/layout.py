@@ -24,16 +24,16 @@ def find_package(root: Path, name: str, places: Sequence[str]) -> str:
     modules = [path.stem for folder in folders for path in sorted(folder.glob("*.py"))]
     modules = list(filter(_may_be_package, modules))
     without_init = [
-        each
-        for each in (wanted, wanted.replace("_", ".", 1), wanted.replace("_", "."))
-        if _may_be_package(each.split(".")[0])
-        and any(any(folder.joinpath(*each.split(".")).glob("*.py")) for folder in folders)
+        dotted
+        for dotted in (wanted, wanted.replace("_", ".", 1), wanted.replace("_", "."))
+        if _may_be_package(dotted.split(".")[0])
+        and any(any(folder.joinpath(*dotted.split(".")).glob("*.py")) for folder in folders)
     ]
-    exact = [
-        each for each in (*packages, *without_init, *modules) if each.replace(".", "_").lower() == wanted
-    ]
-    likely = [each for each in packages if "." not in each or each.split(".")[0] in wanted]
-    return next(iter(exact or get_close_matches(wanted, likely or packages or modules, n=1, cutoff=0)), "")
+    candidates = (*packages, *without_init, *modules)
+    exact = [candidate for candidate in candidates if candidate.replace(".", "_").lower() == wanted]
+    likely = [package for package in packages if "." not in package or package.split(".")[0] in wanted]
+    best = exact or get_close_matches(wanted, likely or packages or modules, n=1, cutoff=0)
+    return best[0] if best else ""
 
 
 def _packages_in(folder: Path, depth: int = 1) -> Iterator[str]:
@@ -44,8 +44,8 @@ def _packages_in(folder: Path, depth: int = 1) -> Iterator[str]:
         if init.is_file() and not re.search(r"extend_path|declare_namespace", read_if_there(init)):
             yield path.name
         elif depth < DEEPEST_NAMESPACE and path.name not in PLACES:
-            parts = [f"{path.name}.{part}" for part in _packages_in(path, depth + 1)]
-            yield from parts or ([path.name] if init.is_file() else [])
+            inner = [f"{path.name}.{package}" for package in _packages_in(path, depth + 1)]
+            yield from inner or ([path.name] if init.is_file() else [])
 
 
 def _may_be_package(name: str) -> bool:
@@ -85,6 +85,6 @@ def projects_in(root: Path) -> list[Path]:
 
 
 def repository_of(root: Path) -> Path:
-    """Return the top of the repository that the project is a part of, or else the project's own folder."""
+    """Return the top of the repository that holds the project, or else the project's own folder."""
     levels = git(root, "rev-parse", "--show-cdup").count("../")
     return root.resolve().parents[levels - 1] if levels and not git(root, "check-ignore", ".") else root

@@ -28,7 +28,8 @@ class ChosenLock:
 
 def choose_lock(edits: Edits, found: Survey, pythons: Sequence[str]) -> ChosenLock:
     """Take the first lock that a run would accept. Each of the others is a to-do."""
-    root, folders = edits.root, [edits.root]
+    root = edits.root
+    folders = [root]
     with suppress(CitasksError):
         folders.append(uv_settings.read(root).top)
     paths = (path for folder in folders for pattern in LOCK_NAMES for path in sorted(folder.glob(pattern)))
@@ -41,13 +42,13 @@ def choose_lock(edits: Edits, found: Survey, pythons: Sequence[str]) -> ChosenLo
             )
             continue
         try:
-            chosen = _on_a_python(root, name, found, pythons)
+            chosen = _fit_lock_to_python(root, name, found, pythons)
         except CitasksError as error:
             edits.ask(f"The draft follows no {name}. {error.cause} {error.next_step} Then add:", line)
     return chosen
 
 
-def _on_a_python(root: Path, name: str, found: Survey, pythons: Sequence[str]) -> ChosenLock:
+def _fit_lock_to_python(root: Path, name: str, found: Survey, pythons: Sequence[str]) -> ChosenLock:
     extras, groups = (found.chosen.get(key, ()) for key in ("extras", "groups"))
     settings = Settings(package=found.package or None, lock=FileOrFalse(name), extras=extras, groups=groups)
     refusals = []
@@ -58,11 +59,12 @@ def _on_a_python(root: Path, name: str, found: Survey, pythons: Sequence[str]) -
         except UsageError as error:
             refusals.append(error)
             continue
-        own = [replace(line, source=Source.PROJECT) for line in found.own if line.applies(asked.python)]
+        applying = [line for line in found.dependencies if line.applies(asked.python)]
+        dependencies = [replace(line, source=Source.PROJECT) for line in applying]
         stale_lock.check_versions(
-            asked.lock, [*asked.lines, *asked.located(own, root)], cell, asked.uv.excluded
+            asked.lock, [*asked.lines, *asked.located(dependencies, root)], cell, asked.uv.excluded
         )
-        versions = {package: each.version for package, each in asked.lock.packages.items()}
+        versions = {package: locked.version for package, locked in asked.lock.packages.items()}
         releases = torch_releases.matching(versions.get("torch", "").partition("+")[0])
         if not releases or python in releases[0].pythons:
             return ChosenLock(name, python, versions)

@@ -54,54 +54,57 @@ def note(
     locked: Collection[str],
 ) -> None:
     for what, lines in (
-        *_package(metadata, found),
-        *_requirements(edits.root, metadata, found, locked),
-        *_other_tools(edits.root, metadata),
-        *_data(found),
-        *_idle_suites(edits.root, apart, cell),
+        *_note_package(metadata, found),
+        *_note_requirements(edits.root, metadata, found, locked),
+        *_note_other_tools(edits.root, metadata),
+        *_note_data(found),
+        *_note_idle_suites(edits.root, apart, cell),
     ):
         edits.ask(what, lines)
 
 
-def _package(metadata: Metadata, found: Survey) -> Iterator[ToDo]:
+def _note_package(metadata: Metadata, found: Survey) -> Iterator[ToDo]:
     if metadata.is_buildable and not found.package:
         yield (
             "No package was found, so no wheel is built or tested. Give its import name:",
             'package = "NAME"',
         )
     if found.children:
-        yield (
-            f"These are projects of their own. To test one, run init in it: {_some(found.children, 20)}.",
-            "",
-        )
+        children = _join_first(found.children, 20)
+        yield f"These are projects of their own. To test one, run init in it: {children}.", ""
 
 
-def _unlisted_imports(root: Path, found: Survey, asked: Collection[str]) -> set[str]:
+def _find_unlisted_imports(root: Path, found: Survey, asked: Collection[str]) -> set[str]:
     """Name the packages that tests import and nothing asks for.
 
     Whatever the package itself imports is taken to come with its dependencies, if it has any.
     """
-    local = {part.removesuffix(".py") for path in found.tests.sources for part in Path(path).parts}
+    local = {segment.removesuffix(".py") for path in found.tests.sources for segment in Path(path).parts}
     local |= {path.stem for pattern in ("*", "src/*") for path in root.glob(pattern)}
     installed = found.package_imports if found.has_dependencies else set()
     modules = found.test_imports - installed - local - sys.stdlib_module_names
     names = {str(canonicalize_name(DISTRIBUTIONS.get(module, module))) for module in modules}
-    return {name for name in names if not any(f"-{name}-" in f"-{each}-" for each in asked)}
+    return {name for name in names if not any(f"-{name}-" in f"-{listed}-" for listed in asked)}
 
 
-def _requirements(root: Path, metadata: Metadata, found: Survey, locked: Collection[str]) -> Iterator[ToDo]:
+def _note_requirements(
+    root: Path, metadata: Metadata, found: Survey, locked: Collection[str]
+) -> Iterator[ToDo]:
     asked = {*ALWAYS_THERE, canonicalize_name(metadata.name), *(line.name for line in found.lines)}
     asked.update(found.chosen.get("install", ()))
-    missing = _unlisted_imports(root, found, asked)
+    missing = _find_unlisted_imports(root, found, asked)
     rows = []
-    # Of the others, one is named only for an import that nothing before it brings.
-    for key, name in sorted(found.others, key=lambda each: ("test" not in each[1], len(found.others[each]))):
+    # An offer that is not for tests is named only for an import that no earlier offer brings.
+    for key, name in sorted(
+        found.others, key=lambda offer: ("test" not in offer[1], len(found.others[offer]))
+    ):
         lines = found.others[key, name]
         new = {line.name for line in lines} - asked
         is_for_tests = re.search(r"(?<!doc)test|^(all|full)$", name) and (new or not lines)
         if is_for_tests or (new & missing and not re.search(r"doc|lint|typing|example|bench", name)):
-            brings = _some(sorted(new & missing) + sorted(new - missing))
-            rows.append(f"{key}: {json.dumps(name)}" + (brings and f" has {brings}"))
+            brings = _join_first(sorted(new & missing) + sorted(new - missing))
+            row = f"{key}: {json.dumps(name)}"
+            rows.append(f"{row} has {brings}" if brings else row)
             missing -= new
     if rows:
         yield "Some tests may need these too. Add each that you want to its key:", "\n".join(sorted(rows))
@@ -116,7 +119,7 @@ def _requirements(root: Path, metadata: Metadata, found: Survey, locked: Collect
         )
 
 
-def _other_tools(root: Path, metadata: Metadata) -> Iterator[ToDo]:
+def _note_other_tools(root: Path, metadata: Metadata) -> Iterator[ToDo]:
     names = [
         file.name
         for pattern, sign in OTHER_TOOLS.items()
@@ -129,23 +132,26 @@ def _other_tools(root: Path, metadata: Metadata) -> Iterator[ToDo]:
         yield f"Nothing was taken from {', '.join(names)}. Packages that tests need go into {keys}.", ""
 
 
-def _data(found: Survey) -> Iterator[ToDo]:
+def _note_data(found: Survey) -> Iterator[ToDo]:
     block = '[tool.citasks.data.NAME]\nurl = "{}"\ninto = "FOLDER"'
     archive = r"(?:wget|curl)\b.*?(https?://[^\s\"'$]+\.(?:zip|tar|tar\.gz|tgz))(?![\w.])"
     urls = {url: path for path, text in found.tests.scripts.items() for url in re.findall(archive, text)}
     for url, path in urls.items():
         yield f"{path} downloads an archive. If tests read it, add:", block.format(url)
-    if files := [path for path, text in found.tests.sources.items() if re.search(DOWNLOADS, text)]:
-        what = f"Tests seem to download models or data, in {_some(files, 3)}."
+    files = [path for path, text in found.tests.sources.items() if re.search(DOWNLOADS, text)]
+    if files:
+        what = f"Tests seem to download models or data, in {_join_first(files, 3)}."
         yield f"{what} Give their jobs the network, or declare the files in [tool.citasks.data].", ""
 
 
-def _idle_suites(root: Path, apart: Sequence[Marker], cell: Axes) -> Iterator[ToDo]:
+def _note_idle_suites(root: Path, apart: Sequence[Marker], cell: Axes) -> Iterator[ToDo]:
     for_gpus = [marker.suite for marker in apart if marker.needs == GPU]
     has_kernels = cell.torch and git(root, "ls-files", "*.cu")
     if for_gpus or has_kernels:
-        idle = f"runs the suite {_some(for_gpus)}" if for_gpus else "builds your CUDA sources"
-        axes = f'python = ["{cell.python}"]\n' + (cell.torch and f'torch = ["{cell.torch}"]\n')
+        idle = f"runs the suite {_join_first(for_gpus)}" if for_gpus else "builds your CUDA sources"
+        axes = f'python = ["{cell.python}"]\n'
+        if cell.torch:
+            axes += f'torch = ["{cell.torch}"]\n'
         suites = json.dumps(["standard", *for_gpus])
         block = f'[[tool.citasks.matrix]]\n{axes}variant = "gpu"\nonly-suites = {suites}'
         yield f"No cell {idle}. For a job with a GPU, add:", block
@@ -155,5 +161,5 @@ def _idle_suites(root: Path, apart: Sequence[Marker], cell: Axes) -> Iterator[To
             yield f"{what} Add it to `only-suites` where a job has that.", ""
 
 
-def _some(names: Sequence[str], most: int = 5) -> str:
+def _join_first(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -30,7 +30,7 @@ def is_pinned(root: Path) -> bool:
 def pin(edits: Edits, spec: str) -> str:
     """Write citasks.py, and return the lines for the requirements file. Both come from the pinned version."""
     with tempfile.TemporaryDirectory() as folder:
-        spec = _exact(edits, spec, Path(folder))
+        spec = _spell_exactly(edits, spec, Path(folder))
         try:
             archive = stub.download(spec, edits.root, Path(folder))
             with zipfile.ZipFile(archive) as package:
@@ -56,7 +56,7 @@ def pin(edits: Edits, spec: str) -> str:
     if vendoring.is_vendored(edits.root):
         edits.tell("remove citasks/")
     if not edits.dry_run:
-        files.write_text(edits.root / FILE, f"{source}{SEAL}{_seal(source, pins)}\n")
+        files.write_text(edits.root / FILE, f"{source}{SEAL}{_compute_seal(source, pins)}\n")
         vendoring.remove(edits.root)
     return pins
 
@@ -70,18 +70,18 @@ def unpin(edits: Edits) -> None:
 
 def refuse_local_edits(edits: Edits, requirements: str) -> None:
     source, _, seal = edits.read(FILE).partition(SEAL)
-    if seal.strip() != _seal(source, edits.read(requirements)):
+    if seal.strip() != _compute_seal(source, edits.read(requirements)):
         raise CitasksError(
             f"{FILE}, or one of citasks' pins in {requirements}, was edited.",
             "Keep your changes elsewhere, then upgrade with --force.",
         )
 
 
-def _seal(source: str, requirements: str) -> str:
+def _compute_seal(source: str, requirements: str) -> str:
     return files.digest(source.splitlines(), [line for line in requirements.splitlines() if PIN in line])
 
 
-def _exact(edits: Edits, spec: str, scratch: Path) -> str:
+def _spell_exactly(edits: Edits, spec: str, scratch: Path) -> str:
     """Spell `spec` so that it names the same files on any machine and any day."""
     spec = re.sub(r"^citasks\s*@\s*", "", spec.strip())
     address = urlsplit(spec)
@@ -91,7 +91,7 @@ def _exact(edits: Edits, spec: str, scratch: Path) -> str:
             "Leave the login to git's credential helper, or to pip's index settings with citasks==VERSION.",
         )
     if address.scheme.startswith("git+"):
-        return _at_commit(spec.partition("#")[0], scratch / "references")
+        return _pin_to_commit(spec.partition("#")[0], scratch / "references")
     if re.fullmatch(r"citasks==[\w.+!]+", spec) or address.scheme in ("http", "https"):
         return spec
     wheel = Path(unquote(address.path) if address.scheme == "file" else spec).expanduser().resolve()
@@ -105,7 +105,7 @@ def _exact(edits: Edits, spec: str, scratch: Path) -> str:
     return f"./{wheel.relative_to(edits.root)}" if wheel.is_relative_to(edits.root) else str(wheel)
 
 
-def _at_commit(spec: str, clone: Path) -> str:
+def _pin_to_commit(spec: str, clone: Path) -> str:
     if network.is_off():
         raise UsageError("A git URL is pinned with a network.", "Unset CITASKS_OFFLINE and CITASKS_BUNDLE.")
     reference = urlsplit(spec).path.partition("@")[2]

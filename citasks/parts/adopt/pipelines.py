@@ -25,8 +25,9 @@ Change = tuple[str, str]  # a pattern in the template, and its replacement
 @dataclass(frozen=True)
 class Pipeline:
     file: str
-    # These are for a project in a subfolder. FOLDER stands for its path, and SLUG for that with dashes.
-    own_file: str
+    # The file and the changes for a project in a subfolder.
+    # FOLDER stands for its path, and SLUG for that with dashes.
+    subfolder_file: str
     changes: tuple[Change, ...]
     to_do: str = ""  # what the user must set up at the provider; {} stands for the file
     # For each event, the change that removes its trigger. It is made if no profile runs on that event.
@@ -127,13 +128,16 @@ def check_provider(provider: str) -> None:
 
 def write_pipeline(edits: Edits, provider: str) -> str:
     """Write the provider's file unless it exists, and return a line that says what to do with it next."""
-    pipeline, template = PIPELINES[provider], next(TEMPLATES.glob(f"{provider}.*"))
+    pipeline = PIPELINES[provider]
+    template = next(TEMPLATES.glob(f"{provider}.*"))
     try:
         project = load(edits.root, required=False)
     except UsageError as error:
         edits.ask(f"{NOT_WRITTEN} Mend the configuration, and run init again:", str(error))
         return NOT_WRITTEN
-    text, top, crons = template.read_text(encoding="utf-8"), repository_of(edits.root), [NIGHTLY]
+    text = template.read_text(encoding="utf-8")
+    top = repository_of(edits.root)
+    crons = [NIGHTLY]
     if project.cells:  # otherwise the draft is yet to be written, and the template has its triggers
         profiles = [TriggerKeys.of(profile) for profile in project.profiles.values()]
         crons = list(dict.fromkeys(profile.schedule for profile in profiles if profile.schedule))
@@ -144,7 +148,7 @@ def write_pipeline(edits: Edits, provider: str) -> str:
     if not re.fullmatch(r"[\w./-]+", folder):
         edits.ask(f"No pipeline file was written: {folder!r} would need quotes in it. Adapt:", str(template))
         return NOT_WRITTEN
-    name = pipeline.file if folder == "." else _filled(pipeline.own_file, folder)
+    name = pipeline.file if folder == "." else _fill_in_folder(pipeline.subfolder_file, folder)
     if folder != ".":
         _write_for_subfolder(edits, provider, text, folder)
     elif not (edits.root / name).exists():
@@ -165,7 +169,7 @@ def write_pipeline(edits: Edits, provider: str) -> str:
 
 
 def _ask_for_missing_schedules(edits: Edits, name: str, text: str, crons: list[str]) -> None:
-    # The whole line must be there: "0 3 * * *" is also a part of "30 3 * * *".
+    # The whole line must be there: "0 3 * * *" also occurs in "30 3 * * *".
     missing = [cron for cron in crons if not re.search(rf"(?<![\d*,/-]){re.escape(cron)}(?![\d*,/-])", text)]
     if missing and "citasks" in text:
         edits.ask(
@@ -176,29 +180,31 @@ def _ask_for_missing_schedules(edits: Edits, name: str, text: str, crons: list[s
 def _fit_to_profiles(
     pipeline: Pipeline, text: str, crons: list[str], profiles: Collection[TriggerKeys]
 ) -> str:
-    events = {event for each in profiles for event in each.events} if profiles else {PULL_REQUEST, PUSH}
+    events = {event for keys in profiles for event in keys.events} if profiles else {PULL_REQUEST, PUSH}
     for event, (pattern, replacement) in pipeline.without.items():
         if event not in events:
             text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
-    if pipeline.schedule and (one := re.search(pipeline.schedule, text, re.MULTILINE)):
-        text = text.replace(one[0], "".join(one[0].replace(NIGHTLY, cron) for cron in crons))
+    nightly = re.search(pipeline.schedule, text, re.MULTILINE) if pipeline.schedule else None
+    if nightly:
+        text = text.replace(nightly[0], "".join(nightly[0].replace(NIGHTLY, cron) for cron in crons))
     # Azure authorizes pools before it knows the matrix.
-    machines = (labels for each in profiles for _, labels in each.runs_on if triggers.is_self_hosted(labels))
+    machines = (labels for keys in profiles for _, labels in keys.runs_on if triggers.is_self_hosted(labels))
     pools = "".join(f', "{label}"' for label in dict.fromkeys(labels[0] for labels in machines))
     return re.sub(r"(?m)^ +pools: \[[^]]*", lambda listed: listed[0] + pools, text)
 
 
-def _filled(form: str, folder: str) -> str:
+def _fill_in_folder(form: str, folder: str) -> str:
     return re.sub(
         "FOLDER|SLUG", lambda word: folder if word[0] == "FOLDER" else folder.replace("/", "-"), form
     )
 
 
 def _write_for_subfolder(edits: Edits, provider: str, text: str, folder: str) -> None:
-    pipeline, up = PIPELINES[provider], "../" * len(Path(folder).parts)
+    pipeline = PIPELINES[provider]
+    up = "../" * len(Path(folder).parts)
     for pattern, replacement in (*pipeline.changes, (" in pyproject", " in FOLDER/pyproject")):
-        text = re.sub(pattern, _filled(replacement, folder), text, flags=re.MULTILINE)
-    name = _filled(pipeline.own_file, folder)
+        text = re.sub(pattern, _fill_in_folder(replacement, folder), text, flags=re.MULTILINE)
+    name = _fill_in_folder(pipeline.subfolder_file, folder)
     if not (edits.root / up / name).exists():
         edits.create(up + name, text)
         if pipeline.to_do:

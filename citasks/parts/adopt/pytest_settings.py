@@ -12,10 +12,12 @@ NAMES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.
 
 
 def read_settings(folder: Path) -> Mapping[str, Any]:
-    return next(filter(None, (_in_file(folder / name) for name in NAMES if (folder / name).is_file())), {})
+    return next(
+        filter(None, (_read_from_file(folder / name) for name in NAMES if (folder / name).is_file())), {}
+    )
 
 
-def _in_file(file: Path) -> Mapping[str, Any]:
+def _read_from_file(file: Path) -> Mapping[str, Any]:
     if file.suffix == ".toml":
         whole = files.read_toml(file)
         table = whole.get("tool", whole).get("pytest", {})

@@ -20,7 +20,7 @@ from citasks.parts.adopt import discovery, layout
 from citasks.parts.adopt.edits import read_if_there
 from citasks.parts.adopt.setup_py import setup_arguments
 
-FOR_TESTS = (  # each only without those before it
+FOR_TESTS = (  # a row counts only if no earlier row is found
     ("test", "tests", "testing"),
     ("unittest", "unittests", "unit-tests", "pytest"),
     ("devel", "dev", "develop", "development"),
@@ -74,8 +74,12 @@ class Metadata:
     @property
     def dependencies(self) -> list[str]:
         files = self.table("tool", "setuptools", "dynamic", "dependencies", "file")
-        included = [f"-r {name}" for name in _lines(files)]
-        return [*self.table("project", "dependencies"), *_lines(self.option("install_requires")), *included]
+        included = [f"-r {name}" for name in _as_lines(files)]
+        return [
+            *self.table("project", "dependencies"),
+            *_as_lines(self.option("install_requires")),
+            *included,
+        ]
 
     @property
     def extras(self) -> dict[str, list[str]]:
@@ -84,11 +88,14 @@ class Metadata:
         declared = {
             **self.setup_cfg.get("options.extras_require", {}),
             **(computed if isinstance(computed, dict) else {}),
-            **{name: [f"-r {file}" for file in _lines(each.get("file"))] for name, each in in_files.items()},
+            **{
+                name: [f"-r {file}" for file in _as_lines(table.get("file"))]
+                for name, table in in_files.items()
+            },
             **self.table("tool", "poetry", "extras"),
             **self.table("project", "optional-dependencies"),
         }
-        return {name: _lines(lines) for name, lines in declared.items() if isinstance(name, str)}
+        return {name: _as_lines(lines) for name, lines in declared.items() if isinstance(name, str)}
 
     @property
     def groups(self) -> list[str]:
@@ -101,12 +108,15 @@ class Metadata:
         setuptools, tool = self.table("tool", "setuptools"), partial(self.table, "tool")
         folders = setuptools.get("package-dir") or (self.setup_py or {}).get("package_dir") or {}
         return [
-            *_lines(isinstance(folders, dict) and folders.get("")),
-            *_lines(tool("setuptools", "packages", "find", "where")),
-            *_lines(self.setup_cfg.get("options.packages.find", {}).get("where")),
-            *_lines(tool("maturin", "python-source")),
-            *(each.get("from", ".") for each in tool("poetry", "packages")),
-            *(str(Path(each).parent) for each in tool("hatch", "build", "targets", "wheel", "packages")),
+            *_as_lines(isinstance(folders, dict) and folders.get("")),
+            *_as_lines(tool("setuptools", "packages", "find", "where")),
+            *_as_lines(self.setup_cfg.get("options.packages.find", {}).get("where")),
+            *_as_lines(tool("maturin", "python-source")),
+            *(package.get("from", ".") for package in tool("poetry", "packages")),
+            *(
+                str(Path(package).parent)
+                for package in tool("hatch", "build", "targets", "wheel", "packages")
+            ),
         ]
 
 
@@ -121,7 +131,7 @@ def read_metadata(root: Path) -> Metadata:
     )
 
 
-def _lines(value: object) -> list[str]:
+def _as_lines(value: object) -> list[str]:
     if isinstance(value, str):
         return [line.strip() for line in value.splitlines() if line.strip()]
     return [line for line in value if isinstance(line, str)] if isinstance(value, list | tuple) else []
@@ -135,10 +145,10 @@ class Survey:
     package: str
     tests: discovery.Tests
     chosen: Mapping[str, tuple[str, ...]]  # `requirements`, `extras`, `groups` and `install`
-    own: Lines  # the project's dependencies
-    lines: Lines  # those, and all that is chosen, as far as it can be read
+    dependencies: Lines  # of the project itself
+    lines: Lines  # the dependencies and all that is chosen, as far as it can be read
     others: Mapping[tuple[str, str], Lines]  # the files, extras and groups not chosen, by key and name
-    has_dependencies: bool  # those for tests do not count
+    has_dependencies: bool  # requirements for tests do not count
     package_imports: set[str]
     test_imports: set[str]
     children: list[str]  # the subfolders that are projects of their own
@@ -148,26 +158,29 @@ class Survey:
 def survey(root: Path, metadata: Metadata) -> Survey:
     package = layout.find_package(root, metadata.name, metadata.places) if metadata.is_buildable else ""
     tests = discovery.find_tests(root, package)
-    offers = _offers(root, metadata, package)
-    for_running = [("requirements", name) for name in _requirement_files(root, FOR_RUNNING)[:1]]
-    keys = [*for_running, *_for_tests(root, offers)]
-    own = _parsed(root, metadata.dependencies) + offers.pop(("groups", "main"), [])
+    offers = _list_offers(root, metadata, package)
+    for_running = [("requirements", name) for name in _find_requirement_files(root, FOR_RUNNING)[:1]]
+    keys = [*for_running, *_choose_for_tests(root, offers)]
+    dependencies = _parse_requirements(root, metadata.dependencies) + offers.pop(("groups", "main"), [])
     package_imports = layout.package_imports(root, package, metadata.places)
-    asked = {line.name for line in (*own, *(line for key in keys for line in offers.get(key, ())))}
+    asked = {line.name for line in (*dependencies, *(line for key in keys for line in offers.get(key, ())))}
     # Without what a conftest imports, no test runs at all.
-    conftests = (tests.sources.get(str(Path(each, "conftest.py")), "") for each in (".", *tests.folders))
+    conftests = (tests.sources.get(str(Path(folder, "conftest.py")), "") for folder in (".", *tests.folders))
     for module in sorted(layout.imports_in(conftests) - package_imports - {"pytest", "torch"}):
-        if (name := canonicalize_name(module)) not in asked:
-            keys += [key for key in _smallest_with(name, offers) if key not in keys]
-    lines = [*own, *(line for key in keys for line in offers.get(key, ()))]
+        name = canonicalize_name(module)
+        if name not in asked:
+            keys += [key for key in _find_smallest_with(name, offers) if key not in keys]
+    lines = [*dependencies, *(line for key in keys for line in offers.get(key, ()))]
     if not package:  # then no wheel brings the project's dependencies
-        keys += [("requirements", "pyproject.toml")] if metadata.table("project", "dependencies") else []
-        keys += [("groups", "main")] if "main" in metadata.groups else []
+        if metadata.table("project", "dependencies"):
+            keys.append(("requirements", "pyproject.toml"))
+        if "main" in metadata.groups:
+            keys.append(("groups", "main"))
     plugins = [name for name in tests.plugins if name not in {line.name for line in lines}]
-    keys += [("install", name) for name in (*_local_packages(root, package, lines), *plugins)]
+    keys += [("install", name) for name in (*_find_local_packages(root, package, lines), *plugins)]
     chosen = {key: tuple(name for kind, name in keys if kind == key) for key, _ in keys}
-    others = {key: each for key, each in offers.items() if key not in keys}
-    children = [each.relative_to(root).as_posix() for each in layout.projects_in(root)]
+    others = {key: offered for key, offered in offers.items() if key not in keys}
+    children = [child.relative_to(root).as_posix() for child in layout.projects_in(root)]
     is_empty = not (
         package or tests.folders or metadata.table("tool", "citasks") or any(root.glob("test*.py"))
     )
@@ -175,11 +188,13 @@ def survey(root: Path, metadata: Metadata) -> Survey:
         package=package,
         tests=tests,
         chosen=chosen,
-        own=own,
+        dependencies=dependencies,
         lines=lines,
         others=others,
         # A setup.py may compute dependencies that cannot be read from its text.
-        has_dependencies=bool(own or any(map(offers.get, for_running)) or metadata.setup_py is not None),
+        has_dependencies=bool(
+            dependencies or any(map(offers.get, for_running)) or metadata.setup_py is not None
+        ),
         package_imports=package_imports,
         test_imports=layout.imports_in(tests.sources.values()),
         children=children,
@@ -187,42 +202,47 @@ def survey(root: Path, metadata: Metadata) -> Survey:
     )
 
 
-def _offers(root: Path, metadata: Metadata, package: str) -> dict[tuple[str, str], Lines]:
+def _list_offers(root: Path, metadata: Metadata, package: str) -> dict[tuple[str, str], Lines]:
     """List all that could be installed. What cannot be read has no lines."""
     extras = metadata.extras if package else metadata.table("project", "optional-dependencies")
-    parsed = {name: _parsed(root, _lines(texts)) for name, texts in extras.items()}
+    parsed = {name: _parse_requirements(root, _as_lines(texts)) for name, texts in extras.items()}
 
     def with_includes(extra: str) -> Lines:
         names = [extra]
         for name in names:  # it grows meanwhile
-            own = (line for line in parsed[name] if line.name == canonicalize_name(metadata.name))
-            names += [each for line in own for each in line.extras if each in parsed and each not in names]
+            for line in parsed[name]:
+                if line.name == canonicalize_name(metadata.name):
+                    names += [other for other in line.extras if other in parsed and other not in names]
         return [line for name in names for line in parsed[name]]
 
     groups = partial(pyproject.groups, root / "pyproject.toml")
     return {
-        **{("requirements", name): _parsed(root, [f"-r {name}"]) for name in _requirement_files(root, "*")},
+        **{
+            ("requirements", name): _parse_requirements(root, [f"-r {name}"])
+            for name in _find_requirement_files(root, "*")
+        },
         **{("extras", name): with_includes(name) for name in parsed},
-        **{("groups", name): _if_readable(partial(groups, [name])) for name in metadata.groups},
+        **{("groups", name): _read_if_possible(partial(groups, [name])) for name in metadata.groups},
     }
 
 
-def _for_tests(root: Path, offers: Mapping[tuple[str, str], Lines]) -> list[tuple[str, str]]:
+def _choose_for_tests(root: Path, offers: Mapping[tuple[str, str], Lines]) -> list[tuple[str, str]]:
     for names in FOR_TESTS:
-        files = [("requirements", name) for name in _requirement_files(root, names)]
+        files = [("requirements", name) for name in _find_requirement_files(root, names)]
         keys = [(kind, name) for kind, name in offers if canonicalize_name(name) in names]
         # An extra that cannot be worked out is most likely read from those very files.
-        if found := [*files, *(key for key in keys if offers[key] or not files)]:
+        found = [*files, *(key for key in keys if offers[key] or not files)]
+        if found:
             return found
-    return _smallest_with("pytest", offers)
+    return _find_smallest_with("pytest", offers)
 
 
-def _smallest_with(name: str, offers: Mapping[tuple[str, str], Lines]) -> list[tuple[str, str]]:
+def _find_smallest_with(name: str, offers: Mapping[tuple[str, str], Lines]) -> list[tuple[str, str]]:
     keys = (key for key in offers if "doc" not in key[1] and any(line.name == name for line in offers[key]))
     return sorted(keys, key=lambda key: len(offers[key]))[:1]
 
 
-def _local_packages(root: Path, package: str, lines: Lines) -> list[str]:
+def _find_local_packages(root: Path, package: str, lines: Lines) -> list[str]:
     """Name the packages of the same repository that are to come from the checkout."""
     with suppress(CitasksError):
         uv = uv_settings.read(root)
@@ -230,33 +250,36 @@ def _local_packages(root: Path, package: str, lines: Lines) -> list[str]:
             return [] if package else [name for name, folder in uv.members.items() if folder != root]
         top = layout.repository_of(root)
         siblings = {
-            pyproject.name_of(each): each for each in layout.projects_in(top) if not each.is_relative_to(root)
+            pyproject.name_of(project): project
+            for project in layout.projects_in(top)
+            if not project.is_relative_to(root)
         }
         names = [line.name for line in lines if not line.url and line.name not in uv.sources]
         found = []
         for name in names:  # it grows meanwhile
-            if name and (folder := siblings.pop(name, None)):
+            folder = siblings.pop(name, None) if name else None
+            if folder:
                 found.append(os.path.relpath(folder, root))
                 names += [line.name for line in pyproject.dependencies(folder / "pyproject.toml")]
         return found
     return []
 
 
-def _requirement_files(root: Path, names: Iterable[str]) -> tuple[str, ...]:
+def _find_requirement_files(root: Path, names: Iterable[str]) -> tuple[str, ...]:
     patterns = [form.format(name) for form in FILE_NAMES for name in names]
     found = (path.relative_to(root).as_posix() for pattern in patterns for path in sorted(root.glob(pattern)))
     return tuple(dict.fromkeys(name for name in found if "requirements" in name and "citasks" not in name))
 
 
-def _parsed(root: Path, texts: Iterable[str]) -> Lines:
+def _parse_requirements(root: Path, texts: Iterable[str]) -> Lines:
     def read(text: str) -> Iterator[RequirementLine]:
         is_file = text.startswith("-r ")
         yield from read_file(root / text[3:], offline=True) if is_file else [parse(text, "the project")]
 
-    return [line for text in texts for line in _if_readable(partial(read, text))]
+    return [line for text in texts for line in _read_if_possible(partial(read, text))]
 
 
-def _if_readable(read: Callable[[], Iterable[RequirementLine]]) -> Lines:
+def _read_if_possible(read: Callable[[], Iterable[RequirementLine]]) -> Lines:
     with suppress(CitasksError):  # the first run names the line
         return [line for line in read() if line.name]
     return []

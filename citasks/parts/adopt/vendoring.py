@@ -13,7 +13,7 @@ from citasks.parts.adopt.edits import Edits, read_if_there
 
 RECORD = "vendored.json"
 FORMAT = 1
-# ML repositories commonly ignore names such as data/ and reports/, which would drop parts of this folder.
+# Projects commonly ignore names such as data/, parts/ and core, which would drop folders of the copy.
 GITIGNORE = "!*\n__pycache__/\n"
 
 
@@ -22,7 +22,7 @@ def is_vendored(root: Path) -> bool:
     target = root / "citasks"
     if (target / "sessions.py").is_file():
         return True
-    if target.is_file() or _contents(target):
+    if target.is_file() or _read_contents(target):
         raise CitasksError(f"{target} exists and is not a copy of citasks.", "Move it away.")
     return False
 
@@ -34,13 +34,14 @@ def vendor(edits: Edits) -> None:
     edits.created.append("citasks/")
     if edits.dry_run:
         return
-    new, contents = edits.root / ".citasks-new", _marked(_contents(HOME))
+    new = edits.root / ".citasks-new"
+    contents = _add_marks(_read_contents(HOME))
     shutil.rmtree(new, ignore_errors=True)
     for name, content in contents.items():
         (new / name).parent.mkdir(parents=True, exist_ok=True)
         (new / name).write_bytes(content)
     (new / ".gitignore").write_text(GITIGNORE)
-    files.write_json(new / RECORD, FORMAT, {"version": VERSION, "files": _checksums(contents)})
+    files.write_json(new / RECORD, FORMAT, {"version": VERSION, "files": _compute_checksums(contents)})
     remove(edits.root)
     new.rename(edits.root / "citasks")
 
@@ -63,14 +64,14 @@ def refuse_self_upgrade(root: Path) -> None:
 
 
 def refuse_local_edits(root: Path) -> None:
+    """Raise if an upgrade would lose a file. A deleted one, as of a part, is no loss and comes back."""
     target = root / "citasks"
     record = files.read_json(target / RECORD, FORMAT) if (target / RECORD).exists() else {}
-    written = record.get("files") or _checksums(_marked(_contents(HOME)))
-    present = _checksums(_contents(target) if record else _marked(_contents(target)))
+    written = record.get("files") or _compute_checksums(_add_marks(_read_contents(HOME)))
+    present = _compute_checksums(_read_contents(target) if record else _add_marks(_read_contents(target)))
     edited = sorted(name for name in present if present[name] != written.get(name))
-    edited += (
-        [".gitignore"] if set(read_if_there(target / ".gitignore").split()) - set(GITIGNORE.split()) else []
-    )
+    if set(read_if_there(target / ".gitignore").split()) - set(GITIGNORE.split()):
+        edited.append(".gitignore")
     if edited:
         how = "were edited or added" if record else "differ from this version, and the copy has no record"
         raise CitasksError(
@@ -79,7 +80,7 @@ def refuse_local_edits(root: Path) -> None:
         )
 
 
-def _contents(folder: Path) -> dict[str, bytes]:
+def _read_contents(folder: Path) -> dict[str, bytes]:
     """Read each file in `folder`. Line endings do not count, as git may have converted them."""
     names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
     return {
@@ -91,7 +92,7 @@ def _contents(folder: Path) -> dict[str, bytes]:
     }
 
 
-def _marked(contents: Mapping[str, bytes]) -> dict[str, bytes]:
+def _add_marks(contents: Mapping[str, bytes]) -> dict[str, bytes]:
     marked = {name: text.encode() for name, text in marks.FOLDER_FILES.items()} | dict(contents)
     for name in (name for name in contents if name.endswith(".py")):
         source = marks.unlinted(files.decode(contents[name]))
@@ -100,5 +101,5 @@ def _marked(contents: Mapping[str, bytes]) -> dict[str, bytes]:
     return dict(sorted(marked.items()))
 
 
-def _checksums(contents: Mapping[str, bytes]) -> dict[str, str]:
+def _compute_checksums(contents: Mapping[str, bytes]) -> dict[str, str]:
     return {name: hashlib.sha256(content).hexdigest()[:16] for name, content in contents.items()}

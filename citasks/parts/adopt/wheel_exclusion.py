@@ -27,7 +27,8 @@ def keep_out_of_wheel(edits: Edits, metadata: Metadata, package: str) -> None:
     is_folder = (edits.root / package).is_dir()
     is_flat = not (edits.root / "src").is_dir() and (is_folder or (edits.root / f"{package}.py").exists())
     given = EXPLICIT.intersection(key.replace("-", "_") for key in keys)
-    given -= {"ext_modules"} if metadata.table("project") else set()  # which counts only without that table
+    if metadata.table("project"):
+        given.discard("ext_modules")  # beside that table, it leaves automatic discovery on
     folders = metadata.table("tool", "setuptools", "package-dir") or metadata.option("package_dir")
     if given == {"package_dir"} and isinstance(folders, dict) and folders.get("") in (".", "./", ""):
         edits.ask(
@@ -47,7 +48,7 @@ def _name_in_pyproject(edits: Edits, package: str, is_folder: bool) -> None:
     if is_folder:
         search = f'[tool.setuptools.packages.find]\ninclude = ["{package}", "{package}.*"]\n'
         edits.append("pyproject.toml", WHY + search, "the name of your package")
-    elif "[tool.setuptools]" in _headers(edits, "pyproject.toml"):
+    elif "[tool.setuptools]" in _read_headers(edits, "pyproject.toml"):
         edits.ask("setuptools would take citasks/ for your package. In [tool.setuptools], add:", module)
     else:
         edits.append("pyproject.toml", f"{WHY}[tool.setuptools]\n{module}", "the name of your module")
@@ -55,7 +56,7 @@ def _name_in_pyproject(edits: Edits, package: str, is_folder: bool) -> None:
 
 def _name_in_setup_cfg(edits: Edits, package: str, is_folder: bool) -> None:
     option = "packages = find_namespace:" if is_folder else f"py_modules = {package}"
-    if "[options]" in _headers(edits, "setup.cfg"):  # a section cannot be opened twice
+    if "[options]" in _read_headers(edits, "setup.cfg"):  # a section cannot be opened twice
         edits.insert("setup.cfg", "[options]", option)
     else:
         edits.append("setup.cfg", f"[options]\n{option}\n", f"`{option}`")
@@ -70,7 +71,7 @@ def _exclude_in_pyproject(edits: Edits, metadata: Metadata) -> None:
     search = packages.get("find") if isinstance(packages, dict) else None
     if search is None or not search.get("namespaces", True) or not _reaches_us(search):
         return
-    if _headers(edits, "pyproject.toml")[-1:] == [header] and "exclude" not in search:
+    if _read_headers(edits, "pyproject.toml")[-1:] == [header] and "exclude" not in search:
         edits.append("pyproject.toml", WHY + line, "an exclusion")
     else:
         edits.ask(f"{SWEPT_UP} In {header}, exclude it:", line)
@@ -95,11 +96,11 @@ def _exclude_in_setup_py(edits: Edits) -> None:
 
 def _reaches_us(search: Mapping[str, Sequence[str]]) -> bool:
     def matches(key: str, default: list[str]) -> bool:
-        return any(fnmatch("citasks.parts.data", pattern) for pattern in search.get(key, default))
+        return any(fnmatch("citasks.core", pattern) for pattern in search.get(key, default))
 
     at_root = bool({".", "./", ""}.intersection(search.get("where", ["."])))
     return at_root and matches("include", ["*"]) and not matches("exclude", [])
 
 
-def _headers(edits: Edits, name: str) -> list[str]:
+def _read_headers(edits: Edits, name: str) -> list[str]:
     return re.findall(r"^\[.*?\]", edits.read(name), re.MULTILINE)

@@ -7,6 +7,8 @@ import pytest
 
 from tests.workspace import BIN, REPOSITORY, Workspace
 
+USUAL_RULES = "data/\nparts/\ncore\ncoverage/\n"
+
 
 class Stranger(Workspace):
     """A project that has not heard of citasks."""
@@ -31,11 +33,13 @@ def stranger(isolated, tmp_path):
 
 @pytest.fixture(scope="session")
 def source_repository(tmp_path_factory):
-    """citasks' own sources, committed to a git repository elsewhere."""
+    """citasks' own sources, committed to a git repository elsewhere, which then ignores usual names."""
     folder = tmp_path_factory.mktemp("source")
     shutil.copytree(REPOSITORY / "citasks", folder / "citasks", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(REPOSITORY / name, folder)
     commit = "git init -q && git add -A && git -c user.name=a -c user.email=a@b commit -qm all"
+    subprocess.run(commit, shell=True, cwd=folder, check=True)
+    (folder / ".gitignore").write_text(USUAL_RULES)
     subprocess.run(commit, shell=True, cwd=folder, check=True)
     return folder

@@ -1,11 +1,13 @@
 import json
 import re
+import shutil
 import sys
 
 import pytest
 
 from citasks.core.base.torch_releases import releases
 from citasks.core.config.load import load
+from citasks.parts import CATALOG
 from tests.workspace import BIN, need_python
 
 TEST = {"tests/test_it.py": "def test_it():\n    import thing"}
@@ -117,6 +119,7 @@ def test_existing_fronts_are_kept_and_the_shown_lines_add_ours_beside_theirs(str
     ("rules", "forced"),
     [
         ("data/\nreports\n*.json\n*.html", []),
+        ("parts/\ncore\ncoverage/\nenvironment/\nrequirements/*/", []),
         ("*.txt\n*.yml", ["requirements/citasks.txt", ".github/workflows/citasks.yml"]),
         ("/c*\n*.toml", ["citasks/", "pyproject.toml", "':!*.pyc'"]),
     ],
@@ -200,7 +203,7 @@ def test_upgrade_replaces_the_folder_but_refuses_to_lose_edits(stranger):
 
     errors.write_text(errors.read_text() + "# mine")
     stranger.write({"citasks/added.py": ""})
-    assert "added.py\n  errors.py" in stranger.init("--upgrade").expect(1).stderr
+    assert "added.py\n  core/base/errors.py" in stranger.init("--upgrade").expect(1).stderr
     stranger.write({"citasks/.gitignore": "mine", "citasks/local/vendored.json": ""})
     assert "local/vendored.json\n  .gitignore" in stranger.init("--upgrade").expect(1).stderr
     assert "# mine" in errors.read_text()
@@ -210,3 +213,25 @@ def test_upgrade_replaces_the_folder_but_refuses_to_lose_edits(stranger):
     )
     stranger.init("--upgrade", "--force").expect(0)
     assert "# mine" not in errors.read_text()
+
+
+def vendored_parts(project):
+    return {file.parent.name for file in project.root.glob("citasks/parts/*/part.py")}
+
+
+def test_an_upgrade_restores_deleted_parts(stranger):
+    stranger.init().expect(0)
+    assert vendored_parts(stranger) == set(CATALOG)
+    for name in ("slurm", "adopt", "data"):  # mounts, which needs data, stays
+        shutil.rmtree(stranger.root / "citasks/parts" / name)
+    assert "init --upgrade" in stranger.invoke("plan").expect(2).stderr
+    stranger.init("--upgrade").expect(0)
+    assert vendored_parts(stranger) == set(CATALOG)
+    stranger.invoke("plan").expect(0)
+
+
+def test_an_upgrade_does_not_lose_an_added_part(stranger):
+    stranger.init().expect(0)
+    stranger.write({"citasks/parts/ours/part.py": "from citasks.core.part import Part\nPART = Part()"})
+    assert "parts/ours/part.py" in stranger.init("--upgrade").expect(1).stderr
+    assert "ours" in vendored_parts(stranger)

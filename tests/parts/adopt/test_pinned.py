@@ -11,6 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from citasks.core.base.version import VERSION
+from tests.parts.adopt.conftest import USUAL_RULES
 from tests.workspace import BIN, REPOSITORY, need, need_python
 
 FILES = {
@@ -101,6 +102,20 @@ def test_a_remote_pin_is_fetched_once_and_then_serves_offline(
     assert "the network is off" in stranger.run(*CITASKS, "--version", env=OFFLINE).expect(1).stderr
     for env in ({}, OFFLINE):
         assert stranger.run(*CITASKS, "--version", env=env).expect(0).stdout == f"citasks {VERSION}\n"
+
+
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_a_pin_has_all_files_whatever_git_ignores(stranger, wheel, source_repository, tmp_path, form):
+    def names_in(folder):
+        files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return {path.relative_to(folder) for path in files}
+
+    stranger.write({".gitignore": USUAL_RULES})
+    stranger.run("git", "init", "-q").expect(0)
+    stranger.init("--from", wheel if form == "wheel" else f"git+file://{source_repository}").expect(0)
+    stranger.run(*CITASKS, "--version").expect(0)
+    (copy,) = tmp_path.glob("cache/pinned-*/*/citasks")
+    assert names_in(copy) == names_in(source_repository / "citasks")
 
 
 @pytest.mark.parametrize(

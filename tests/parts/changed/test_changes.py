@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from citasks.core import absences
+from citasks.core.cell_run import CellRun
 from citasks.core.config.load import load
 from citasks.core.environment.checkout import checkout_fingerprint
 from citasks.core.selection import Selection
@@ -58,12 +59,11 @@ def branch(isolated, tmp_path):
 
 
 def running(root, ref="main"):
-    changes._since.cache_clear()
+    changes._find_changes.cache_clear()
     project = load(root)
     cell = project.cells[0]
-    return {suite.name for suite in cell.suites} - set(
-        absences.find(project, cell, cell.suites, Selection(changed_since=ref))
-    )
+    run = CellRun(project, cell, Selection.parse([f"--changed-since={ref}"]), cell.suites)
+    return {suite.name for suite in cell.suites} - set(absences.find_absences(run))
 
 
 @pytest.mark.parametrize(
