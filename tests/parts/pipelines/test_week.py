@@ -24,7 +24,7 @@ CONFIGURATION = """
 package = "pkg"
 [tool.citasks.suites.unit]
 pytest = ["tests"]
-when-changed = ["pkg/**", "tests/**"]
+when-changed = ["pkg/**", "tests/**", "!docs"]
 artifacts = ["logs"]
 [tool.citasks.checks.todo]
 command = ["sh", "-c", "! grep -r TODO docs"]
