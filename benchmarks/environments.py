@@ -168,9 +168,9 @@ def main() -> None:
             for number in range(rounds):  # in turns, so that a busy moment hits all alike
                 for tool in (tool for tool in tools if tool != "nox + pip" or number == 0):
                     times[tool].append(seconds(roots[tool], tool, row))
-            medians = {tool: statistics.median(each) for tool, each in times.items()}
+            medians = {tool: statistics.median(measured) for tool, measured in times.items()}
             ratio = medians["citasks"] / medians["tox-uv"]
-            figures = "".join(f"{each:11.2f}" for each in medians.values())
+            figures = "".join(f"{median:11.2f}" for median in medians.values())
             print(f"{row:24}{figures}   {ratio:.2f}", flush=True)
         compare_native_builds(Path(folder, "native"))
 

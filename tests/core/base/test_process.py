@@ -51,7 +51,7 @@ def test_a_missing_program_is_an_expected_error():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_children(workspace, number):
     script = """
-from citasks import process
+from citasks.core.base import process
 try:
     with process.interruptible():
         process.run(["sh", "-c", "sleep 100 & echo $! > pid.tmp; mv pid.tmp pid; wait"], timeout=None)
