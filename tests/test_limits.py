@@ -71,7 +71,9 @@ def test_includes_that_multiply_are_refused(workspace):
 
 @pytest.mark.parametrize(("levels", "times"), [(40, 2), (2000, 1)])
 def test_groups_that_multiply_or_nest_without_end_are_refused(tmp_path, levels, times):
-    groups = [f"g{level} = [" + f'{{ include-group = "g{level + 1}" }},' * times + "]" for level in range(levels)]
+    groups = [
+        f"g{level} = [" + f'{{ include-group = "g{level + 1}" }},' * times + "]" for level in range(levels)
+    ]
     (tmp_path / "pyproject.toml").write_text("\n".join(["[dependency-groups]", *groups, f"g{levels} = []"]))
     with pytest.raises(UsageError, match="more than 20,000 entries or 50 levels"):
         pyproject.groups(tmp_path / "pyproject.toml", ["g0"])
