@@ -149,6 +149,7 @@ def _open_trials(failure: Failure, orders: Orders, log: Path) -> Iterator[Trials
         held.callback(entry.remove_folder, clones.name)
         outermost = (uv_config.nearest_file(top.parent) or top).parent
         place = top.relative_to(outermost)
+        held.callback(cache.remove_spare_locks)  # an interrupted trial may have only locked its entry
         for kind in ("environments", "wheels", "builds"):
             held.callback(cache.remove, kind, f"*-{files.digest(clones / root.relative_to(outermost))[:8]}*")
         file = held.enter_context(log.open("a", encoding="utf-8"))
