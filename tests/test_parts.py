@@ -1,10 +1,8 @@
 """Any part can be deleted from a vendored copy, and one can be added, without an edit to the core."""
 
 import json
-import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +10,7 @@ from citasks.core.config import schema
 from citasks.core.part import parts
 from citasks.parts import CATALOG
 from citasks.tasks.collecting import collect_tasks
-from tests.workspace import NOXFILE, PYTHON, REPOSITORY, TASKS, Workspace
+from tests.workspace import NOXFILE, REPOSITORY, TASKS, Workspace, need_python
 
 PROJECT = """
 [tool.citasks.suites.hello]
@@ -44,16 +42,10 @@ def summary_of(project):
 
 
 def test_the_examples_cell_runs_with_only_the_parts_that_it_uses(vendored):
-    if "CITASKS_TORCH_PYTHON" not in os.environ:
-        pytest.skip("CITASKS_TORCH_PYTHON names no Python that has torch")
+    need_python("3.8")
     shutil.copytree(REPOSITORY / "example", vendored.root, dirs_exist_ok=True)
-    configuration = (REPOSITORY / "example/pyproject.toml").read_text()
-    # The example's own cells would download torch. No torchvision fits every torch that may be there.
-    block = f'python = "{PYTHON}"\ntorch = "installed"\ndrop = ["fairscale", "horovod", "torchvision"]'
-    vendored.configure(f"{configuration}\n[[tool.citasks.matrix]]\n{block}\n")
     delete(vendored, set(parts()) - {"data", "coverage"})
-    path = os.pathsep.join([str(Path(os.environ["CITASKS_TORCH_PYTHON"]).parent), vendored.env["PATH"]])
-    vendored.nox("-s", f"py{PYTHON}-torch_installed", env={"PATH": path}).expect(0)
+    vendored.nox("-s", "py3.8-torch1.11", timeout=900).expect(0)
     summary = summary_of(vendored)
     (cell,) = summary["sources"]
     assert [suite["name"] for suite in cell["suites"] if suite["counts"]["passed"]] == ["standard", "special"]
