@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from citasks.core.runner.job import SuiteJob
 
 PACKAGE = "citasks.parts"
-RESTORE = "Restore that folder from git, or run `citasks init --upgrade`, which copies all parts."
+RESTORE = "Restore that folder from git, or run `init --upgrade` of a citasks that lies elsewhere."
 
 # [tool.citasks] itself, the keys that a matrix block may override, a suite, and a profile.
 Table = Literal["project", "settings", "suite", "profile"]

@@ -151,7 +151,7 @@ def is_ci() -> bool:
 def run_name() -> str:
     """Name the run that this command or CI pipeline is.
 
-    The name is kept in the environment, where `nox -j`, containers and Slurm jobs inherit it.
+    The name is kept in the environment, where `nox -j` and jobs on other machines inherit it.
     """
     if not os.environ.get("CITASKS_RUN"):
         local = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
