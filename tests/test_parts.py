@@ -150,7 +150,7 @@ def test_a_new_part_adds_a_key_a_task_and_a_line_in_the_report(vendored):
 def test_a_plain_cell_loads_only_the_declarations_of_unused_parts(vendored):
     log = vendored.nox(env={"PYTHONPROFILEIMPORTTIME": "1"}).expect(0).stderr
     loaded = set(re.findall(r"\| +citasks\.parts\.(\w+)\.(\w+)", log))
-    working = {name for name, module in loaded if module not in ("part", "keys")}
+    working = {name for name, module in loaded if module not in ("part", "keys", "merging")}
     assert working == {"history", "page", "resume"}  # these serve every run
 
 

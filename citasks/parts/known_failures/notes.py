@@ -3,21 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from citasks.core.base.results import CellResult, SuiteResult
-from citasks.core.reports.listener import MergeListener, Summary, View
-from citasks.core.reports.overview import Overview
 from citasks.core.reports.store import restore
 from citasks.core.reports.tolerated import listed
 from citasks.parts.known_failures.entries import KnownEntry
 from citasks.parts.known_failures.keys import NAME
-
-
-class KnownFailureNotes(MergeListener):
-    def describe(self, overview: Overview, summary: Summary) -> None:
-        overview.notes += known_failure_notes(overview.cells.values())
-        overview.views.append(View(Path(__file__).with_name("page.js")))
 
 
 def known_failure_notes(cells: Iterable[CellResult]) -> list[str]:

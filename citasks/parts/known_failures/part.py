@@ -43,7 +43,7 @@ class KnownFailuresPart(Part):
             summary.sections.append(as_warnings(known_failure_notes([summary.result])))
 
     def on_merge(self, merge: "Merge") -> "MergeListener":
-        from citasks.parts.known_failures.notes import KnownFailureNotes
+        from citasks.parts.known_failures.merging import KnownFailureNotes
 
         return KnownFailureNotes()
 
