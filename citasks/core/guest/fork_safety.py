@@ -7,7 +7,6 @@ once a trial has passed. torch's flags cannot tell whether CUDA survives a fork,
 import contextlib
 import fcntl
 import os
-import select
 import signal
 import site
 import stat
@@ -17,10 +16,9 @@ import threading
 import weakref
 from typing import Any, Callable, Collection, Dict, Iterator, List, Set, Tuple
 
-from . import gpu, shutdown, supervisor, wheel_guard
+from . import gpu, questions, supervisor, wheel_guard
 
 THREAD_POOL_SECONDS = 5.0  # an inherited OpenMP pool does not fail, it hangs
-CUDA_SECONDS = 120.0
 NATIVE_THREAD = "a native thread is running, such as OpenMP's"
 OPEN = "a socket, a pipe or a file to write to is open"
 NVML = "NVML's thread"  # torch.cuda.is_available() starts it, and opens descriptors. No child misses them
@@ -105,9 +103,7 @@ def obstacle(spared: Collection[int] = ()) -> str:
     if signal.getitimer(signal.ITIMER_REAL)[0]:
         return "an alarm is set"
     if any(what == NATIVE_THREAD for what, _ in _made_by_own_code):
-        _try_in_child(
-            "", lambda: None, THREAD_POOL_SECONDS
-        )  # OpenBLAS ends its threads at a fork, and does no harm
+        questions.ask_child(int, THREAD_POOL_SECONDS)  # OpenBLAS ends its threads at a fork, and does no harm
         _attribute_resources()
     return min((*_findings, *(what for what, _ in _made_by_own_code)), default="")
 
@@ -118,7 +114,7 @@ def trial() -> str:
     if not hasattr(torch, "ones"):
         return ""
     return _try_in_child("compute with torch", lambda: _compute(torch), THREAD_POOL_SECONDS) or _try_in_child(
-        "use CUDA", lambda: _use_cuda(torch), CUDA_SECONDS
+        "use CUDA", lambda: _use_cuda(torch), questions.CUDA_SECONDS
     )
 
 
@@ -201,20 +197,5 @@ def _use_cuda(torch: Any) -> None:
 
 
 def _try_in_child(what: str, action: Callable[[], None], seconds: float) -> str:
-    reader, writer = os.pipe()
-    pid = os.fork()
-    if not pid:
-        answer = "ok"
-        try:
-            action()
-        except BaseException as error:
-            answer = (str(error).strip() or repr(error)).splitlines()[0].partition(". ")[0][:200]
-        os.write(writer, answer.encode(errors="replace"))
-        shutdown.kill_self()
-    os.close(writer)
-    answered = select.select([reader], [], [], seconds)[0]
-    answer = (os.read(reader, 1024).decode(errors="replace") or "it crashed") if answered else "it hung"
-    os.close(reader)
-    os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
-    return "" if answer == "ok" else "a forked child cannot {} ({})".format(what, answer)
+    problem = questions.ask_child(action, seconds)[1]
+    return problem and "a forked child cannot {} ({})".format(what, problem)

@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
-from . import fork_safety, seeds
+from . import fork_safety, questions, seeds
 from .messages import send
 from .names import is_within
 
@@ -77,6 +77,7 @@ def _watched(spec: Any) -> Iterator[None]:
     with _measuring(spec) if is_main_thread else contextlib.ExitStack():
         yield
     seeds.note_import(spec.name)
+    questions.note_import(spec.name)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from _pytest.fixtures import FixtureDef
 from _pytest.nodes import Node
 from _pytest.skipping import evaluate_xfail_marks
 
-from . import evidence, gpu, imports, parameters, selection, wheel_guard
+from . import evidence, gpu, imports, parameters, questions, selection, wheel_guard
 
 Wrapper = Generator[None, Any, None]
 
@@ -163,6 +163,7 @@ class Recorder:
         self._usage = gpu.Usage()
         self.has_failed_shared_teardown = False
         file = str(getattr(item, "path", None) or item.fspath)
+        questions.catch_up(file)
         uncaptured = item.config.getoption("capture", "no") != "fd"
         where = {"target": selection.target(item), "file": file, "line": (item.location[1] or 0) + 1}
         given = parameters.of(item)
