@@ -87,8 +87,9 @@ def test_a_deleted_parts_flag_does_not_reach_pytest(vendored):
 
 
 def test_a_part_whose_need_is_deleted_says_so(vendored):
-    delete(vendored, ["resume"])
-    assert "The part slurm needs the part resume" in vendored.nox().expect(2).stderr
+    delete(vendored, ["remote"])
+    for ran in (vendored.nox(), vendored.invoke("--list")):
+        assert "The part containers needs the part remote" in ran.expect(2).stderr
 
 
 def test_a_merge_fails_without_a_part_that_wrote_a_record(vendored):

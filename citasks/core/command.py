@@ -19,6 +19,7 @@ Body = Callable[..., None]
 Repeated = list[str] | None  # with any other default, invoke takes the option only once
 
 DRY_RUN = {"dry-run": "Show what would be done, and change nothing."}
+NAME = {"name": "Only this one. Repeat it for several."}
 CELL = {"cell": "The cell whose settings and placeholders apply."}
 
 

@@ -80,14 +80,19 @@ class Part:
 
 
 @functools.cache
-def parts() -> Mapping[str, Part]:
-    """Load the parts by name: those of the catalog in its order, and then any others."""
+def part_names() -> Sequence[str]:
+    """Name the parts that are here: those of the catalog in its order, and then any others."""
     present = sorted(file.parent.name for file in HOME.glob("parts/*/part.py"))
+    return list(dict.fromkeys([*(name for name in _catalog() if name in present), *present]))
+
+
+@functools.cache
+def parts() -> Mapping[str, Part]:
     found: dict[str, Part] = {}
-    for name in dict.fromkeys([*(name for name in _catalog() if name in present), *present]):
+    for name in part_names():
         found[name] = importlib.import_module(f"{PACKAGE}.{name}.part").PART
         for needed in found[name].needs:
-            if needed not in present:
+            if needed not in part_names():
                 raise UsageError(
                     f"The part {name} needs the part {needed}, and there is no citasks/parts/{needed}/.",
                     f"{RESTORE} Or delete citasks/parts/{name}/ too.",
@@ -109,7 +114,7 @@ def merged_files() -> dict[str, str]:
 
 def missing_owners(kind: str) -> dict[str, str]:
     """Map the names that absent parts would add to their parts. `kind` is a table, "flags" or "tasks"."""
-    absent = {name: adds for name, adds in _catalog().items() if name not in parts()}
+    absent = {name: adds for name, adds in _catalog().items() if name not in part_names()}
     return {word: name for name, adds in absent.items() for word in adds.get(kind, ())}
 
 
@@ -118,7 +123,7 @@ def missing_part(name: str, subject: str) -> UsageError:
 
 
 def require_part(name: str, subject: str) -> None:
-    if name not in parts():
+    if name not in part_names():
         raise missing_part(name, subject)
 
 

@@ -8,8 +8,6 @@ from citasks.core.base.errors import CitasksError, UsageError, did_you_mean
 from citasks.core.config.model import Cell, Project
 from citasks.core.config.suites import Suite
 
-NAME = {"name": "Only this one. Repeat it for several."}
-
 
 class Named(Protocol):
     @property

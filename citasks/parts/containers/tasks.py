@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from invoke import Context, Exit
 
 from citasks.core.base.errors import UsageError
 from citasks.core.command import command, load_project, whole_number
-from citasks.parts.containers.keys import Container, ContainerKeys
 from citasks.parts.pipelines.options import CELL
 from citasks.parts.remote.options import JOB, plan_from_options
+
+if TYPE_CHECKING:
+    from citasks.parts.containers.keys import Container
 
 ENGINE = "docker or podman. Default: the configured one, or else the first on PATH."
 NO_PUSH = "Keep an image that had to be built on this machine."
@@ -40,6 +42,7 @@ def run_container(
     """Run cells in the configured image, with docker or podman; the reports land on this machine."""
     from citasks.core.base.results import Shard
     from citasks.parts.containers.container import run_jobs, show_jobs
+    from citasks.parts.containers.keys import ContainerKeys
     from citasks.parts.remote.records import run_recorded
 
     project = load_project(context)
@@ -89,6 +92,7 @@ def build_image(
     from citasks.core.base import console, process
     from citasks.parts.containers.engine import find_engine
     from citasks.parts.containers.image import build_command, images_of, provide_image
+    from citasks.parts.containers.keys import Container, ContainerKeys
     from citasks.parts.pipelines.jobs import choose_cells
 
     project = load_project(invocation, required=False)
@@ -129,6 +133,7 @@ def prune_images(
     """Show, or with --delete remove, the old cache tags of an image repository."""
     from citasks.parts.containers import image_pruning
     from citasks.parts.containers.image import images_of
+    from citasks.parts.containers.keys import ContainerKeys
     from citasks.parts.containers.registry import Repository
 
     count = whole_number(keep, "--keep", least=0)
@@ -146,7 +151,7 @@ def prune_images(
         image_pruning.prune_images(repository, count, tags_in_use, delete=delete and not dry_run)
 
 
-def _with_engine(table: Container, engine: str) -> Container:
+def _with_engine(table: "Container", engine: str) -> "Container":
     from citasks.core.config import schema
 
     if not engine:

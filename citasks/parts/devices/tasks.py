@@ -7,7 +7,6 @@ from invoke import Context
 
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.command import CELL, DRY_RUN, Repeated, command, load_project, select_cells
-from citasks.parts.devices.keys import HardwareKeys
 
 if TYPE_CHECKING:
     from citasks.core.config.model import Project
@@ -22,6 +21,7 @@ def devices(context: Context, json: bool = False, cell: str = "") -> None:
     from citasks.core.base import console
     from citasks.core.base.gpu_vendors.base import Tools
     from citasks.parts.devices.devices import print_json, print_table, survey
+    from citasks.parts.devices.keys import HardwareKeys
 
     project = load_project(context, required=False)
     try:
@@ -41,6 +41,7 @@ def devices(context: Context, json: bool = False, cell: str = "") -> None:
 def reset_ipus(context: Context, device: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
     """Reset every Graphcore IPU, inside the configured SDK if there is one."""
     from citasks.parts.devices import reset
+    from citasks.parts.devices.keys import HardwareKeys
 
     project = load_project(context, required=False)
     reset.reset_ipus(
@@ -59,6 +60,7 @@ def reset_gpus(
     import dataclasses
 
     from citasks.parts.devices import reset
+    from citasks.parts.devices.keys import HardwareKeys
 
     hardware = HardwareKeys.of(load_project(context, required=False)).hardware
     hardware = dataclasses.replace(hardware, end_holders=end_holders or hardware.end_holders)

@@ -2,16 +2,16 @@
 
 from invoke import Context
 
-from citasks.core.command import CELL, DRY_RUN, Repeated, command, load_project
-from citasks.core.table_tasks import NAME, named_tables, try_each
-from citasks.parts.mounts.keys import Mount, mounts_for, mounts_of
+from citasks.core.command import CELL, DRY_RUN, NAME, Repeated, command, load_project
 
 
 @command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
 def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
     """Mount the configured shares and folders, and prove that they can be read."""
     from citasks.core.base import console
+    from citasks.core.table_tasks import named_tables, try_each
     from citasks.parts.mounts import mounting
+    from citasks.parts.mounts.keys import Mount, mounts_for, mounts_of
 
     def mount_table(mount: Mount) -> None:
         mounting.warn_if_in_checkout(mount, project.root)
@@ -26,7 +26,9 @@ def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run:
 @command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
 def unmount_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
     """Undo mount-data. Other mounts at the same targets are left alone."""
+    from citasks.core.table_tasks import named_tables, try_each
     from citasks.parts.mounts import mounting
+    from citasks.parts.mounts.keys import mounts_for, mounts_of
 
     project = load_project(context)
     inner_first = reversed(named_tables(project, cell, "mounts", name, mounts_of, mounts_for))

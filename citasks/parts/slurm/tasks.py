@@ -8,7 +8,6 @@ from invoke import Context, Exit
 from citasks.core.command import command, load_project, whole_number
 from citasks.parts.pipelines.options import SHARDS
 from citasks.parts.remote.options import JOB, plan_from_options
-from citasks.parts.slurm.keys import SlurmKeys
 
 
 @command(
@@ -26,6 +25,7 @@ def submit_slurm(
     """Run cells, times shards, as a Slurm job array; wait for them, and merge their reports."""
     from citasks.parts.pipelines.jobs import shards_of
     from citasks.parts.remote.records import run_recorded
+    from citasks.parts.slurm.keys import SlurmKeys
     from citasks.parts.slurm.submission import Submission, run_jobs
 
     project = load_project(context)
