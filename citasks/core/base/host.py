@@ -106,6 +106,20 @@ class ProcessTree:
             with suppress(psutil.Error):
                 member.kill()
 
+    def list_open_files(self) -> list[Path]:
+        import psutil
+
+        paths: list[Path] = []
+        for member in self._members:
+            with suppress(psutil.Error, OSError):
+                paths += [Path(file.path) for file in member.open_files()]
+        return paths
+
+    def wait(self, seconds: float) -> None:
+        import psutil
+
+        psutil.wait_procs(self._members, seconds)
+
     def signal_in_turn(
         self, number: int, is_wanted: Callable[[int, int], bool], *, most: int, pause: float
     ) -> None:

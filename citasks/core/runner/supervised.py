@@ -5,12 +5,13 @@ import select
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from citasks.core.base import console, host, masking, process
 from citasks.core.guest import evidence
+from citasks.core.runner.jit_locks import removing_locks_of
 from citasks.core.runner.job import GUEST
 
 TICK_SECONDS = 0.05
@@ -63,8 +64,9 @@ class SupervisedProcess:
             self.ending = ProcessExit(1, problem="its supervisor was killed")
 
     def stop(self) -> None:
-        self._lifeline.close()
-        self.wait(seconds=3)
+        with nullcontext() if self.ending else removing_locks_of(host.ProcessTree(self._supervisor.pid)):
+            self._lifeline.close()
+            self.wait(seconds=3)
         self.ending = self.ending or ProcessExit(1, problem="it could not be ended")
 
     def write_stacks(self, pid: int | None = None) -> bool:
@@ -80,7 +82,9 @@ class SupervisedProcess:
 
     def kill(self, pid: int | None = None) -> None:
         """Kill `pid` (or the whole command) and its descendants."""
-        host.ProcessTree(self._supervisor.pid, pid).kill()
+        tree = host.ProcessTree(self._supervisor.pid, pid)
+        with removing_locks_of(tree):
+            tree.kill()
 
     def sum_processor_seconds(self) -> float:
         return host.ProcessTree(self._supervisor.pid).sum_processor_seconds()

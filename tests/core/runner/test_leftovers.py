@@ -60,6 +60,33 @@ def test_a_build_that_times_out_does_not_hold_up_the_next_test(suite, extensions
     assert suite.outcomes() == {"test_a": "error", "test_b": "passed"}
 
 
+OWN_FOLDER = """
+    import os, pathlib, signal, time
+    def build(then):  # as with `build_directory`
+        folder = pathlib.Path(os.environ["BUILD"])
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder / "lock", os.O_CREAT | os.O_EXCL)
+        (folder / "build.ninja").touch()
+        then()
+        os.close(descriptor)
+        (folder / "lock").unlink()
+    def test_a(): build(lambda: {ending})
+    def test_b(): build(lambda: None)
+"""
+
+
+@pytest.mark.parametrize(
+    ("folder", "ending"),
+    [("src/ops/.build/op", "os.kill(os.getpid(), signal.SIGKILL)"), ("../elsewhere", "time.sleep(100)")],
+    ids=["crash", "timeout outside the project"],
+)
+def test_a_dead_lock_in_a_build_directory_is_removed(suite, kind, folder, ending):
+    suite.define(OWN_FOLDER.format(ending=ending), kind + "test-timeout = 2", {"other/lock": ""})
+    suite.run(env={"BUILD": folder}).expect(1)
+    assert suite.outcomes() == {"test_a": "error", "test_b": "passed"}
+    assert (suite.root / "other/lock").exists()
+
+
 def test_the_lock_of_a_live_build_stays_and_is_named(suite, extensions):
     with (extensions / "lock").open("x"):
         ran = suite.define("def test_it(): pass").run().expect(0)
