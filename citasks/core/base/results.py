@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timezone
 from enum import Enum
@@ -18,6 +18,7 @@ EDITABLE = "editable"  # in place of the fingerprint of sources that were tested
 
 # What parts have recorded, as JSON, by their names. A merge that lacks one of those parts fails.
 Extra = Mapping[str, Mapping[str, Any]]
+Properties = tuple[tuple[str, str], ...]  # names and values that tests have recorded; a name may repeat
 
 
 class Outcome(str, Enum):
@@ -73,6 +74,8 @@ class Case:
     gpu_mib: int = 0  # the most that torch had allocated on any one GPU during it
     gpu_left_mib: int = 0  # what it left allocated, if that is much
     is_blameless: bool = False  # the error is the run's: it was stopped, or ran another test under this id
+    properties: Properties = ()
+    suite_properties: Properties = ()  # what it recorded for the whole suite
     # The remaining fields come only from other tools' files.
     further: tuple["Case", ...] = ()  # lesser results, such as an error in the teardown after a failure
     error_type: str = ""
@@ -93,7 +96,19 @@ class Case:
         case.outcome, case.kind = Outcome(case.outcome), CaseKind(case.kind)
         case.attempts = tuple(map(cls.from_json, stored.get("attempts", ())))
         case.further = tuple(map(cls.from_json, stored.get("further", ())))
+        if case.properties or case.suite_properties:
+            case = case.with_properties_as(str)
         return case
+
+    def with_properties_as(self, change: Callable[[str], str]) -> "Case":
+        """Apply `change` to the name and the value of each property."""
+
+        def change_all(properties: Properties) -> Properties:
+            return tuple((change(name), change(value)) for name, value in properties)
+
+        return replace(
+            self, properties=change_all(self.properties), suite_properties=change_all(self.suite_properties)
+        )
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields that differ from their defaults."""
@@ -128,6 +143,15 @@ class Case:
 
 
 _CASE_DEFAULTS = {entry.name: entry.default for entry in fields(Case)}
+
+
+def list_suite_properties(cases: Iterable[Case]) -> list[tuple[str, str]]:
+    """List what the cases recorded for their suite. What several processes have each recorded counts once."""
+    found: dict[tuple[str, str], None] = {}
+    for case in cases:
+        if case.suite_properties or case.attempts:
+            found |= dict.fromkeys([*list_suite_properties(case.attempts), *case.suite_properties])
+    return list(found)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ from . import (
     debugger,
     dependencies,
     exit_watch,
+    header,
     parameters,
+    properties,
     retries,
     selection,
     serving,
@@ -33,6 +35,7 @@ from . import (
     shutdown,
     snapshots,
     wheel_guard,
+    xdist_threads,
 )
 from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit, report_imports
 
@@ -94,6 +97,13 @@ def pytest_configure(config: Any) -> None:
             config.pluginmanager.register(retrying, "citasks-retries")
         config.pluginmanager.register(Plan(), "citasks-plan")
         config.pluginmanager.register(parameters, "citasks-parameters")
+        config.pluginmanager.register(properties, "citasks-properties")
+        if ORDERS["isolated"]:
+            config.pluginmanager.register(header.Header(config), "citasks-header")
+        if ORDERS.get("xdist_threads"):
+            config.pluginmanager.register(
+                xdist_threads.XdistThreads(**ORDERS["xdist_threads"]), "citasks-threads"
+            )
         if has_only_some_tests or hasattr(config, "workerinput"):
             config.pluginmanager.register(dependencies, "citasks-dependencies")
         for module, orders in ORDERS["plugins"].items():
@@ -243,6 +253,8 @@ class Plan:
             has_pytest_cov=cov_plugin.is_active(config),
             has_xdist=hasattr(config, "workerinput"),
             junit_file=os.path.expanduser(os.path.expandvars(vars(config.option).get("xmlpath") or "")),
+            junit_suite=config.getini("junit_suite_name") if hasattr(config.option, "xmlpath") else "",
+            junit_prefix=vars(config.option).get("junitprefix") or "",
         )
 
     @pytest.hookimpl(tryfirst=True)

@@ -6,9 +6,10 @@ import os
 import sys
 import traceback
 from functools import partial
-from typing import Any, Callable, Dict, Generator, NoReturn
+from typing import Any, Callable, Dict, Generator, List, NoReturn
 
 import pytest
+from _pytest._io.saferepr import saferepr
 from _pytest.fixtures import FixtureDef
 from _pytest.nodes import Node
 from _pytest.skipping import evaluate_xfail_marks
@@ -28,11 +29,12 @@ LATE_FAULT = (
 # Taken now, because results are written while a test's mocks are in force.
 _events = os.open(os.path.join(FOLDER, "events"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
 _write, _dumps, _getpid, _exit = os.write, json.dumps, os.getpid, os._exit
+_source = _getpid()  # tells xdist's workers apart, and is the same in their forks
 
 
 def emit(event: str, **fields: Any) -> None:
     """Write an event in one appending write, so that the lines of xdist workers and ranks never mix."""
-    _write(_events, _dumps(dict(fields, event=event)).encode() + b"\n")
+    _write(_events, _dumps(dict(fields, event=event, source=_source)).encode() + b"\n")
 
 
 def report_imports(by_test: bool) -> None:
@@ -63,6 +65,7 @@ class Recorder:
         self._passed = False
         self._seconds = 0.0
         self._failures = ""
+        self._unlogged: Dict[str, Callable[[], Dict[str, Any]]] = {}  # describes each failed phase
         self._usage = gpu.Usage()
         self._is_spoiled = False  # CUDA fails from now on
 
@@ -116,6 +119,9 @@ class Recorder:
             report.outcome = "failed"
             del report.wasxfail
         self._shared_teardown_failed = False
+        self._unlogged.pop(call.when, None)
+        if report.failed and not hasattr(report, "context"):
+            self._unlogged[call.when] = partial(_describe_report, report)
         if call.excinfo and gpu.is_in_use():
             texts = [argument for argument in call.excinfo.value.args if isinstance(argument, str)]
             self._failures += "".join(texts)
@@ -170,18 +176,35 @@ class Recorder:
         emit("start", test=item.nodeid, pid=os.getpid(), uncaptured=uncaptured, parameters=given, **where)
         outcome = yield
         self._running = ""
+        self._unlogged.clear()
         if outcome.excinfo is None:
             emit("finish", test=item.nodeid, passed=self._passed, seconds=self._seconds)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: Any) -> Wrapper:
+        yield from self._watch_phase(item, "setup")
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Wrapper:
+        yield from self._watch_phase(item, "call")
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, item: Any) -> Wrapper:
+        yield from self._watch_phase(item, "teardown")
+
+    def _watch_phase(self, item: Any, when: str) -> Wrapper:
+        is_rerun = when == "setup" or when in self._unlogged
+        if is_rerun and self._unlogged:  # a plugin runs the test again, and has kept its failure from pytest
+            describe_failure = next(iter(self._unlogged.values()))
+            emit("report", test=self._running, **dict(describe_failure(), outcome="rerun"))
+            self._unlogged.clear()
         pid = _getpid()
         outcome = yield
         if _getpid() != pid:
             _end_forked_child(item, outcome.excinfo)
+        if outcome.excinfo:  # such a plugin may not even have a report made
+            self._unlogged[when] = partial(_describe_error, when, outcome.excinfo)
         self._evidence.shorten_captures()
-
-    pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if not self._running or hasattr(report, "is_recorded"):  # see retries.py
@@ -194,14 +217,17 @@ class Recorder:
             self._seconds += getattr(report, "duration", 0.0)
             if report.when == "call":
                 self._passed = report.passed
+            if not report.passed:
+                self._unlogged.clear()
         elif report.skipped:
             return
         described = _describe_report(report)
         if report.when not in ("setup", "call", "teardown"):  # --forked lost its child
             described["detail"] += "\n" + evidence.take_stack(FOLDER, os.getpid())
             described["output"] += evidence.take_output(FOLDER, os.getpid())
-        if not report.passed or described["output"]:
-            emit("report", test=self._running, **described)
+        properties = list(map(spell_property, getattr(report, "user_properties", ())))
+        if not report.passed or described["output"] or properties:
+            emit("report", test=self._running, properties=properties, **described)
 
     def pytest_sessionfinish(self) -> None:
         self.close()
@@ -270,6 +296,21 @@ def _describe_report(report: Any) -> Dict[str, Any]:
     if hasattr(report, "is_gpu_fault"):  # it was found after the teardown, but is the test's own failure
         described.update(when="call", message=described["detail"])
     return described
+
+
+def _describe_error(when: str, excinfo: Any) -> Dict[str, Any]:
+    message = traceback.format_exception_only(*excinfo[:2])[0]
+    detail = "".join(traceback.format_exception(*excinfo))
+    return {"when": when, "output": "", "message": message[:2000], "detail": _shorten_text(detail)}
+
+
+def spell_property(recorded: Any) -> List[str]:
+    """Make text of a property's name and value. A value that has none must not end the session."""
+    try:
+        name, value = recorded
+        return [str(name), _shorten_text(str(value))]
+    except Exception:
+        return ["unreadable", saferepr(recorded)]
 
 
 def _shorten_text(text: str) -> str:

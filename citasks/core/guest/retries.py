@@ -4,6 +4,7 @@ Each try is a whole run of pytest's protocol, so other plugins take part as usua
 try, and pytest only of the last: its exit code, `-x` and its own reports then count each test once.
 """
 
+import copy
 import inspect
 import sys
 from functools import partial
@@ -99,8 +100,9 @@ class Attempt:
             self._hooks.pytest_runtest_logreport(report=report)
             return
         self._recorder.pytest_runtest_logreport(report)  # at once, as the process may yet crash
-        report.is_recorded = True
-        self._held_reports.append(report)
+        held = copy.copy(report)  # a plugin may change the report, and log it again
+        held.is_recorded = True
+        self._held_reports.append(held)
 
     def pytest_runtest_logfinish(self, **where: Any) -> None:
         failures = [report for report in self._held_reports if report.failed]

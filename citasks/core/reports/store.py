@@ -14,7 +14,17 @@ from typing import IO, Any, TypeVar
 
 from citasks.core.base import files
 from citasks.core.base.errors import UPGRADE, CitasksError
-from citasks.core.base.results import AXES, CHECKS, Case, CaseKind, CellResult, Outcome, Shard, SuiteResult
+from citasks.core.base.results import (
+    AXES,
+    CHECKS,
+    Case,
+    CaseKind,
+    CellResult,
+    Outcome,
+    Shard,
+    SuiteResult,
+    list_suite_properties,
+)
 from citasks.core.reports import migrations
 from citasks.core.reports.junit import STORED, JUnitSuite
 from citasks.core.reports.junit.write import writing
@@ -114,7 +124,9 @@ def cell_folders(reports: Path) -> list[Path]:
     return sorted(found)
 
 
-def write_suite(folder: Path, name: str, cases: Iterable[Case], seconds: float) -> SuiteResult:
+def write_suite(
+    folder: Path, name: str, cases: Iterable[Case], seconds: float, properties: Iterable[tuple[str, str]] = ()
+) -> SuiteResult:
     """Store a suite's cases, and write them as JUnit for other tools. They are never all in memory."""
     failures: list[Case] = []
 
@@ -124,9 +136,8 @@ def write_suite(folder: Path, name: str, cases: Iterable[Case], seconds: float) 
         return case
 
     with writing(folder / name / JUNIT, STORED) as writer, files.replacing(folder / name / CASES) as file:
-        counts = writer.add(
-            JUnitSuite(name, seconds=seconds), map(note_failure, _store_cases(file, cases, seconds))
-        )
+        suite = JUnitSuite(name, seconds=seconds, properties=_set_apart(properties))
+        counts = writer.add(suite, map(note_failure, _store_cases(file, cases, seconds)))
     return SuiteResult(name, counts, seconds, tuple(failures))
 
 
@@ -145,8 +156,16 @@ def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:
         for case in suite.cases:
             case.earlier = totals.run
     if (folder / EARLIER_CASES).exists():
-        return migrations.with_earlier_cases(suite, read_cases(folder / EARLIER_CASES, label).cases)
+        suite = migrations.with_earlier_cases(suite, read_cases(folder / EARLIER_CASES, label).cases)
+    suite.properties += _set_apart(list_suite_properties(suite.cases))
     return suite
+
+
+def _set_apart(properties: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Keep what tests recorded from passing for the properties by which a later merge knows a suite."""
+    return [
+        (f"recorded.{name}" if name.startswith("citasks.") else name, value) for name, value in properties
+    ]
 
 
 def mark_advisory(suite: JUnitSuite, cell_name: str) -> None:
@@ -199,6 +218,8 @@ def _tidy_case(case: Case) -> Case:
     short = {key: tidy(getattr(case, key)) for key in ("classname", "name", "message", "file", "log")}
     long = {key: tidy(getattr(case, key), LONGEST_OUTPUT) for key in ("detail", "output", "test_id", "rerun")}
     texts: dict[str, Any] = short | long
+    if case.properties or case.suite_properties:
+        case = case.with_properties_as(lambda text: tidy(text, LONGEST_OUTPUT))
     return replace(
         case, seconds=round(case.seconds, 3), attempts=tuple(map(_tidy_case, case.attempts)), **texts
     )

@@ -18,6 +18,7 @@ _XDIST_GROUP = re.compile(r"@[^\]:]*$")
 _PYTEST_FRAME = re.compile(
     r'\s*File ".*/(_pytest|pluggy|pytest|citasks/core/guest|xdist|execnet)/.* in |Extension modules'
 )
+_OUTCOMES = ("passed", "failed", "skipped")  # any other is a plugin's word for a failure that it runs again
 PROCESS_FAULTS = (CaseKind.PYTEST_ERROR, CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)  # they belong to no test
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -46,6 +47,8 @@ class Collection:
     has_pytest_cov: bool = False
     has_xdist: bool = False
     junit_file: str = ""  # the suite's own `--junitxml`
+    junit_suite: str = "pytest"  # the name of the suite in that file
+    junit_prefix: str = ""  # of its class names
     marked_skip: Sequence[str] = ()
     kept: Sequence[str] = ()  # the tests that are not among the targets because their earlier passes stand
 
@@ -60,6 +63,13 @@ class Running:
     pid: int
     case: Case  # what is known so far
     since: float = field(default_factory=time.monotonic)
+    header: str = ""  # see guest/header.py
+    is_retried: bool = False
+
+    def conclude(self, case: Case) -> Case:
+        if self.header and case.outcome.is_bad:
+            return replace(case, output=joined(f"From pytest's header:\n{self.header}", case.output))
+        return case
 
 
 class Events:
@@ -68,7 +78,7 @@ class Events:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.collection: Collection | None = None
-        self.running: dict[str, Running] = {}
+        self.running: dict[str, Running] = {}  # by id, with a suffix if another xdist worker runs it too
         self.expected_failures = 0
         self.uncaptured = False  # pytest has -s, so a test's output is the process's
         self.parameters: dict[str, Parameters] = {}  # what each test was started with
@@ -82,6 +92,7 @@ class Events:
         self.imports_by_test: list[Library] = []
         self.may_fail = False  # the running test has an `xfail` mark that applies
         self._offset = 0
+        self._latest: dict[int, str] = {}  # the key in `running` of the test that each source is running
         self._rank_failures: list[str] = []
 
     def read(self) -> Iterator[Case]:
@@ -109,7 +120,8 @@ class Events:
         case = running.case
         stack = evidence.take_stack(str(self.folder), running.pid)
         captured = evidence.take_output(str(self.folder), running.pid)
-        return replace(
+        self._latest = {source: key for source, key in self._latest.items() if key != test}
+        abandoned = replace(
             case,
             outcome=Outcome.ERROR,
             seconds=time.monotonic() - running.since,
@@ -117,6 +129,7 @@ class Events:
             detail=joined(case.detail, _without_pytest_frames(stack)),
             output=plain(case.output + captured + output),
         )
+        return running.conclude(abandoned)
 
     def take_leftovers(self) -> str:
         """Return stacks and captured output that belong to no test, as after a crash during collection."""
@@ -139,32 +152,40 @@ class Events:
 
     def _apply_event(self, event: dict[str, Any]) -> Iterator[Case]:
         kind, test = event.pop("event"), event.get("test", "")
+        source = event.pop("source", 0)
+        running = self.running.get(self._latest.get(source, ""))
         for name in event.keys() & _FIELD_TYPES:
             require(_FIELD_TYPES[name], event[name])
         if kind == "collected":
             event.pop("dependencies", None)  # a killed run of release 0.3 or earlier has left it
             self.collection = self.collection or Collection(**event)
         elif kind == "start":
-            if test in self.running:  # xdist has given it to another worker
-                yield self.abandon(test, "its worker crashed")
-            self.retried.discard(test)
+            key = self._latest[source] = f"{test} in {source}" if test in self.running else test
             self.uncaptured = event["uncaptured"]
             where = {"target": event["target"], "file": event["file"], "line": event["line"]}
             case = Case(*junit_names(test), Outcome.PASSED, test_id=test, **where)
-            self.running[test] = Running(event["pid"], case)
+            self.running[key] = Running(event["pid"], case)
             self.parameters[test] = [(values, position) for values, position in event.get("parameters", ())]
-        elif kind == "report" and test in self.running:
+        elif kind == "report" and running:
             if "xfail" in event:
                 self.expected_failures += 1
-            self.running[test].case = _fold_in_report(self.running[test].case, event)
-            if event["outcome"] == "rerun":
-                self.running[test].since = time.monotonic()
-        elif kind == "finish" and test in self.running:
-            case = replace(self.running[test].case, seconds=event["seconds"])
+            running.case = _fold_in_report(running.case, event)
+            if event["outcome"] not in _OUTCOMES:
+                running.since = time.monotonic()
+        elif kind == "suite property" and running:
+            name, value = map(str, event["property"])
+            running.case = replace(
+                running.case, suite_properties=(*running.case.suite_properties, (name, value))
+            )
+        elif kind == "header" and running:
+            running.header = plain("\n".join(event["lines"]))
+        elif kind == "finish" and running:
+            case = replace(running.case, seconds=event["seconds"])
             if case.outcome is Outcome.PASSED and not event["passed"]:
                 case = replace(case, outcome=Outcome.ERROR, message="pytest reported no result for it")
-            del self.running[test]
-            yield case
+            del self.running[self._latest.pop(source)]
+            self.retried = self.retried | {test} if running.is_retried else self.retried - {test}
+            yield running.conclude(case)
         elif kind == "collector":
             yield _fold_in_report(Case("collection", test or ".", Outcome.PASSED), event)
         elif kind == "problem":
@@ -172,13 +193,13 @@ class Events:
             yield replace(case, kind=CaseKind(event.get("kind", CaseKind.PYTEST_ERROR)))
         elif kind == "shared teardown":
             self.shared_teardowns[test] += -1 if event["done"] else 1
-        elif kind == "retry":
-            self.retried.add(test)
+        elif kind == "retry" and running:
+            running.is_retried = True
         elif kind == "missing":
             self.missing.add(test)
-        elif kind == "gpu" and test in self.running:
+        elif kind == "gpu" and running:
             memory: dict[str, Any] = {"gpu_mib": int(event["peak"]), "gpu_left_mib": int(event["left"])}
-            self.running[test].case = replace(self.running[test].case, **memory)
+            running.case = replace(running.case, **memory)
         elif kind == "spoiled":
             self.is_spoiled = True
         elif kind == "imports":
@@ -214,6 +235,8 @@ def _fold_in_report(case: Case, report: Mapping[str, Any]) -> Case:
     detail = plain(report["detail"])
     detail = joined(case.detail, _without_pytest_frames(detail) if report["when"] == "???" else detail)
     case = replace(case, detail=detail, output=case.output + plain(report["output"]))
+    if report.get("properties"):  # each phase has those of the phases before it
+        case = replace(case, properties=report["properties"]).with_properties_as(str)
     if report["outcome"] == "passed" or case.outcome.is_bad:
         return case
     message = plain(report["message"]).strip().partition("\n")[0].removeprefix("E ").strip()
@@ -222,8 +245,9 @@ def _fold_in_report(case: Case, report: Mapping[str, Any]) -> Case:
     failed = replace(
         case, outcome=Outcome.FAILED if report["when"] == "call" else Outcome.ERROR, message=message
     )
-    if report["outcome"] == "rerun":  # of pytest-rerunfailures
-        return replace(case, detail="", output="", attempts=(*case.attempts, replace(failed, attempts=())))
+    if report["outcome"] not in _OUTCOMES:
+        attempts = (*case.attempts, replace(failed, attempts=()))
+        return replace(case, outcome=Outcome.PASSED, message="", detail="", output="", attempts=attempts)
     file, line = report.get("place") or ("", 0)
     return replace(failed, line=int(line)) if file == case.file else failed
 

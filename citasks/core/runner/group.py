@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from citasks.core.base import files
-from citasks.core.base.results import Case, Outcome
+from citasks.core.base.results import Case, Outcome, list_suite_properties
 from citasks.core.runner import identity
 from citasks.core.runner.events import Collection, joined, junit_names
 from citasks.core.runner.job import Cancelled, SuiteJob
@@ -176,4 +176,6 @@ def _merge_results(ranks: Sequence[Rank], cases: Sequence[Case]) -> Case:
         seconds=max(case.seconds for case in cases),
         gpu_mib=max(case.gpu_mib for case in cases),
         gpu_left_mib=max(case.gpu_left_mib for case in cases),
+        properties=tuple(dict.fromkeys(pair for case in cases for pair in case.properties)),
+        suite_properties=tuple(list_suite_properties(cases)),
     )

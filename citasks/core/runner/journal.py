@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from citasks.core.base import masking
-from citasks.core.base.results import Case, CaseKind, Outcome, SuiteResult
+from citasks.core.base.results import Case, CaseKind, Outcome, SuiteResult, list_suite_properties
 from citasks.core.guest import evidence
 from citasks.core.reports import store
 from citasks.core.runner.events import DAMAGE, Events, junit_names, require
@@ -37,6 +37,7 @@ class Journal:
         self._outcomes: dict[str, Outcome] = {}
         self._recalled: dict[tuple[str, str], list[int]] = {}  # the offsets of recalled failures, by case
         self._damaged_lines = 0
+        self.suite_properties: dict[tuple[str, str], None] = {}  # an ordered set
         self.masked_ids = MaskedNames()
         self.stop: tuple[str, Outcome] | None = None  # why tests were left, and what that makes them
         self.is_planned = False
@@ -91,7 +92,9 @@ class Journal:
             if earlier and last.outcome is Outcome.SKIPPED and last.kind is CaseKind.TEST:
                 last = earlier.pop()  # a skip makes up for no failure
             log = last.log or (earlier[-1].log if earlier else "")
-            yield replace(last, attempts=(*earlier, *last.attempts), log=log)
+            for case in reversed(earlier):
+                last = _add_earlier_result(last, case)
+            yield replace(last, log=log)
         if self._damaged_lines:
             message = f"the journal is damaged: {self._damaged_lines} of its lines cannot be read"
             detail = "Results may be lost. Run the suite again."
@@ -132,11 +135,27 @@ class Journal:
             case = Case.from_json(entry["case"])
             self._offsets.setdefault(_make_key(case), []).append(offset)
             self._outcomes[_make_key(case)] = case.outcome
+            self.suite_properties |= dict.fromkeys(list_suite_properties([case]))
 
     def _read_case(self, offset: int) -> Case:
         self._file.seek(offset)
         entry = json.loads(self._file.readline())
         return Case.from_json(entry.get("recalled") or entry["case"])
+
+
+def _add_earlier_result(last: Case, earlier: Case) -> Case:
+    """Make an attempt of an earlier failure. Any other result is a namesake's, or another xdist worker's."""
+    attempts, properties = earlier.attempts, last.properties
+    if earlier.outcome.is_bad or earlier.kind is CaseKind.TOLERATED:
+        attempts = (earlier,)
+    else:
+        properties = (*(pair for pair in earlier.properties if pair not in properties), *properties)
+    return replace(
+        last,
+        attempts=(*attempts, *last.attempts),
+        properties=properties,
+        suite_properties=(*earlier.suite_properties, *last.suite_properties),
+    )
 
 
 def _make_key(case: Case) -> str:
@@ -161,6 +180,8 @@ def check_entry(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _mask_case(case: Case) -> Case:
     texts: dict[str, Any] = {name: masking.mask(getattr(case, name)) for name in _TEXTS}
+    if case.properties or case.suite_properties:
+        case = case.with_properties_as(masking.mask)
     return replace(case, attempts=tuple(map(_mask_case, case.attempts)), **texts)
 
 
@@ -185,13 +206,14 @@ def salvage(folder: Path, journal: Journal, why: str, *, own_run: bool = True) -
             journal.plan(filter(is_safe, events.collection.targets))
         for case in cases:
             if is_safe(case.test_id) and not journal.has(case):
-                maskable = case if can_mask else replace(case, detail="", output="", attempts=())
+                bare = replace(case, detail="", output="", attempts=(), properties=(), suite_properties=())
+                maskable = case if can_mask else bare
                 journal.record(replace(maskable, target="", file=""))
 
 
 def write_report(folder: Path, journal: Journal, seconds: float) -> SuiteResult:
     """Write the report. Only then do the journal and the processes' unmasked files go."""
-    result = store.write_suite(folder.parent, folder.name, journal.cases(), seconds)
+    result = store.write_suite(folder.parent, folder.name, journal.cases(), seconds, journal.suite_properties)
     remove_working_files(folder, journal)
     return result
 

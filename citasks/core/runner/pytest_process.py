@@ -48,7 +48,8 @@ class PytestProcess:
         """Yield what has finished. A test that ends between its timeout and the kill has still timed out."""
         for case in self.events.read():
             self.idle_since = time.monotonic()
-            why = case.test_id and self.killed.pop(case.test_id, "")
+            is_over = case.test_id and case.test_id not in self.events.running  # on every xdist worker
+            why = is_over and self.killed.pop(case.test_id, "")
             yield dataclasses.replace(case, outcome=Outcome.ERROR, message=why) if why else case
 
     def why_overdue(self, test: str = "") -> str:

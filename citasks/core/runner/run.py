@@ -1,6 +1,5 @@
 """Runs one suite. Whatever happens, it leaves a report."""
 
-import shutil
 import time
 from dataclasses import replace
 
@@ -9,8 +8,6 @@ from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import SuiteResult
 from citasks.core.base.temporary import sweep_temporary_folders
 from citasks.core.reports import store
-from citasks.core.reports.junit import JUnitSuite
-from citasks.core.reports.junit.write import writing
 from citasks.core.runner import identity
 from citasks.core.runner.arguments import Share, from_outside
 from citasks.core.runner.artifacts import keep_artifacts
@@ -19,8 +16,9 @@ from citasks.core.runner.command import run_command
 from citasks.core.runner.jit_locks import remove_dead_locks
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.journal import FILE, Journal, remove_working_files, salvage
+from citasks.core.runner.own_junit import complete_own_junit
 from citasks.core.runner.pytest_process import collect, find_hidden_tests
-from citasks.core.runner.scratch import open_scratch, process_folder
+from citasks.core.runner.scratch import open_scratch
 from citasks.core.runner.shared_process import run_in_shared_process
 from citasks.core.runner.tracker import ResultTracker
 from citasks.core.runner.worker_resources import list_workers, make_worker_variables
@@ -35,7 +33,7 @@ def run_job(job: SuiteJob) -> SuiteResult:
         _clear_leftovers(job)
         _run_tests(tracker)
         _check_outcome(tracker)
-        _complete_own_junit(tracker)
+        complete_own_junit(tracker)
     except (CitasksError, OSError) as error:
         message, _, detail = str(error).partition("\n")
         salvage(job.folder, tracker.journal, "the suite could not go on")
@@ -75,7 +73,8 @@ def _check_outcome(tracker: ResultTracker) -> None:
 def _write_result(tracker: ResultTracker) -> SuiteResult:
     job = tracker.job
     seconds = time.monotonic() - job.started
-    result = store.write_suite(job.folder.parent, job.folder.name, tracker.journal.cases(), seconds)
+    cases, properties = tracker.journal.cases(), tracker.journal.suite_properties
+    result = store.write_suite(job.folder.parent, job.folder.name, cases, seconds, properties)
     result = replace(result, narrowed=tracker.is_narrowed, ranks=job.suite.ranks or 0)
     if tracker.collection:
         result = replace(
@@ -124,20 +123,6 @@ def _run_tests(tracker: ResultTracker) -> None:
     if tracker.collection and tracker.trial_collection:
         for problem in identity.compare_collections(job, tracker.collection, tracker.trial_collection):
             tracker.add(problem, show=True)
-
-
-def _complete_own_junit(tracker: ResultTracker) -> None:
-    """Write the file that the suite asks pytest for, if no one pytest has seen all of its results."""
-    job, collection = tracker.job, tracker.collection
-    if tracker.is_one_session or not (collection and collection.junit_file):
-        return
-    draft, target = process_folder(job.folder) / "junit.xml", job.cwd / collection.junit_file
-    with writing(draft, "pytest tests") as writer:
-        writer.add(
-            JUnitSuite(job.suite.name, seconds=time.monotonic() - job.started), tracker.journal.cases()
-        )
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(draft, target)  # through a link or into a device, as pytest writes
 
 
 def _is_narrowed(tracker: ResultTracker) -> bool:

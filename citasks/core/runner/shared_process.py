@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from citasks.core.base import console, masking
+from citasks.core.base.cores import usable_cores
 from citasks.core.base.results import Case, CaseKind, Outcome
 from citasks.core.runner import identity
 from citasks.core.runner.events import PROCESS_FAULTS, Events, joined
+from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED, PytestProcess, start_pytest
 from citasks.core.runner.tracker import ResultTracker, report_leaks
+from citasks.core.runner.worker_resources import THREAD_VARIABLES
 
 INTERRUPTED = 2  # pytest's exit code when the plugin ends the session after a fault of CUDA
 NOT_RETRIED = (
@@ -31,6 +34,7 @@ def run_in_shared_process(
             extra_test_ids=extra_test_ids,
             only=pending,
             retries=tracker.job.suite.retries,
+            xdist_threads=_order_xdist_threads(tracker.job, variables),
         ) as pytest:
             results = _follow_process(pytest, tracker)
             crashed = _account_for_ending(pytest, tracker, results)
@@ -51,6 +55,14 @@ def run_in_shared_process(
             tracker.journal.halt(
                 "pytest stopped before it", Outcome.SKIPPED if results.bad else Outcome.ERROR
             )
+
+
+def _order_xdist_threads(job: SuiteJob, variables: Mapping[str, str]) -> dict[str, object] | None:
+    """Say what guest/xdist_threads.py may share out, unless the user has chosen a number of threads."""
+    if any(name in job.variables for name in THREAD_VARIABLES):
+        return None
+    defaults = {name: variables.get(name) for name in THREAD_VARIABLES if name not in job.suite.unset}
+    return {"cores": usable_cores(), "defaults": defaults}
 
 
 class _ProcessResults:
@@ -75,7 +87,7 @@ class _ProcessResults:
             tracker.final.add(case.test_id)
             # pytest lets tests share an id. The second is no retry, and makes up for no failure of the first.
             earlier = self.tests.get(case.test_id)
-            if earlier and (earlier.is_bad or case.outcome is Outcome.SKIPPED or earlier is case.outcome):
+            if earlier and (earlier.is_bad or case.outcome is Outcome.SKIPPED):
                 return
             self.tests[case.test_id] = case.outcome
         # Only what pytest's exit code reflects is counted. It takes a tolerated failure for an expected one.

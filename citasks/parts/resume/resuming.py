@@ -8,7 +8,7 @@ from pathlib import Path
 
 from citasks.core.base import console, files, masking
 from citasks.core.base.errors import CitasksError
-from citasks.core.base.results import Case, CaseKind, Outcome, SuiteResult
+from citasks.core.base.results import Case, CaseKind, Outcome, SuiteResult, list_suite_properties
 from citasks.core.reports import store
 from citasks.core.runner.additions import SuiteListener
 from citasks.core.runner.events import DAMAGE, Collection, joined, require
@@ -91,7 +91,10 @@ class Resumption(SuiteListener):
         shutil.copytree(
             self._folder, job.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("earlier-*")
         )
-        counts = store.write_suite(job.folder.parent, job.folder.name, self._cases, totals.seconds).counts
+        properties = list_suite_properties(self._cases)
+        counts = store.write_suite(
+            job.folder.parent, job.folder.name, self._cases, totals.seconds, properties
+        ).counts
         self._remove_earlier()
         console.say(f"Kept from the run {theirs.run}, in which the suite passed: {counts}.")
         return replace(totals, counts=counts)

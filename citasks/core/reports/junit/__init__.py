@@ -1,5 +1,6 @@
 """Reads JUnit XML as any tool writes it, and writes it as the Jenkins schema demands."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from citasks.core.base.results import Case, Outcome
@@ -7,6 +8,11 @@ from citasks.core.base.results import Case, Outcome
 MERGED = "citasks"  # the name of a merged report's root element
 STORED = "citasks suite"  # and of one suite's, in a cell's folder
 OUTCOMES = {"failure": Outcome.FAILED, "error": Outcome.ERROR, "skipped": Outcome.SKIPPED}  # worst first
+
+
+def spell_as_output(properties: Iterable[tuple[str, str]]) -> str:
+    """Make lines of output of a case's properties, as the schema allows properties on suites only."""
+    return "".join(f"[property] {name}={value}\n" for name, value in properties)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from citasks.core.base.results import Case, Outcome
-from citasks.core.reports.junit import MERGED, OUTCOMES, STORED, JUnitSuite
+from citasks.core.reports.junit import MERGED, OUTCOMES, STORED, JUnitSuite, spell_as_output
 from citasks.core.reports.junit.xml_stream import Unreadable, read_events
 
 DEEPEST = 100  # elements inside one another
@@ -208,8 +208,8 @@ def _read_children(element: ET.Element, case: Case) -> list[Case]:
             case.output += _text_of(child)
         elif child.tag == "system-err":
             case.stderr += _text_of(child)
-        elif child.tag == "properties":  # the schema allows them on suites only
-            case.output += "".join(f"[property] {name}={value}\n" for name, value in _read_properties(child))
+        elif child.tag == "properties":
+            case.output += spell_as_output(_read_properties(child))
         else:  # a result in a wrapper is still a result
             results += [_read_result(inner) for inner in child.iter() if inner.tag in ("failure", "error")]
     return results

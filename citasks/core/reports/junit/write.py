@@ -1,14 +1,14 @@
 """Streams suites into a file that satisfies the Jenkins schema, whatever the text in them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from citasks.core.base import files
 from citasks.core.base.results import Case, Counts, Outcome
-from citasks.core.reports.junit import OUTCOMES, JUnitSuite
+from citasks.core.reports.junit import OUTCOMES, JUnitSuite, spell_as_output
 from citasks.core.reports.text import LONGEST_LINE, tidy
 
 LONGEST_TEXT = 1_000_000  # characters; GitLab cannot parse a text of about 10 MB
@@ -21,8 +21,9 @@ _SPECIAL = re.compile('[&<>"\r\n\t]')
 
 
 class Writer:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], is_like_pytest: bool) -> None:
         self._file = file
+        self._is_like_pytest = is_like_pytest  # which departs from the schema to give cases properties
         self.counts = Counts()
         self.seconds = 0.0
 
@@ -30,12 +31,7 @@ class Writer:
         """Write `suite` with `cases`, which need not be in memory all at once."""
         attributes = {"name": suite.name, **suite.attributes}
         totals_at = self.open(f"<testsuite{_format_attributes(attributes)}")
-        if suite.properties:
-            lines = (
-                f"<property{_format_attributes({'name': name, 'value': value})}/>\n"
-                for name, value in suite.properties
-            )
-            self._write(f"<properties>\n{''.join(lines)}</properties>\n")
+        self._write(_format_properties(suite.properties))
         counts = Counts.of(map(self._add_case, cases))
         self._write(f"{_format_streams(suite.stdout, suite.stderr)}</testsuite>\n")
         self.fill(totals_at, f'{_format_totals(counts, suite.seconds)} skipped="{counts.skipped}"')
@@ -58,12 +54,18 @@ class Writer:
     def _add_case(self, case: Case) -> Case:
         names = f'classname="{_escape_attribute(case.classname)}" name="{_escape_attribute(case.name)}"'
         start = f'<testcase {names} time="{case.seconds:.3f}"'
-        if case.outcome is Outcome.PASSED and not (case.attempts or case.output or case.stderr):
+        if case.outcome is Outcome.PASSED and not (
+            case.attempts or case.output or case.stderr or case.properties
+        ):
             self._write(f"{start}/>\n")
+            return case
+        if self._is_like_pytest:
+            properties, output = _format_properties(case.properties), case.output
         else:
-            self._write(
-                f"{start}>{_format_results(case)}{_format_streams(case.output, case.stderr)}</testcase>\n"
-            )
+            properties, output = "", spell_as_output(case.properties) + case.output
+        self._write(
+            f"{start}>{properties}{_format_results(case)}{_format_streams(output, case.stderr)}</testcase>\n"
+        )
         return case
 
     def _write(self, text: str) -> None:
@@ -71,9 +73,9 @@ class Writer:
 
 
 @contextmanager
-def writing(path: Path, name: str) -> Iterator[Writer]:
+def writing(path: Path, name: str, *, is_like_pytest: bool = False) -> Iterator[Writer]:
     with files.replacing(path) as file:
-        writer = Writer(file)
+        writer = Writer(file, is_like_pytest)
         totals_at = writer.open(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="{name}"')
         yield writer
         file.write(b"</testsuites>\n")
@@ -84,14 +86,20 @@ def _format_totals(counts: Counts, seconds: float) -> str:
     return f' tests="{counts.total}" failures="{counts.failed}" errors="{counts.errors}" time="{seconds:.3f}"'
 
 
+def _format_properties(properties: Sequence[tuple[str, str]]) -> str:
+    lines = [
+        f"<property{_format_attributes({'name': name, 'value': value})}/>\n" for name, value in properties
+    ]
+    return f"<properties>\n{''.join(lines)}</properties>\n" if lines else ""
+
+
 def _format_results(case: Case) -> str:
     elements = []
     for attempt in case.attempts:
         tag = "flaky" if case.outcome is Outcome.PASSED else "rerun"
         tag += "Error" if attempt.outcome is Outcome.ERROR else "Failure"
-        content = _format_element("stackTrace", attempt.detail) + _format_element(
-            "system-out", attempt.output
-        )
+        output = spell_as_output(attempt.properties) + attempt.output
+        content = _format_element("stackTrace", attempt.detail) + _format_element("system-out", output)
         elements.append(
             _format_result(tag, attempt, content, needs_type=True)
         )  # the schema demands it of attempts
