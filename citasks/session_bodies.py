@@ -41,7 +41,7 @@ def cell_session(
         run = CellRun(project, cell, selection, selection.suites(cell))
         stage = Stage(run)
         passed = run_cell(run, _as_steps(before, stage), _as_steps(after, stage))
-        follow_ups = run.when_red if run.recording and not run.recording.result.ok else []
+        follow_ups = run.recording.follow_ups if run.recording else []
         is_left = not follow_ups and (host_merges or _leaves_the_merge(project, cell, session, passed=passed))
     finally:
         if not is_left:

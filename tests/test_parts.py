@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from citasks.core.config import schema
+from citasks.core.config.model import Project
 from citasks.core.part import parts
 from citasks.parts import CATALOG
 from citasks.tasks.collecting import collect_tasks
@@ -92,6 +93,20 @@ def test_a_part_whose_need_is_deleted_says_so(vendored):
         assert "The part containers needs the part remote" in ran.expect(2).stderr
 
 
+def test_a_deleted_parts_profile_names_the_part(vendored):
+    delete(vendored, with_dependents("pipelines"))
+    assert "needs the part pipelines" in vendored.nox(env={"CITASKS_PROFILE": "auto"}).expect(2).stderr
+
+
+def test_a_deleted_parts_page_does_not_outlast_the_next_run(vendored):
+    vendored.nox().expect(0)
+    page = vendored.root / "test-reports/index.html"
+    assert page.exists()
+    delete(vendored, with_dependents("page"))
+    vendored.nox().expect(0)
+    assert not page.exists()
+
+
 def test_a_merge_fails_without_a_part_that_wrote_a_record(vendored):
     vendored.write(dict.fromkeys(["loss.csv", "baseline.csv"], "step,loss\n1,2\n"))
     vendored.invoke("compare-curve", "--actual", "loss.csv", "--baseline", "baseline.csv").expect(0)
@@ -162,6 +177,9 @@ def test_the_catalog_lists_what_each_part_adds():
         added["flags"] = {flag.name for flag in part.flags}
         of_part = (task for task in tasks if task.body.__module__ == f"citasks.parts.{name}.tasks")
         added["tasks"] = {task.name.replace("_", "-") for task in of_part}
+        added["merged_files"] = set(part.merged_files)
+        added["profile_aliases"] = set(part.link(Project(REPOSITORY)).profile_aliases)
+        assert CATALOG[name].get("merged_files", {}) == part.merged_files
         listed = {kind: set(words) for kind, words in CATALOG[name].items()}
         assert listed == {kind: words for kind, words in added.items() if words}, name
 

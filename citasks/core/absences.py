@@ -1,7 +1,7 @@
 """Decides which of a cell's suites this run leaves out, and whether each of them is excused."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from citasks.core.base import masking
 from citasks.core.cell_run import Absence, CellRun
@@ -25,6 +25,10 @@ def find_absences(run: CellRun) -> dict[str, Absence]:
 def has_work(run: CellRun) -> bool:
     """Say whether the run needs the cell's environment, which it does unless it leaves out all its suites."""
     return not run.suites or len(find_absences(run)) < len(run.suites)
+
+
+def are_all_excused(suites: Sequence[Suite], absent: Mapping[str, Absence]) -> bool:
+    return all(suite.name in absent and absent[suite.name].is_excused for suite in suites)
 
 
 def unset_among(variables: Iterable[str]) -> list[str]:

@@ -49,8 +49,8 @@ class CellRun(ExitStack):
         self.recording: Recording | None = None  # absent where nothing is reported
         # Steps by name, which follow the environment's proof.
         self.preparations: dict[str, Callable[[Environment], None]] = {}
-        self.fetches: list[Callable[[], object]] = []  # each waits for something that a suite will need
-        self.when_red: list[Callable[[], None]] = []  # called once the report of a failed cell is merged
+        # Each waits for a suite's files, which may hold the requirements of its own environment.
+        self.providers: list[Callable[[Suite], None]] = []
         self._options = selection.options(cell.root, cell.name)
         self._environment = environment
         self._shared: dict[object, Any] = {}
@@ -72,6 +72,10 @@ class CellRun(ExitStack):
     def prepare_parts(self) -> None:
         for part in parts().values():
             part.prepare_cell(self)
+
+    def provide(self, suite: Suite) -> None:
+        for provide in self.providers:
+            provide(suite)
 
     def shared(self, make: Callable[[Cell], AbstractContextManager[T]]) -> T:
         """Return the one object that `make` gives for this run. It is closed when the run ends."""

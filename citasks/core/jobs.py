@@ -23,6 +23,7 @@ def open_job(
     run: CellRun, suite: Suite, share: Share, folder: Path, *, for_commands: bool = False
 ) -> Iterator[SuiteJob]:
     """Yield the job. With `for_commands`, its variables are those of a command, whatever the suite is."""
+    run.provide(suite)
     with ExitStack() as held:
         environment = held.enter_context(suite_environment(run.cell, suite, run.environment(), run.options))
         environment.watch.check()

@@ -17,6 +17,7 @@ from citasks.core.runner.scratch import open_scratch, remove_scratch
 
 def show_listings(run: CellRun) -> bool:
     """Print each suite's listing, and say whether pytest could."""
+    run.prepare_parts()
     codes = []
     for suite in (suite for suite in run.suites if suite.pytest is not None):
         console.say(f"==> {suite.name}")

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from citasks.core.base.errors import UsageError
 from citasks.core.base.version import HOME
@@ -65,7 +65,7 @@ class Part:
         return ()
 
     def prepare_cell(self, run: "CellRun") -> None:
-        """Start work while the environment is made, or add to the run's lists of things to do."""
+        """Start work while the environment is made, or add to the run's preparations and providers."""
 
     def around_suite(self, run: "CellRun", job: "SuiteJob") -> AbstractContextManager["SuiteJob"]:
         """Give the job what it needs for as long as it runs. To see or change results, add a listener."""
@@ -113,9 +113,16 @@ def merged_files() -> dict[str, str]:
 
 
 def missing_owners(kind: str) -> dict[str, str]:
-    """Map the names that absent parts would add to their parts. `kind` is a table, "flags" or "tasks"."""
+    """Map the names that absent parts would add to their parts. `kind` is a key of the catalog."""
     absent = {name: adds for name, adds in _catalog().items() if name not in part_names()}
     return {word: name for name, adds in absent.items() for word in adds.get(kind, ())}
+
+
+def orphaned_files() -> dict[str, str]:
+    """Name the merged files of absent parts, each with its mark."""
+    return {
+        name: _catalog()[part]["merged_files"][name] for name, part in missing_owners("merged_files").items()
+    }
 
 
 def missing_part(name: str, subject: str) -> UsageError:
@@ -127,6 +134,6 @@ def require_part(name: str, subject: str) -> None:
         raise missing_part(name, subject)
 
 
-def _catalog() -> Mapping[str, Mapping[str, Sequence[str]]]:
-    catalog: Mapping[str, Mapping[str, Sequence[str]]] = importlib.import_module(PACKAGE).CATALOG
+def _catalog() -> Mapping[str, Mapping[str, Any]]:
+    catalog: Mapping[str, Mapping[str, Any]] = importlib.import_module(PACKAGE).CATALOG
     return catalog

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -62,6 +62,7 @@ class Recording:
         self.folder = folder
         self.checkout = Checkout()  # as it was before the tests
         self.was_interrupted = False
+        self.follow_ups: list[Callable[[], None]] = []  # a cell's session calls them after its merge
         self.fails_merge = False  # a part has failed the merge that followed it
         self.is_discarded = False  # it turned out to be a listing, and leaves no report
         self.selects_all = False  # its arguments can at most stop it early

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from citasks.core.absences import find_absences
+from citasks.core.absences import are_all_excused, find_absences
 from citasks.core.arguments import share_arguments
 from citasks.core.base import console
 from citasks.core.base.errors import CitasksError
@@ -26,7 +26,7 @@ def run_cell(run: CellRun, before: Sequence[Step] = (), after: Sequence[Step] = 
     Returns whether all went well. The caller merges the reports.
     """
     absent = find_absences(run)
-    asks_pytest = run.selection.has_arguments and not _are_all_excused(run.suites, absent)
+    asks_pytest = run.selection.has_arguments and not are_all_excused(run.suites, absent)
     with _record(run, asks_pytest=asks_pytest) as recording, run:
         run.recording = recording
         if asks_pytest and not ask_pytest(run, recording):
@@ -104,10 +104,6 @@ def _record(run: CellRun, *, asks_pytest: bool) -> AbstractContextManager[Record
     blank = replace(blank_result(run.cell, selection, run.suites), narrowed=asks_pytest or selection.editable)
     rerun = selection.rerun(run.cell)
     return record(run.project, blank, rerun, merges=False, flags=selection.flags, waits=asks_pytest)
-
-
-def _are_all_excused(suites: Sequence[Suite], absent: Mapping[str, Absence]) -> bool:
-    return all(suite.name in absent and absent[suite.name].is_excused for suite in suites)
 
 
 def _reason_to_pass_over(recording: Recording, suite: Suite, share: Share) -> str:

@@ -4,14 +4,14 @@ Any folder may be deleted, with those that need it. The catalog outlasts it, so 
 A part of your own needs no entry.
 """
 
-# The parts in the order in which they are asked, each with the keys, flags and tasks that it adds.
+# The parts in the order in which they are asked, each with the names that it adds.
 CATALOG = {
     "data": {"project": ["data"], "suite": ["data"], "tasks": ["fetch-data"]},
     "mounts": {"project": ["mounts"], "suite": ["mounts"], "tasks": ["mount-data", "unmount-data"]},
     "known_failures": {"project": ["known-failures"]},
     "history": {},
     "curves": {"suite": ["curve"], "tasks": ["compare-curve"]},
-    "coverage": {"suite": ["coverage"]},
+    "coverage": {"suite": ["coverage"], "merged_files": {"coverage.xml": "", "coverage-html": ""}},
     "resume": {"flags": ["--resume-report"]},
     "devices": {
         "project": ["hardware"],
@@ -23,10 +23,16 @@ CATALOG = {
     "pipelines": {
         "suite": ["optional-on-forks"],
         "profile": ["on", "schedule", "runs-on", "self-hosted-forks"],
+        "profile_aliases": ["auto"],
         "tasks": ["matrix"],
     },
     "bisect": {"profile": ["bisect-minutes"], "tasks": ["bisect"]},
-    "page": {},
+    "page": {
+        "merged_files": {
+            "index.html": "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+            "present.svg": 'width="1" height="1"/>',
+        },
+    },
     "shell": {"tasks": ["exec"]},
     "bundle": {"tasks": ["bundle"]},
     "remote": {},

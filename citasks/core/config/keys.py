@@ -35,6 +35,7 @@ class Footprint:
     tools: tuple[str, ...] = ()  # packages that the environment must have
     credentials: tuple[str, ...] = ()  # variables whose secrets are for citasks, never for builds or tests
     evidence: tuple[str, ...] = ()  # globs in the suite's report folder, for files that belong to its passes
+    has_outside_files: bool = False  # they may change while the checkout does not
     is_gated: bool = False  # the merge holds a figure against a limit, and needs this suite for it
     volatile: str = ""  # why a pass says nothing of a later run
     indivisible: str = ""  # why some of its tests cannot run again without the others

@@ -17,6 +17,7 @@ from citasks.core.config.keys import WithKeys
 from citasks.core.config.profiles import Profile
 from citasks.core.config.settings import Settings
 from citasks.core.config.suites import Check, Suite
+from citasks.core.part import missing_owners, missing_part
 
 REPORTS = "test-reports"
 
@@ -137,6 +138,8 @@ class Project(WithKeys):
         if name in self.profile_aliases:
             return self.profile_aliases[name](self)
         if name and name not in self.profiles:
+            if name in missing_owners("profile_aliases"):
+                raise missing_part(missing_owners("profile_aliases")[name], f"The profile {name}")
             add_it = f"Add [tool.citasks.profiles.{name}]."
             next_step = did_you_mean(name, self.profiles) if self.profiles else add_it
             raise UsageError(f"There is no profile {name!r}.", next_step)

@@ -8,7 +8,7 @@ from citasks.core.base import console, ownership
 from citasks.core.base.errors import UsageError
 from citasks.core.base.results import CellResult
 from citasks.core.config.model import Project
-from citasks.core.part import merged_files
+from citasks.core.part import merged_files, orphaned_files
 from citasks.core.reports import ci_summary, narrowed_runs, store
 from citasks.core.reports.durations import DURATIONS, write_durations
 from citasks.core.reports.findings import sections_of_merge
@@ -152,6 +152,9 @@ def _protect_other_files(output: Path, found: ReportFiles, reports: Path, *, par
     for name, mark in marks().items():
         if mark:
             ownership.make_way(reports / name, is_ours=ownership.has_mark(reports / name, mark))
+    for name, mark in orphaned_files().items():  # they would go on showing an earlier verdict
+        if mark and ownership.has_mark(reports / name, mark):
+            (reports / name).unlink()
 
 
 def _shorten_path(path: Path) -> str:

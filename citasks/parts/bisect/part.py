@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from citasks.core.base.results import CellResult
 from citasks.core.config.keys import Keys
+from citasks.core.config.model import Project
 from citasks.core.part import Part
 
 if TYPE_CHECKING:
-    from citasks.core.cell_run import CellRun
+    from citasks.core.reports.findings import CellSummary
     from citasks.core.reports.listener import MergeListener
     from citasks.core.reports.merge import Merge
 
@@ -22,10 +24,12 @@ class BisectPart(Part):
     needs = ("coverage", "curves", "data", "history", "known_failures", "page")
     keys = {"profile": BisectKeys}
 
-    def prepare_cell(self, run: "CellRun") -> None:
-        profile = run.selection.profile
-        if profile and BisectKeys.of(profile).bisect_minutes:
-            run.when_red.append(partial(_bisect, run, BisectKeys.of(profile).bisect_minutes))
+    def on_result(self, summary: "CellSummary") -> None:
+        may_bisect = any(
+            BisectKeys.of(profile).bisect_minutes for profile in summary.project.profiles.values()
+        )
+        if may_bisect and summary.recording and not summary.result.ok:
+            summary.recording.follow_ups.append(partial(_bisect, summary.project, summary.result))
 
     def on_merge(self, merge: "Merge") -> "MergeListener":
         from citasks.parts.bisect.merging import Answers
@@ -33,10 +37,13 @@ class BisectPart(Part):
         return Answers()
 
 
-def _bisect(run: "CellRun", minutes: int) -> None:
-    from citasks.parts.bisect.run import bisect_first_failure
+def _bisect(project: Project, result: CellResult) -> None:
+    profile = project.profile()
+    minutes = BisectKeys.of(profile).bisect_minutes if profile else 0
+    if minutes:
+        from citasks.parts.bisect.run import bisect_first_failure
 
-    bisect_first_failure(run.project, run.cell, run.selection, minutes)
+        bisect_first_failure(project, result, minutes)
 
 
 PART = BisectPart()

@@ -14,14 +14,13 @@ from typing import Any
 from citasks.core.base import cache, console, files, signals
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.git import top_of
-from citasks.core.base.results import CaseKind
-from citasks.core.config.model import Cell, Project
+from citasks.core.base.results import CaseKind, CellResult
+from citasks.core.config.model import Project
 from citasks.core.environment import saved_lock
 from citasks.core.reports import ci_summary, store
 from citasks.core.reports.sections import print_sections
 from citasks.core.reports.text import tidy_all
 from citasks.core.requirements import uv_config
-from citasks.core.selection import Selection
 from citasks.parts.bisect import answers
 from citasks.parts.bisect.clone import Clone
 from citasks.parts.bisect.diagnosis import diagnose
@@ -85,12 +84,17 @@ def bisect(project: Project, failure: Failure, reports: Path, orders: Orders) ->
     return answer
 
 
-def bisect_first_failure(project: Project, cell: Cell, selection: Selection, minutes: int) -> None:
+def bisect_first_failure(project: Project, result: CellResult, minutes: int) -> None:
     """Explain the first failure of a cell that has just run. Nothing that goes wrong here fails the job."""
-    folder = store.latest_folder(project.reports, cell.name, selection.shard)
+    folder = store.folder_of(project.reports, result)
     try:
         with console.fold("bisect"):
-            bisect(project, first_failure(folder, [cell], "", ""), project.reports, Orders(minutes=minutes))
+            bisect(
+                project,
+                first_failure(folder, project.cells, "", ""),
+                project.reports,
+                Orders(minutes=minutes),
+            )
     except (CitasksError, OSError) as error:
         console.warn(f"there is no bisection: {error}")
 

@@ -54,7 +54,9 @@ def _link_suite(project: Project, suite: Suite) -> Suite:
     if not names:
         return suite
     needed = [tables[name] for name in names]
-    footprint = Footprint(reads=tuple(data.url for data in needed), credentials=_token_variables(needed))
+    footprint = Footprint(
+        reads=tuple(data.url for data in needed), credentials=_token_variables(needed), has_outside_files=True
+    )
     return suite.with_keys(SuiteDataKeys(names)).with_footprint(footprint)
 
 

@@ -12,6 +12,7 @@ from citasks.core.base import console
 from citasks.core.base.errors import UsageError, did_you_mean
 from citasks.core.cell_run import CellRun
 from citasks.core.config.model import Cell
+from citasks.core.config.suites import Suite
 from citasks.core.runner.job import SuiteJob
 from citasks.parts.data.keys import data_for, data_of
 
@@ -42,6 +43,10 @@ class Fetches(ExitStack):
             console.say(f"Waiting for the data {name!r}")
         return folder.result()
 
+    def wait_for_suite(self, suite: Suite) -> None:
+        for name in data_for(suite):
+            self.wait_for(name)
+
     def _fetch(self, name: str, cancellation: Cancellation) -> None:
         try:
             from citasks.parts.data.fetch import fetch  # here, so that the cell need not wait for `requests`
@@ -57,7 +62,7 @@ def start_fetches(run: CellRun) -> None:
     for suite in run.suites:
         for name in data_for(suite):
             fetches.start(name)
-            run.fetches.append(partial(fetches.wait_for, name))
+    run.providers.append(fetches.wait_for_suite)
 
 
 def with_data(run: CellRun, job: SuiteJob) -> SuiteJob:

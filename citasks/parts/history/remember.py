@@ -33,8 +33,7 @@ def remember_recording(project: Project, result: CellResult, recording: "Recordi
     changed = remember(
         project, recording.folder, result, recording.checkout, was_interrupted=recording.was_interrupted
     )
-    if changed:
-        recording.update(extra={**result.extra, NAME: {"changed": changed}})
+    recording.update(extra={**result.extra, NAME: {"changed": changed}})
 
 
 def remember(

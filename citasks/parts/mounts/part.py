@@ -34,7 +34,7 @@ class MountsPart(Part):
         if MountKeys.of(run.cell).mounts:
             from citasks.parts.mounts.providing import Mounts
 
-            run.shared(Mounts)
+            run.providers.append(run.shared(Mounts).provide_requirements)
 
     def around_suite(self, run: "CellRun", job: "SuiteJob") -> AbstractContextManager["SuiteJob"]:
         if not MountKeys.of(run.cell).mounts:

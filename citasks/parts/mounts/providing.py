@@ -8,6 +8,7 @@ from pathlib import Path
 from citasks.core.base.errors import CitasksError, UsageError, did_you_mean
 from citasks.core.cell_run import CellRun
 from citasks.core.config.model import Cell
+from citasks.core.config.suites import Suite
 from citasks.core.runner.clean import refuse_overlap
 from citasks.core.runner.job import SuiteJob
 from citasks.parts.mounts.keys import mounts_for, mounts_of
@@ -28,6 +29,11 @@ class Mounts(ExitStack):
         if name not in self._mounts:
             raise UsageError(f"There is no [tool.citasks.mounts.{name}].", did_you_mean(name, self._mounts))
         return self.enter_context(mounted(self._mounts[name], self._root))
+
+    def provide_requirements(self, suite: Suite) -> None:
+        """Mount early for a suite that has requirements of its own, as a mount may hold them."""
+        for name in mounts_for(suite) if suite.has_own_environment else ():
+            self.provide(name)
 
 
 def with_mounts(run: CellRun, job: SuiteJob) -> SuiteJob:

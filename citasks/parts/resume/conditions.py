@@ -59,7 +59,7 @@ def _reason_to_run(suite: Suite, others: Sequence[Suite], cell_folder: Path) -> 
         with suppress(CitasksError, LookupError, TypeError):
             totals = store.read_totals(earlier / store.TOTALS)
             is_done = bool(ResumeKey.load(earlier).is_complete and totals and totals.ok)
-        may_differ = other.footprint.reads or other.has_own_environment
+        may_differ = other.footprint.has_outside_files or other.has_own_environment
         if not is_done or may_differ or _reason_to_run(other, others, cell_folder):
             return f"the suite {other.name} needs it"
     return ""

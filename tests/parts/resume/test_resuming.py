@@ -244,3 +244,17 @@ def test_a_report_that_does_not_fit_is_passed_over_with_the_reason(tmp_path, cap
         (earlier / "s" / file).write_text(content)
     assert run_resumed(job, ours).ok
     assert take_ran(tmp_path) == ["s"] and why in capsys.readouterr().out
+
+
+def test_a_command_is_kept_with_the_suite_that_checks_its_curve(workspace):
+    workspace.write({"baseline.csv": "step,loss\n1,2\n"})
+    workspace.configure("""
+        [tool.citasks.suites]
+        train.command = ["sh", "-c", "echo ran >> trainings"]
+        evaluate.command = ["cp", "baseline.csv", "loss.csv"]
+        evaluate.needs = ["train"]
+        evaluate.curve = { actual = "loss.csv", baseline = "baseline.csv" }
+    """)
+    workspace.nox().expect(0)
+    workspace.nox("--", "--resume-report", "test-reports").expect(0)
+    assert (workspace.root / "trainings").read_text() == "ran\n"
