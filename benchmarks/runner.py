@@ -1,11 +1,12 @@
-"""A process per test: citasks beside one plain pytest, a loop of new interpreters, and pytest-forked.
+"""Workers, and a process per test: citasks beside plain pytest, its plugins, and a loop of new interpreters.
 
 python benchmarks/runner.py           40 tests that each take a step of AdamW, alone and beside a spoiler
+python benchmarks/runner.py --workers 200 small training tests on four workers: time and memory, beside xdist
 python benchmarks/runner.py --gpu     30 tests that each train a small CNN, with and without `gpu-memory`
 python benchmarks/runner.py --scale   1,000 and 10,000 trivial tests: time, and citasks' own memory
 
-The tests run on --python, which needs torch, scipy, pandas, pytest and pytest-forked. Each run of citasks is
-a first run, with nothing remembered.
+The tests run on --python, which needs torch, scipy, pandas, pytest, pytest-forked and pytest-xdist, and
+may have pytest-zygote. Each run of citasks is a first run, with nothing remembered.
 """
 
 import argparse
@@ -16,13 +17,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 CITASKS = Path(__file__).resolve().parent.parent / "citasks"
 VARIABLES = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-ISOLATED = '[tool.citasks.suites.s]\npytest = "tests"\nisolate = true\n'
+SUITE = '[tool.citasks.suites.s]\npytest = "tests"\n'
+ISOLATED = SUITE + "isolate = true\n"
+HEAVY_CONFTEST = "import pandas, scipy.stats, torch\n"
+WORKERS = 4
 
 ADAMW = """
 import pytest, torch
@@ -35,6 +40,22 @@ def test_step(seed):
     model(data).square().mean().backward()
     optimizer.step()
     assert not torch.equal(model.weight, before)
+"""
+TRAINING = """
+import pytest, torch
+from torch import nn
+
+@pytest.mark.parametrize("seed", range(20))
+def test_training(seed):
+    torch.manual_seed(seed)
+    model, data = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 1)), torch.randn(64, 16)
+    optimizer, losses = torch.optim.AdamW(model.parameters()), []
+    for _ in range(10):
+        optimizer.zero_grad()
+        losses.append(model(data).square().mean())
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0]
 """
 SPOILER = """
 import threading, time, torch
@@ -72,8 +93,8 @@ def write_tests(folder: Path, files: dict[str, str]) -> None:
         (folder / "tests" / name).write_text(text)
 
 
-def citasks_command(folder: Path, python: str, keys: str = "") -> list[str]:
-    (folder / "pyproject.toml").write_text(ISOLATED + keys)
+def citasks_command(folder: Path, python: str, keys: str = "", base: str = ISOLATED) -> list[str]:
+    (folder / "pyproject.toml").write_text(base + keys)
     for remembered in ("test-reports", "cache/history"):
         shutil.rmtree(folder / remembered, ignore_errors=True)
     return [sys.executable, str(CITASKS), "run-suite", "s", "--python", python]
@@ -83,11 +104,11 @@ def variables(folder: Path) -> dict[str, str]:
     return {**VARIABLES, "CITASKS_CACHE": str(folder / "cache")}
 
 
-def timed(commands: list[list[str]], folder: Path) -> float:
+def timed(commands: list[list[str]], folder: Path, more: dict[str, str] | None = None) -> float:
     """Return the seconds that the commands take, or NaN if one fails."""
-    started = time.perf_counter()
+    started, env = time.perf_counter(), {**variables(folder), **(more or {})}
     for command in commands:
-        if subprocess.run(command, cwd=folder, env=variables(folder), capture_output=True).returncode:
+        if subprocess.run(command, cwd=folder, env=env, capture_output=True).returncode:
             return float("nan")
     return time.perf_counter() - started
 
@@ -122,6 +143,59 @@ def show(label: str, seconds: float, plain: float) -> None:
     print(f"  {label:28} {figures}", flush=True)
 
 
+def measure_peak(command: list[str], folder: Path, more: dict[str, str]) -> float:
+    """Return the most MB that the command's processes held together (PSS). Looking slows them down."""
+    child = psutil.Popen(command, cwd=folder, env={**variables(folder), **more}, stdout=subprocess.DEVNULL)
+    peak = 0
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            family = [child, *child.children(recursive=True)]
+            peak = max(
+                peak,
+                sum(
+                    member.memory_full_info().pss
+                    for member in family
+                    if member.status() != psutil.STATUS_ZOMBIE
+                ),
+            )
+        time.sleep(0.1)
+    return float("nan") if child.returncode else peak / 1e6
+
+
+def compare_workers(options: argparse.Namespace) -> None:
+    pytest = [options.python, "-m", "pytest", "-q"]
+    threads = str(max(1, len(os.sched_getaffinity(0)) // WORKERS))
+    limited = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_tests(folder, {"conftest.py": HEAVY_CONFTEST, **{f"test_{n}.py": TRAINING for n in range(10)}})
+
+        def list_runners() -> dict[str, tuple[list[str], dict[str, str]]]:
+            runners = {
+                "xdist, threads limited": ([*pytest, "-n", str(WORKERS)], limited),
+                "citasks": (citasks_command(folder, options.python, f"workers = {WORKERS}", SUITE), {}),
+            }
+            if has_zygote:
+                runners["pytest-zygote, the same"] = [*pytest, "--workers", str(WORKERS)], limited
+            return runners
+
+        has_zygote = timed([[options.python, "-c", "import pytest_zygote"]], folder) > 0
+        timed([[*pytest, "--collect-only"]], folder)  # writes the bytecode
+        peaks = {
+            label: measure_peak(command, folder, more) for label, (command, more) in list_runners().items()
+        }
+        times: dict[str, list[float]] = {label: [] for label in peaks}
+        for _ in range(options.runs):
+            for label, (command, more) in list_runners().items():
+                times[label].append(timed([command], folder, more))
+    print(f"\n200 training tests that import torch, scipy and pandas, on {WORKERS} workers")
+    medians = {label: statistics.median(seconds) for label, seconds in times.items()}
+    xdist = next(iter(medians))
+    for label, seconds in medians.items():
+        memory = f"{peaks[label]:5.0f} MB  {peaks[label] / peaks[xdist]:4.2f} x xdist"
+        print(f"  {label:28} {seconds:6.1f} s  {seconds / medians[xdist]:4.2f} x xdist  {memory}")
+
+
 def scale(python: str, title: str, header: str) -> None:
     print(f"\n{title}")
     seconds = {}
@@ -144,6 +218,7 @@ def scale(python: str, title: str, header: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--workers", action="store_true")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--scale", action="store_true")
     parser.add_argument("--runs", type=int, default=3, help="of plain pytest and of citasks, taken in turns")
@@ -152,6 +227,8 @@ def main() -> None:
     if options.scale:
         scale(options.python, "forked after collection", "")
         scale(options.python, "in a module that spoils forking", "import atexit\natexit.register(int)\n")
+    elif options.workers:
+        compare_workers(options)
     elif options.gpu:
         leased = "devices = 1\nworkers = 8\n"
         suites = {"citasks, devices = 1": leased, "citasks, gpu-memory = 2": leased + "gpu-memory = 2"}

@@ -69,7 +69,7 @@ def _with_durations(job: SuiteJob, run: CellRun, cell_name: str) -> SuiteJob:
     split_by = pinned_durations(project.reports, cell_name, suite_name) if job.shard else {}
     split_by |= read_durations(project.root / project.durations, cell_name, suite_name)
     order_by = dict(split_by)
-    if job.suite.isolate:
+    if job.suite.has_workers:
         with suppress(CitasksError):  # the merge replaces a damaged file
             order_by |= read_durations(project.reports / DURATIONS, cell_name, suite_name)
         order_by |= project.recent_durations(cell_name, suite_name)

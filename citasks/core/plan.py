@@ -10,7 +10,7 @@ from citasks.core.base.errors import CitasksError
 from citasks.core.base.masking import without_credentials
 from citasks.core.base.torch_releases import TorchKind
 from citasks.core.config.model import Cell
-from citasks.core.config.suites import Suite
+from citasks.core.config.suites import ONE, Suite
 from citasks.core.environment import indexes, interpreters, requested, torch_index
 from citasks.core.environment.recipe import EDITABLE_SUFFIX, builds_against_torch, environment_name
 from citasks.core.environment.requested import CellRequirements
@@ -32,7 +32,7 @@ def _describe_suite(cell: Cell, suite: Suite) -> str:
     traits = {
         f"in {suite.cwd}": suite.cwd != ".",
         "a process per test": suite.isolate,
-        f"{suite.workers} workers": suite.workers > 1,
+        f"{suite.workers} workers": suite.workers != ONE,
         f"on {suite.ranks} rank(s)": suite.ranks,
         f"{suite.retries} retry(s)": suite.retries,
         f"if {' and '.join(suite.needs)} passed": suite.needs,

@@ -1,4 +1,4 @@
-"""Counts the CPU cores that this process may use."""
+"""Counts the CPU cores and the memory that this process may use."""
 
 import math
 import os
@@ -14,17 +14,30 @@ def visible_cores() -> int:
 
 def usable_cores(root: Path = Path("/")) -> int:
     """Count them within the quota of each control group that this process is in."""
-    return min([visible_cores(), *(math.ceil(quota) for quota in _quotas(root) if quota > 0)])
+    quotas = map(_quota, _list_control_groups(root, "cpu"))
+    return min([visible_cores(), *(math.ceil(quota) for quota in quotas if quota > 0)])
 
 
-def _quotas(root: Path) -> Iterator[float]:
+def usable_memory(root: Path = Path("/")) -> int:
+    """Return the bytes that are free, within the limit of each control group that this process is in."""
+    import psutil
+
+    limits = [psutil.virtual_memory().available]
+    for folder in _list_control_groups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):  # versions 2 and 1
+            with suppress(OSError, ValueError):  # "max" is no limit
+                limits.append(int((folder / name).read_text()))
+    return int(min(limits))
+
+
+def _list_control_groups(root: Path, controller: str) -> Iterator[Path]:
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
+            if not controllers or controller in controllers.split(","):
                 # A container may have its own group mounted at the top, so the parents count too.
                 for level in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-                    yield _quota(root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level)
+                    yield root / "sys/fs/cgroup" / (controller if controllers else "") / level
 
 
 def _quota(folder: Path) -> float:

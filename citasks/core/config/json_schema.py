@@ -33,6 +33,7 @@ SIMPLE_TYPES: dict[object, Schema] = {
     datetime.date: {**STRING, "pattern": r"^(\d{4}-\d\d-\d\d.*|\d{1,4} ?(hour|day|week)s?)$"},
     schema.Day: {**STRING, "pattern": r"^\d{4}-\d\d-\d\d"},
     schema.Count: {"type": "integer", "minimum": 1},
+    schema.Workers: {"anyOf": [{"const": "auto"}, {"type": "integer", "minimum": 1}]},
     schema.Seconds: POSITIVE,
     schema.GpuMemory: {"anyOf": [{"const": "auto"}, POSITIVE]},
     schema.FileOrFalse: {"anyOf": [STRING, {"const": False}]},

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 Version = NewType("Version", str)  # a string that people forget to quote
 Count = NewType("Count", int)  # 1 or more; a plain int is 0 or more
+Workers = NewType("Workers", object)  # a Count, or "auto"
 Seconds = NewType("Seconds", float)  # above 0
 Day = NewType("Day", datetime.date)  # a date, where a span before now has no meaning
 GpuMemory = NewType("GpuMemory", object)  # GiB above 0, or "auto"
@@ -213,6 +214,10 @@ def _scalar(kind: Any, value: Any, path: str) -> Any:
         bool: ("true or false", isinstance(value, bool)),
         int: ("a whole number, 0 or more", type(value) is int and value >= 0),
         Count: ("a whole number, 1 or more", type(value) is int and value >= 1),
+        Workers: (
+            '"auto" or a whole number, 1 or more',
+            value == "auto" or (type(value) is int and value >= 1),
+        ),
         float: ("a number, 0 or more", number and value >= 0),
         Seconds: ("a number of seconds above 0", number and value > 0),
         GpuMemory: ('"auto" or a number of GiB above 0', value == "auto" or (number and value > 0)),

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from citasks.core.config.keys import GIVEN, WithKeys
-from citasks.core.config.schema import Arguments, Command, Count, Invalid, Seconds, Version
+from citasks.core.config.schema import Arguments, Command, Count, Invalid, Seconds, Version, Workers
 
-ONE = Count(1)
+ONE = Workers(1)
 MOST_RANKS = 128
 PYTHON_FORM = (r"3\.([6-9]|[1-9]\d)(\.\d+)?", 'Write "3.6" or newer, such as "3.10".')
 
@@ -35,7 +35,7 @@ class Suite(WithKeys):
     skip: tuple[str, ...] = ()
     isolate: bool = False
     start: Literal["auto", "fresh"] = "auto"
-    workers: Count = ONE
+    workers: Workers = ONE
     ranks: Count | None = None
     test_timeout: Seconds | None = None
     timeout: Seconds | None = None
@@ -61,10 +61,8 @@ class Suite(WithKeys):
             for key in ("select", "skip", "isolate", "ranks"):
                 if getattr(self, key):
                     raise Invalid(key, "a command is one test, so this has no meaning.", "Remove it.")
-        if self.workers > 1 and not self.isolate:
-            raise Invalid(
-                "workers", "only isolated tests have workers.", "Add isolate = true, or use xdist's -n."
-            )
+            if self.workers != ONE:
+                raise Invalid("workers", "a command is one test, so this has no meaning.", "Remove it.")
         if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in self.secrets):
             # The entry is not shown, as a secret's value is what people put here by mistake.
             raise Invalid("secrets", "an entry is not a variable's name.", "Use only letters, digits and _.")
@@ -86,7 +84,12 @@ class Suite(WithKeys):
     @property
     def has_workers(self) -> bool:
         """Whether citasks hands out its tests one at a time."""
-        return bool(self.isolate or self.ranks)
+        return bool(self.isolate or self.ranks or self.workers != ONE)
+
+    @property
+    def retries_in_place(self) -> bool:
+        """Whether a failed test is tried again in the process that it shares with others."""
+        return not (self.isolate or self.ranks)
 
 
 def with_needs(suites: Sequence[Suite], names: Iterable[str]) -> set[str]:

@@ -3,7 +3,7 @@
 Its orders are in the folder that CITASKS_RUNNER names. Their `role` is one of:
 run (as pytest always does), collect (and stop), follow (collect, then run each test when told to), serve
 (collect, then fork a child per test), and preload (fork a child that loads the conftests and collects its own
-test). PYTEST_DONT_REWRITE
+test). With `forks_workers`, it collects, and each of its forks follows or serves. PYTEST_DONT_REWRITE
 """
 
 import atexit
@@ -19,6 +19,7 @@ from typing import Any, Dict, List, Optional
 import pytest
 
 from . import (
+    branching,
     cov_plugin,
     debugger,
     dependencies,
@@ -35,6 +36,7 @@ from . import (
     shutdown,
     snapshots,
     wheel_guard,
+    xdist_suites,
     xdist_threads,
 )
 from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit, report_imports
@@ -43,20 +45,23 @@ with open(os.path.join(FOLDER, "orders.json"), encoding="utf-8") as _file:
     ORDERS: Dict[str, Any] = json.load(_file)
 IS_DESCENDANT = "CITASKS_RUNNER_TAKEN" in os.environ  # an xdist worker, or another rank of a test
 ROLE = "run" if IS_DESCENDANT else ORDERS["role"]
+FORKS_WORKERS = ORDERS["forks_workers"] and not IS_DESCENDANT
 
 os.environ["CITASKS_RUNNER_TAKEN"] = "1"
 faulthandler.enable(os.dup(2))  # for a crash while the conftests are imported
 if ROLE in ("follow", "serve", "preload"):
     os.set_inheritable(ORDERS["channel"], False)
-if ROLE in ("serve", "preload"):
+if ROLE in ("serve", "preload") or FORKS_WORKERS:
     serving.prepare()
+if FORKS_WORKERS:
+    branching.watch_variables(ORDERS["differing_variables"])
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any, args: List[str]) -> Wrapper:
     if ROLE == "preload":
         serving.fork_before_conftests(ORDERS["channel"], early_config, args)
-    elif ROLE == "serve":
+    elif ROLE == "serve" or FORKS_WORKERS:
         serving.watch_collection(early_config.pluginmanager, may_leave_out=ORDERS["ranks"] == 1)
     if ORDERS["is_continued"] or ORDERS["only"] is not None or "CITASKS_TEST" in os.environ:
         early_config.known_args_namespace.cov_append = True  # or pytest-cov would erase what ran before
@@ -66,12 +71,13 @@ def pytest_load_initial_conftests(early_config: Any, args: List[str]) -> Wrapper
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: Any) -> Wrapper:
     faulthandler.disable()  # or pytest 6 would not set up its own use of it
+    config.citasks_dist = vars(config.option).get("dist") if ROLE == "follow" else ""
     is_debugged = vars(config.option).get("usepdb") or vars(config.option).get("trace")
     if ORDERS["isolated"] or is_debugged or ORDERS["exactly"] is not None:
         vars(config.option).update(numprocesses=0, dist="no", tx=[], forked=False)
     if ORDERS["isolated"]:  # citasks hands out the tests, and nobody reads their summary
         vars(config.option).update(no_header=True, no_summary=not ORDERS["reports_coverage"])
-        config.option.basetemp = None  # each test would empty it, under the other workers' feet
+        config.option.basetemp = serving.name_basetemp() if "CITASKS_TEMP" in os.environ else None
     outcome = yield
     if not IS_DESCENDANT:
         exit_watch.start()
@@ -108,6 +114,9 @@ def pytest_configure(config: Any) -> None:
             config.pluginmanager.register(dependencies, "citasks-dependencies")
         for module, orders in ORDERS["plugins"].items():
             importlib.import_module("citasks_guest." + module).register(config, orders)
+    if ORDERS["poses_as_xdist"] and not hasattr(config.option, "maxworkerrestart"):  # xdist is absent
+        config.pluginmanager.register(xdist_suites, "citasks-xdist")
+        config.addinivalue_line("markers", "xdist_group(name): one worker runs all the tests of this group")
     if ORDERS["terminal"]:
         config.pluginmanager.register(debugger.Debugger(*ORDERS["terminal"]), "citasks-debugger")
     serving.take_shortcut(config)
@@ -189,7 +198,7 @@ class Plan:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: Any, items: List[Any]) -> Wrapper:
         is_planning = "CITASKS_TEST" not in os.environ and not serving.is_copy()
-        if is_planning and ORDERS["isolated"]:
+        if is_planning and ORDERS["isolated"] and ROLE != "follow":
             self._shortcuts = shortcuts.describe(items)
         yield
         if not is_planning:
@@ -237,6 +246,7 @@ class Plan:
             cov_plugin.only_measure(session.config)
         config, ids = session.config, [item.nodeid for item in self._suite]
         options = selection.without_paths(config.invocation_params.args, config.option.file_or_dir)
+        is_dealt = ORDERS["has_workers"]
         emit(
             "collected",
             targets={item.nodeid: selection.target(item) for item in session.items},
@@ -248,6 +258,8 @@ class Plan:
             idle_rules=_list_idle_rules(ids),
             parameters={item.nodeid: parameters.of(item) for item in self._suite},
             shortcuts=self._shortcuts,
+            groups=xdist_suites.name_groups(session.items, config.citasks_dist) if is_dealt else {},
+            sharers=xdist_suites.name_sharers(session.items) if is_dealt else {},
             kept=self._kept,
             marked_skip=[item.nodeid for item in self._suite if item.get_closest_marker("skip")],
             has_pytest_cov=cov_plugin.is_active(config),
@@ -259,8 +271,6 @@ class Plan:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Optional[bool]:
-        if ROLE == "serve" and not session.config.option.collectonly:
-            serving.fork_after_collection(ORDERS["channel"], session)
-        elif ROLE == "follow" and not session.config.option.collectonly:
-            serving.follow(ORDERS["channel"], session)
+        if ROLE in ("serve", "follow") and not session.config.option.collectonly:
+            serving.run_orders(ORDERS, session)
         return True if ROLE in ("serve", "follow", "collect") else None

@@ -74,6 +74,14 @@ class Recorder:
         self._evidence.arm(self._capture)
         self._watch_shared_teardowns()
 
+    def move_to(self, folder: str) -> None:
+        """In a forked worker, keep the evidence in that worker's folder."""
+        global FOLDER
+        FOLDER = folder
+        self._evidence.disarm()
+        self._evidence = evidence.Evidence(folder)
+        self._evidence.arm(self._capture)
+
     def _watch_shared_teardowns(self) -> None:
         """Note when something that tests share is torn down. No hook of pytest's tells how that ended.
 

@@ -1,23 +1,44 @@
 """The three ways in which a pytest process runs the tests that citasks names, one at a time."""
 
+import contextlib
 import gc
 import importlib
 import os
+import random
+import re
 import sys
 import traceback
-from typing import Any, Dict, List, NoReturn, Optional
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable, Dict, List, NoReturn, Optional
 
 import pytest
 from _pytest._code import ExceptionInfo
 
-from . import cov_plugin, exit_watch, fork_safety, forking, imports, seeds, shutdown, supervisor
-from .messages import receive, send
+from . import (
+    branching,
+    cov_plugin,
+    exit_watch,
+    fork_safety,
+    forking,
+    gpu,
+    imports,
+    questions,
+    seeds,
+    session_end,
+    shutdown,
+    supervisor,
+    xdist_suites,
+)
+from .messages import Message, receive, send
 from .recorder import emit, report_strays
 from .shortcuts import Shortcut
 from .standby import LateCollection, Standby
 
 # The functions with which pytest 8.4 and later raise, at a session's end, a finalizer's or a thread's error.
 LAST_CHECKS = (("unraisableexception", "collect_unraisable"), ("threadexception", "collect_thread_exception"))
+COMPILER = "torch._dynamo"
+NEEDS_COMPILER = re.compile(rb"\boptim\b|torch\.compile")
 
 _standby: Optional[Standby] = None
 
@@ -57,55 +78,145 @@ def fork_before_conftests(channel: int, early_config: Any, arguments: List[str])
     early_config.known_args_namespace.file_or_dir = sys.argv[-1:]
 
 
-def fork_after_collection(channel: int, session: Any) -> None:
+def run_orders(orders: Message, session: Any) -> None:
+    """Do, once the suite is collected, what the role `serve` or `follow` asks for."""
+    config, channel = session.config, orders["channel"]
+    ready_message = _finish_collection(session, orders)
+    is_forked = False
+    if orders["forks_workers"] and not ready_message["obstacle"]:
+        send(channel, ready_message)
+        is_forked = branching.fork_workers(channel, config)
+        if not is_forked:
+            session_end.hide_from_plugins(session)
+            return
+    if orders["role"] == "serve":
+        _fork_each_test(channel, session, ready_message)
+        if is_forked:  # the session is its parent's
+            os._exit(0)
+    elif is_forked:
+        _end_fork(session, lambda: _follow_in_fork(orders, session))
+    else:
+        _follow(orders, session, unfit=ready_message["obstacle"])
+
+
+def _finish_collection(session: Any, orders: Message) -> Message:
+    """Return what tells citasks whether this process is fit to fork."""
+    if not _standby:
+        return {"obstacle": ""}
+    obstacle = _standby.finish()
+    branching.stop_watching()
+    session.config.pluginmanager.unregister(_standby)
+    if orders["role"] == "follow" and not obstacle:
+        obstacle = _preload_compiler()
+    return {"obstacle": obstacle, "spoilers": _standby.spoilers}
+
+
+def _preload_compiler() -> str:
+    """Import once what the first optimizer in each worker would import. Returns an obstacle, if any."""
+    if "torch" not in sys.modules or COMPILER in sys.modules:
+        return ""
+    for module in list(sys.modules.values()):
+        file = vars(module).get("__file__") if type(module) is type(sys) else None
+        with contextlib.suppress(
+            Exception
+        ):  # an old torch lacks it, and a test that needs it shows any error
+            if file and fork_safety.is_own(file) and NEEDS_COMPILER.search(Path(file).read_bytes()):
+                importlib.import_module(COMPILER)
+                return fork_safety.obstacle() or fork_safety.trial()
+    return ""
+
+
+def _fork_each_test(channel: int, session: Any, ready_message: Message) -> None:
     """Serve. This returns when orders end. Each child runs its test, and ends."""
-    assert _standby
-    config, plugins = session.config, session.config.pluginmanager
-    ready_message = {"obstacle": _standby.finish(), "spoilers": _standby.spoilers}
-    plugins.unregister(_standby)
     collected = session.items  # kept alive: a child that freed this list would copy every item's page
     by_id = _group_by_id(collected)
     order = forking.serve(channel, ready_message)
-    if order is None:
-        return
-    test, code = order["test"], 2
+    if order:
+        _end_fork(session, partial(_run_one_test, session, order["test"], by_id))
+
+
+def _run_one_test(session: Any, test: str, by_id: Dict[str, List[Any]]) -> int:
+    assert _standby
+    session.items, session.testsfailed = by_id.get(test, []), 0
+    if not session.items:
+        take_shortcut(session.config)
+        _collect_late(session, _standby.left_out.get(test.partition("::")[0], []))
+    session.testscollected = len(session.items)
+    _use_own_basetemp(session.config)
+    _run_items(session.items, None)
+    return 1 if session.testsfailed else 0
+
+
+def _follow_in_fork(orders: Message, session: Any) -> int:
+    """Be a forked worker. Plugins hear of its session's end, but what they configured is the parent's."""
+    seeds.begin_test(random.getstate())
+    questions.stop()
+    _use_own_basetemp(session.config)
+    _follow(orders, session)
+    session.exitstatus = 0
+    session.config.hook.pytest_sessionfinish(session=session, exitstatus=0)
+    return int(session.exitstatus)
+
+
+def _end_fork(session: Any, run: Callable[[], int]) -> NoReturn:
+    """Call `run`, and end this fork as pytest and the interpreter would, with the code that it returns."""
+    config, code = session.config, 2
     try:
-        session.items, session.testsfailed = by_id.get(test, []), 0
-        if not session.items:
-            take_shortcut(config)
-            plugins.register(LateCollection(_standby.left_out.get(test.partition("::")[0], [])))
-            config.hook.pytest_collection(session=session)
-        session.testscollected = len(session.items)
-        _run_items(session.items, None)
+        verdict = run()
         gc.collect()
         for module, check in LAST_CHECKS:
             getattr(sys.modules.get("_pytest." + module), check, lambda config: None)(config)
-        code = 1 if session.testsfailed else 0
+        code = verdict
     except pytest.exit.Exception:
         config.hook.pytest_keyboard_interrupt(excinfo=ExceptionInfo.from_current())
         traceback.print_exc(0)
     except BaseException:
         traceback.print_exc()
-    plugins.getplugin("citasks-recorder").close()
-    if cov_plugin.is_active(config):  # it would save at the session's end, which only the server reaches
+    config.pluginmanager.getplugin("citasks-recorder").close()
+    if cov_plugin.is_active(config):  # it would save after the loop over the tests, which a fork never leaves
         _save_coverage()
     exit_watch.start()
     leave(code, [getattr(item, "module", None) for item in session.items])
 
 
-def follow(channel: int, session: Any) -> None:
-    """Run each test in this process when told to, which keeps the ranks of a group in step."""
-    by_id = _group_by_id(session.items)
-    send(channel, {"obstacle": ""})
-    for order in receive(channel):
-        if order["test"] not in by_id:
-            emit("missing", test=order["test"])
-        _run_items(by_id.get(order["test"], []), by_id.get(order["next"], [None])[0])
-        # Strays and coverage cannot wait for the session's end, as this rank may be killed.
-        report_strays()
-        _save_coverage()
-        send(channel, {"exit": {"code": 0}})
+def _follow(orders: Message, session: Any, unfit: str = "") -> None:
+    """Run each test in this process when told to. `unfit` says why it forks no workers, if it was to."""
+    if _standby and _standby.left_out:
+        collected = session.items
+        _collect_late(session, [collector for left in _standby.left_out.values() for collector in left])
+        session.items = collected + session.items
+    by_id, channel = _group_by_id(session.items), orders["channel"]
+    send(channel, {"obstacle": "", "unfit": unfit})
+    with (
+        xdist_suites.posing_as_worker(session.config) if orders["poses_as_xdist"] else contextlib.ExitStack()
+    ):
+        for order in receive(channel):
+            if order["test"] not in by_id:
+                emit("missing", test=order["test"])
+            _run_items(by_id.get(order["test"], []), by_id.get(order["next"], [None])[0])
+            if order["shares_gpu"] and gpu.is_in_use():
+                sys.modules["torch.cuda"].empty_cache()
+            if orders["ranks"] > 1:  # these cannot wait for the session's end, as a rank may be killed
+                report_strays()
+                _save_coverage()
+            send(channel, {"exit": {"code": 0}})
     session.testsfailed = 0  # citasks has those, so the exit code is for the session's end alone
+
+
+def _collect_late(session: Any, collectors: List[Any]) -> None:
+    session.config.pluginmanager.register(LateCollection(collectors))
+    session.config.hook.pytest_collection(session=session)
+
+
+def name_basetemp() -> str:
+    """Name the folder of this process's `tmp_path`s. It is short, as a socket's path must be."""
+    return os.path.join(os.environ["CITASKS_TEMP"], str(os.getpid()))
+
+
+def _use_own_basetemp(config: Any) -> None:
+    config.option.basetemp = name_basetemp()
+    if hasattr(config, "_tmp_path_factory"):
+        vars(config._tmp_path_factory).update(_given_basetemp=Path(config.option.basetemp), _basetemp=None)
 
 
 def leave(code: int, test_modules: Optional[List[Any]] = None) -> NoReturn:

@@ -141,18 +141,27 @@ def _spawn(command: List[str], output_file: str) -> int:
     )
 
 
-def main(output_file: str, command: List[str]) -> Dict[str, object]:
-    adopt_orphans()
+def catch_signals() -> int:
+    """Return a pipe that gets the number of each signal."""
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)
     for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, frame: None)
+    return signals
+
+
+def main(output_file: str, command: List[str]) -> Dict[str, object]:
+    adopt_orphans()
+    signals = catch_signals()
     try:
         child = _spawn(command, output_file)
     except OSError as error:
         return {"code": 127, "leaks": [], "problem": "cannot start {}: {}".format(command[0], error.strerror)}
-    folder = os.path.dirname(output_file)
+    return watch(child, os.path.dirname(output_file), signals)
+
+
+def watch(child: int, folder: str, signals: int) -> Dict[str, object]:
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == child:

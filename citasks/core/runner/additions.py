@@ -40,6 +40,7 @@ class WorkerResources:
     """The share of the host that one worker has."""
 
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None removes one
+    shares_gpu: bool = False  # with other workers, so it must not keep memory between tests
 
     def take_turn(
         self, test: str, cancel: threading.Event, *, is_retry: bool

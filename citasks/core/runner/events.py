@@ -44,6 +44,10 @@ class Collection:
     idle_rules: Sequence[str]
     parameters: Mapping[str, Parameters] = field(default_factory=dict)  # of every test in the whole suite
     shortcuts: Mapping[str, str] = field(default_factory=dict)  # see guest/shortcuts.py
+    groups: Mapping[str, str] = field(default_factory=dict)  # by test; one worker must run a whole group
+    sharers: Mapping[str, str] = field(
+        default_factory=dict
+    )  # by test, the module or class that shares fixtures
     has_pytest_cov: bool = False
     has_xdist: bool = False
     junit_file: str = ""  # the suite's own `--junitxml`

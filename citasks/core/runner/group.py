@@ -17,7 +17,7 @@ from citasks.core.base.results import Case, Outcome, list_suite_properties
 from citasks.core.runner import identity
 from citasks.core.runner.events import Collection, joined, junit_names
 from citasks.core.runner.job import Cancelled, SuiteJob
-from citasks.core.runner.pytest_process import start_pytest
+from citasks.core.runner.pytest_process import Parent, start_pytest
 from citasks.core.runner.rank import ENDED, Rank
 from citasks.core.runner.supervised import TICK_SECONDS
 from citasks.core.runner.tracker import report_leaks
@@ -43,16 +43,25 @@ def _make_torchrun_variables(rank: int, size: int, variables: Mapping[str, str])
 
 class Group(ExitStack):
     def __init__(
-        self, job: SuiteJob, variables: Mapping[str, str], cancel: threading.Event, role: str, **orders: Any
+        self,
+        job: SuiteJob,
+        variables: Mapping[str, str],
+        cancel: threading.Event,
+        role: str,
+        parent: Parent | None = None,
+        **orders: Any,
     ) -> None:
+        """Fork the processes from `parent`, whose orders they then have, or else start new interpreters."""
         super().__init__()
         self.ranks: list[Rank] = []
+        self.variables = variables
         self._cancel = cancel
         for number in range(job.suite.ranks or 1):
             rank_variables = dict(variables)
             if job.suite.ranks:
                 rank_variables |= _make_torchrun_variables(number, job.suite.ranks, variables)
-            pytest = self.enter_context(start_pytest(job, role, variables=rank_variables, **orders))
+            pytest = parent.fork(self, rank_variables) if parent else None
+            pytest = pytest or self.enter_context(start_pytest(job, role, variables=rank_variables, **orders))
             self.ranks.append(Rank(job, pytest.supervised, pytest.events, pytest.channel))
 
     @property
@@ -66,7 +75,8 @@ class Group(ExitStack):
         is_uneven = len(self.ranks) > 1 and (
             len(expected_failures) > 1 or any(rank.has_failed for rank in self.ranks)
         )
-        return is_uneven or not self.is_alive or any(rank.events.is_spoiled for rank in self.ranks)
+        is_unusable = any(rank.events.is_spoiled or rank.killed_pids for rank in self.ranks)
+        return is_uneven or is_unusable or not self.is_alive
 
     def tell(self, order: Mapping[str, object] | None) -> None:
         """Send each rank an order, or with None, tell it that there are no more."""
@@ -99,6 +109,12 @@ class Group(ExitStack):
             case = identity.check_case(rank.judge(blank), collection, rank.events)
             cases.append(replace(case, output=case.output + report_leaks(test, rank.exit.leaks)))
         return cases[0] if len(cases) == 1 else _merge_results(self.ranks, cases)
+
+    def list_earlier_tries(self, collection: Collection) -> list[Case]:
+        """List the failures after which the last test was tried again in its process."""
+        return [
+            identity.check_case(case, collection, rank.events) for rank in self.ranks for case in rank.tries
+        ]
 
     def failed_shared_teardown(self, test: str) -> bool:
         """Say whether one has failed, other than for want of a rank that failed in the test itself."""

@@ -23,6 +23,7 @@ GUEST = Path(__file__).parent.parent / "guest"
 INHERITED = (
     "CITASKS_RUNNER",
     "CITASKS_TEST",
+    "CITASKS_TEMP",
     "CITASKS_PACKAGE",
     "CITASKS_STARTUP",
     "CITASKS_SHORTCUT",

@@ -1,25 +1,30 @@
-"""Runs a suite that has `isolate` or `ranks`: workers take its tests from a queue."""
+"""Runs a suite that has `workers`, `isolate` or `ranks`: citasks hands out its tests."""
 
 import math
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import zip_longest
+from functools import partial
+from itertools import chain, pairwise, starmap, zip_longest
 
 from citasks.core.base import console
 from citasks.core.base.results import Outcome
+from citasks.core.base.temporary import temporary_folder
 from citasks.core.runner import identity
 from citasks.core.runner.additions import WorkerResources
+from citasks.core.runner.dealing import Dealer
 from citasks.core.runner.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.core.runner.group import Group
 from citasks.core.runner.preloads import COLLECTION
-from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED
+from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED, Parent
+from citasks.core.runner.shared_process import NOT_RETRIED
 from citasks.core.runner.tracker import ResultTracker, report_leaks
 from citasks.core.runner.worker import Attempt, SharedState, TestOrder, Worker
+from citasks.core.runner.worker_resources import list_differing_variables, name_as_xdist_does
 
 _COVERAGE_TABLE = re.compile(r"(?ms)^\S+ coverage: platform .*?(?=^[^\n]* in [\d.]+s\b|\Z)")
 
@@ -27,9 +32,19 @@ _COVERAGE_TABLE = re.compile(r"(?ms)^\S+ coverage: platform .*?(?=^[^\n]* in [\d
 class Pool(ExitStack):
     def __init__(self, tracker: ResultTracker, resources: Sequence[WorkerResources]) -> None:
         super().__init__()
-        self._tracker, self._job = tracker, tracker.job
+        self._tracker, self._job, self._suite = tracker, tracker.job, tracker.job.suite
         self._shared = SharedState(tracker.job)
-        self._workers = [self.enter_context(Worker(self._shared, share)) for share in resources]
+        if self._suite.retries_in_place:
+            resources = name_as_xdist_does(resources)
+        self._differing_variables = list_differing_variables(resources)
+        common = self.enter_context(
+            temporary_folder()
+        )  # suites for xdist share files above their `tmp_path`s
+        self._workers: list[Worker] = []
+        for share in resources:
+            scratch = self.enter_context(temporary_folder()) if self._suite.isolate else common
+            self._workers.append(self.enter_context(Worker(self._shared, share, scratch)))
+        self._parent: Group | None = None
         self._times: list[tuple[float, float]] = []  # each attempt's seconds, and its overhead
         self._places: dict[str, int] = {}  # in pytest's order
         # The tests that wait are kept twice: in the order that we prefer, and in pytest's with their places.
@@ -38,46 +53,95 @@ class Pool(ExitStack):
         self._lock = threading.Lock()
 
     def run(self, extra_test_ids: Sequence[str]) -> None:
-        suite, first = self._job.suite, self._workers[0]
+        suite, first = self._suite, self._workers[0]
         if not suite.isolate:
             role = "follow"
         elif suite.start == "fresh":
             role = "collect"
         else:
             role = "serve"
+        orders = {"extra_test_ids": extra_test_ids, "retries": suite.retries if suite.retries_in_place else 0}
+        # Ranks are not forked from one process, as they may use their number while they import.
+        may_fork = len(self._workers) > 1 and not suite.ranks and suite.start != "fresh"
         # Only the first worker may erase pytest-cov's old data: no test runs until it has collected.
-        first.start_server(role, extra_test_ids=extra_test_ids)
-        if role != "collect":
+        first.start_server(
+            role, forks_workers=may_fork, differing_variables=self._differing_variables, **orders
+        )
+        if role != "collect" and not may_fork:
             for worker in self._workers[1:]:
-                worker.start_server(role, extra_test_ids=extra_test_ids, is_continued=True)
+                worker.start_server(role, is_continued=True, **orders)
         collection = self._collect(first)
         if collection is None or not collection.targets:
             self._check_end(first.stop_server())
             return
+        if may_fork:
+            self._choose_parent()
+        if role != "collect":
+            for worker in self._workers:
+                worker.plan_server(role, **orders)
         self._places = {test: place for place, test in enumerate(collection.targets)}
-        self._waiting.update(self._places)
-        tests = list(collection.targets)
         if suite.isolate:
             self._choose_start_method()
-            if len(self._workers) > 1:
-                tests = _interleave_files(tests)
-            tests.sort(key=lambda test: -self._job.order_by.get(test, math.inf))
-        elif suite.retries:
+        elif suite.retries and suite.ranks:
             console.say("No test is retried: a suite with `ranks` needs `isolate` for that.")
-        self._queue = OrderedDict.fromkeys(tests)
-        self._run_queue(collection)
+        self._run_workers(
+            self._deal_singly(collection) if suite.isolate else self._deal(collection), collection
+        )
+        self._end_sessions()
         if collection.has_pytest_cov and not self._job.is_overdue:
             self._report_coverage(first)
         if suite.isolate:
             self._say_overhead()
 
-    def _run_queue(self, collection: Collection) -> None:
+    def _choose_parent(self) -> None:
+        """Make the process that has collected the parent of all workers, if it is fit to fork."""
+        ready = self._workers[0].ready_message()
+        obstacle = ready["obstacle"] or ready.get("unfit")
+        if not obstacle:
+            self._parent = self.enter_context(self._workers[0].give_up_server())
+            self._shared.parent = Parent(self._parent.ranks[0], self._parent.variables)
+        if self._suite.isolate:
+            return
+        if obstacle:
+            console.say(f"Each worker collects the suite for itself: after collection, {obstacle}.")
+            return
+        console.say(
+            f"Up to {len(self._workers)} workers are forked from a process that has collected the suite."
+        )
+        for file, why in ready["spoilers"].items():
+            console.say(f"Each worker imports {file} itself: after its import, {why}.")
+
+    def _deal(self, collection: Collection) -> dict[Worker, Iterator[TestOrder]]:
+        """Give each worker its orders. They name its true next test, by which pytest tears down fixtures."""
+        if len(self._workers) == 1:
+            return {self._workers[0]: _chain_orders(iter(collection.targets))}
+        dealer = Dealer(collection, self._job.order_by)
+        firsts = {worker: dealer.deal(worker) for worker in self._workers}  # before any takes its second
+        return {
+            worker: _chain_orders(chain([first], iter(partial(dealer.deal, worker), "")))
+            for worker, first in firsts.items()
+            if first
+        }
+
+    def _deal_singly(self, collection: Collection) -> dict[Worker, Iterator[TestOrder]]:
+        tests = list(collection.targets)
+        if len(self._workers) > 1:
+            tests = _interleave_files(tests)
+        tests.sort(key=lambda test: -self._job.order_by.get(test, math.inf))
+        self._queue = OrderedDict.fromkeys(tests)
+        self._waiting.update(self._places)
+        groups = collection.groups if len(self._workers) > 1 else {}
+        return {worker: self._take_tests(groups) for worker in self._workers}
+
+    def _run_workers(self, orders: Mapping[Worker, Iterator[TestOrder]], collection: Collection) -> None:
         with ExitStack() as bar, ThreadPoolExecutor(len(self._workers)) as threads:
             self._tracker.advance = bar.enter_context(
-                console.progress(self._job.suite.name, len(self._queue))
+                console.progress(self._job.suite.name, len(collection.targets))
             )
             try:
-                work = {threads.submit(self._run_worker, worker, collection) for worker in self._workers}
+                work = {
+                    threads.submit(self._run_worker, worker, orders[worker], collection) for worker in orders
+                }
                 while work:
                     finished, work = wait(work, 0.1, FIRST_EXCEPTION)
                     for done in finished:
@@ -138,23 +202,37 @@ class Pool(ExitStack):
             worker.use_new_interpreters()
         console.say(f"Each test starts a new interpreter: {why}.")
 
-    def _run_worker(self, worker: Worker, collection: Collection) -> None:
+    def _run_worker(self, worker: Worker, orders: Iterator[TestOrder], collection: Collection) -> None:
         tracker = self._tracker
-        while not tracker.should_stop():
-            order = self._take_next_test()
-            if order is None:
+        for order in orders:
+            if tracker.should_stop():
                 break
-            test = order.test
-            if not self._job.suite.isolate:  # a failure ends its ranks, and new ones lack what broke the test
-                tracker.final.add(test)
             self._record_attempt(worker.run(order, collection))
-            while tracker.wants_retry(test) and not tracker.should_stop():
+            while tracker.wants_retry(order.test) and not tracker.should_stop():
                 self._record_attempt(worker.run(replace(order, is_retry=True), collection))
-        self._check_end(worker.stop_server())
+
+    def _end_sessions(self) -> None:
+        """End them only now, as a hook at one session's end may remove what all workers use."""
+        for worker in self._workers:
+            worker.dismiss_server()
+        for worker in self._workers:
+            self._check_end(worker.stop_server())
+        if self._parent:
+            self._shared.parent = None
+            self._parent.tell(None)
+            self._parent.wait()
+            self._check_end(self._parent)
 
     def _record_attempt(self, attempt: Attempt) -> None:
         case, tracker = attempt.case, self._tracker
-        self._learn_imports(attempt.events, self._places[case.test_id])
+        if self._suite.isolate:
+            self._learn_imports(attempt.events, self._places[case.test_id])
+        else:  # a new process would lack what broke the test
+            for earlier in attempt.earlier_tries:
+                tracker.add(earlier, show=True)
+            if attempt.has_lost_verdict and self._suite.retries and self._suite.retries_in_place:
+                case = replace(case, detail=joined(case.detail, NOT_RETRIED))
+            tracker.final.add(case.test_id)
         if case.outcome.is_bad and attempt.failed_shared_teardown and not self._job.suite.isolate:
             case = tracker.blame_shared_teardown(case)
         self._times.append((case.seconds, attempt.overhead))
@@ -165,8 +243,7 @@ class Pool(ExitStack):
             tracker.add(problem, show=True)
         has_failed = tracker.journal.outcome(case.test_id) in (Outcome.FAILED, Outcome.ERROR)
         is_tolerated = case.outcome.is_bad and not has_failed
-        has_lost_a_rank = not attempt.stopped or any(rank.why_ended for rank in attempt.stopped.ranks)
-        if is_tolerated and has_lost_a_rank and not self._job.suite.isolate:
+        if attempt.has_lost_verdict and (is_tolerated or not (has_failed or self._suite.ranks)):
             tracker.add_lost_verdict()
         is_spoiled = any(events.is_spoiled for events in attempt.events)
         if not (is_spoiled and has_failed):  # or its teardowns fail for that reason
@@ -181,15 +258,21 @@ class Pool(ExitStack):
             common = [library for library in found[0] if all(library in theirs for theirs in found)]
             self._shared.preloads.add(common, when)
 
-    def _take_next_test(self) -> TestOrder | None:
-        """Take the next test. One that holds up a preload, as it comes before the importer, goes first."""
-        with self._lock:
-            if not self._queue:
-                return None
-            first, earliest = next(iter(self._waiting.items()))
-            test = first if self._shared.preloads.is_imported_after(earliest) else next(iter(self._queue))
-            del self._queue[test], self._waiting[test]
-            return TestOrder(test, next(iter(self._queue), ""), earliest)
+    def _take_tests(self, groups: Mapping[str, str]) -> Iterator[TestOrder]:
+        """Take isolated tests. One that holds up a preload, as it comes before the importer, goes first."""
+        while True:
+            with self._lock:
+                if not self._queue:
+                    return
+                first, earliest = next(iter(self._waiting.items()))
+                test = first if self._shared.preloads.is_imported_after(earliest) else next(iter(self._queue))
+                tests = (
+                    [other for other in groups if groups[other] == groups[test]] if test in groups else [test]
+                )
+                for test in tests:
+                    del self._queue[test], self._waiting[test]
+                following = [*tests[1:], next(iter(self._queue), "")]
+            yield from map(partial(TestOrder, earliest=earliest), tests, following)
 
     def _check_end(self, server: Group | None, after: str = "", *, shows_coverage: bool = False) -> None:
         """Judge how a server's session has ended: after the last test, or `after` one that ends its group."""
@@ -197,7 +280,9 @@ class Pool(ExitStack):
         if server is None:
             return
         for rank in server.ranks:
-            report_leaks(f"collecting suite {self._job.suite.name}", rank.exit.leaks)
+            report_leaks(
+                f"{'collecting ' if self._suite.isolate else ''}suite {self._suite.name}", rank.exit.leaks
+            )
             for case in rank.cases:
                 if case.kind in PROCESS_FAULTS:
                     tracker.add(case, show=True)
@@ -227,6 +312,10 @@ class Pool(ExitStack):
                 f"Starting and ending the tests' processes took {overhead:.1f} s of their {total:.1f} s, "
                 f"or {overhead / len(self._times):.2f} s for each."
             )
+
+
+def _chain_orders(tests: Iterator[str]) -> Iterator[TestOrder]:
+    return starmap(TestOrder, pairwise(chain(tests, [""])))
 
 
 def _interleave_files(tests: Iterable[str]) -> list[str]:

@@ -3,11 +3,13 @@
 import dataclasses
 import json
 import math
+import os
 import shutil
 import socket
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from citasks.core.base import console
@@ -126,6 +128,42 @@ def start_pytest(
         yield PytestProcess(job, supervised, Events(folder), ours if takes_orders else None)
 
 
+class Parent:
+    """A process that has collected the suite, and forks workers. See guest/branching.py."""
+
+    def __init__(self, pytest: PytestProcess, variables: Mapping[str, str]) -> None:
+        self._pytest, self._variables = pytest, variables
+        self._lock = threading.Lock()
+
+    def fork(self, stack: ExitStack, variables: Mapping[str, str]) -> PytestProcess | None:
+        """Return a fork that lasts as long as `stack`, or None if the parent has ended."""
+        job, parents_channel = self._pytest.job, self._pytest.channel
+        folder = process_folder(job.folder)
+        shutil.copy(self._pytest.events.folder / "orders.json", folder)  # for the ranks that a test starts
+        (folder / "output").touch()
+        # Only what differs is written down, as the rest may hold secrets.
+        own = {name: value for name, value in variables.items() if self._variables.get(name) != value}
+        (folder / "variables.json").write_text(json.dumps({**own, "CITASKS_RUNNER": str(folder)}))
+        (channel, their_channel), (lifeline, their_lifeline), (verdict, their_verdict) = pairs = [
+            socket.socketpair() for _ in range(3)
+        ]
+        for ours, _ in pairs:
+            stack.enter_context(ours)
+        with self._lock:
+            with their_channel, their_lifeline, their_verdict, suppress(OSError):
+                if parents_channel:
+                    descriptors = [theirs.fileno() for _, theirs in pairs]
+                    socket.send_fds(parents_channel, [os.fsencode(folder)], descriptors)
+            answers = stack.enter_context(os.fdopen(verdict.detach(), "rb", buffering=0))
+            supervisor = answers.readline()
+        if not supervisor:
+            return None
+        held = stack.enter_context(os.fdopen(lifeline.detach(), "wb", buffering=0))
+        supervised = SupervisedProcess(int(supervisor), held, answers, folder)
+        stack.callback(supervised.stop)
+        return PytestProcess(job, supervised, Events(folder), channel)
+
+
 def find_hidden_tests(job: SuiteJob) -> list[str]:
     """Find the tests that `skipif-reason` selects without the suite's `env`, which may lift that skip."""
     if not (job.suite.select and job.suite.select.skipif_reason and job.suite.env):
@@ -163,6 +201,8 @@ def _make_usual_orders(job: SuiteJob) -> dict[str, object]:
         "isolated": job.suite.has_workers,
         "has_workers": job.suite.has_workers,
         "ranks": job.suite.ranks or 1,
+        "forks_workers": False,
+        "poses_as_xdist": job.suite.has_workers and job.suite.retries_in_place,
         "is_continued": job.share.follows_another,  # other processes have run tests of this suite or path
         "may_be_empty": job.share.may_be_empty,
         "reports_coverage": False,

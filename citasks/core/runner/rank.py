@@ -6,7 +6,7 @@ import select
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from citasks.core.base import host
@@ -25,6 +25,7 @@ class Rank(PytestProcess):
     failed_at: float = math.inf  # when it first failed during the last order
     failure: Case | None = None  # its result as it stood at that first failure
     why_ended: str = ""  # the reason that `end` was given during the last order
+    tries: list[Case] = field(default_factory=list)  # of the last order, each of which another has followed
     _received: bytes = b""
 
     @property
@@ -53,7 +54,7 @@ class Rank(PytestProcess):
 
     def tell(self, order: Mapping[str, object] | None) -> None:
         self.reply, self.cases, self.idle_since = None, [], time.monotonic()
-        self.failed_at, self.failure, self.why_ended = math.inf, None, ""
+        self.failed_at, self.failure, self.why_ended, self.tries = math.inf, None, "", []
         if self.channel and order is None:
             self.channel.close()
             self.channel = None
@@ -73,7 +74,8 @@ class Rank(PytestProcess):
                 self.channel = None
         if self._received.endswith(b"\n"):
             self.reply, self._received = json.loads(self._received), b""
-        self.cases += self.read()
+        for case in self.read():
+            (self.tries if case.test_id in self.events.retried else self.cases).append(case)
 
     def note_failure(self, now: float) -> None:
         if self.failed_at > now and not self.why_ended and (self.has_failed or self.events.expected_failures):

@@ -99,7 +99,7 @@ def _run_tests(tracker: ResultTracker) -> None:
     job = tracker.job
     if not job.cwd.is_dir():
         raise CitasksError(f"The suite's `cwd`, {job.cwd}, is no folder.", "Give it relative to the project.")
-    workers = list_workers(job)
+    workers = job.additions.workers = list_workers(job)  # "auto" is counted once
     variables = make_worker_variables(workers[0], job)
     if job.suite.command:
         run_command(tracker, variables)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from citasks.core.base import console, host, masking, process
 from citasks.core.guest import evidence
@@ -39,9 +40,9 @@ class ProcessExit:
 
 
 class SupervisedProcess:
-    def __init__(self, supervisor: process.Child, folder: Path) -> None:
-        assert supervisor.stdin and supervisor.stdout
-        self._supervisor, self._lifeline, self._verdict = supervisor, supervisor.stdin, supervisor.stdout
+    def __init__(self, supervisor: int, lifeline: IO[bytes], verdict: IO[bytes], folder: Path) -> None:
+        """Take a supervisor's pid, and the pipes to its input and from its output."""
+        self._supervisor, self._lifeline, self._verdict = supervisor, lifeline, verdict
         self._output = folder / "output"
         self._shown = 0
         self._is_mid_line = False
@@ -64,7 +65,7 @@ class SupervisedProcess:
             self.ending = ProcessExit(1, problem="its supervisor was killed")
 
     def stop(self) -> None:
-        with nullcontext() if self.ending else removing_locks_of(host.ProcessTree(self._supervisor.pid)):
+        with nullcontext() if self.ending else removing_locks_of(host.ProcessTree(self._supervisor)):
             self._lifeline.close()
             self.wait(seconds=3)
         self.ending = self.ending or ProcessExit(1, problem="it could not be ended")
@@ -75,19 +76,19 @@ class SupervisedProcess:
         def has_stack_file(member: int, parent: int) -> bool:
             return (self._output.parent / f"stack.{member}").exists() or parent == pid
 
-        tree = host.ProcessTree(self._supervisor.pid, pid)
+        tree = host.ProcessTree(self._supervisor, pid)
         # They write one at a time, since forked processes share a file.
         tree.signal_in_turn(evidence.STACK_SIGNAL, has_stack_file, most=MOST_STACKS, pause=STACK_SECONDS)
         return not tree.is_empty
 
     def kill(self, pid: int | None = None) -> None:
         """Kill `pid` (or the whole command) and its descendants."""
-        tree = host.ProcessTree(self._supervisor.pid, pid)
+        tree = host.ProcessTree(self._supervisor, pid)
         with removing_locks_of(tree):
             tree.kill()
 
     def sum_processor_seconds(self) -> float:
-        return host.ProcessTree(self._supervisor.pid).sum_processor_seconds()
+        return host.ProcessTree(self._supervisor).sum_processor_seconds()
 
     def show_output(self) -> None:
         """Print what is new. A line waits for its end where a secret or a CI command could be split."""
@@ -127,7 +128,8 @@ def supervise(
     with process.start(
         supervisor, cwd=cwd, env=variables, pass_fds=pass_fds, stdin=process.PIPE, stdout=process.PIPE
     ) as child:
-        supervised = SupervisedProcess(child, folder)
+        assert child.stdin and child.stdout
+        supervised = SupervisedProcess(child.pid, child.stdin, child.stdout, folder)
         try:
             yield supervised
         finally:

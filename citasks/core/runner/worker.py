@@ -1,4 +1,4 @@
-"""Runs one test at a time: forked from a server, in new interpreters, or on ranks that live on."""
+"""Runs one test at a time: forked from a server, in new interpreters, or in processes that live on."""
 
 import math
 import os
@@ -8,17 +8,17 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from citasks.core.base.results import Case
-from citasks.core.base.temporary import temporary_folder
 from citasks.core.runner.additions import WorkerResources
 from citasks.core.runner.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.core.runner.group import Group
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.ports import Port
 from citasks.core.runner.preloads import COLLECTION, Library, Preloads
-from citasks.core.runner.pytest_process import EXIT_SECONDS
+from citasks.core.runner.pytest_process import EXIT_SECONDS, Parent
 from citasks.core.runner.worker_resources import make_worker_variables
 
 PRELOAD_NOTE = (
@@ -31,7 +31,7 @@ class TestOrder:
     """A test, and how it is to start."""
 
     test: str
-    following: str  # the test that is likely to come next, if any
+    following: str  # the next test, if any; with `isolate` it is only likely to be
     earliest: int = COLLECTION  # the first place, in pytest's order, of this test and those that still wait
     is_retry: bool = False  # which gets a new interpreter
 
@@ -43,7 +43,11 @@ class Attempt:
     events: list[Events]  # of each rank
     overhead: float  # seconds in which its process started and ended
     failed_shared_teardown: bool
-    stopped: Group | None = None  # the ranks that lived on until this test, and have now ended their session
+    earlier_tries: list[Case]  # in the same process
+    stopped: Group | None = (
+        None  # the processes that lived on until this test, and have now ended their session
+    )
+    has_lost_verdict: bool = False  # one of those did not come to its session's end
 
 
 @dataclass
@@ -51,18 +55,19 @@ class SharedState:
     """What the workers of a suite have in common."""
 
     job: SuiteJob
+    parent: Parent | None = None  # from which their servers are forked
     cancel: threading.Event = field(default_factory=threading.Event)
     preloads: Preloads = field(default_factory=Preloads)
     without_shortcut: set[str] = field(default_factory=set)  # functions; see guest/shortcuts.py
 
 
 class Worker(ExitStack):
-    def __init__(self, shared: SharedState, resources: WorkerResources) -> None:
+    def __init__(self, shared: SharedState, resources: WorkerResources, scratch: Path) -> None:
         super().__init__()
         self._shared, self._job, self._resources = shared, shared.job, resources
         self._port = Port()
         self.callback(self._port.release)
-        self._scratch = self.enter_context(temporary_folder())
+        self._scratch = scratch
         self.callback(self._drop_server)
         self._orders: dict[str, Any] = {}
         self._ready_message: dict[str, Any] | None = None
@@ -75,7 +80,17 @@ class Worker(ExitStack):
         self._drop_server()
         self._orders, self._ready_message = {"role": role, **orders}, None
         self._preloaded, self._has_preloaded = set(), False
-        self.server = self._start_group(role, {"MASTER_PORT": self._port.find_free()}, **orders)
+        variables = {"MASTER_PORT": self._port.find_free()}
+        self.server = self._start_group(role, variables, parent=self._shared.parent, **orders)
+
+    def plan_server(self, role: str, **orders: object) -> None:
+        """Have a server started once there is a test for it."""
+        self._orders = {"role": role, **orders}
+
+    def give_up_server(self) -> Group:
+        server, self.server = self.server, None
+        assert server
+        return server
 
     def ready_message(self) -> dict[str, Any]:
         """Wait for what the server says once it is ready. Its `obstacle` says why it cannot serve."""
@@ -86,12 +101,17 @@ class Worker(ExitStack):
             )
         return self._ready_message
 
+    def dismiss_server(self) -> None:
+        """Tell the server, without waiting for it, that there are no more orders."""
+        self.ready_message()
+        if self.server and self.server.is_alive:
+            self.server.tell(None)
+
     def stop_server(self, seconds: float = math.inf) -> Group | None:
         """Let the server finish its session, for its hooks may tear things down. Returns it, if it lived."""
-        self.ready_message()
+        self.dismiss_server()
         server = self.server if self.server and self.server.is_alive else None
         if server:
-            server.tell(None)
             server.wait(seconds)
         self._drop_server()
         return server
@@ -121,6 +141,7 @@ class Worker(ExitStack):
         message: dict[str, Any] = {
             "test": test,
             "next": order.following,
+            "shares_gpu": self._resources.shares_gpu,
             "arguments": arguments,
             "variables": variables,
         }
@@ -145,10 +166,12 @@ class Worker(ExitStack):
             [rank.events for rank in group.ranks],
             overhead=seconds - case.seconds,
             failed_shared_teardown=group.failed_shared_teardown(test),
+            earlier_tries=group.list_earlier_tries(collection),
         )
         if server and not self._job.suite.isolate:
-            if case.outcome.is_bad or group.is_out_of_step:
-                attempt.stopped = self.stop_server(EXIT_SECONDS)
+            if (case.outcome.is_bad and self._job.suite.ranks) or group.is_out_of_step:
+                stopped = attempt.stopped = self.stop_server(EXIT_SECONDS)
+                attempt.has_lost_verdict = not stopped or any(rank.why_ended for rank in stopped.ranks)
         else:
             self._tidy_up(group)
         return attempt
@@ -157,7 +180,7 @@ class Worker(ExitStack):
         if group is not self.server:
             for rank in group.ranks:
                 shutil.rmtree(rank.events.folder)
-        for entry in os.scandir(self._scratch):
+        for entry in os.scandir(self._scratch) if self._job.suite.isolate else ():
             shutil.rmtree(entry, ignore_errors=True)
 
     def _prepare_server(self, earliest: int) -> Group | None:
@@ -199,7 +222,7 @@ class Worker(ExitStack):
     def _start_group(self, role: str, variables: Mapping[str, str], **orders: Any) -> Group:
         variables = {
             **make_worker_variables(self._resources, self._job),
-            "PYTEST_DEBUG_TEMPROOT": str(self._scratch),
+            **dict.fromkeys(["CITASKS_TEMP", "PYTEST_DEBUG_TEMPROOT"], str(self._scratch)),
             **variables,
         }
         return Group(self._job, variables, self._shared.cancel, role, **orders)

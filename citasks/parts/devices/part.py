@@ -42,11 +42,11 @@ class DevicesPart(Part):
 
 def _link_suite(suite: Suite) -> Suite:
     keys = LeaseKeys.of(suite)
-    if keys.gpu_memory and not (suite.isolate and keys.devices):
+    if keys.gpu_memory and not (suite.has_workers and keys.devices):
         raise Invalid(
             f"{PATH}.suites.{suite.name}.gpu-memory",
-            "it lets the workers of an isolated suite share their leased GPUs.",
-            "Add isolate = true, `devices` and `workers`.",
+            "it lets a suite's workers share their leased GPUs.",
+            "Add `devices` and `workers`.",
         )
     if not keys.devices:
         return suite

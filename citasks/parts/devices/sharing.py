@@ -13,12 +13,15 @@ from citasks.core.base.results import Case, Outcome
 from citasks.core.runner.additions import WorkerResources
 from citasks.core.runner.events import joined
 from citasks.core.runner.job import Cancelled, SuiteJob
+from citasks.core.runner.worker_resources import count_workers
 from citasks.parts.devices.keys import LeaseKeys
 from citasks.parts.devices.leases import lease
 
 CONTEXT_MIB = 1024  # that a process takes on a GPU beside its tensors
 SLACK = 1.25  # for what torch reserves beyond them
-COMPANY_NOTE = "The test shared its GPU. Raise `gpu-memory`, or set `retries`: a retry has it to itself."
+COMPANY_NOTE = (
+    "The test shared its GPU. Raise `gpu-memory`, or set `retries`: with `isolate`, a retry has it to itself."
+)
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemoryError|_ALLOC_FAILED|RESOURCE_EXHAUSTED", re.IGNORECASE)
 
@@ -28,9 +31,10 @@ def with_leases(job: SuiteJob) -> Iterator[SuiteJob]:
     """Give the workers their GPUs. Only those that get some count, unless `gpu-memory` lets them share."""
     suite, keys = job.suite, LeaseKeys.of(job.suite)
     started = time.monotonic()
-    with lease(keys.devices, suite.workers, job.variables, timeout=suite.timeout) as leases:
+    wanted = count_workers(suite)
+    with lease(keys.devices, wanted, job.variables, timeout=suite.timeout) as leases:
         job.additions.waited_seconds += time.monotonic() - started
-        workers = suite.workers if keys.gpu_memory else len(leases)
+        workers = wanted if keys.gpu_memory else len(leases)
         resources: list[WorkerResources] = []
         for held in leases:
             job.additions.locks += held.descriptors
@@ -88,6 +92,7 @@ class GpuMemory:
 
 @dataclass(frozen=True, kw_only=True)
 class SharedGpus(WorkerResources):
+    shares_gpu: bool = True
     memory: GpuMemory
     declared: object  # the suite's `gpu-memory`
     peaks: Mapping[str, float]

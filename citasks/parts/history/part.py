@@ -25,7 +25,7 @@ class HistoryPart(Part):
         return replace(project, recent_durations=partial(_recent_durations, project.root))
 
     def around_suite(self, run: "CellRun", job: "SuiteJob") -> AbstractContextManager["SuiteJob"]:
-        if job.suite.isolate and run.recording:
+        if job.suite.has_workers and run.recording:
             from citasks.parts.history.history import History
 
             job.additions.gpu_peaks = History(job.root).gpu_peaks(run.recording.result.name, job.suite.name)

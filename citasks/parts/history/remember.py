@@ -42,8 +42,8 @@ def remember(
     """Put the run into its report and the history. Returns what changed since its last green run."""
     comparison = HistoryComparison(History(project.root))
     try:
-        isolated = {name for name, suite in project.suites.items() if suite.isolate}
-        _write_run_file(comparison, folder, result, checkout, isolated, was_interrupted)
+        with_workers = {name for name, suite in project.suites.items() if suite.has_workers}
+        _write_run_file(comparison, folder, result, checkout, with_workers, was_interrupted)
         comparison.history.take([folder])
         for name, match in run_file.in_folder(folder).items():
             if match["run"] != files.digest(result.run):  # a partial run leaves the folder's other files
@@ -65,7 +65,7 @@ def _write_run_file(
     folder: Path,
     result: CellResult,
     checkout: Checkout,
-    isolated: set[str],
+    with_workers: set[str],
     was_interrupted: bool,
 ) -> None:
     now = datetime.now(timezone.utc).isoformat(timespec="microseconds")
@@ -96,7 +96,7 @@ def _write_run_file(
             **pages,
             run_file.SECONDS: {case.test_id: case.seconds for case in ran if case.test_id},
             run_file.VERSIONS: _find_versions(result, locks, lock),
-            run_file.NEEDS: _list_gpu_peaks(ran) if suite.name in isolated else None,
+            run_file.NEEDS: _list_gpu_peaks(ran) if suite.name in with_workers else None,
             **_take_left_members(folder / suite.name),
         }
         members |= {

@@ -27,7 +27,7 @@ NAME = re.compile(r"run-(?P<time>\d{20})-(?P<cell>[0-9a-f]{16})-(?P<run>[0-9a-f]
 TESTS = "tests"
 SECONDS = "seconds"
 VERSIONS = "versions"
-NEEDS = "needs"  # only of an isolated suite
+NEEDS = "needs"  # only of a suite with workers
 TREND = "trend"  # only of a suite with a curve
 
 _DAMAGE = (

@@ -17,7 +17,7 @@ def attach(job: SuiteJob, entries: Sequence[KnownEntry]) -> None:
     job.additions.listeners.append(Judge(entries))
     job.additions.inputs["known failures"] = entries
     rules = [entry.test for entry in entries if not entry.is_expired]
-    if rules and not job.suite.has_workers:
+    if rules and job.suite.retries_in_place:
         job.additions.plugins["parts.known_failures.guest"] = {"root": str(job.root), "rules": rules}
 
 

@@ -24,6 +24,8 @@ WAYS = {
     "sharded": ({"retries": 1}, {}, [Shard(1, 2), Shard(2, 2)]),
     "forked after collection": ({"isolate": True, "retries": 1}, {}, [None]),
     "forked after import": ({"isolate": True}, {"SPOIL": "1"}, [None]),
+    "on forked workers": ({"workers": 2, "retries": 1}, {}, [None]),
+    "on workers that collect": ({"workers": 2}, {"SPOIL": "1"}, [None]),
     "on ranks": ({"ranks": 2, "retries": 1}, {}, [None]),
     "fresh": ({"isolate": True, "start": "fresh"}, {}, [None]),
 }
