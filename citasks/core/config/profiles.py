@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from citasks.core.config.keys import GIVEN, WithKeys
 from citasks.core.config.schema import Count, Invalid, NamesOrAll
-from citasks.core.config.suites import ONE
 
 if TYPE_CHECKING:
     from citasks.core.config.model import Axes, Cell
 
 VARIABLE = "CITASKS_PROFILE"
+ONE = Count(1)
 
 
 @dataclass(frozen=True)
