@@ -20,7 +20,7 @@ class Header:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:
         """Ask the plugins now, in case of a crash. A conftest may start CUDA to answer, and so must wait."""
-        for hook in reversed(self._config.hook.pytest_report_header.get_hookimpls()):
+        for hook in reversed(self._config.pluginmanager.hook.pytest_report_header.get_hookimpls()):
             is_wrapper = hook.hookwrapper or getattr(hook, "wrapper", False)
             if hook.plugin_name.endswith("conftest.py"):
                 self._unasked += [] if is_wrapper else [hook]
