@@ -50,7 +50,7 @@ MEETING = """
 
 
 @pytest.mark.parametrize("plugin", [RERUNS_THE_PROTOCOL, RERUNS_THE_CALL], ids=["protocol", "call"])
-@pytest.mark.parametrize("keys", ["", "retries = 1", "isolate = true"])
+@pytest.mark.parametrize("keys", ["", "retries = 1", "isolate = true", "workers = 2"])
 def test_any_plugins_reruns_count_as_attempts(suite, plugin, keys):
     suite.define(THIRD_TIME, keys, {"tests/conftest.py": plugin}).run().expect(1)
     assert suite.outcomes() == {"test_it": "passed", "test_hopeless": "failure"}
@@ -103,7 +103,7 @@ def test_a_failure_on_one_worker_stands_whenever_it_comes(suite):
 
 
 @pytest.mark.parametrize(
-    "keys", ["isolate = true\nworkers = 2", "isolate = true\nstart = 'fresh'", "ranks = 2"]
+    "keys", ["isolate = true\nworkers = 2", "isolate = true\nstart = 'fresh'", "ranks = 2", "workers = 2"]
 )
 def test_a_failed_test_has_the_header_of_its_own_process(suite, keys):
     plugin = """

@@ -37,9 +37,10 @@ def read_recorded(suite):
         ("isolate = true\nworkers = 2", ""),
         ("isolate = true\nstart = 'fresh'", ""),
         ("ranks = 2", ""),
+        ("workers = 2\nenv.CRASH = '1'", ""),
         ("", " -p xdist.plugin -n 2"),
     ],
-    ids=["crash", "forked", "fresh", "ranks", "xdist"],
+    ids=["crash", "forked", "fresh", "ranks", "workers", "xdist"],
 )
 def test_both_reports_have_every_processs_properties(suite, keys, options):
     suite.define(TESTS, keys, base=OWN.format(options)).run().expect(int("CRASH" in keys))
