@@ -19,7 +19,7 @@ from _pytest.reports import CollectReport
 
 from . import fork_safety, seeds, shutdown, supervisor
 from .messages import send
-from .recorder import Wrapper
+from .recorder import Wrapper, emit
 from .wheel_guard import is_within
 
 INTERVAL = 0.3  # seconds between copies, and so about the most that is done twice
@@ -148,6 +148,7 @@ class Standby:
                 self._hand_over()
         elif self._obstacle:
             self._drop_copy()
+            emit("unfit")
 
     def _leave_out(self, collector: Any) -> Any:
         self.left_out.setdefault(collector.nodeid, []).append(collector)

@@ -94,6 +94,7 @@ class Events:
         self.is_spoiled = False  # by an error from which CUDA does not recover
         self.imports: list[Library] = []  # by conftests and test modules
         self.imports_by_test: list[Library] = []
+        self.is_unfit = False  # to fork, which it may know long before it has collected
         self.may_fail = False  # the running test has an `xfail` mark that applies
         self._offset = 0
         self._latest: dict[int, str] = {}  # the key in `running` of the test that each source is running
@@ -209,6 +210,8 @@ class Events:
         elif kind == "imports":
             imports = self.imports_by_test if event["by_test"] else self.imports
             imports.extend(Library(**library) for library in event["found"])
+        elif kind == "unfit":
+            self.is_unfit = True
         elif kind == "may fail":
             self.may_fail = True
         elif kind == "stuck":

@@ -67,7 +67,8 @@ class Pool(ExitStack):
         first.start_server(
             role, forks_workers=may_fork, differing_variables=self._differing_variables, **orders
         )
-        if role != "collect" and not may_fork:
+        collects_alone = may_fork and (suite.isolate or not first.turns_out_unfit())
+        if role != "collect" and not collects_alone:
             for worker in self._workers[1:]:
                 worker.start_server(role, is_continued=True, **orders)
         collection = self._collect(first)

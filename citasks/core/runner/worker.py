@@ -19,6 +19,7 @@ from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.ports import Port
 from citasks.core.runner.preloads import COLLECTION, Library, Preloads
 from citasks.core.runner.pytest_process import EXIT_SECONDS, Parent
+from citasks.core.runner.supervised import TICK_SECONDS
 from citasks.core.runner.worker_resources import make_worker_variables
 
 PRELOAD_NOTE = (
@@ -91,6 +92,15 @@ class Worker(ExitStack):
         server, self.server = self.server, None
         assert server
         return server
+
+    def turns_out_unfit(self) -> bool:
+        """Wait until the server is ready, or says earlier that it is unfit to fork."""
+        assert self.server
+        rank = self.server.ranks[0]
+        while not (rank.has_answered or rank.events.is_unfit):
+            rank.poll(TICK_SECONDS)
+            rank.enforce_timeouts()
+        return rank.events.is_unfit
 
     def ready_message(self) -> dict[str, Any]:
         """Wait for what the server says once it is ready. Its `obstacle` says why it cannot serve."""

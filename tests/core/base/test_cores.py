@@ -28,3 +28,13 @@ def test_the_smallest_quota_counts(tmp_path, monkeypatch, groups, files, expecte
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     assert cores.usable_cores(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("groups", "file"), [("0::/job", "job/memory.max"), ("4:memory:/job", "memory/memory.limit_in_bytes")]
+)
+def test_a_containers_limit_caps_the_memory(tmp_path, groups, file):
+    for name, text in {"proc/self/cgroup": groups, f"sys/fs/cgroup/{file}": "4096\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    assert cores.usable_memory(tmp_path) == 4096

@@ -22,8 +22,8 @@ def test_every_guest_module_and_the_launcher_compile(suite, oldest_python):
 
 @pytest.mark.parametrize(
     ("mode", "conftest"),
-    [(TOGETHER, ""), (FORKED, ""), (FORKED, SPOIL_FORKING), (FRESH, "")],
-    ids=["together", "collected", "imported", "fresh"],
+    [(TOGETHER, ""), (FORKED, ""), (FORKED, SPOIL_FORKING), (FRESH, ""), ("workers = 2", "")],
+    ids=["together", "collected", "imported", "fresh", "workers"],
 )
 def test_results_crashes_and_awkward_ids(suite, oldest_python, mode, conftest):
     tests = """

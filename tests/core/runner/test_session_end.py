@@ -27,6 +27,7 @@ OTHER = """
 WAYS = {
     "forked": (f"{FORKED}\nworkers = 2", []),
     "fresh": (f"{FRESH}\nworkers = 2", []),
+    "workers": ("workers = 2", []),
     "ranks": ("ranks = 1", []),
     "shard": ("", ["--shard", "1/4"]),
     "retry": ('retries = 1\nenv = { FLAKE = "1" }', []),
@@ -55,8 +56,8 @@ def test_snapshots_in_use_are_neither_reported_nor_deleted(suite, keys, argument
     assert snapshots(suite) == recorded
 
 
-@pytest.mark.parametrize("keys", [FORKED, FRESH], ids=["forked", "fresh"])
-def test_isolated_tests_update_their_snapshots(suite, keys):
+@pytest.mark.parametrize("keys", [FORKED, FRESH, ""], ids=["forked", "fresh", "shared"])
+def test_workers_update_their_snapshots(suite, keys):
     recorded = record_plainly(suite, f"{keys}\nworkers = 2")
     suite.run("--", "--snapshot-update", env={"DEPTH": "4"}).expect(0)
     assert snapshots(suite) == {name: text.replace("'3'", "'4'") for name, text in recorded.items()}

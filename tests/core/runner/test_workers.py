@@ -1,5 +1,9 @@
 """Workers that are forked from one collection, and each run many tests."""
 
+import re
+import sys
+from xml.etree import ElementTree
+
 import pytest
 
 from citasks.core.config.suites import Suite
@@ -7,6 +11,7 @@ from citasks.core.runner.worker_resources import THREAD_VARIABLES, count_workers
 from tests.core.runner.conftest import FORKED, logging_module
 from tests.core.runner.direct import run_directly
 from tests.core.runner.test_isolation import SPOIL_FORKING
+from tests.workspace import wait_until
 
 TWO = "workers = 2\ntest-timeout = 30\n"
 XDIST = 'pytest = ["tests", "-p", "xdist.plugin"]'
@@ -42,6 +47,63 @@ def test_isolated_workers_share_one_collection(suite):
     assert suite.take_imports() == {"it": 1}
 
 
+@pytest.mark.parametrize(("comment", "imports"), [("# torch.optim", 1), ("", 2)])
+def test_the_parent_imports_torchs_compiler_for_code_that_needs_it(suite, comment, imports):
+    """A package of that name stands in for torch."""
+    files = {
+        "site-packages/torch/__init__.py": "",
+        "site-packages/torch/_dynamo.py": logging_module("dynamo"),
+    }
+    tests = f"import torch  {comment}\n{MEETING}    __import__('torch._dynamo')\n"
+    suite.define(tests, TWO + 'env.PYTHONPATH = "{project}/site-packages"', files).run().expect(0)
+    assert suite.take_imports() == {"dynamo": imports}
+
+
+MIXED = """
+import unittest, pytest
+
+@pytest.fixture(scope="module", params=["good", "bad"])
+def model(request):
+    assert request.param == "good"
+
+def test_model(model): pass
+def test_fails(): assert False
+def test_skips(): pytest.skip()
+@pytest.mark.xfail
+def test_expected(): assert False
+@pytest.mark.xfail(strict=True)
+def test_unexpected(): pass
+def test_output(capfd):
+    print("said")
+    assert capfd.readouterr().out == "said\\n"
+
+class TestOld(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls): cls.value = 1
+    def test_value(self): self.assertEqual(self.value, 1)
+    def test_other(self): self.assertEqual(self.value, 2)
+"""
+
+
+def test_each_outcome_is_that_of_plain_pytest(suite):
+    def read_outcomes(cases):
+        verdicts = ("failure", "error", "skipped")
+        return {
+            (case.get("classname").removeprefix("suite-s.s."), case.get("name")): [
+                part.tag for part in case if part.tag in verdicts
+            ]
+            for case in cases
+        }
+
+    suite.define(MIXED, "workers = 3", {"tests/test_spoiler.py": f"{SPOIL_FORKING}\n{MIXED}"})
+    suite.workspace.run(sys.executable, "-m", "pytest", "tests", "--junitxml=plain.xml").expect(1)
+    plain = read_outcomes(ElementTree.parse(suite.root / "plain.xml").iter("testcase"))
+    suite.run("--", "--junitxml=ours.xml").expect(1)
+    assert len(plain) == 18
+    assert read_outcomes(suite.workspace.cases()) == plain
+    assert read_outcomes(ElementTree.parse(suite.root / "ours.xml").iter("testcase")) == plain
+
+
 def test_random_ids_need_not_agree(suite):
     tests = "import uuid, pytest\n@pytest.mark.parametrize('n', [uuid.uuid4().hex for _ in 'abcd'])\n"
     suite.define(tests + "def test_it(n): pass", TWO).run().expect(0)
@@ -53,6 +115,17 @@ def test_each_worker_collects_where_forking_is_spoiled(suite):
     assert "Each worker collects the suite for itself" in suite.run().expect(0).text
     assert suite.take_imports() == {"it": 2}
     assert_workers_differ(suite)
+
+
+def test_the_other_workers_do_not_wait_for_a_collection_that_they_cannot_use(suite):
+    tests = """
+        import glob, os, time
+        open(f"collecting-{os.getpid()}", "w").close()
+        while len(glob.glob("collecting-*")) < 2:
+            time.sleep(0.01)
+        def test_it(): pass
+    """
+    suite.define(tests, "workers = 2\ntimeout = 30", {"conftest.py": SPOIL_FORKING}).run().expect(0)
 
 
 @pytest.mark.parametrize("reader", ["conftest.py", "test_it.py"])
@@ -144,6 +217,35 @@ def test_a_retry_happens_in_the_process_that_failed(suite):
     assert suite.outcomes() == {"test_flaky": "passed", "test_polluted": "failure"}
 
 
+@pytest.mark.parametrize(("failure", "code"), [("assert False", 0), ("os.abort()", 1)])
+def test_a_known_failure_excuses_no_workers_crash(suite, failure, code):
+    known = '[[tool.citasks.known-failures]]\ntest = "test_known"\nreason = "why"\nuntil = 2999-01-01'
+    tests = f"import os\ndef test_known(): {failure}\ndef test_other(): pass"
+    ran = suite.define(tests, TWO + "retries = 1\n" + known).run().expect(code)
+    assert ("lost verdict" in ran.text) == bool(code)
+
+
+def test_workers_end_when_citasks_is_killed(suite):
+    running = suite.define(MEETING + "    time.sleep(60)", "workers = 2").start()
+    wait_until(lambda: len(list(suite.root.glob("met-*"))) == 2)
+    running.kill()
+    running.communicate()
+    wait_until(lambda: not suite.processes(), timeout=10)
+
+
+def test_groups_of_ranks_run_side_by_side(suite):
+    tests = """
+        import glob, os, time, pytest
+
+        @pytest.mark.parametrize("number", range(2))
+        def test_it(number):
+            open("{MASTER_PORT}-{RANK}.met".format(**os.environ), "x").close()
+            while len(glob.glob("*.met")) < 4:
+                time.sleep(0.01)
+    """
+    suite.define(tests, TWO + "ranks = 2").run().expect(0)
+
+
 def test_a_workers_leak_is_ended_and_named(suite):
     tests = "import subprocess\ndef test_it(): subprocess.Popen(['sleep', '77'], start_new_session=True)"
     assert "sleep 77" in suite.define(tests, TWO).run().expect(0).text
@@ -163,14 +265,24 @@ def draw():
     assert_workers_differ(suite)
 
 
-@pytest.mark.parametrize(("least", "code"), [(100, 0), (101, 1)])
-def test_pytest_cov_judges_all_workers_together(suite, least, code):
-    library = "def pick(number):\n    if number:\n        return 1\n    return 0\n"
-    library += "def unused():\n    pass\n" if code else ""
-    tests = MEETING + "    import library\n    library.pick(number)\n"
-    base = f'pytest = ["tests", "-p", "pytest_cov", "--cov=library", "--cov-fail-under={min(least, 100)}"]'
-    suite.define(tests, TWO, {"library.py": library}, base=base).run().expect(code)
+# Its import runs in the parent, and each worker takes one of its branches.
+LIBRARY = "def pick(number):\n    if number:\n        return 1\n    return 0\n"
+PICKING = f"import library\n{MEETING}    library.pick(number)\n"
+
+
+@pytest.mark.parametrize(
+    ("unused", "code"), [("", 0), ("def unused():\n    pass\n", 1)], ids=["met", "missed"]
+)
+def test_pytest_cov_judges_all_workers_together(suite, unused, code):
+    base = 'pytest = ["tests", "-p", "pytest_cov", "--cov=library", "--cov-fail-under=100"]'
+    suite.define(PICKING, TWO, {"library.py": LIBRARY + unused}, base=base).run().expect(code)
     assert set(suite.outcomes().values()) == ({"passed", "error"} if code else {"passed"})
+
+
+def test_coverage_has_the_lines_of_all_workers(suite):
+    suite.define(PICKING, TWO + "coverage = true", {"library.py": LIBRARY}).run().expect(0)
+    (table,) = suite.root.glob("test-reports/*/s/**/coverage.txt")
+    assert re.search(r"library.py +4 +0 +100%", table.read_text())
 
 
 def test_workers_have_their_share_of_threads_from_the_first_import(suite, monkeypatch):

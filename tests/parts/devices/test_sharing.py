@@ -16,7 +16,8 @@ from tests.core.runner.test_isolation import NVIDIA_SMI
 from tests.workspace import wait_until
 
 
-def test_workers_get_their_own_devices_from_the_visible_ones(suite):
+@pytest.mark.parametrize("keys", [FORKED, ""], ids=["isolated", "shared"])
+def test_workers_get_their_own_devices_from_the_visible_ones(suite, keys):
     suite.workspace.stand_in("nvidia-smi", NVIDIA_SMI)
     tests = """
         import glob, os, time, pytest
@@ -25,7 +26,7 @@ def test_workers_get_their_own_devices_from_the_visible_ones(suite):
             open("has-" + os.environ["CUDA_VISIBLE_DEVICES"], "x").close()
             while len(glob.glob("has-*")) < 2: time.sleep(0.01)
     """
-    suite.define(tests, f"{FORKED}\nworkers = 3\ndevices = 1\ntest-timeout = 30")
+    suite.define(tests, f"{keys}\nworkers = 3\ndevices = 1\ntest-timeout = 30")
     suite.run(env={"CUDA_VISIBLE_DEVICES": "GPU-1111,GPU-3333"}).expect(0)
     assert sorted(path.name for path in suite.root.glob("has-*")) == ["has-1", "has-3"]
 
@@ -84,6 +85,12 @@ def most_at_once(suite, expected, **env):
 @pytest.mark.parametrize(("keys", "expected"), [("", 1), ("gpu-memory = 5", 2), ("gpu-memory = 99", 1)])
 def test_workers_share_a_gpu_as_far_as_its_free_memory_goes(gpu, keys, expected):
     assert most_at_once(gpu.define(COMPANY, SHARED + keys), expected) == expected
+
+
+def test_workers_that_live_on_share_a_gpu_and_free_its_cache_after_each_test(gpu):
+    tests = COMPANY + "cuda.empty_cache = lambda: print('x', file=open('freed', 'a'))\n"
+    assert most_at_once(gpu.define(tests, "devices = 1\nworkers = 4\ngpu-memory = 5"), 2) == 2
+    assert (gpu.root / "freed").read_text().split() == ["x"] * 4
 
 
 def test_auto_runs_a_test_alone_until_its_peak_is_known(gpu):
