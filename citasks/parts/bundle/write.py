@@ -11,7 +11,7 @@ from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.torch_releases import TorchKind
 from citasks.core.base.version import TESTED_VERSIONS, pinned_copy
 from citasks.core.config.model import Cell, Project
-from citasks.core.environment import indexes, saved_lock, wheelhouse
+from citasks.core.environment import indexes, saved_lock
 from citasks.core.environment.make import InstalledEnvironment, origin, vendored_files
 from citasks.core.environment.prepare import check_environment, one_per_environment, prepare_environments
 from citasks.core.environment.recipe import Options, Recipe
@@ -20,6 +20,7 @@ from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements import reading, uv_config
 from citasks.core.requirements.lines import parse
 from citasks.core.requirements.reading import read_file
+from citasks.parts.bundle import wheelhouse
 from citasks.parts.data import download
 from citasks.parts.data.fetch import fetch
 from citasks.parts.data.keys import data_of
