@@ -37,12 +37,11 @@ class Pool(ExitStack):
         if self._suite.retries_in_place:
             resources = name_as_xdist_does(resources)
         self._differing_variables = list_differing_variables(resources)
-        common = self.enter_context(
-            temporary_folder()
-        )  # suites for xdist share files above their `tmp_path`s
         self._workers: list[Worker] = []
         for share in resources:
-            scratch = self.enter_context(temporary_folder()) if self._suite.isolate else common
+            # Suites for xdist share files in the folder above their workers' own.
+            if self._suite.isolate or not self._workers:
+                scratch = self.enter_context(temporary_folder())
             self._workers.append(self.enter_context(Worker(self._shared, share, scratch)))
         self._parent: Group | None = None
         self._times: list[tuple[float, float]] = []  # each attempt's seconds, and its overhead

@@ -79,8 +79,8 @@ def test_mocked(monkeypatch): cuda.allocate(1); monkeypatch.setattr(cuda, "synch
 
 @pytest.mark.parametrize(
     "keys",
-    ["", FORKED, "ranks = 1", "env.PYTEST_ADDOPTS = '-p xdist.plugin -n 2'"],
-    ids=["together", "isolated", "ranks", "xdist"],
+    ["", FORKED, "workers = 2", "ranks = 1", "env.PYTEST_ADDOPTS = '-p xdist.plugin -n 2'"],
+    ids=["together", "isolated", "workers", "ranks", "xdist"],
 )
 def test_a_fault_fails_its_own_test_and_no_other(gpu, keys):
     gpu.define(FAULTS, keys).run().expect(1)
