@@ -39,8 +39,10 @@ from .standby import LateCollection, Standby
 LAST_CHECKS = (("unraisableexception", "collect_unraisable"), ("threadexception", "collect_thread_exception"))
 COMPILER = "torch._dynamo"
 NEEDS_COMPILER = re.compile(rb"\boptim\b|torch\.compile")
+YOUNG_OBJECTS = 50_000  # between garbage collections; at Python's own rate they take a seventh of the imports
 
 _standby: Optional[Standby] = None
+_usual_young_objects = gc.get_threshold()[0]
 
 
 def prepare() -> None:
@@ -53,6 +55,7 @@ def prepare() -> None:
 
 def watch_collection(plugins: Any, may_leave_out: bool) -> None:
     global _standby
+    gc.set_threshold(YOUNG_OBJECTS)
     _standby = Standby(may_leave_out)
     _standby.watch_conftests(plugins)
     plugins.register(_standby, "citasks-standby")
@@ -108,7 +111,10 @@ def _finish_collection(session: Any, orders: Message) -> Message:
     session.config.pluginmanager.unregister(_standby)
     if orders["role"] == "follow" and not obstacle:
         obstacle = _preload_compiler()
-    return {"obstacle": obstacle, "spoilers": _standby.spoilers}
+    if gc.get_threshold()[0] == YOUNG_OBJECTS:
+        gc.set_threshold(_usual_young_objects)
+    gc.collect(1)  # or the collection's last garbage would be frozen, and its finalizers never run
+    return {"obstacle": obstacle or fork_safety.trial(), "spoilers": _standby.spoilers}
 
 
 def _preload_compiler() -> str:
@@ -117,12 +123,10 @@ def _preload_compiler() -> str:
         return ""
     for module in list(sys.modules.values()):
         file = vars(module).get("__file__") if type(module) is type(sys) else None
-        with contextlib.suppress(
-            Exception
-        ):  # an old torch lacks it, and a test that needs it shows any error
+        with contextlib.suppress(Exception):  # an old torch lacks it, and a test shows any error itself
             if file and fork_safety.is_own(file) and NEEDS_COMPILER.search(Path(file).read_bytes()):
                 importlib.import_module(COMPILER)
-                return fork_safety.obstacle() or fork_safety.trial()
+                return fork_safety.obstacle()
     return ""
 
 

@@ -133,7 +133,7 @@ class Standby:
         self._drop_copy()
         if not all(is_within(file, folder) for folder in self._seeded_folders for file in self._files):
             return "a conftest has set a seed for only some of the tests"
-        return self._obstacle or fork_safety.trial()
+        return self._obstacle
 
     def _look_for_obstacle(self) -> None:
         last, self._last_module = self._last_module, None

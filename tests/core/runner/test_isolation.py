@@ -255,3 +255,14 @@ def test_a_signal_does_not_wait_for_a_rank_that_outlives_its_test(suite):
     child.terminate()
     finish(child, timeout=30).expect(143)
     assert suite.processes() == []
+
+
+def test_a_test_has_the_usual_rate_of_garbage_collection(suite, kind):
+    tests = """
+        import gc, subprocess, sys
+
+        def test_it():
+            command = [sys.executable, "-c", "import gc; print(gc.get_threshold())"]
+            assert subprocess.check_output(command, text=True).strip() == str(gc.get_threshold())
+    """
+    suite.define(tests, kind + "workers = 2").run().expect(0)
