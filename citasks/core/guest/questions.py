@@ -42,7 +42,7 @@ class _Properties:
         return getattr(_ask_here(self._question), name)
 
     def __repr__(self) -> str:
-        return str(self._known["repr"] if _is_answering else self._question())
+        return repr(_ask_here(self._question))
 
 
 def note_import(name: str) -> None:
@@ -127,7 +127,8 @@ def _describe_answer(question: Callable[[], Any]) -> Tuple[Any, bool]:
         raise RuntimeError("the asker must get this warning")
     if not isinstance(answer, PLAIN):
         members = inspect.getmembers(answer, lambda value: isinstance(value, PLAIN))
-        answer = dict(members, repr=repr(answer))
+        # Workers share a parent only if their GPUs are of one model, so these hold for them all.
+        answer = {name: value for name, value in members if not name.startswith(("pci_", "uuid"))}
     return answer, gpu.is_in_use()
 
 

@@ -40,6 +40,7 @@ class WorkerResources:
     """The share of the host that one worker has."""
 
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None removes one
+    gpu_models: tuple[object, ...] = ()  # workers in which these differ must each collect for themselves
     shares_gpu: bool = False  # with other workers, so it must not keep memory between tests
 
     def take_turn(

@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise, starmap, zip_longest
+from itertools import chain, pairwise, starmap
 
 from citasks.core.base import console
 from citasks.core.base.results import Outcome
@@ -27,6 +27,7 @@ from citasks.core.runner.worker import Attempt, SharedState, TestOrder, Worker
 from citasks.core.runner.worker_resources import list_differing_variables, name_as_xdist_does
 
 _COVERAGE_TABLE = re.compile(r"(?ms)^\S+ coverage: platform .*?(?=^[^\n]* in [\d.]+s\b|\Z)")
+_NAMES_A_GPU = re.compile("cuda|gpu", re.IGNORECASE)
 
 
 class Pool(ExitStack):
@@ -36,6 +37,7 @@ class Pool(ExitStack):
         self._shared = SharedState(tracker.job)
         if self._suite.retries_in_place:
             resources = name_as_xdist_does(resources)
+        self._has_mixed_gpus = len({share.gpu_models for share in resources}) > 1
         self._differing_variables = list_differing_variables(resources)
         self._workers: list[Worker] = []
         for share in resources:
@@ -62,6 +64,9 @@ class Pool(ExitStack):
         orders = {"extra_test_ids": extra_test_ids, "retries": suite.retries if suite.retries_in_place else 0}
         # Ranks are not forked from one process, as they may use their number while they import.
         may_fork = len(self._workers) > 1 and not suite.ranks and suite.start != "fresh"
+        if may_fork and self._has_mixed_gpus:
+            console.say("Each worker collects the suite for itself: their GPUs are of different models.")
+            may_fork = False
         # Only the first worker may erase pytest-cov's old data: no test runs until it has collected.
         first.start_server(
             role, forks_workers=may_fork, differing_variables=self._differing_variables, **orders
@@ -131,7 +136,12 @@ class Pool(ExitStack):
         self._queue = OrderedDict.fromkeys(tests)
         self._waiting.update(self._places)
         groups = collection.groups if len(self._workers) > 1 else {}
-        return {worker: self._take_tests(groups) for worker in self._workers}
+        # The driver starts CUDA for one process at a time, so a few workers keep it busy from the outset.
+        gpu_tests = filter(_NAMES_A_GPU.search, tests)
+        return {
+            worker: self._take_tests(groups, gpu_tests if number % 4 == 3 else iter(()))
+            for number, worker in enumerate(self._workers)
+        }
 
     def _run_workers(self, orders: Mapping[Worker, Iterator[TestOrder]], collection: Collection) -> None:
         with ExitStack() as bar, ThreadPoolExecutor(len(self._workers)) as threads:
@@ -258,7 +268,7 @@ class Pool(ExitStack):
             common = [library for library in found[0] if all(library in theirs for theirs in found)]
             self._shared.preloads.add(common, when)
 
-    def _take_tests(self, groups: Mapping[str, str]) -> Iterator[TestOrder]:
+    def _take_tests(self, groups: Mapping[str, str], preferred: Iterator[str]) -> Iterator[TestOrder]:
         """Take isolated tests. One that holds up a preload, as it comes before the importer, goes first."""
         while True:
             with self._lock:
@@ -266,6 +276,7 @@ class Pool(ExitStack):
                     return
                 first, earliest = next(iter(self._waiting.items()))
                 test = first if self._shared.preloads.is_imported_after(earliest) else next(iter(self._queue))
+                test = next((other for other in preferred if other in self._queue), test)
                 tests = (
                     [other for other in groups if groups[other] == groups[test]] if test in groups else [test]
                 )
@@ -319,8 +330,9 @@ def _chain_orders(tests: Iterator[str]) -> Iterator[TestOrder]:
 
 
 def _interleave_files(tests: Iterable[str]) -> list[str]:
-    """Take a test from each file in turn. Those of one file tend to wait for one thing, such as the GPU."""
+    """Spread each file's tests over the whole run. They tend to wait for one thing, such as the GPU."""
     by_file: dict[str, list[str]] = {}
     for test in tests:
         by_file.setdefault(test.partition("::")[0], []).append(test)
-    return [test for turn in zip_longest(*by_file.values()) for test in turn if test]
+    progress = {test: place / len(own) for own in by_file.values() for place, test in enumerate(own)}
+    return sorted(progress, key=progress.__getitem__)

@@ -38,14 +38,17 @@ def with_leases(job: SuiteJob) -> Iterator[SuiteJob]:
         resources: list[WorkerResources] = []
         for held in leases:
             job.additions.locks += held.descriptors
+            models = tuple((gpu.name, gpu.architecture, gpu.memory_mib) for gpu in held.devices)
             if workers == len(leases):
-                resources.append(WorkerResources(held.variables))
+                resources.append(WorkerResources(held.variables, models))
                 continue
             if held.free_mib is None:
                 console.warn(f"the memory of {held.devices[0]} is not known, so it runs one test at a time")
             memory = GpuMemory(held.free_mib or 0)
             peaks = job.additions.gpu_peaks
-            resources.append(SharedGpus(held.variables, memory=memory, declared=keys.gpu_memory, peaks=peaks))
+            resources.append(
+                SharedGpus(held.variables, models, memory=memory, declared=keys.gpu_memory, peaks=peaks)
+            )
         job.additions.workers = [resources[worker % len(resources)] for worker in range(workers)]
         yield job
 

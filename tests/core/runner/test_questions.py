@@ -11,7 +11,8 @@ CUDA = """
 
     class Properties:
         def __init__(self):
-            self.name = "GPU " + os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+            self.pci_bus_id = int(os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+            self.name = os.environ.get("MODELS", "A").split()[self.pci_bus_id]
             self.major, self.minor = 9, 0
             self.uuid = object()
 
@@ -86,7 +87,7 @@ def test_tests_are_forked_and_get_the_true_answers(gpu):
 
         def test_it():
             cuda.synchronize()
-            assert ANSWERS == ("USE_MKL=ON", (9, 0), "GPU 0", True, False)
+            assert ANSWERS == ("USE_MKL=ON", (9, 0), "A", True, False)
     """
     ran = gpu.define(tests, FORKED).run().expect(0)
     assert "has collected the suite" in ran.stdout
@@ -150,3 +151,37 @@ def test_a_test_notices_that_an_import_starts_cuda(gpu, asker, other_outcome):
     files[asker] += "cuda.get_device_capability()"
     gpu.define("", FORKED, files).run().expect(1)
     assert gpu.outcomes() == {"test_it": "failure", "test_other": other_outcome}
+
+
+NVIDIA_SMI = """
+    import os, sys
+    for index, model in enumerate(os.environ["MODELS"].split() if "--query-gpu" in sys.argv[1] else ()):
+        print(f"{index}, GPU-{index}, {model}, 580.1, 11264, 0, 9.0")
+"""
+
+
+@pytest.mark.parametrize(
+    ("models", "attribute", "line"),
+    [
+        ("A A", "name", "forked from a process that has collected"),
+        ("A B", "name", "their GPUs are of different models"),
+        ("A A", "pci_bus_id", "after its import, CUDA has been started"),
+    ],
+)
+def test_each_worker_gets_the_answers_of_its_own_gpu(gpu, kind, models, attribute, line):
+    gpu.workspace.stand_in("nvidia-smi", NVIDIA_SMI)
+    tests = f"""
+        import glob, os, time, pytest
+        from torch import cuda
+
+        AT_IMPORT = cuda.get_device_properties().{attribute}
+
+        @pytest.mark.parametrize("case", range(2))
+        def test_it(case):
+            open("has-" + os.environ["CUDA_VISIBLE_DEVICES"], "x").close()
+            while len(glob.glob("has-*")) < 2:
+                time.sleep(0.01)
+            assert AT_IMPORT == cuda.get_device_properties().{attribute}
+    """
+    gpu.define(tests, kind + "workers = 2\ndevices = 1\ntest-timeout = 30")
+    assert line in gpu.run(env={"MODELS": models}).expect(0).stdout
