@@ -30,7 +30,7 @@ HOOKS_BEFORE_TESTS = (
     "pytest_collection_modifyitems",
     "pytest_collection_finish",
 )
-HOOKS_AFTER_TESTS = ("pytest_sessionfinish", "pytest_unconfigure")
+HOOKS_AFTER_TESTS = ("pytest_runtestloop", "pytest_sessionfinish", "pytest_unconfigure")
 WAIT = """
 import os, sys
 status = os.waitpid(int(sys.argv[1]), 0)[1]
