@@ -1,12 +1,14 @@
 """A pytest plugin that gives citasks' workers what suites expect of xdist's."""
 
 import contextlib
+import inspect
 import os
+from types import SimpleNamespace
 from typing import Any, Dict, Iterator, Sequence
 
 import pytest
 
-from . import dependencies
+from . import dependencies, fork_safety
 
 
 @pytest.fixture(scope="session")
@@ -17,12 +19,18 @@ def worker_id(request: Any) -> str:
 @contextlib.contextmanager
 def posing_as_worker(config: Any) -> Iterator[None]:
     """Pose only while tests run. Hooks at a session's start and end leave their work to a controller."""
-    config.workeroutput = {}
-    config.workerinput = {
-        "workerid": os.environ.get("PYTEST_XDIST_WORKER", "gw0"),
+    name = os.environ.get("PYTEST_XDIST_WORKER", "gw0")
+    given = {
+        "workerid": name,
         "workercount": int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")),
         "testrunuid": os.environ.get("PYTEST_XDIST_TESTRUNUID", ""),
     }
+    node = SimpleNamespace(config=config, workerinput=given, gateway=SimpleNamespace(id=name))
+    hook = getattr(config.hook, "pytest_configure_node", None)
+    for implementation in reversed(hook.get_hookimpls() if hook else []):
+        if fork_safety.is_own(inspect.getfile(implementation.function)):  # a library's needs a real node
+            implementation.function(*[node for _ in implementation.argnames])
+    config.workerinput, config.workeroutput = given, {}
     try:
         yield
     finally:
@@ -31,16 +39,27 @@ def posing_as_worker(config: Any) -> Iterator[None]:
 
 def name_groups(items: Sequence[Any], dist: str) -> Dict[str, str]:
     """Name the group of each test that must be with one worker. `dist` is what the suite asks of xdist."""
-    groups = {test: group for test, group in dependencies.group_tests(items).items() if group != test}
+    by_dependency = dependencies.group_tests(items)
+    groups: Dict[str, str] = {}
+    merged_into: Dict[str, str] = {}  # groups that share a test are one
+
+    def resolve(name: str) -> str:
+        while name in merged_into:
+            name = merged_into[name]
+        return name
+
     for item in items:
         marks = item.iter_markers("xdist_group")
-        names = {str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks}
-        if names:
-            groups[item.nodeid] = "_".join(sorted(names))
-        elif dist in ("loadfile", "loadscope"):
-            scope = item.parent.nodeid if dist == "loadscope" else item.nodeid.partition("::")[0]
-            groups.setdefault(item.nodeid, scope)
-    return groups
+        names = [str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks]
+        if by_dependency[item.nodeid] != item.nodeid:
+            names.append(by_dependency[item.nodeid])
+        if dist in ("loadfile", "loadscope"):
+            names.append(item.parent.nodeid if dist == "loadscope" else item.nodeid.partition("::")[0])
+        for name in names:
+            group = resolve(groups.setdefault(item.nodeid, name))
+            if resolve(name) != group:
+                merged_into[resolve(name)] = group
+    return {test: resolve(name) for test, name in groups.items()}
 
 
 def name_sharers(items: Sequence[Any]) -> Dict[str, str]:
