@@ -76,9 +76,12 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
     if ORDERS["isolated"] or is_debugged or ORDERS["exactly"] is not None:
         vars(config.option).update(numprocesses=0, dist="no", tx=[], forked=False)
     if ORDERS["isolated"]:  # citasks hands out the tests, and nobody reads their summary
-        vars(config.option).update(no_header=True, no_summary=not ORDERS["reports_coverage"])
+        may_judge = ORDERS["reports_coverage"] or ROLE == "follow"  # a plugin's summary may raise
+        vars(config.option).update(no_header=True, no_summary=not may_judge)
         config.option.basetemp = serving.name_basetemp() if "CITASKS_TEMP" in os.environ else None
     outcome = yield
+    if hasattr(config, "citasks_end_fork"):
+        config.citasks_end_fork(outcome.get_result)
     if not IS_DESCENDANT:
         exit_watch.start()
         if os.environ.get("CITASKS_EDITABLE"):

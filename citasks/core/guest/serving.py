@@ -31,7 +31,7 @@ from . import (
     xdist_suites,
 )
 from .messages import Message, receive, send
-from .recorder import emit, report_strays
+from .recorder import SPOILED, emit, report_strays
 from .shortcuts import Shortcut
 from .standby import LateCollection, Standby
 
@@ -96,9 +96,9 @@ def run_orders(orders: Message, session: Any) -> None:
         _fork_each_test(channel, session, ready_message)
         if is_forked:  # the session is its parent's
             os._exit(0)
-    elif is_forked:
-        _end_fork(session, lambda: _follow_in_fork(orders, session))
     else:
+        if is_forked:
+            _become_worker(session)
         _follow(orders, session, unfit=ready_message["obstacle"])
 
 
@@ -151,15 +151,13 @@ def _run_one_test(session: Any, test: str, by_id: Dict[str, List[Any]]) -> int:
     return 1 if session.testsfailed else 0
 
 
-def _follow_in_fork(orders: Message, session: Any) -> int:
-    """Be a forked worker. Plugins hear of its session's end, but what they configured is the parent's."""
+def _become_worker(session: Any) -> None:
+    """Plugins see this fork's loop and session end as usual, but what they configured is the parent's."""
     seeds.begin_test(random.getstate())
     questions.stop()
     _use_own_basetemp(session.config)
-    _follow(orders, session)
-    session.exitstatus = 0
-    session.config.hook.pytest_sessionfinish(session=session, exitstatus=0)
-    return int(session.exitstatus)
+    session.config._ensure_unconfigure = list
+    session.config.citasks_end_fork = partial(_end_fork, session)
 
 
 def _end_fork(session: Any, run: Callable[[], int]) -> NoReturn:
@@ -170,14 +168,16 @@ def _end_fork(session: Any, run: Callable[[], int]) -> NoReturn:
         gc.collect()
         for module, check in LAST_CHECKS:
             getattr(sys.modules.get("_pytest." + module), check, lambda config: None)(config)
-        code = verdict
+        code = int(verdict)
     except pytest.exit.Exception:
         config.hook.pytest_keyboard_interrupt(excinfo=ExceptionInfo.from_current())
         traceback.print_exc(0)
     except BaseException:
         traceback.print_exc()
     config.pluginmanager.getplugin("citasks-recorder").close()
-    if cov_plugin.is_active(config):  # it would save after the loop over the tests, which a fork never leaves
+    if cov_plugin.is_active(
+        config
+    ):  # it saves after the loop over the tests, which a test's fork never leaves
         _save_coverage()
     exit_watch.start()
     leave(code, [getattr(item, "module", None) for item in session.items])
@@ -243,3 +243,6 @@ def _group_by_id(items: List[Any]) -> Dict[str, List[Any]]:
 def _run_items(items: List[Any], following: Any) -> None:
     for item in items:
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following if item is items[-1] else None)
+        reason = item.session.shouldfail or item.session.shouldstop
+        if reason and reason != SPOILED and not item.session.testsfailed:  # pytest's own loop would raise
+            emit("problem", name="stop", message="the session was told to stop: {}".format(reason), detail="")

@@ -175,11 +175,59 @@ def test_a_failed_session_teardown_is_red_in_spite_of_retries(suite):
     assert "ZeroDivisionError" in suite.text("shared teardown")
 
 
-def test_a_plugins_verdict_at_a_forked_workers_end_counts(suite):
-    files = {"site-packages/gate.py": "def pytest_sessionfinish(session): session.exitstatus = 1"}
+AFTER_THE_LOOP = """
+import pytest
+ran = []
+def pytest_runtest_call(item): ran.append(item)
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtestloop(session):
+    yield
+    session.testsfailed += len(ran)
+"""
+GATES = {
+    "status": "def pytest_sessionfinish(session): session.exitstatus = 1",
+    "error": "def pytest_sessionfinish(): 1 / 0",
+    "summary": "def pytest_terminal_summary(): 1 / 0",
+    "loop": AFTER_THE_LOOP,
+}
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_a_plugins_verdict_at_a_forked_workers_end_counts(suite, gate):
+    files = {"site-packages/gate.py": GATES[gate]}
     keys = TWO + 'env = { PYTHONPATH = "{project}/site-packages", PYTEST_PLUGINS = "gate" }'
     assert "workers are forked" in suite.define(MEETING, keys, files).run().expect(1).text
     assert "although no test failed" in suite.text("exit code")
+
+
+def test_a_conftests_verdict_after_the_loop_counts_for_an_isolated_test(suite):
+    suite.define("def test_it(): pass", FORKED, {"conftest.py": AFTER_THE_LOOP}).run().expect(1)
+    assert "although the test had passed" in suite.text("test_it")
+
+
+@pytest.mark.parametrize(("keys", "flag"), [(TWO, "shouldfail"), (FORKED, "shouldstop")])
+def test_a_session_that_is_told_to_stop_is_red(suite, keys, flag):
+    suite.define(f"def test_it(request): request.session.{flag} = 'over budget'", keys).run().expect(1)
+    assert "over budget" in suite.text("stop")
+
+
+def test_a_conftest_fills_each_workers_input(suite):
+    conftest = "def pytest_configure_node(node): node.workerinput['database'] = node.gateway.id"
+    tests = "def test_it(request, worker_id): assert request.config.workerinput['database'] == worker_id"
+    suite.define(tests, TWO, {"conftest.py": conftest}, base=XDIST).run().expect(0)
+
+
+def test_an_xdist_group_takes_no_test_from_those_that_depend_on_it(suite):
+    tests = """
+        import pytest
+        @pytest.mark.xdist_group("heavy")
+        @pytest.mark.dependency()
+        def test_first(): pass
+        @pytest.mark.dependency(depends=["test_first"])
+        def test_second(): pass
+    """
+    suite.define(tests, TWO, base='pytest = ["tests", "-p", "pytest_dependency"]').run().expect(0)
+    assert suite.outcomes() == {"test_first": "passed", "test_second": "passed"}
 
 
 @pytest.mark.parametrize(
