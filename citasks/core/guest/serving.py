@@ -5,7 +5,6 @@ import gc
 import importlib
 import os
 import random
-import re
 import sys
 import traceback
 from functools import partial
@@ -37,8 +36,6 @@ from .standby import LateCollection, Standby
 
 # The functions with which pytest 8.4 and later raise, at a session's end, a finalizer's or a thread's error.
 LAST_CHECKS = (("unraisableexception", "collect_unraisable"), ("threadexception", "collect_thread_exception"))
-COMPILER = "torch._dynamo"
-NEEDS_COMPILER = re.compile(rb"\boptim\b|torch\.compile")
 YOUNG_OBJECTS = 50_000  # between garbage collections; at Python's own rate they take a seventh of the imports
 
 _standby: Optional[Standby] = None
@@ -84,7 +81,7 @@ def fork_before_conftests(channel: int, early_config: Any, arguments: List[str])
 def run_orders(orders: Message, session: Any) -> None:
     """Do, once the suite is collected, what the role `serve` or `follow` asks for."""
     config, channel = session.config, orders["channel"]
-    ready_message = _finish_collection(session, orders)
+    ready_message = _finish_collection(session)
     is_forked = False
     if orders["forks_workers"] and not ready_message["obstacle"]:
         send(channel, ready_message)
@@ -102,32 +99,17 @@ def run_orders(orders: Message, session: Any) -> None:
         _follow(orders, session, unfit=ready_message["obstacle"])
 
 
-def _finish_collection(session: Any, orders: Message) -> Message:
+def _finish_collection(session: Any) -> Message:
     """Return what tells citasks whether this process is fit to fork."""
     if not _standby:
         return {"obstacle": ""}
     obstacle = _standby.finish()
     branching.stop_watching()
     session.config.pluginmanager.unregister(_standby)
-    if orders["role"] == "follow" and not obstacle:
-        obstacle = _preload_compiler()
     if gc.get_threshold()[0] == YOUNG_OBJECTS:
         gc.set_threshold(_usual_young_objects)
     gc.collect(1)  # or the collection's last garbage would be frozen, and its finalizers never run
     return {"obstacle": obstacle or fork_safety.trial(), "spoilers": _standby.spoilers}
-
-
-def _preload_compiler() -> str:
-    """Import once what the first optimizer in each worker would import. Returns an obstacle, if any."""
-    if "torch" not in sys.modules or COMPILER in sys.modules:
-        return ""
-    for module in list(sys.modules.values()):
-        file = vars(module).get("__file__") if type(module) is type(sys) else None
-        with contextlib.suppress(Exception):  # an old torch lacks it, and a test shows any error itself
-            if file and fork_safety.is_own(file) and NEEDS_COMPILER.search(Path(file).read_bytes()):
-                importlib.import_module(COMPILER)
-                return fork_safety.obstacle()
-    return ""
 
 
 def _fork_each_test(channel: int, session: Any, ready_message: Message) -> None:

@@ -47,16 +47,23 @@ def test_isolated_workers_share_one_collection(suite):
     assert suite.take_imports() == {"it": 1}
 
 
-@pytest.mark.parametrize(("comment", "imports"), [("# torch.optim", 1), ("", 2)])
-def test_the_parent_imports_torchs_compiler_for_code_that_needs_it(suite, comment, imports):
+def test_a_fixtures_variable_is_set_before_torchs_compiler_is_imported(suite):
     """A package of that name stands in for torch."""
     files = {
         "site-packages/torch/__init__.py": "",
-        "site-packages/torch/_dynamo.py": logging_module("dynamo"),
+        "site-packages/torch/_dynamo.py": "import os\nSETTING = os.getenv('TORCHDYNAMO_SUPPRESS_ERRORS')",
     }
-    tests = f"import torch  {comment}\n{MEETING}    __import__('torch._dynamo')\n"
+    tests = """
+        import pytest, torch  # for torch.compile and torch.optim
+
+        @pytest.fixture(autouse=True)
+        def lenient(monkeypatch): monkeypatch.setenv("TORCHDYNAMO_SUPPRESS_ERRORS", "1")
+
+        def test_it():
+            import torch._dynamo
+            assert torch._dynamo.SETTING == "1"
+    """
     suite.define(tests, TWO + 'env.PYTHONPATH = "{project}/site-packages"', files).run().expect(0)
-    assert suite.take_imports() == {"dynamo": imports}
 
 
 MIXED = """
