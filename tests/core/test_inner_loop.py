@@ -61,7 +61,7 @@ def test_exec_opens_a_shell_that_survives_ctrl_c(project):
     variables = {"SHELL": "/bin/bash", "HOME": str(project.root.parent / "home")}
     with Terminal(project, BIN / "invoke", "exec", env=variables) as terminal:
         prompt = f"(py{PYTHON}) $ "
-        terminal.answer(prompt, "echo wait''ing; sleep 100\n")
+        terminal.answer(prompt, "sh -c 'echo wait\"\"ing; exec sleep 100'\n")
         terminal.answer("waiting", "\x03")
         terminal.answer(prompt, f'python -c "{WHERE}"\n')
         terminal.wait_for("1 True")

@@ -155,8 +155,8 @@ def test_random_values_addresses_and_a_machines_paths_raise_no_alarm(suite, keys
 
 @pytest.mark.parametrize(
     ("keys", "arguments"),
-    [("", ["--shard", "1/2"]), (FORKED + "\nworkers = 2", []), (FRESH, [])],
-    ids=["shard", "forked", "fresh"],
+    [("", ["--shard", "1/2"]), (FORKED + "\nworkers = 2\nranks = 1", []), (FRESH, [])],
+    ids=["shard", "ranks", "fresh"],
 )
 def test_random_ids_are_named(suite, keys, arguments):
     tests = """

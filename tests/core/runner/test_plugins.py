@@ -146,7 +146,8 @@ def test_a_worker_that_starts_late_does_not_erase_what_pytest_cov_has_measured(s
     """
     tests = "import lib\ndef test_a(): lib.a()\ndef test_b(): lib.b()\ndef test_deselected(): pass"
     files = {"lib.py": "def a():\n    pass\ndef b():\n    pass\n", "site/late.py": late}
-    keys = 'isolate = true\nworkers = 2\nenv = { PYTHONPATH = "{project}/site" }'
+    # With `ranks`, each worker collects for itself.
+    keys = 'isolate = true\nranks = 1\nworkers = 2\nenv = { PYTHONPATH = "{project}/site" }'
     options = "-p late -p pytest_cov.plugin --cov=lib --cov-fail-under=100 -k 'not deselected'"
     ran = suite.define(tests, keys, files, base=f'pytest = "tests {options}"').run().expect(0)
     assert re.search(r"^lib.py +4 +0 +100%$", ran.text, re.MULTILINE), ran.text

@@ -220,7 +220,7 @@ def test_every_change_for_a_subfolder_finds_its_place_and_spares_the_providers_v
     passes("git", "init", "-q", tmp_path)
     (tmp_path / "core").mkdir()
     write_pipeline(Edits(tmp_path / "core"), provider)
-    adapted = (tmp_path / PIPELINES[provider].own_file.replace("SLUG", "core")).read_text()
+    adapted = (tmp_path / PIPELINES[provider].subfolder_file.replace("SLUG", "core")).read_text()
     assert re.findall(r"\$\w+", adapted) == re.findall(r"\$\w+", text)
     assert adapted.count("core/.nox/history") == text.count(".nox/history")
 
