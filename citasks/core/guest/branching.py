@@ -102,9 +102,8 @@ def _take_own_files(folder: str) -> None:
         os.lseek(descriptor, position, os.SEEK_SET)
     for name in ("events", "output"):
         parents = os.stat(os.path.join(recorder.FOLDER, name))
-        for descriptor in map(
-            int, os.listdir("/dev/fd")
-        ):  # pytest and its plugins keep copies of the streams
+        # pytest and its plugins keep copies of the streams.
+        for descriptor in map(int, os.listdir("/dev/fd")):
             with contextlib.suppress(OSError):  # the listing's own is closed by now
                 if os.path.samestat(os.fstat(descriptor), parents):
                     _reopen(descriptor, os.path.join(folder, name), os.O_WRONLY | os.O_CREAT | os.O_APPEND)

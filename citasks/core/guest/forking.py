@@ -11,7 +11,7 @@ import socket
 import sys
 from typing import List, NamedTuple, NoReturn, Optional
 
-from . import fork_safety, imports, preloading, questions, recorder, seeds, shutdown, supervisor
+from . import fork_safety, imports, preloading, recorder, seeds, shutdown, supervisor
 from .messages import Message, receive, send
 
 
@@ -163,7 +163,6 @@ class _Server:
         for descriptor, position in self._positions.items():
             os.lseek(descriptor, position, os.SEEK_SET)
         seeds.begin_test(self._random_state)
-        questions.stop()
         os.environ.update(order["variables"])
         sys.argv[1:] = order["arguments"]
         if hasattr(sys, "orig_argv"):

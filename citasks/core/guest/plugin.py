@@ -45,6 +45,7 @@ with open(os.path.join(FOLDER, "orders.json"), encoding="utf-8") as _file:
     ORDERS: Dict[str, Any] = json.load(_file)
 IS_DESCENDANT = "CITASKS_RUNNER_TAKEN" in os.environ  # an xdist worker, or another rank of a test
 ROLE = "run" if IS_DESCENDANT else ORDERS["role"]
+IS_QUIET = ORDERS["has_workers"] or ORDERS["role"] == "collect"  # citasks hands out the tests, and reports
 FORKS_WORKERS = ORDERS["forks_workers"] and not IS_DESCENDANT
 
 os.environ["CITASKS_RUNNER_TAKEN"] = "1"
@@ -62,7 +63,7 @@ def pytest_load_initial_conftests(early_config: Any, args: List[str]) -> Wrapper
     if ROLE == "preload":
         serving.fork_before_conftests(ORDERS["channel"], early_config, args)
     elif ROLE == "serve" or FORKS_WORKERS:
-        serving.watch_collection(early_config.pluginmanager, may_leave_out=ORDERS["ranks"] == 1)
+        serving.watch_collection(early_config.pluginmanager, ORDERS["ranks"] == 1, isolates=ROLE == "serve")
     if ORDERS["is_continued"] or ORDERS["only"] is not None or "CITASKS_TEST" in os.environ:
         early_config.known_args_namespace.cov_append = True  # or pytest-cov would erase what ran before
     yield
@@ -73,13 +74,13 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
     faulthandler.disable()  # or pytest 6 would not set up its own use of it
     config.citasks_dist = vars(config.option).get("dist") if ROLE == "follow" else ""
     is_debugged = vars(config.option).get("usepdb") or vars(config.option).get("trace")
-    if ORDERS["isolated"] or is_debugged or ORDERS["exactly"] is not None:
+    if IS_QUIET or is_debugged or ORDERS["exactly"] is not None:
         vars(config.option).update(numprocesses=0, dist="no", tx=[], forked=False)
-    if ORDERS["isolated"]:  # citasks hands out the tests, and nobody reads their summary
-        may_judge = ORDERS["reports_coverage"] or ROLE == "follow"  # a plugin's summary may raise
-        vars(config.option).update(no_header=True, no_summary=not may_judge)
+    if IS_QUIET:
+        config.option.no_header = True
         config.option.basetemp = serving.name_basetemp() if "CITASKS_TEMP" in os.environ else None
     outcome = yield
+    report_imports(by_test=True)  # only now, as each test's process repeats what plugins import at the end
     if hasattr(config, "citasks_end_fork"):
         config.citasks_end_fork(outcome.get_result)
     if not IS_DESCENDANT:
@@ -98,7 +99,7 @@ def pytest_configure(config: Any) -> None:
     if IS_DESCENDANT and not hasattr(config, "workerinput"):
         config.pluginmanager.register(RankRecorder(), "citasks-rank")
     else:
-        has_only_some_tests = bool(ORDERS["isolated"] or ORDERS["shard"] or ORDERS["only"])
+        has_only_some_tests = bool(IS_QUIET or ORDERS["shard"] or ORDERS["only"])
         recorder = Recorder(config, has_only_some_tests)
         config.pluginmanager.register(recorder, "citasks-recorder")
         if ORDERS.get("retries"):  # after the recorder, so that its hooks go around the recorder's
@@ -107,8 +108,9 @@ def pytest_configure(config: Any) -> None:
         config.pluginmanager.register(Plan(), "citasks-plan")
         config.pluginmanager.register(parameters, "citasks-parameters")
         config.pluginmanager.register(properties, "citasks-properties")
-        if ORDERS["isolated"]:
+        if IS_QUIET:
             config.pluginmanager.register(header.Header(config), "citasks-header")
+            config.pluginmanager.register(session_end, "citasks-session-end")
         if ORDERS.get("xdist_threads"):
             config.pluginmanager.register(
                 xdist_threads.XdistThreads(**ORDERS["xdist_threads"]), "citasks-threads"
@@ -137,7 +139,7 @@ def pytest_configure(config: Any) -> None:
 
 def _may_leave_out_tests() -> bool:
     """Say whether citasks may leave out some of the tests that pytest's arguments ask for."""
-    return any(ORDERS[key] for key in ("isolated", "shard", "select", "only", "exactly", "kept_passes"))
+    return IS_QUIET or any(ORDERS[key] for key in ("shard", "select", "only", "exactly", "kept_passes"))
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -201,7 +203,7 @@ class Plan:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: Any, items: List[Any]) -> Wrapper:
         is_planning = "CITASKS_TEST" not in os.environ and not serving.is_copy()
-        if is_planning and ORDERS["isolated"] and ROLE != "follow":
+        if is_planning and IS_QUIET and ROLE != "follow":
             self._shortcuts = shortcuts.describe(items)
         yield
         if not is_planning:
@@ -234,7 +236,7 @@ class Plan:
     def pytest_collection(self, session: Any) -> Wrapper:
         yield
         is_left_empty = self._has_deselected and not session.items and not IS_DESCENDANT
-        if ROLE in ("collect", "serve") or is_left_empty:
+        if ROLE == "collect" or is_left_empty:
             session_end.hide_from_plugins(session)
 
     def pytest_collection_finish(self, session: Any) -> None:

@@ -238,11 +238,7 @@ class Recorder:
             emit("report", test=self._running, properties=properties, **described)
 
     def pytest_sessionfinish(self) -> None:
-        self.close()
-
-    def close(self) -> None:
         self._evidence.disarm()
-        report_imports(by_test=True)
         report_strays()
 
 

@@ -11,12 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Dict, List, NoReturn, Optional
 
-import pytest
-from _pytest._code import ExceptionInfo
-
 from . import (
     branching,
-    cov_plugin,
     exit_watch,
     fork_safety,
     forking,
@@ -50,10 +46,10 @@ def prepare() -> None:
     imports.watch()
 
 
-def watch_collection(plugins: Any, may_leave_out: bool) -> None:
+def watch_collection(plugins: Any, may_leave_out: bool, isolates: bool) -> None:
     global _standby
     gc.set_threshold(YOUNG_OBJECTS)
-    _standby = Standby(may_leave_out)
+    _standby = Standby(may_leave_out, isolates)
     _standby.watch_conftests(plugins)
     plugins.register(_standby, "citasks-standby")
 
@@ -74,29 +70,36 @@ def fork_before_conftests(channel: int, early_config: Any, arguments: List[str])
     ours = len(sys.argv) - 1  # addopts stand before these
     if forking.serve(channel, {"obstacle": fork_safety.obstacle() or fork_safety.trial()}) is None:
         sys.exit(0)
+    questions.stop()
     arguments[-ours:] = sys.argv[1:]
     early_config.known_args_namespace.file_or_dir = sys.argv[-1:]
 
 
 def run_orders(orders: Message, session: Any) -> None:
     """Do, once the suite is collected, what the role `serve` or `follow` asks for."""
-    config, channel = session.config, orders["channel"]
+    channel = orders["channel"]
     ready_message = _finish_collection(session)
-    is_forked = False
-    if orders["forks_workers"] and not ready_message["obstacle"]:
+    is_forked = orders["forks_workers"] and not ready_message["obstacle"]
+    if is_forked:
         send(channel, ready_message)
-        is_forked = branching.fork_workers(channel, config)
-        if not is_forked:
+        if not branching.fork_workers(channel, session.config):
             session_end.hide_from_plugins(session)
             return
-    if orders["role"] == "serve":
-        _fork_each_test(channel, session, ready_message)
-        if is_forked:  # the session is its parent's
-            os._exit(0)
-    else:
+    if orders["role"] == "follow":
         if is_forked:
-            _become_worker(session)
+            seeds.begin_test(random.getstate())
+            _take_over_session(session)
         _follow(orders, session, unfit=ready_message["obstacle"])
+        return
+    # Kept alive, as a child that freed these would copy every item's page.
+    session.citasks_collected = session.items, _group_by_id(session.items)
+    order = forking.serve(channel, ready_message)
+    if order:
+        _run_one_test(session, order["test"])
+    elif is_forked:  # the session is its parent's
+        os._exit(0)
+    else:
+        session_end.hide_from_plugins(session)
 
 
 def _finish_collection(session: Any) -> Message:
@@ -112,55 +115,39 @@ def _finish_collection(session: Any) -> Message:
     return {"obstacle": obstacle or fork_safety.trial(), "spoilers": _standby.spoilers}
 
 
-def _fork_each_test(channel: int, session: Any, ready_message: Message) -> None:
-    """Serve. This returns when orders end. Each child runs its test, and ends."""
-    collected = session.items  # kept alive: a child that freed this list would copy every item's page
-    by_id = _group_by_id(collected)
-    order = forking.serve(channel, ready_message)
-    if order:
-        _end_fork(session, partial(_run_one_test, session, order["test"], by_id))
-
-
-def _run_one_test(session: Any, test: str, by_id: Dict[str, List[Any]]) -> int:
+def _run_one_test(session: Any, test: str) -> None:
     assert _standby
-    session.items, session.testsfailed = by_id.get(test, []), 0
+    _take_over_session(session)
+    session_end.keep_no_records(session.config)
+    session.items, session.testsfailed = session.citasks_collected[1].get(test, []), 0
     if not session.items:
         take_shortcut(session.config)
         _collect_late(session, _standby.left_out.get(test.partition("::")[0], []))
     session.testscollected = len(session.items)
-    _use_own_basetemp(session.config)
     _run_items(session.items, None)
-    return 1 if session.testsfailed else 0
 
 
-def _become_worker(session: Any) -> None:
+def _take_over_session(session: Any) -> None:
     """Plugins see this fork's loop and session end as usual, but what they configured is the parent's."""
-    seeds.begin_test(random.getstate())
+    config = session.config
     questions.stop()
-    _use_own_basetemp(session.config)
-    session.config._ensure_unconfigure = list
-    session.config.citasks_end_fork = partial(_end_fork, session)
+    config.option.basetemp = name_basetemp()
+    if hasattr(config, "_tmp_path_factory"):
+        vars(config._tmp_path_factory).update(_given_basetemp=Path(config.option.basetemp), _basetemp=None)
+    config._ensure_unconfigure = list
+    config.citasks_end_fork = partial(_end_fork, session)
 
 
-def _end_fork(session: Any, run: Callable[[], int]) -> NoReturn:
-    """Call `run`, and end this fork as pytest and the interpreter would, with the code that it returns."""
-    config, code = session.config, 2
+def _end_fork(session: Any, get_verdict: Callable[[], int]) -> NoReturn:
+    """End this fork as pytest and the interpreter would."""
     try:
-        verdict = run()
+        code = int(get_verdict())
         gc.collect()
         for module, check in LAST_CHECKS:
-            getattr(sys.modules.get("_pytest." + module), check, lambda config: None)(config)
-        code = int(verdict)
-    except pytest.exit.Exception:
-        config.hook.pytest_keyboard_interrupt(excinfo=ExceptionInfo.from_current())
-        traceback.print_exc(0)
+            getattr(sys.modules.get("_pytest." + module), check, lambda config: None)(session.config)
     except BaseException:
         traceback.print_exc()
-    config.pluginmanager.getplugin("citasks-recorder").close()
-    if cov_plugin.is_active(
-        config
-    ):  # it saves after the loop over the tests, which a test's fork never leaves
-        _save_coverage()
+        code = 2
     exit_watch.start()
     leave(code, [getattr(item, "module", None) for item in session.items])
 
@@ -173,9 +160,8 @@ def _follow(orders: Message, session: Any, unfit: str = "") -> None:
         session.items = collected + session.items
     by_id, channel = _group_by_id(session.items), orders["channel"]
     send(channel, {"obstacle": "", "unfit": unfit})
-    with (
-        xdist_suites.posing_as_worker(session.config) if orders["poses_as_xdist"] else contextlib.ExitStack()
-    ):
+    posing = xdist_suites.posing_as_worker(session.config)
+    with posing if orders["poses_as_xdist"] else contextlib.ExitStack():
         for order in receive(channel):
             if order["test"] not in by_id:
                 emit("missing", test=order["test"])
@@ -197,12 +183,6 @@ def _collect_late(session: Any, collectors: List[Any]) -> None:
 def name_basetemp() -> str:
     """Name the folder of this process's `tmp_path`s. It is short, as a socket's path must be."""
     return os.path.join(os.environ["CITASKS_TEMP"], str(os.getpid()))
-
-
-def _use_own_basetemp(config: Any) -> None:
-    config.option.basetemp = name_basetemp()
-    if hasattr(config, "_tmp_path_factory"):
-        vars(config._tmp_path_factory).update(_given_basetemp=Path(config.option.basetemp), _basetemp=None)
 
 
 def leave(code: int, test_modules: Optional[List[Any]] = None) -> NoReturn:

@@ -48,8 +48,9 @@ class Copy(NamedTuple):
 class Standby:
     """A pytest plugin that keeps the copy, and notes which module has spoiled forking."""
 
-    def __init__(self, may_leave_out: bool) -> None:
+    def __init__(self, may_leave_out: bool, isolates: bool) -> None:
         self._may_leave_out = may_leave_out
+        self._isolates = isolates  # otherwise a seed holds for all tests, as under plain pytest
         self.spoilers: Dict[str, str] = {}  # why, by the file's id
         self.left_out: Dict[str, List[Any]] = {}  # the collectors that a child must run, by the file's id
         self.is_copy = False
@@ -72,7 +73,7 @@ class Standby:
             before = seeds.current()
             with fork_safety.running(own_code=True):
                 conftest = load(*arguments, **keywords)
-            if seeds.current() != before:
+            if self._isolates and seeds.current() != before:
                 self._seeded_folders.append(os.path.dirname(str(arguments[0])))
             return conftest
 
@@ -140,7 +141,7 @@ class Standby:
         if self._obstacle:
             return
         self._obstacle = fork_safety.obstacle([self._copy.pid] if self._copy else [])
-        if last and not self._obstacle and seeds.current() != self._seeds:
+        if self._isolates and last and not self._obstacle and seeds.current() != self._seeds:
             self._obstacle = "a seed is set"
         if self._obstacle and last:
             self.spoilers[last] = self._obstacle

@@ -10,9 +10,7 @@ from itertools import accumulate, groupby
 from citasks.core.runner.events import Collection
 
 UNKNOWN_SECONDS = 0.3  # for each test, while none has a duration
-WORTH_A_SET_UP = (
-    1.0  # seconds of waiting tests, for which a second worker sets up the fixtures that they share
-)
+WORTH_A_SET_UP = 1.0  # seconds of waiting tests, for which a second worker sets up their shared fixtures
 
 
 @dataclass

@@ -45,9 +45,8 @@ class Collection:
     parameters: Mapping[str, Parameters] = field(default_factory=dict)  # of every test in the whole suite
     shortcuts: Mapping[str, str] = field(default_factory=dict)  # see guest/shortcuts.py
     groups: Mapping[str, str] = field(default_factory=dict)  # by test; one worker must run a whole group
-    sharers: Mapping[str, str] = field(
-        default_factory=dict
-    )  # by test, the module or class that shares fixtures
+    # By test, the module or class with which it shares fixtures.
+    sharers: Mapping[str, str] = field(default_factory=dict)
     has_pytest_cov: bool = False
     has_xdist: bool = False
     junit_file: str = ""  # the suite's own `--junitxml`

@@ -27,7 +27,6 @@ from citasks.core.runner.worker import Attempt, SharedState, TestOrder, Worker
 from citasks.core.runner.worker_resources import list_differing_variables, name_as_xdist_does
 
 _COVERAGE_TABLE = re.compile(r"(?ms)^\S+ coverage: platform .*?(?=^[^\n]* in [\d.]+s\b|\Z)")
-_NAMES_A_GPU = re.compile("cuda|gpu", re.IGNORECASE)
 
 
 class Pool(ExitStack):
@@ -136,12 +135,7 @@ class Pool(ExitStack):
         self._queue = OrderedDict.fromkeys(tests)
         self._waiting.update(self._places)
         groups = collection.groups if len(self._workers) > 1 else {}
-        # The driver starts CUDA for one process at a time, so a few workers keep it busy from the outset.
-        gpu_tests = filter(_NAMES_A_GPU.search, tests)
-        return {
-            worker: self._take_tests(groups, gpu_tests if number % 4 == 3 else iter(()))
-            for number, worker in enumerate(self._workers)
-        }
+        return {worker: self._take_tests(groups) for worker in self._workers}
 
     def _run_workers(self, orders: Mapping[Worker, Iterator[TestOrder]], collection: Collection) -> None:
         with ExitStack() as bar, ThreadPoolExecutor(len(self._workers)) as threads:
@@ -268,7 +262,7 @@ class Pool(ExitStack):
             common = [library for library in found[0] if all(library in theirs for theirs in found)]
             self._shared.preloads.add(common, when)
 
-    def _take_tests(self, groups: Mapping[str, str], preferred: Iterator[str]) -> Iterator[TestOrder]:
+    def _take_tests(self, groups: Mapping[str, str]) -> Iterator[TestOrder]:
         """Take isolated tests. One that holds up a preload, as it comes before the importer, goes first."""
         while True:
             with self._lock:
@@ -276,7 +270,6 @@ class Pool(ExitStack):
                     return
                 first, earliest = next(iter(self._waiting.items()))
                 test = first if self._shared.preloads.is_imported_after(earliest) else next(iter(self._queue))
-                test = next((other for other in preferred if other in self._queue), test)
                 tests = (
                     [other for other in groups if groups[other] == groups[test]] if test in groups else [test]
                 )

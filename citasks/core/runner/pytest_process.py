@@ -181,9 +181,7 @@ def find_hidden_tests(job: SuiteJob) -> list[str]:
 
 def collect(job: SuiteJob, extra_test_ids: Sequence[str] = ()) -> tuple[Collection | None, str]:
     """Collect the whole suite in a process of its own. Returns nothing if that fails, and the output."""
-    with start_pytest(
-        job, "collect", shard=None, kept_passes={}, isolated=True, extra_test_ids=extra_test_ids
-    ) as pytest:
+    with start_pytest(job, "collect", shard=None, kept_passes={}, extra_test_ids=extra_test_ids) as pytest:
         while not pytest.supervised.ending:
             pytest.supervised.wait()
             pytest.enforce_timeouts()
@@ -198,7 +196,6 @@ def _make_usual_orders(job: SuiteJob) -> dict[str, object]:
     if (job.root / "citasks").is_dir():
         ours += ["citasks", "noxfile.py", "tasks.py"]
     return {
-        "isolated": job.suite.has_workers,
         "has_workers": job.suite.has_workers,
         "ranks": job.suite.ranks or 1,
         "forks_workers": False,

@@ -45,9 +45,7 @@ class Attempt:
     overhead: float  # seconds in which its process started and ended
     failed_shared_teardown: bool
     earlier_tries: list[Case]  # in the same process
-    stopped: Group | None = (
-        None  # the processes that lived on until this test, and have now ended their session
-    )
+    stopped: Group | None = None  # the processes that lived on until this test, and have now ended
     has_lost_verdict: bool = False  # one of those did not come to its session's end
 
 

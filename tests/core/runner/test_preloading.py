@@ -24,6 +24,14 @@ def test_an_import_is_learned_from_the_first_test_of_each_run(suite):
     assert suite.take_imports() in ({"slow": 2}, {"slow": 3})  # the longest test may have gone first
 
 
+def test_what_a_plugin_imports_at_each_sessions_end_is_preloaded(suite):
+    files = {**library("slow"), "site-packages/late.py": "def pytest_terminal_summary(): import slow"}
+    suite.define(
+        USERS.format("os"), LIBRARIES + FORKED + '\nenv.PYTEST_PLUGINS = "late"', files
+    ).run().expect(0)
+    assert suite.take_imports() == {"slow": 2}
+
+
 def test_a_damaged_memory_costs_only_time(suite, tmp_path):
     suite.define(USERS.format("slow"), LIBRARIES + FORKED, library("slow")).run().expect(0)
     for damage in ["{", json.dumps({"imports": {"tests/test_it.py": {"slow": "x"}}, "gpu_mib": 1})]:

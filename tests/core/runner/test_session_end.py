@@ -81,10 +81,10 @@ COUNTING = """
 """
 
 
-@pytest.mark.parametrize("file", ["tests/conftest.py", "counting.py"])
+@pytest.mark.parametrize("file", ["tests/conftest.py", "counting.py", "site-packages/counting.py"])
 def test_only_a_process_that_ran_a_test_finishes_its_session(suite, mode, file):
-    base = 'pytest = ["tests", "-p", "counting"]'
-    suite.define("def test_it(): pass", mode, {"counting.py": "", file: COUNTING}, base=base)
+    base = 'pytest = ["tests", "-p", "counting"]\nenv = { PYTHONPATH = "{project}/site-packages" }'
+    suite.define("def test_it(): pass", mode, {"site-packages/counting.py": "", file: COUNTING}, base=base)
     for shard in ("1/2", "2/2"):
         suite.run("--shard", shard).expect(0)
     assert (suite.root / "finished").read_text().split() == ["1"]

@@ -8,7 +8,7 @@ import pytest
 
 from citasks.core.config.suites import Suite
 from citasks.core.runner.worker_resources import THREAD_VARIABLES, count_workers
-from tests.core.runner.conftest import FORKED, logging_module
+from tests.core.runner.conftest import FORKED, FRESH, logging_module
 from tests.core.runner.direct import run_directly
 from tests.core.runner.test_isolation import SPOIL_FORKING
 from tests.workspace import wait_until
@@ -112,7 +112,8 @@ def test_each_outcome_is_that_of_plain_pytest(suite):
 
 
 def test_random_ids_need_not_agree(suite):
-    tests = "import uuid, pytest\n@pytest.mark.parametrize('n', [uuid.uuid4().hex for _ in 'abcd'])\n"
+    tests = "import random, uuid, pytest\nrandom.seed(1)\n"
+    tests += "@pytest.mark.parametrize('n', [uuid.uuid4().hex for _ in 'abcd'])\n"
     suite.define(tests + "def test_it(n): pass", TWO).run().expect(0)
     assert list(suite.outcomes().values()) == ["passed"] * 4
 
@@ -205,6 +206,14 @@ def test_a_plugins_verdict_at_a_forked_workers_end_counts(suite, gate):
     keys = TWO + 'env = { PYTHONPATH = "{project}/site-packages", PYTEST_PLUGINS = "gate" }'
     assert "workers are forked" in suite.define(MEETING, keys, files).run().expect(1).text
     assert "although no test failed" in suite.text("exit code")
+
+
+@pytest.mark.parametrize("keys", [FORKED, FRESH], ids=["forked", "fresh"])
+@pytest.mark.parametrize("gate", GATES)
+def test_a_plugins_verdict_counts_for_an_isolated_test(suite, gate, keys):
+    keys += '\nenv = { PYTHONPATH = "{project}/site-packages", PYTEST_PLUGINS = "gate" }'
+    suite.define("def test_it(): pass", keys, {"site-packages/gate.py": GATES[gate]}).run().expect(1)
+    assert "although the test had passed" in suite.text("test_it")
 
 
 def test_a_conftests_verdict_after_the_loop_counts_for_an_isolated_test(suite):
