@@ -252,6 +252,7 @@ class Plan:
         config, ids = session.config, [item.nodeid for item in self._suite]
         options = selection.without_paths(config.invocation_params.args, config.option.file_or_dir)
         is_dealt = ORDERS["has_workers"]
+        reporter = config.pluginmanager.getplugin("terminalreporter")
         emit(
             "collected",
             targets={item.nodeid: selection.target(item) for item in session.items},
@@ -268,6 +269,8 @@ class Plan:
             kept=self._kept,
             marked_skip=[item.nodeid for item in self._suite if item.get_closest_marker("skip")],
             has_pytest_cov=cov_plugin.is_active(config),
+            max_warnings=getattr(reporter, "_get_max_warnings", int)() or 0,  # since pytest 9.1
+            pytest_cache=str(config.cache._cachedir) if hasattr(config, "cache") else "",
             has_xdist=hasattr(config, "workerinput"),
             junit_file=os.path.expanduser(os.path.expandvars(vars(config.option).get("xmlpath") or "")),
             junit_suite=config.getini("junit_suite_name") if hasattr(config.option, "xmlpath") else "",

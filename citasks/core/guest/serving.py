@@ -91,11 +91,11 @@ def run_orders(orders: Message, session: Any) -> None:
             _take_over_session(session)
         _follow(orders, session, unfit=ready_message["obstacle"])
         return
-    # Kept alive, as a child that freed these would copy every item's page.
-    session.citasks_collected = session.items, _group_by_id(session.items)
+    by_id = _group_by_id(session.items)
+    session.citasks_kept = [session.items, by_id]  # a child that freed these would copy every item's page
     order = forking.serve(channel, ready_message)
     if order:
-        _run_one_test(session, order["test"])
+        _run_one_test(session, order["test"], by_id)
     elif is_forked:  # the session is its parent's
         os._exit(0)
     else:
@@ -115,11 +115,11 @@ def _finish_collection(session: Any) -> Message:
     return {"obstacle": obstacle or fork_safety.trial(), "spoilers": _standby.spoilers}
 
 
-def _run_one_test(session: Any, test: str) -> None:
+def _run_one_test(session: Any, test: str, by_id: Dict[str, List[Any]]) -> None:
     assert _standby
     _take_over_session(session)
     session_end.keep_no_records(session.config)
-    session.items, session.testsfailed = session.citasks_collected[1].get(test, []), 0
+    session.items, session.testsfailed = by_id.get(test, []), 0
     if not session.items:
         take_shortcut(session.config)
         _collect_late(session, _standby.left_out.get(test.partition("::")[0], []))

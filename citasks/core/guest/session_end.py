@@ -33,4 +33,6 @@ def _is_pytests_own(hook: Any) -> bool:
 
 def _withhold(config: Any, name: str, is_untold: Callable[[Any], bool]) -> None:
     untold = [hook.plugin for hook in getattr(config.hook, name).get_hookimpls() if is_untold(hook)]
-    setattr(config.hook, name, config.pluginmanager.subset_hook_caller(name, untold))
+    caller = config.pluginmanager.subset_hook_caller(name, untold)
+    for hooks in (config.hook, config.pluginmanager.hook):  # in some releases of pytest, these differ
+        setattr(hooks, name, caller)

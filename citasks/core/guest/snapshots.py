@@ -17,10 +17,7 @@ class PartialSession:
         report.SnapshotReport.unused = property(lambda _: report.SnapshotCollections())
 
     def pytest_runtest_logfinish(self) -> None:
-        """Write new snapshots now, as a forked test never reaches the session's end.
-
-        Workers take turns, since each rewrites the file that a module's tests share.
-        """
+        """Write new snapshots in turn, since each worker rewrites the file that a module's tests share."""
         if self._config.option.update_snapshots:
             with open(os.path.join(os.path.dirname(FOLDER), "snapshots.lock"), "w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)

@@ -49,6 +49,8 @@ class Collection:
     sharers: Mapping[str, str] = field(default_factory=dict)
     has_pytest_cov: bool = False
     has_xdist: bool = False
+    max_warnings: int = 0  # pytest's limit, if it allows some
+    pytest_cache: str = ""  # its folder
     junit_file: str = ""  # the suite's own `--junitxml`
     junit_suite: str = "pytest"  # the name of the suite in that file
     junit_prefix: str = ""  # of its class names

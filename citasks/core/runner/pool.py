@@ -78,6 +78,10 @@ class Pool(ExitStack):
         if collection is None or not collection.targets:
             self._check_end(first.stop_server())
             return
+        if collection.max_warnings and (suite.isolate or len(self._workers) > 1):
+            message = "pytest's max-warnings counts in one process, and this suite has several"
+            advice = "Set it to 0 and filter the known warnings, or run the suite in one process."
+            self._tracker.add(self._job.problem("max-warnings", message, advice), show=True)
         if may_fork:
             self._choose_parent()
         if role != "collect":

@@ -16,7 +16,7 @@ from citasks.core.runner.command import run_command
 from citasks.core.runner.jit_locks import remove_dead_locks
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.journal import FILE, Journal, remove_working_files, salvage
-from citasks.core.runner.own_junit import complete_own_junit
+from citasks.core.runner.pytest_files import complete_last_failed, complete_own_junit
 from citasks.core.runner.pytest_process import collect, find_hidden_tests
 from citasks.core.runner.scratch import open_scratch
 from citasks.core.runner.shared_process import run_in_shared_process
@@ -34,6 +34,7 @@ def run_job(job: SuiteJob) -> SuiteResult:
         _run_tests(tracker)
         _check_outcome(tracker)
         complete_own_junit(tracker)
+        complete_last_failed(tracker)
     except (CitasksError, OSError) as error:
         message, _, detail = str(error).partition("\n")
         salvage(job.folder, tracker.journal, "the suite could not go on")

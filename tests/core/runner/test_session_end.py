@@ -102,3 +102,22 @@ def test_a_conftest_ends_each_session_that_it_starts(suite):
     """
     suite.define("def test_it(): pass", files={"tests/conftest.py": conftest}).run("--shard", "1/2").expect(0)
     assert not (suite.root / "server").exists()
+
+
+@pytest.mark.parametrize("keys", [FORKED, "workers = 2"], ids=["isolated", "workers"])
+def test_last_failed_follows_all_processes(suite, keys):
+    tests = """
+        import os
+        def test_a(): assert os.environ["BAD"] != "a"
+        def test_b(): assert os.environ["BAD"] != "b"
+    """
+    suite.define(tests, keys).run(env={"BAD": "a"}).expect(1)
+    suite.run(env={"BAD": "b"}).expect(1)
+    ran = suite.run("--", "--lf", env={"BAD": "b"}).expect(1)
+    assert ("test_b" in ran.text, "test_a" in ran.text) == (True, False)
+
+
+def test_a_limit_on_warnings_is_not_judged_process_by_process(suite):
+    tests = "import warnings\ndef test_a(): warnings.warn('a')\ndef test_b(): warnings.warn('b')"
+    suite.define(tests, FORKED, base='pytest = ["tests", "--max-warnings=1"]').run().expect(1)
+    assert "counts in one process" in suite.text("max-warnings")
