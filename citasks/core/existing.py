@@ -18,6 +18,8 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> boo
     """Run the selection's one suite. The placeholders describe what the environment has."""
     (name,) = selection.names
     selection = replace(selection, command=(*LAUNCHER, "run-suite", name, "--python", str(python)))
+    # The environment is no cell of the matrix, so the keys that place suites in cells do not apply.
+    project = project.map_suites(lambda suite: replace(suite, cells=None))
     settings = replace(project.settings, only_suites=None)
     cell = matrix.make_cell(project, Axes(matrix.driver_python()), settings)
     blank = blank_result(cell, selection, selection.suites(cell))

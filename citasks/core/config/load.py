@@ -8,7 +8,7 @@ from pathlib import Path
 from citasks.core.base import files, masking
 from citasks.core.base.errors import UPGRADE, UsageError, did_you_mean
 from citasks.core.config import matrix, placeholders, schema
-from citasks.core.config.model import Project
+from citasks.core.config.model import Cell, Project
 from citasks.core.config.profiles import Profile, selects
 from citasks.core.config.schema import ALL, Count, Invalid, NamesOrAll
 from citasks.core.config.settings import Settings
@@ -61,6 +61,7 @@ def parse(root: Path, table: object) -> Project:
     project = replace(
         project, cells=matrix.expand(project, base, table.get("matrix") or {}, f"{PATH}.matrix")
     )
+    _check_suites_cells(project)
     return _linked(replace(project, profiles=_read_profiles(table.get("profiles", {}), project)))
 
 
@@ -81,6 +82,34 @@ def _read_suites(tables: object) -> dict[str, Suite]:
     for name, suite in suites.items():
         schema.check_names(suite.needs, suites, f"{PATH}.suites.{name}.needs")
     return _in_running_order(suites)
+
+
+def _check_suites_cells(project: Project) -> None:
+    """Refuse a suite's `cells` that leave it, a suite that needs it, or a cell with nothing to run."""
+    placed = {suite.name for cell in project.cells for suite in cell.suites}
+    for name, suite in project.suites.items():
+        path = f"{PATH}.suites.{name}.cells"
+        check_selectors(project, suite.cells or (), path)
+        if suite.cells and name not in placed:
+            raise Invalid(path, "`only-suites` keeps it out of all these cells.", "Add it there.")
+    for cell in project.cells:
+        if project.suites and not cell.suites:
+            next_step = "Add the cell to a suite's `cells`, or remove it from the matrix."
+            raise Invalid(f"{PATH}.suites", f"no suite runs in the cell {cell.name}.", next_step)
+        for suite in cell.suites:
+            _check_needs(project, cell, suite)
+
+
+def _check_needs(project: Project, cell: Cell, suite: Suite) -> None:
+    present = {other.name for other in cell.suites}
+    for needed in suite.needs:
+        # `only-suites` alone may part the two, as --suite may: it names all that the cell is to run.
+        if needed not in present and (suite.cells or project.suites[needed].cells):
+            raise Invalid(
+                f"{PATH}.suites.{suite.name}.needs",
+                f"{needed} does not run in the cell {cell.name}, and {suite.name} does.",
+                f"Run {needed} there too, or leave that cell out of the `cells` of {suite.name}.",
+            )
 
 
 def _read_checks(tables: object, root: Path) -> dict[str, Check]:

@@ -69,7 +69,7 @@ def make_cell(project: Project, axes: Axes, settings: Settings) -> Cell:
 
 def _unfilled_cell(project: Project, axes: Axes, settings: Settings) -> Cell:
     wanted = project.suites if settings.only_suites is None else settings.only_suites
-    suites = tuple(suite for suite in project.suites.values() if suite.name in wanted)
+    suites = tuple(suite for suite in project.suites.values() if suite.name in wanted and suite.is_for(axes))
     point: dict[str, Any] = axes.axes
     return Cell(**point, root=project.root, settings=settings, suites=suites, footprint=project.footprint)
 

@@ -3,10 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from citasks.core.config.keys import GIVEN, WithKeys
+from citasks.core.config.profiles import selects
 from citasks.core.config.schema import Arguments, Command, Count, Invalid, Seconds, Version, Workers
+
+if TYPE_CHECKING:
+    from citasks.core.config.model import Axes
 
 ONE = Workers(1)
 MOST_RANKS = 128
@@ -31,6 +35,7 @@ class Suite(WithKeys):
     name: str = field(metadata=GIVEN)
     pytest: Arguments | None = None
     command: Command | None = None
+    cells: tuple[str, ...] | None = None  # selectors; left out: every cell
     select: Select | None = None
     skip: tuple[str, ...] = ()
     isolate: bool = False
@@ -63,11 +68,18 @@ class Suite(WithKeys):
                     raise Invalid(key, "a command is one test, so this has no meaning.", "Remove it.")
             if self.workers != ONE:
                 raise Invalid("workers", "a command is one test, so this has no meaning.", "Remove it.")
+        if self.cells == ():
+            raise Invalid(
+                "cells", "with an empty list it would never run.", "Name a cell, or remove the key."
+            )
         if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in self.secrets):
             # The entry is not shown, as a secret's value is what people put here by mistake.
             raise Invalid("secrets", "an entry is not a variable's name.", "Use only letters, digits and _.")
         if (self.ranks or 0) > MOST_RANKS:
             raise Invalid("ranks", f"all ranks run on one host, so {MOST_RANKS} is the most.", "Lower it.")
+
+    def is_for(self, cell: "Axes") -> bool:
+        return self.cells is None or any(selects(selector, cell) for selector in self.cells)
 
     @property
     def configured_name(self) -> str:
