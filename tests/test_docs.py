@@ -23,6 +23,7 @@ from citasks.parts.devices.keys import Hardware
 from citasks.parts.known_failures.keys import KnownFailure
 from citasks.parts.mounts.keys import Mount
 from citasks.parts.slurm.keys import Slurm
+from citasks.parts.system_packages.keys import SystemPackages
 from citasks.tasks import namespace
 from tests.workspace import REPOSITORY
 
@@ -78,6 +79,9 @@ TABLES = {
         dict,
     ),
     "sdk": Table(["SDK keys"], defaults(Sdk), lambda keys: {"sdk": keys}, "archive = 'a'"),
+    "system-packages": Table(
+        ["System package keys"], defaults(SystemPackages), lambda keys: {"system-packages": keys}
+    ),
     "suites": Table(
         ["Suite keys"],
         defaults(Suite, *part_keys("suite")),

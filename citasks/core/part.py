@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from citasks.core.base.results import CellResult
     from citasks.core.cell_run import Absence, CellRun
     from citasks.core.config.keys import Keys
-    from citasks.core.config.model import Project
+    from citasks.core.config.model import Cell, Project
     from citasks.core.reports.findings import CellSummary
     from citasks.core.reports.listener import MergeListener
     from citasks.core.reports.merge import Merge
@@ -66,6 +66,9 @@ class Part:
 
     def prepare_cell(self, run: "CellRun") -> None:
         """Start work while the environment is made, or add to the run's preparations and providers."""
+
+    def prepare_host(self, cell: "Cell") -> None:
+        """Give the host what the cell needs, or raise. It precedes the making of each of its environments."""
 
     def around_suite(self, run: "CellRun", job: "SuiteJob") -> AbstractContextManager["SuiteJob"]:
         """Give the job what it needs for as long as it runs. To see or change results, add a listener."""

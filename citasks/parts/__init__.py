@@ -8,6 +8,7 @@ A part of your own needs no entry.
 CATALOG = {
     "data": {"project": ["data"], "suite": ["data"], "tasks": ["fetch-data"]},
     "mounts": {"project": ["mounts"], "suite": ["mounts"], "tasks": ["mount-data", "unmount-data"]},
+    "system_packages": {"settings": ["system-packages"]},
     "known_failures": {"project": ["known-failures"]},
     "history": {},
     "curves": {"suite": ["curve"], "tasks": ["compare-curve"]},

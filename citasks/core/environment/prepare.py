@@ -20,6 +20,7 @@ from citasks.core.environment.prove import ProbeResult, check_host, probe
 from citasks.core.environment.recipe import Options, Recipe, activated, inherited_variables, make_recipe
 from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.environment.watch import Watch
+from citasks.core.part import parts
 from citasks.core.requirements import adjust
 from citasks.core.requirements.lines import ARCHIVES, Source
 
@@ -140,6 +141,8 @@ def _names_a_file(root: Path, text: str) -> bool:
 
 @contextmanager
 def _open_environment(cell: Cell, label: str, options: Options, torch: str = "") -> Iterator[Environment]:
+    for part in parts().values():
+        part.prepare_host(cell)
     with ExitStack() as held:
         recipe = make_recipe(cell, held, label, options, torch)
         if not label or cell.is_for_tools:  # a suite's environment would repeat its cell's notes

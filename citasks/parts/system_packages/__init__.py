@@ -1,0 +1,1 @@
+"""Sees to it that the host has the packages that apt, brew or choco must provide."""
