@@ -9,9 +9,10 @@ from citasks.core.base import cache, console, host, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.masking import without_credentials
 from citasks.core.base.torch_releases import TorchKind
+from citasks.core.base.version import without_build
 from citasks.core.config.model import Cell
 from citasks.core.config.suites import ONE, Suite
-from citasks.core.environment import indexes, interpreters, requested, torch_index
+from citasks.core.environment import conda, indexes, interpreters, requested, torch_index
 from citasks.core.environment.recipe import EDITABLE_SUFFIX, builds_against_torch, environment_name
 from citasks.core.environment.requested import CellRequirements
 from citasks.core.environment.resolver import constrained
@@ -66,13 +67,14 @@ def describe_environment(cell: Cell) -> list[str]:
 def _full_python(cell: Cell) -> str:
     """Return the version that markers and locks are held against. A missing Python would be a recent one."""
     with suppress(CitasksError):
-        return interpreters.find(cell.python, download=False).version
-    return cell.python if cell.python.count(".") > 1 else f"{cell.python}.99"
+        return interpreters.find(cell.python, download=False).release
+    release = without_build(cell.python)
+    return release if release.count(".") > 1 else f"{release}.99"
 
 
 def _describe_python(cell: Cell) -> str:
     if cell.settings.backend == "conda":
-        return "from conda: " + ", ".join([f"python={cell.python}", *cell.settings.conda_packages])
+        return "from conda: " + ", ".join(conda.specifications(cell.python, cell.settings.conda_packages))
     try:
         found = interpreters.find(cell.python, download=False)
     except CitasksError as error:

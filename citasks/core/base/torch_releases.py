@@ -30,6 +30,7 @@ class Release:
     version: str
     date: str
     pythons: tuple[str, ...]
+    free_threaded: tuple[str, ...]  # Pythons such as 3.14t
     untagged_build: str  # the CUDA build, such as cu102, that is published without a local tag
     companions: Mapping[str, str]  # only those whose version is known
 
@@ -53,6 +54,7 @@ def _parse_release(row: Mapping[str, str]) -> Release:
         version=row["torch"],
         date=row["date"],
         pythons=tuple(f"3.{minor}" for minor in range(first, last + 1)),
+        free_threaded=tuple(python for python in row["free-threaded"].split(",") if python != "-"),
         untagged_build=row["untagged"].strip("-"),
         companions={name: row[name] for name in COMPANIONS if row[name] != "-"},
     )

@@ -1,6 +1,8 @@
 """The version and the place of this copy of citasks, and a way to compare versions without any dependency."""
 
 import re
+import sys
+import sysconfig
 from pathlib import Path
 
 VERSION = "0.4.0"
@@ -20,3 +22,24 @@ def release_numbers(version: str) -> tuple[int, ...]:
     """
     found = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def driver_version() -> str:
+    """Return the version of the Python that runs citasks. That of a free-threaded build ends in "t"."""
+    build = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    return ".".join(map(str, sys.version_info[:3])) + build
+
+
+def python_series(python: str) -> str:
+    """Drop the patch level from a Python's version: 3.14.2 gives 3.14, and 3.14.2t gives 3.14t."""
+    return re.sub(r"^(\d+\.\d+)\.\d+", r"\1", python)
+
+
+def python_fits(found: str, wanted: str) -> bool:
+    """Say whether a Python such as 3.14.2t is one that `wanted` names. The builds must agree."""
+    return wanted in (found, python_series(found))
+
+
+def without_build(python: str) -> str:
+    """Drop the "t" of a free-threaded Python, of which markers and `requires-python` know nothing."""
+    return python.removesuffix("t")

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ from citasks.core.base import torch_releases
 from citasks.core.base.errors import did_you_mean
 from citasks.core.base.gpu_vendors import VENDORS
 from citasks.core.base.results import AXES
-from citasks.core.base.version import release_numbers
+from citasks.core.base.version import driver_version, python_series, release_numbers
 from citasks.core.config import schema
 from citasks.core.config.model import Axes, Cell, Project
 from citasks.core.config.schema import Invalid, Version
@@ -75,7 +74,7 @@ def _unfilled_cell(project: Project, axes: Axes, settings: Settings) -> Cell:
 
 
 def driver_python() -> str:
-    return f"{sys.version_info.major}.{sys.version_info.minor}"
+    return python_series(driver_version())
 
 
 def check_suite_names(project: Project, settings: Settings, path: str) -> None:
@@ -120,8 +119,9 @@ def _axis(block: Mapping[str, Any], axis: str, path: str) -> tuple[str, ...]:
 
 def _check_wheel_exists(axes: Axes, path: str) -> None:
     releases = torch_releases.matching(axes.torch)
-    pythons = sorted({python for release in releases for python in release.pythons}, key=release_numbers)
-    if releases and ".".join(axes.python.split(".")[:2]) not in pythons:
+    listed = (python for release in releases for python in (*release.pythons, *release.free_threaded))
+    pythons = sorted(dict.fromkeys(listed), key=release_numbers)
+    if releases and python_series(axes.python) not in pythons:
         raise Invalid(
             path,
             f"torch {axes.torch} has no wheel for Python {axes.python}; it has for {', '.join(pythons)}.",

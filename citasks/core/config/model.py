@@ -12,6 +12,7 @@ from citasks.core.base.errors import UsageError, did_you_mean
 from citasks.core.base.gpu_vendors.base import GpuVendor
 from citasks.core.base.results import AXES, CHECKS
 from citasks.core.base.torch_releases import TorchKind
+from citasks.core.base.version import python_series
 from citasks.core.config import placeholders, profiles
 from citasks.core.config.keys import WithKeys
 from citasks.core.config.profiles import Profile
@@ -36,7 +37,7 @@ class Axes:
     @classmethod
     def of_installed(cls, python: str, torch: str, build: str) -> "Axes":
         """Find the point that matches what an environment has, such as 3.8.18, 1.11.0+cu102 and cu102."""
-        python, torch = (".".join(version.split(".")[:2]) for version in (python, torch))
+        python, torch = python_series(python), ".".join(torch.split(".")[:2])
         vendor = gpu_vendors.for_build(build)
         return cls(python, torch, vendor.cuda(build) if vendor else build)
 

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 ONE = Workers(1)
 MOST_RANKS = 128
-PYTHON_FORM = (r"3\.([6-9]|[1-9]\d)(\.\d+)?", 'Write "3.6" or newer, such as "3.10".')
+PYTHON_FORM = (
+    r"3\.([6-9]|[1-9]\d)(\.\d+)?|3\.(1[3-9]|[2-9]\d)(\.\d+)?t",
+    'Write "3.6" or newer, such as "3.10". Free-threaded builds begin with "3.13t".',
+)
 
 
 @dataclass(frozen=True)

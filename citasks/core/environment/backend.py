@@ -90,7 +90,7 @@ class Backend:
         recipe = self.recipe
         lines = pyproject.build_requirements(self.folder / "pyproject.toml")
         lines += [*recipe.requested.extra_build_requirements(pyproject.name_of(self.folder)), *more]
-        lines = [line for line in lines if line.applies(recipe.base.version)]
+        lines = [line for line in lines if line.applies(recipe.base.release)]
         local = self._local_requirements()
         for line in [line for line in lines if line.name in local]:
             lines += recipe.requested.dependencies_of(*local[line.name], line)

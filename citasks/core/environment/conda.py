@@ -11,6 +11,7 @@ from pathlib import Path
 
 from citasks.core.base import cache, console, files, host, network, process
 from citasks.core.base.errors import CitasksError
+from citasks.core.base.version import without_build
 from citasks.core.environment import sdk
 
 PROGRAMS = ("micromamba", "mamba", "conda")
@@ -18,7 +19,7 @@ PROGRAMS = ("micromamba", "mamba", "conda")
 
 def prefix(python: str, packages: Sequence[str], variables: Mapping[str, str], held: ExitStack) -> Path:
     """Return the prefix that has this Python and these packages, creating it the first time."""
-    wanted = [f"python={python}", *packages]
+    wanted = specifications(python, packages)
     with cache.open_entry("conda", f"py{python}-{files.digest(wanted)}", held) as entry:
         if not (entry.read() and host.python_in(entry.path).exists()):
             program = find_program()
@@ -36,6 +37,11 @@ def prefix(python: str, packages: Sequence[str], variables: Mapping[str, str], h
             )
             entry.write({"packages": wanted})
     return entry.path
+
+
+def specifications(python: str, packages: Sequence[str]) -> list[str]:
+    build = ["python-freethreading"] if python.endswith("t") else []
+    return [f"python={without_build(python)}", *build, *packages]
 
 
 def find_program() -> str:

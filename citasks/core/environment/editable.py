@@ -33,7 +33,7 @@ def describe(recipe: Recipe, sources: Sources, build: Callable[[], Wheel]) -> Wh
 
     native = states(_NATIVE)
     variables = variables_of_builds(recipe) if native else recipe.cell.settings.env
-    target = (recipe.base.path, recipe.settled_torch, recipe.cell.build, recipe.requested.uv.config.identity)
+    target = (recipe.base, recipe.settled_torch, recipe.cell.build, recipe.requested.uv.config.identity)
     script = (sources.build_script, states(_LISTS_REQUIREMENTS))
     name = files.digest(sources.root, target, variables, script)
     packages = [path for path in sources.names if path.endswith("__init__.py") and path.count("/") <= 2]

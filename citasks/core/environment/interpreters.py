@@ -11,17 +11,27 @@ from pathlib import Path
 
 from citasks.core.base import console, host, network, process
 from citasks.core.base.errors import CitasksError
+from citasks.core.base.version import driver_version, python_fits, python_series, without_build
 
-_ASK = "import sys; print(sys.implementation.name, '%d.%d.%d' % sys.version_info[:3], sys.executable)"
+_ASK = (
+    "import sys, sysconfig; "
+    "build = 't' if sysconfig.get_config_var('Py_GIL_DISABLED') else ''; "
+    "print(sys.implementation.name, '%d.%d.%d' % sys.version_info[:3] + build, sys.executable)"
+)
 
 
 @dataclass(frozen=True)
 class Interpreter:
     path: Path
-    version: str
+    version: str  # 3.14.2, or 3.14.2t if it is free-threaded, so that no key of the cache serves both
+
+    @property
+    def release(self) -> str:
+        """The version that markers and locks are held against."""
+        return without_build(self.version)
 
     def matches(self, version: str) -> bool:
-        return f"{self.version}.".startswith(f"{version}.")
+        return python_fits(self.version, version)
 
 
 def machine() -> tuple[str, ...]:
@@ -46,14 +56,14 @@ def installed(version: str) -> Iterator[Interpreter]:
     """Yield every working CPython of this version, best first."""
     if driver().matches(version) and sys.implementation.name == "cpython":
         yield driver()
-    for path in _list_candidates(".".join(version.split(".")[:2])):
+    for path in _list_candidates(python_series(version)):
         found = identify(path)
         if found and found.matches(version):
             yield found
 
 
 def driver() -> Interpreter:
-    return Interpreter(Path(sys.executable), platform.python_version())
+    return Interpreter(Path(sys.executable), driver_version())
 
 
 def identify(path: Path) -> Interpreter | None:
@@ -65,16 +75,16 @@ def identify(path: Path) -> Interpreter | None:
     return Interpreter(Path(found[2]), found[1]) if found else None
 
 
-def _list_candidates(minor: str) -> Iterator[Path]:
+def _list_candidates(series: str) -> Iterator[Path]:
     """Yield paths to try. A version manager's shim is slow and may fail, so what is behind it comes first."""
     folders = [Path(folder) for folder in os.get_exec_path() if folder]
     shims = [folder for folder in folders if folder.name == "shims"]
     plain = [folder for folder in folders if folder not in shims]
-    yield from _find_programs(plain, f"python{minor}")
+    yield from _find_programs(plain, f"python{series}")
     for home in _list_homes(shims):
         with suppress(PermissionError):  # a container may run as one user with the HOME of another
-            yield from sorted(home.glob(f"*/bin/python{minor}"), key=_rank_installation, reverse=True)
-    yield from _find_programs(shims, f"python{minor}")
+            yield from sorted(home.glob(f"*/bin/python{series}"), key=_rank_installation, reverse=True)
+    yield from _find_programs(shims, f"python{series}")
     yield from _find_programs(plain, "python3")
 
 
@@ -101,10 +111,10 @@ def _find_programs(folders: list[Path], name: str) -> Iterator[Path]:
     return (folder / name for folder in folders if os.access(folder / name, os.X_OK))
 
 
-def _rank_installation(python: Path) -> tuple[bool, list[int]]:
-    """Rank an installation: the newest is best, and a free-threaded build (3.13t) is worst."""
+def _rank_installation(python: Path) -> list[int]:
+    """Rank an installation by its folder's name: the newest is best."""
     name = host.environment_of(python).name
-    return not re.search(r"\dt\b|freethreaded", name), [int(number) for number in re.findall(r"\d+", name)]
+    return [int(number) for number in re.findall(r"\d+", name)]
 
 
 def _download(version: str) -> bool:

@@ -11,10 +11,11 @@ from citasks.core.base import cache_pruning, console, files, host, network
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import EnvironmentRecord
 from citasks.core.config.keys import Footprint
+from citasks.core.config.matrix import driver_python
 from citasks.core.config.model import Cell
 from citasks.core.config.settings import Settings
 from citasks.core.config.suites import Check, Suite
-from citasks.core.environment import interpreters, requested, sdk
+from citasks.core.environment import requested, sdk
 from citasks.core.environment.make import InstalledEnvironment, make
 from citasks.core.environment.prove import ProbeResult, check_host, probe
 from citasks.core.environment.recipe import Options, Recipe, activated, inherited_variables, make_recipe
@@ -94,7 +95,7 @@ def check_environment(
     root: Path, check: Check, withheld: Sequence[str] = (), options: Options = AS_USUAL
 ) -> Iterator[Environment]:
     """Yield an environment with what the check requires. Checks that ask for the same share one."""
-    python = check.python or ".".join(interpreters.driver().version.split(".")[:2])
+    python = check.python or driver_python()
     settings = Settings(install=check.requires)
     footprint = Footprint(credentials=tuple(withheld))
     cell = Cell(python, root=root, settings=settings, footprint=footprint, is_for_tools=True)
@@ -203,7 +204,7 @@ def _warn_of_idle_pins(recipe: Recipe, facts: ProbeResult) -> None:
     ]
     for suite in cell.suites:
         if idle and suite.has_own_environment:
-            lines = requested.read(with_requirements_of(cell, suite), recipe.base.version, offline=True).lines
+            lines = requested.read(with_requirements_of(cell, suite), recipe.base.release, offline=True).lines
             names = {line.name for line in lines if not line.constraint}
             idle = [line for line in idle if line.name not in names]
     for line in idle:

@@ -16,7 +16,7 @@ from citasks.core.base.gpu_vendors import list_gpus
 from citasks.core.base.gpu_vendors.base import Device, GpuVendor, Tools
 from citasks.core.base.results import EnvironmentRecord
 from citasks.core.base.torch_releases import TorchKind
-from citasks.core.base.version import release_numbers
+from citasks.core.base.version import python_fits, release_numbers
 from citasks.core.config.model import Cell
 
 PROBE = Path(__file__).parent.parent / "guest/probe.py"
@@ -153,7 +153,7 @@ def torch_problems(cell: Cell, facts: ProbeResult) -> Iterator[str]:
 
 def _find_problems(cell: Cell, facts: ProbeResult, expected: Mapping[str, str]) -> Iterator[str]:
     packages = facts.packages
-    if not f"{facts.python}.".startswith(f"{cell.python}."):
+    if not python_fits(facts.python, cell.python):
         yield f"Python is {facts.python}, not {cell.python}"
     for module, failure in facts.failures.items():
         yield f"import {module} fails: {failure}"

@@ -211,7 +211,7 @@ def make_recipe(cell: Cell, held: ExitStack, label: str, options: Options, torch
     variables = _apply_cell_variables(
         cell, {name: value for name, value in variables.items() if name != "VIRTUAL_ENV"}
     )
-    asked = requested.read(cell, base.version)
+    asked = requested.read(cell, base.release)
     asked = replace(asked, lines=(*map(_sdk_line, sdk_wheels), *asked.lines))
     if bundle := network.bundle():
         places = indexes.of_bundle(bundle)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+import sysconfig
 from typing import Any, Callable, Dict, List
 
 MARK = "citasks-probe:"
@@ -15,8 +16,9 @@ def main(arguments: List[str]) -> None:
     del sys.path[0]  # this folder's modules must not stand in for any that torch imports
     modules = [name for name in arguments if name != "--kernel"]
     failures = {name: failure_of(importlib.import_module, name) for name in modules}
+    build = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
     facts = {
-        "python": "%d.%d.%d" % sys.version_info[:3],
+        "python": "%d.%d.%d" % sys.version_info[:3] + build,
         "sites": [path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")],
         "distributions": distributions(),
         "failures": {name: failure for name, failure in failures.items() if failure},
