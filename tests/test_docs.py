@@ -87,7 +87,7 @@ TABLES = {
         defaults(Suite, *part_keys("suite")),
         in_suite,
         "pytest = []\nisolate = true\ndevices = 1",
-        {"command": ""},
+        {"command": "", "commands": ""},
     ),
     "select": Table(["Select keys"], defaults(Select), lambda keys: in_suite({"pytest": [], "select": keys})),
     "checks": Table(["Check keys"], defaults(Check), lambda keys: {"checks": {"it": keys}}, "command = 'a'"),

@@ -48,7 +48,7 @@ def share_arguments(
         )
     needed = with_needs(suites, held_paths)
     chosen = (
-        suite for suite in suites if suite.name in held_paths or (suite.command and suite.name in needed)
+        suite for suite in suites if suite.name in held_paths or (suite.programs and suite.name in needed)
     )
     return {suite.name: shares[suite.name] for suite in chosen}
 

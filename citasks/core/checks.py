@@ -1,18 +1,20 @@
 """Runs the code-quality checks, each in an environment of its own and as one case."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 
 from citasks.core.base import console, files
 from citasks.core.base.errors import CitasksError, UsageError, did_you_mean
 from citasks.core.base.results import CHECKS, Case, CaseKind, CellResult, Outcome, Request
 from citasks.core.config.model import Project
+from citasks.core.config.programs import Program
 from citasks.core.config.suites import Check, Suite
-from citasks.core.environment.prepare import check_environment, one_per_environment
+from citasks.core.environment.prepare import Environment, check_environment, one_per_environment
 from citasks.core.environment.recipe import Options
 from citasks.core.recording import Recording, record
 from citasks.core.runner.command import run_once
-from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.job import SuiteJob, guarded
 from citasks.core.runner.scratch import open_scratch, remove_scratch
 from citasks.core.selection import LAUNCHER, Selection
 
@@ -43,8 +45,9 @@ def install_checks(project: Project, selection: Selection) -> None:
     """Make the checks' environments and stop, for nox's --install-only."""
     options = selection.options(project.root, CHECKS)
     for check in one_per_environment(_chosen(project, selection)):
-        with check_environment(project.root, check, project.footprint.credentials, options):
-            console.say(f"ready for the checks: {', '.join(check.requires) or 'Python alone'}")
+        with check_environment(project, check, options):
+            contents = [check.cell, *check.requires] if check.cell else check.requires
+            console.say(f"ready for the checks: {', '.join(contents) or 'Python alone'}")
 
 
 def _whole(project: Project, selection: Selection) -> tuple[str, ...]:
@@ -69,16 +72,27 @@ def _run(recording: Recording, check: Check, options: Options) -> Case:
     folder = recording.folder / ".check"
     try:
         open_scratch(folder)
-        with check_environment(project.root, check, project.footprint.credentials, options) as environment:
-            return run_once(
-                SuiteJob(suite, project.root, folder, environment.python, environment.variables, RERUN), case
-            )
+        with check_environment(project, check, options) as environment:
+            variables = _choose_variables(project, check, environment)
+            job = SuiteJob(suite, project.root, folder, environment.python, variables, RERUN)
+            case = run_once(job, Program(check.command), case)
+            if check.cell:
+                environment.watch.check()
+            return case
     except CitasksError as error:
         console.error(str(error))
         return Case.of_error(case.classname, case.name, error)
     finally:
         remove_scratch(folder)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _choose_variables(project: Project, check: Check, environment: Environment) -> Mapping[str, str]:
+    """In a cell, a check imports the wheel and not the checkout, as a suite's command does."""
+    if not check.cell:
+        return environment.variables
+    (cell,) = project.select(check.cell)
+    return guarded(environment.for_commands, cell.root, cell.settings.package or "", environment.provides)
 
 
 def _judge(check: Check, case: Case) -> Case:

@@ -27,7 +27,7 @@ def open_job(
     with ExitStack() as held:
         environment = held.enter_context(suite_environment(run.cell, suite, run.environment(), run.options))
         environment.watch.check()
-        job = _plain_job(run, suite, share, environment, folder, for_commands or bool(suite.command))
+        job = _plain_job(run, suite, share, environment, folder, for_commands or bool(suite.programs))
         if run.recording:
             job = _with_durations(job, run, run.recording.result.name)
         for part in parts().values():
@@ -44,7 +44,7 @@ def _plain_job(
         suite = replace(suite, timeout=None, test_timeout=None, workers=ONE, retries=0)
     elif share.effect.debugs:
         console.warn("the debugger needs a terminal, and this run has none")
-    is_split = not suite.command and suite.name == suite.configured_name  # a step runs all of a suite
+    is_split = not suite.programs and suite.name == suite.configured_name  # a step runs all of a suite
     of_cell = environment.for_commands if for_commands else environment.variables
     job = SuiteJob(
         suite=suite,

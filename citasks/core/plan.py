@@ -11,6 +11,7 @@ from citasks.core.base.masking import without_credentials
 from citasks.core.base.torch_releases import TorchKind
 from citasks.core.base.version import without_build
 from citasks.core.config.model import Cell
+from citasks.core.config.programs import Program
 from citasks.core.config.suites import ONE, Suite
 from citasks.core.environment import conda, indexes, interpreters, requested, torch_index
 from citasks.core.environment.recipe import EDITABLE_SUFFIX, builds_against_torch, environment_name
@@ -39,11 +40,18 @@ def _describe_suite(cell: Cell, suite: Suite) -> str:
         f"if {' and '.join(suite.needs)} passed": suite.needs,
         f"with the secret(s) {' '.join(suite.secrets)}": suite.secrets,
     }
-    command = process.show(suite.command or ["pytest", *(suite.pytest or ())])
+    command = "; ".join(map(_describe_program, suite.programs)) or process.show(
+        ["pytest", *(suite.pytest or ())]
+    )
     of_parts = (text for keys in suite.part_keys for text in keys.describe(cell))
     return ", ".join(
         [f"suite {suite.name}: {command}", *(text for text, holds in traits.items() if holds), *of_parts]
     )
+
+
+def _describe_program(program: Program) -> str:
+    expected = f" (to exit with code {program.exit_code})" if program.exit_code else ""
+    return process.show(program.command) + expected
 
 
 def describe_environment(cell: Cell) -> list[str]:

@@ -115,7 +115,7 @@ class Selection:
             return True
         needed = {name for other in cell.suites for name in other.needs}
         free = [
-            other for other in cell.suites if other.command and not other.needs and other.name not in needed
+            other for other in cell.suites if other.programs and not other.needs and other.name not in needed
         ]
         return self.shard.number - 1 == (free.index(suite) % self.shard.total if suite in free else 0)
 

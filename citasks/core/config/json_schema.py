@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from citasks.core.config import load, matrix, schema
 from citasks.core.config.profiles import Profile
+from citasks.core.config.programs import Program, Programs
 from citasks.core.config.settings import Settings
 from citasks.core.config.suites import Check, Suite
 from citasks.core.part import Table, part_keys
@@ -91,6 +92,8 @@ def _of_type(kind: Any) -> Schema:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return _of_type(arguments[0])
+    if kind is Programs:
+        return one_or_list({"anyOf": [_of_type(schema.Command), _of_type(Program)]})
     if origin is tuple:
         return one_or_list(_of_type(arguments[0]))
     if origin is Mapping and arguments[1] is not str:

@@ -53,7 +53,6 @@ def parse(root: Path, table: object) -> Project:
         root,
         schema.read_with_parts(Settings, "settings", base, PATH),
         suites=_read_suites(table.get("suites", {})),
-        checks=_read_checks(table.get("checks", {}), root),
         part_keys=added,
         **{key: schema.convert(PLAIN_KEYS[key], value, f"{PATH}.{key}") for key, value in plain.items()},
     )
@@ -62,6 +61,7 @@ def parse(root: Path, table: object) -> Project:
         project, cells=matrix.expand(project, base, table.get("matrix") or {}, f"{PATH}.matrix")
     )
     _check_suites_cells(project)
+    project = replace(project, checks=_read_checks(table.get("checks", {}), project))
     return _linked(replace(project, profiles=_read_profiles(table.get("profiles", {}), project)))
 
 
@@ -112,13 +112,27 @@ def _check_needs(project: Project, cell: Cell, suite: Suite) -> None:
             )
 
 
-def _read_checks(tables: object, root: Path) -> dict[str, Check]:
+def _read_checks(tables: object, project: Project) -> dict[str, Check]:
     checks = {}
     for name, table, path in schema.named_tables(tables, f"{PATH}.checks"):
         check = schema.read(Check, table, path, name=name)
-        values = {"project": str(root), "python": check.python or matrix.driver_python()}
-        checks[name] = placeholders.fill(check, values)
+        if check.cell is None:
+            values = {"project": str(project.root), "python": check.python or matrix.driver_python()}
+            checks[name] = placeholders.fill(check, values)
+        else:
+            cell = _find_one_cell(project, check.cell, f"{path}.cell")
+            checks[name] = replace(cell.fill(check), cell=cell.name)
     return checks
+
+
+def _find_one_cell(project: Project, selector: str, path: str) -> Cell:
+    check_selectors(project, [selector], path)
+    named = [cell for cell in project.cells if selector in (cell.name, cell.id)]
+    first, *others = named or [cell for cell in project.cells if selects(selector, cell)]
+    if others:
+        problem = f"{selector!r} matches {len(others) + 1} cells, and a check runs in one."
+        raise Invalid(path, problem, f'Name one, such as "{first.name}".')
+    return first
 
 
 def _read_profiles(tables: object, project: Project) -> dict[str, Profile]:

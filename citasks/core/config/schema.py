@@ -63,6 +63,14 @@ class Span:
         return self.text
 
 
+class OwnForm:
+    """A type of a key that reads its value itself."""
+
+    @classmethod
+    def read(cls, value: object, path: str) -> "OwnForm":
+        raise NotImplementedError
+
+
 def keys(kind: type[Any]) -> dict[str, dataclasses.Field[Any]]:
     return {
         field.name.replace("_", "-"): field
@@ -163,6 +171,8 @@ def convert(kind: Any, value: Any, path: str) -> Any:
         if kind is Command and not words:
             raise Invalid(path, "the command is empty.", "Name a program to run.")
         return words
+    if OwnForm in getattr(kind, "__bases__", ()):
+        return kind.read(value, path)
     if kind is Commands:
         return _commands(value, path)
     if kind is NamesOrAll:

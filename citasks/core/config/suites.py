@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from citasks.core.config.keys import GIVEN, WithKeys
 from citasks.core.config.profiles import selects
+from citasks.core.config.programs import Program, Programs
 from citasks.core.config.schema import Arguments, Command, Count, Invalid, Seconds, Version, Workers
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Suite(WithKeys):
     name: str = field(metadata=GIVEN)
     pytest: Arguments | None = None
     command: Command | None = None
+    commands: Programs | None = None
     cells: tuple[str, ...] | None = None  # selectors; left out: every cell
     select: Select | None = None
     skip: tuple[str, ...] = ()
@@ -61,11 +63,10 @@ class Suite(WithKeys):
     secrets: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if (self.pytest is None) == (self.command is None):
-            raise Invalid(
-                "", "a suite has either `pytest` or `command`.", 'Give one, such as pytest = ["tests"].'
-            )
-        if self.command is not None:
+        if sum(given is not None for given in (self.pytest, self.command, self.commands)) != 1:
+            problem = "a suite has either `pytest`, `command` or `commands`."
+            raise Invalid("", problem, 'Give one, such as pytest = ["tests"].')
+        if self.programs:
             for key in ("select", "skip", "isolate", "ranks"):
                 if getattr(self, key):
                     raise Invalid(key, "a command is one test, so this has no meaning.", "Remove it.")
@@ -83,6 +84,11 @@ class Suite(WithKeys):
 
     def is_for(self, cell: "Axes") -> bool:
         return self.cells is None or any(selects(selector, cell) for selector in self.cells)
+
+    @property
+    def programs(self) -> tuple[Program, ...]:
+        """What it runs, whether it has `command` or `commands`. A pytest suite has none."""
+        return (Program(self.command),) if self.command else self.commands or ()
 
     @property
     def configured_name(self) -> str:
@@ -117,7 +123,7 @@ def with_needs(suites: Sequence[Suite], names: Iterable[str]) -> set[str]:
 
 def in_every_shard(suites: Sequence[Suite]) -> set[str]:
     """Name the pytest suites, of which each shard has a part, and all that they need."""
-    return with_needs(suites, [suite.name for suite in suites if not suite.command])
+    return with_needs(suites, [suite.name for suite in suites if not suite.programs])
 
 
 @dataclass(frozen=True)
@@ -128,8 +134,11 @@ class Check:
     advisory: bool = False
     timeout: Seconds | None = None
     python: Version | None = None  # left out: the one that runs citasks
+    cell: str | None = None  # a selector; once it is loaded, that cell's name
 
     def __post_init__(self) -> None:
+        if self.cell is not None and self.python is not None:
+            raise Invalid("python", "the check has the Python of its `cell`.", "Remove one of the two.")
         form, next_step = PYTHON_FORM
         if self.python is not None and not re.fullmatch(form, self.python):
             raise Invalid("python", f"{self.python!r} is not valid here.", next_step)

@@ -12,7 +12,7 @@ from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import EnvironmentRecord
 from citasks.core.config.keys import Footprint
 from citasks.core.config.matrix import driver_python
-from citasks.core.config.model import Cell
+from citasks.core.config.model import Cell, Project
 from citasks.core.config.settings import Settings
 from citasks.core.config.suites import Check, Suite
 from citasks.core.environment import requested, sdk
@@ -91,21 +91,34 @@ def prepare_environments(cell: Cell, suites: Sequence[Suite], options: Options) 
 
 
 @contextmanager
-def check_environment(
-    root: Path, check: Check, withheld: Sequence[str] = (), options: Options = AS_USUAL
-) -> Iterator[Environment]:
-    """Yield an environment with what the check requires. Checks that ask for the same share one."""
-    python = check.python or driver_python()
-    settings = Settings(install=check.requires)
-    footprint = Footprint(credentials=tuple(withheld))
-    cell = Cell(python, root=root, settings=settings, footprint=footprint, is_for_tools=True)
-    asked = (check.requires, check.python) if check.python else (check.requires,)
-    with _open_environment(cell, f"check.{files.digest(*asked)[:8]}", options) as environment:
+def check_environment(project: Project, check: Check, options: Options = AS_USUAL) -> Iterator[Environment]:
+    """Yield an environment with what the check requires. Checks that ask for the same share one.
+
+    For a check with a `cell`, it also has all that the cell has, and leaves the cell's own as it is.
+    """
+    if check.cell:
+        (cell,) = project.select(check.cell)
+        cell = replace(
+            cell, settings=replace(cell.settings, install=(*cell.settings.install, *check.requires))
+        )
+        options = replace(options, editable=False)  # the checks' report would not say that it had no wheel
+    else:
+        python = check.python or driver_python()
+        settings = Settings(install=check.requires)
+        footprint = Footprint(credentials=project.footprint.credentials)
+        cell = Cell(python, root=project.root, settings=settings, footprint=footprint, is_for_tools=True)
+    with _open_environment(cell, _label_environment(check), options) as environment:
         yield environment
 
 
 def one_per_environment(checks: Iterable[Check]) -> list[Check]:
-    return list({(check.requires, check.python): check for check in checks}.values())
+    return list({_label_environment(check): check for check in checks}.values())
+
+
+def _label_environment(check: Check) -> str:
+    base = check.cell or check.python
+    asked = (check.requires, base) if base else (check.requires,)
+    return f"check.{files.digest(*asked)[:8]}"
 
 
 def existing_environment(cell: Cell, python: Path) -> Environment:

@@ -221,7 +221,7 @@ def limits_in_variable(cell: Cell, variable: str, role: Role) -> Iterator[Requir
 
 def _name_suite_tools(cell: Cell) -> list[str]:
     """Name the tools that the suites need. Without pip, a `pip install` would reach some other Python."""
-    commands = [suite.command for suite in cell.suites if suite.command]
+    commands = [program.command for suite in cell.suites for program in suite.programs]
     tools = []
     if any(suite.pytest is not None for suite in cell.suites):
         tools.append("pytest")

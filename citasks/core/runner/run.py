@@ -12,7 +12,7 @@ from citasks.core.runner import identity
 from citasks.core.runner.arguments import Share, from_outside
 from citasks.core.runner.artifacts import keep_artifacts
 from citasks.core.runner.clean import clean
-from citasks.core.runner.command import run_command
+from citasks.core.runner.command import run_commands
 from citasks.core.runner.jit_locks import remove_dead_locks
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.journal import FILE, Journal, remove_working_files, salvage
@@ -102,8 +102,8 @@ def _run_tests(tracker: ResultTracker) -> None:
         raise CitasksError(f"The suite's `cwd`, {job.cwd}, is no folder.", "Give it relative to the project.")
     workers = job.additions.workers = list_workers(job)  # "auto" is counted once
     variables = make_worker_variables(workers[0], job)
-    if job.suite.command:
-        run_command(tracker, variables)
+    if job.suite.programs:
+        run_commands(tracker, variables)
         return
     hidden = find_hidden_tests(job)
     # The extra collections come first, as a session may empty the folders and reports that the tests write.

@@ -44,7 +44,7 @@ class Failure:
 
     @property
     def is_test(self) -> bool:
-        return bool(self.case.test_id and self.suite and not self.suite.command)
+        return bool(self.case.test_id and self.suite and not self.suite.programs)
 
     @property
     def precedes_tests(self) -> bool:

@@ -193,7 +193,7 @@ class Trials:
         failure, arguments = self.failure, (*self.arguments, "--maxfail=0")
         curve = CurveKeys.of(suite).curve if failure.case.classname == "curve" else None
         suite = suite.with_keys(CurveKeys(curve and replace(curve, history="")))
-        if not (failure.is_test or failure.precedes_tests) or suite.command:
+        if not (failure.is_test or failure.precedes_tests) or suite.programs:
             return suite, Share(arguments)
         tests = (*point.before, failure.case.test_id) if failure.is_test else ()
         before = set(point.before)
@@ -270,7 +270,7 @@ def _with_needed(cell: Cell, name: str) -> list[Suite]:
     return [
         replace(suite.without_own_environment(), retries=0, artifacts=()).with_keys(CoverageKeys())
         for suite in cell.suites
-        if suite.name == name or (suite.command and suite.name in needed)
+        if suite.name == name or (suite.programs and suite.name in needed)
     ]
 
 

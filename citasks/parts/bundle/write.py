@@ -46,7 +46,7 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
     for check in one_per_environment(project.checks.values()):
         with (
             console.fold(check.name),
-            check_environment(project.root, check, project.footprint.credentials) as environment,
+            check_environment(project, check) as environment,
         ):
             _add_environment(environment.made, folder)
     assert recipe
@@ -60,7 +60,10 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
     files.write_json(folder / network.MANIFEST, saved_lock.FORMAT, {})
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     console.say(f"Wrote {size / 1e9:.2f} GB to {folder}. On the other host, name it in CITASKS_BUNDLE.")
-    left_out = dict.fromkeys(thing for cell in cells for thing in _list_left_out(cell))
+    of_checks = [
+        cell for check in project.checks.values() if check.cell for cell in project.select(check.cell)
+    ]
+    left_out = dict.fromkeys(thing for cell in (*cells, *of_checks) for thing in _list_left_out(cell))
     console.say(f"That host must itself have: {', '.join(left_out)}.")
 
 

@@ -92,7 +92,8 @@ def _join_settings(project: Project, cell: Cell, suite: Suite) -> str:
     texts = [path.read_text(errors="replace") for path in _named_files(project, cell) if path.is_file()]
     words = [word for word in " ".join([*settings.install, *texts]).split() if "/" in word]
     words += [word for command in settings.post_install for word in command]
-    words += [*(suite.command or suite.pytest or ()), *suite.env.values(), *settings.env.values()]
+    words += [word for program in suite.programs for word in program.command]
+    words += [*(suite.pytest or ()), *suite.env.values(), *settings.env.values()]
     words += [settings.wheel or "", *suite.footprint.reads]
     if suite.cwd != ".":
         words.append(suite.cwd)

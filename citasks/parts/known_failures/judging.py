@@ -74,7 +74,7 @@ class TestStates:
                 self._states[test] = _find_state(case)
             elif case.is_collection:
                 self._uncollected_paths.append(case.name)
-        has_list = bool(suite.command or collection)
+        has_list = bool(suite.programs or collection)
         self._has_all_tests = has_list and not (tracker.is_narrowed or tracker.may_lack_cases)
 
     def sum_up(self, rule: str) -> str:
@@ -101,7 +101,7 @@ def rule_id(case: Case, suite: str) -> str:
 
 def _is_its_own(job: SuiteJob, case: Case) -> bool:
     """Tell a test's failure from a problem of the suite that the test was only the one to meet."""
-    ran_out_of_time = job.suite.pytest is not None and job.is_overdue and case.outcome is Outcome.ERROR
+    ran_out_of_time = not job.suite.command and job.is_overdue and case.outcome is Outcome.ERROR
     return bool(rule_id(case, job.suite.name)) and not (ran_out_of_time or case.is_blameless)
 
 

@@ -131,7 +131,7 @@ def share_durations(project: Project, cells: Iterable[Cell]) -> None:
         cell.name: {
             suite.name: dict(project.recent_durations(cell.name, suite.name))
             for suite in cell.suites
-            if not suite.command
+            if not suite.programs
         }
         for cell in cells
     }

@@ -50,7 +50,7 @@ def _reason_to_run(suite: Suite, others: Sequence[Suite], cell_folder: Path) -> 
     """Say why a suite must run although it has passed, as a command must whose files another may need."""
     if suite.footprint.volatile:
         return suite.footprint.volatile
-    if not suite.command:
+    if not suite.programs:
         return ""
     for other in others:
         if suite.name not in other.needs:

@@ -175,6 +175,8 @@ class Resumption(SuiteListener):
         suite, bad = self._job.suite, [case for case in self._cases if case.outcome.is_bad]
         if self._must_run or suite.command:
             return self._must_run
+        if suite.commands:
+            return "each of its commands may need the files of an earlier one"
         if not suite.isolate:
             return "its tests share a process, so a part of them would prove less than the whole"
         if suite.footprint.indivisible:

@@ -346,7 +346,9 @@ def test_an_unreadable_line_is_refused_before_anything_is_installed(project, ind
 
 
 def test_a_check_gets_what_it_requires_on_the_drivers_python(project):
-    with check_environment(project.root, Check("lint", ("lint",), requires=("numpy<2",))) as environment:
+    with check_environment(
+        load(project.root, required=False), Check("lint", ("lint",), requires=("numpy<2",))
+    ) as environment:
         assert environment.record.packages == {"numpy": "1.22.0"}
         assert environment.record.python == sys.version.split()[0]
 
@@ -357,8 +359,8 @@ def test_a_check_may_name_its_python(project):
     found = load(project.root).checks
     assert found["old"].command == ("echo", OLD)
     with (
-        check_environment(project.root, found["old"]) as old,
-        check_environment(project.root, found["usual"]) as usual,
+        check_environment(load(project.root, required=False), found["old"]) as old,
+        check_environment(load(project.root, required=False), found["usual"]) as usual,
     ):
         assert evaluate(old, "sys", "sys.version").startswith(f"{OLD}.")
         assert evaluate(usual, "sys", "sys.version") == sys.version

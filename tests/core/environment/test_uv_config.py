@@ -214,7 +214,9 @@ def test_a_login_stays_out_of_the_log_the_report_and_the_cache(project, index, t
 def test_a_check_follows_the_indexes_and_not_the_limits(project, index):
     project.write({"uv.toml": f'index = [{{ url = "{index.url("one")}" }}]'})
     project.cell(rest='[tool.uv]\nconstraint-dependencies = ["inner>1"]')
-    with check_environment(project.root, Check("lint", ("true",), requires=("inner",))) as environment:
+    with check_environment(
+        load(project.root, required=False), Check("lint", ("true",), requires=("inner",))
+    ) as environment:
         assert environment.record.packages == {"inner": "1"}
 
 

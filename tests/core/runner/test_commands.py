@@ -5,6 +5,8 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
+from tests.workspace import finish, wait_until
+
 
 def command(suite, script, keys=""):
     return suite.define(
@@ -36,6 +38,83 @@ def test_a_command_fails_by_exit_code_signal_or_timeout(suite, script, outcome, 
 def test_a_missing_program_is_named(suite):
     suite.define("", base='command = "no-such-program --flag"').run().expect(1)
     assert "cannot start no-such-program" in suite.text("s")
+
+
+STEP = """
+    import os, sys, time
+    first_try = not os.path.exists("tried")
+    if sys.argv[1] == "flaky":
+        open("tried", "w")
+        sys.exit(first_try)
+    if sys.argv[1] == "hang":
+        open("hanging", "w")
+        time.sleep(100)
+    if sys.argv[1] == "signal":
+        os.kill(os.getpid(), 6)
+    sys.exit(int(sys.argv[1]))
+"""
+
+
+def commands(suite, entries, keys=""):
+    return suite.define("", keys, {"step.py": STEP}, base=f"commands = [{entries}]")
+
+
+def test_each_of_the_commands_is_a_test_with_its_own_exit_code(suite):
+    entries = """
+        "python step.py 1", ["python", "{project}/step.py", "0"], "python step.py 0", "python step.py 0",
+        "python step.py flaky", "python step.py 9",
+        { command = "python step.py 2", exit-code = 2 },
+        { command = "python step.py 00", exit-code = 2 },
+        { command = "python step.py signal", exit-code = 6 },
+        { command = "no-such-program", exit-code = 127 },
+    """
+    known = '{ test = "command::s[python step.py 9]", reason = "later", until = 2999-01-01 }'
+    keys = f"retries = 1\ncoverage = true\n[tool.citasks]\nknown-failures = [{known}]"
+    commands(suite, entries, keys).run().expect(1)
+    assert suite.outcomes() == {
+        "s[python step.py 1]": "failure",
+        "s[python <project>/step.py 0]": "passed",
+        "s[python step.py 0]": "passed",
+        "s[python step.py 0 (2)]": "passed",
+        "s[python step.py flaky]": "passed",
+        "s[python step.py 9]": "skipped",
+        "s[python step.py 2]": "passed",
+        "s[python step.py 00]": "failure",
+        "s[python step.py signal]": "error",
+        "s[no-such-program]": "error",
+    }
+    assert "exited with code 0, and was to exit with code 2" in suite.text("s[python step.py 00]")
+    report = ET.parse(suite.root / "test-reports/suite-s/s/coverage/coverage.xml")
+    missed = report.findall(".//class[@filename='step.py']//line[@hits='0']")
+    assert [line.get("number") for line in missed] == ["8", "9", "11"]
+    plan = suite.workspace.invoke("plan").expect(0).stdout
+    assert "python step.py 9; python step.py 2 (to exit with code 2);" in plan
+
+
+@pytest.mark.parametrize(
+    ("first", "keys", "arguments", "outcomes"),
+    [
+        ("1", "", ["--", "-x"], ["failure", "skipped"]),
+        ("hang", "timeout = 1", [], ["error", "error"]),
+        ("hang", "test-timeout = 2", [], ["error", "passed"]),
+    ],
+)
+def test_commands_after_a_stop_are_reported_as_not_run(suite, first, keys, arguments, outcomes):
+    commands(suite, f'"python step.py {first}", "true"', keys).run(*arguments).expect(1)
+    assert list(suite.outcomes().values()) == outcomes
+    assert ("not run" in suite.text("s[true]")) == (outcomes[1] != "passed")
+
+
+def test_a_killed_run_of_commands_is_recovered(suite):
+    child = commands(suite, '"python step.py 0", "python step.py hang", "true"').start()
+    wait_until((suite.root / "hanging").exists)
+    child.kill()
+    finish(child)
+    wait_until(lambda: not suite.processes())
+    suite.workspace.invoke("merge-reports").expect(1)
+    assert suite.outcomes()["s[python step.py 0]"] == "passed"
+    assert "during the test" in suite.text("s[python step.py hang]")
+    assert "not run" in suite.text("s[true]")
 
 
 def test_artifacts_are_kept_after_a_failure(suite):
