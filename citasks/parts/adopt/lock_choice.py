@@ -8,6 +8,7 @@ from pathlib import Path
 
 from citasks.core.base import torch_releases
 from citasks.core.base.errors import CitasksError, UsageError
+from citasks.core.base.version import without_build
 from citasks.core.config.model import Cell
 from citasks.core.config.schema import FileOrFalse
 from citasks.core.config.settings import Settings
@@ -55,7 +56,7 @@ def _fit_lock_to_python(root: Path, name: str, found: Survey, pythons: Sequence[
     for python in pythons:
         cell = Cell(python, "latest", root=root, settings=settings)
         try:
-            asked = requested.read(cell, f"{python}.99", offline=True)
+            asked = requested.read(cell, f"{without_build(python)}.99", offline=True)
         except UsageError as error:
             refusals.append(error)
             continue
