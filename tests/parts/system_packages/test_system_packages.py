@@ -96,11 +96,12 @@ def test_a_missing_package_stops_only_its_own_cell(workspace, calls):
         [tool.citasks]
         system-packages.apt = ["awk", "libold", "fonts", "removed", "ghost", "halfway", "foreign", "sox"]
         matrix = [{{ variant = "needy" }}, {{ variant = "modest", system-packages.apt = ["mawk"] }}]
+        checks.types = {{ command = "true", cell = "needy" }}
         {SUITE}""")
     command = "apt-get install removed ghost halfway foreign sox`"
     assert command in workspace.invoke("plan").expect(0).stdout
     assert command in workspace.nox("--install-only").expect(1).text
-    assert command in workspace.nox().expect(1).text
+    assert command in workspace.nox("-t", "needy", "modest").expect(1).text
     assert workspace.outcomes() == [
         ("environment", "error"),
         ("hello", "passed"),
