@@ -107,6 +107,7 @@ def test_a_missing_package_stops_only_its_own_cell(workspace, calls):
         ("hello", "passed"),
         ("hello reported", "error"),
     ]
+    assert command in workspace.nox("-s", "checks").expect(1).text
     assert calls.read_text() == ""
 
 
