@@ -7,11 +7,12 @@ from pathlib import Path
 
 import nox
 
+from citasks.core.absences import has_work
 from citasks.core.base import console, files
 from citasks.core.base.errors import UsageError
 from citasks.core.cell_run import CellRun
 from citasks.core.checks import install_checks, run_checks
-from citasks.core.config.model import Cell, Project
+from citasks.core.config.model import Cell, Project, note_other_systems
 from citasks.core.installing import install_cell
 from citasks.core.publishing import merge_ended_runs, publish_final
 from citasks.core.reports import store
@@ -31,7 +32,7 @@ def cell_session(
     host_merges: bool,
 ) -> bool:
     """Run the cell. nox has no last step, so it also merges the reports, unless another is sure to."""
-
+    _heed_systems(project, cell, session)
     if session._runner.global_config.install_only:
         _install_cell(project, cell, session)
         return True
@@ -51,8 +52,23 @@ def cell_session(
     return passed
 
 
-def _install_cell(project: Project, cell: Cell, session: nox.Session) -> None:
+def _heed_systems(project: Project, cell: Cell, session: nox.Session) -> None:
+    """Refuse a cell of another system. Skip it if a tag or a keyword has chosen it beside some of ours."""
+    profile = project.profile()
+    if cell.runs_here:
+        if not (_names_sessions(session) or _yet_to_start(project, session)):
+            note_other_systems(project.cells_of(profile) if profile else project.default_cells)
+        return
+    manifest = session._runner.manifest
+    has_ours = any(other.runs_here and other.id in manifest for other in project.cells)
+    if has_ours and not session._runner.global_config.sessions:
+        session.skip(f"it is for {cell.os}")
+    selection = _read_selection(project, cell, session)
+    if has_work(CellRun(project, cell, selection, selection.suites(cell))):
+        cell.require_its_system()
 
+
+def _install_cell(project: Project, cell: Cell, session: nox.Session) -> None:
     selection = _read_selection(project, cell, session)
     install_cell(CellRun(project, cell, selection, selection.suites(cell) if cell.suites else ()))
     is_last = not (_yet_to_start(project, session) or _names_sessions(session) or selection.profile)
@@ -61,7 +77,6 @@ def _install_cell(project: Project, cell: Cell, session: nox.Session) -> None:
 
 
 def _read_selection(project: Project, cell: Cell, session: nox.Session) -> Selection:
-
     if session.python != cell.python:
         raise UsageError(
             f"{cell.id} cannot run on Python {session.python}.", "Add that Python to the matrix."
@@ -71,12 +86,10 @@ def _read_selection(project: Project, cell: Cell, session: nox.Session) -> Selec
 
 
 def _as_steps(functions: Sequence[OwnStep], stage: Stage) -> list[Step]:
-
     return [Step(getattr(act, "__name__", repr(act)), partial(act, stage)) for act in functions]
 
 
 def checks_session(project: Project, session: nox.Session) -> bool:
-
     selection = replace(Selection.parse(session.posargs), profile=project.profile())
     if selection.profile and not _names_sessions(session):
         selection = replace(selection, arguments=())  # those of a bare `nox` are for pytest
@@ -90,7 +103,6 @@ def checks_session(project: Project, session: nox.Session) -> bool:
 
 
 def report_session(project: Project, session: nox.Session) -> bool:
-
     if session.posargs not in ([], ["--expect-all"]):
         raise UsageError(
             "`report` takes only --expect-all.", "For other sources, use the merge-reports task."
@@ -100,7 +112,6 @@ def report_session(project: Project, session: nox.Session) -> bool:
 
 def python_in_place(session: nox.Session) -> Path | None:
     """Return the interpreter to install into under --no-venv. nox has no public way to ask for its flags."""
-
     flags = session._runner.global_config
     return python_on_path() if flags.no_venv or flags.force_venv_backend == "none" else None
 
@@ -118,13 +129,12 @@ def _yet_to_start(project: Project, session: nox.Session) -> list[str]:
     return [
         cell.name
         for cell in project.cells
-        if queued & {cell.id, cell.name} and session.name not in (cell.id, cell.name)
+        if cell.runs_here and queued & {cell.id, cell.name} and session.name not in (cell.id, cell.name)
     ]
 
 
 def _leaves_the_merge(project: Project, cell: Cell, session: nox.Session, *, passed: bool) -> bool:
     """Say whether another cell of this command is sure to end after this one, and so to merge for it."""
-
     flags, queue = session._runner.global_config, _queued(session)
     if flags.parallel_worker:
         shard = Selection.parse(session.posargs).shard
@@ -135,7 +145,7 @@ def _leaves_the_merge(project: Project, cell: Cell, session: nox.Session, *, pas
         return not is_gated and any(files.is_locked(store.run_lock(folder)) for folder in folders)
     if not queue or (flags.stop_on_first_error and not passed):
         return False
-    return any(queue[0] in (other.id, other.name) for other in project.cells)
+    return any(other.runs_here and queue[0] in (other.id, other.name) for other in project.cells)
 
 
 def _names_sessions(session: nox.Session) -> bool:

@@ -17,7 +17,7 @@ from citasks.core.base import console, process, signals
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.providers import run_name
 from citasks.core.config.load import load
-from citasks.core.config.model import Cell, Project
+from citasks.core.config.model import Cell, Project, keep_runnable, note_other_systems
 from citasks.stage import OwnStep, Stage
 
 Body = Callable[[nox.Session], bool]
@@ -31,7 +31,7 @@ def register(root: Path, *, before: Sequence[OwnStep] = (), after: Sequence[OwnS
     with _expected_errors():
         project = load(Path(root))
         profile = project.profile()
-    defaults = project.cells_of(profile) if profile else project.default_cells
+    defaults = keep_runnable(project.cells_of(profile) if profile else project.default_cells)
     run_name()
     process.command_name()
     signals.interrupt_on_signals()  # `nox -j` stops its sessions only on a KeyboardInterrupt
@@ -61,7 +61,7 @@ def register(root: Path, *, before: Sequence[OwnStep] = (), after: Sequence[OwnS
         name = prefixed if name in taken or prefixed in asked else name
         _define(name, description, partial(job, project), default=default)
     for name, members in groups.items():
-        _define_group(name, list(map(session_of, members)))
+        _define_group(name, members, list(map(session_of, keep_runnable(members))))
 
 
 def cells(root: Path) -> tuple[Cell, ...]:
@@ -139,9 +139,9 @@ def _groups(project: Project, asked: set[str]) -> dict[str, list[Cell]]:
     }
 
 
-def _define_group(name: str, members: list[str]) -> None:
+def _define_group(name: str, cells: Sequence[Cell], members: list[str]) -> None:
     def group(session: nox.Session) -> None:
-        pass
+        note_other_systems(cells)
 
     group.__doc__ = f"Stands for {', '.join(members)}."
     nox.session(name=name, venv_backend="none", requires=members, default=False, allow_parallel=True)(group)
@@ -150,7 +150,8 @@ def _define_group(name: str, members: list[str]) -> None:
 def _describe(cell: Cell) -> str:
     torch = f", torch {cell.torch} {cell.build}".rstrip() if cell.torch else ""
     suites = ", ".join(suite.name for suite in cell.suites) or "no suite"
-    return f"Run {suites} on Python {cell.python}{torch} ({cell.name})."
+    system = "" if cell.runs_here else f" It is for {cell.os}."
+    return f"Run {suites} on Python {cell.python}{torch} ({cell.name}).{system}"
 
 
 def _run_cell(

@@ -9,8 +9,7 @@ import pytest
 import tomli
 from invoke.parser import Parser
 
-from citasks.core.base.results import AXES
-from citasks.core.config import load, schema
+from citasks.core.config import load, points, schema
 from citasks.core.config.model import Project
 from citasks.core.config.profiles import Profile
 from citasks.core.config.settings import Sdk, Settings
@@ -71,7 +70,13 @@ data.legacy = { url = "legacy.zip", into = "legacy" }
 mounts.mnist = { source = "//server/mnist", target = "mnist" }
 """
 TABLES = {
-    "matrix": Table(["The matrix"], dict.fromkeys(AXES), lambda keys: {"matrix": keys}, "torch = '2.13'"),
+    "matrix": Table(
+        ["The matrix"],
+        dict.fromkeys(points.KEYS),
+        lambda keys: {"matrix": keys},
+        "torch = '2.13'",
+        {"exclude": "os = ['linux', 'macos']\npython = ['3.12', '3.13']"},
+    ),
     "project": Table(
         ["Requirement keys", "Environment keys", "Other keys"],
         defaults(Settings, *part_keys("settings"))

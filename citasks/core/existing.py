@@ -4,10 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from citasks.core.absences import find_absences
+from citasks.core.base import gpu_vendors, host
+from citasks.core.base.version import python_series
 from citasks.core.cell_run import CellRun
 from citasks.core.config import matrix
-from citasks.core.config.model import Axes, Project
-from citasks.core.environment.prepare import existing_environment
+from citasks.core.config.axes import PACKAGES, VARIABLES, Axes, short_name
+from citasks.core.config.model import Project
+from citasks.core.environment.prepare import Environment, existing_environment
 from citasks.core.listings import show_listings
 from citasks.core.recording import blank_result, record
 from citasks.core.run import ask_pytest, leave_out, run_suites
@@ -21,15 +24,14 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> boo
     # The environment is no cell of the matrix, so the keys that place suites in cells do not apply.
     project = project.map_suites(lambda suite: replace(suite, cells=None))
     settings = replace(project.settings, only_suites=None)
-    cell = matrix.make_cell(project, Axes(matrix.driver_python()), settings)
+    cell = matrix.make_cell(project, Axes.of(matrix.driver_python()), settings)
     blank = blank_result(cell, selection, selection.suites(cell))
     blank = replace(blank, id=f"run-suite {name}", name=f"suite-{name}").with_request(required=(name,))
     with record(project, blank, selection.command, waits=selection.has_arguments) as recording:
         with recording.step("environment"):
             environment = existing_environment(cell, python)
             recording.note_environment(environment.record)
-        found = environment.record
-        cell = matrix.make_cell(project, Axes.of_installed(found.python, found.torch, found.build), settings)
+        cell = matrix.make_cell(project, _find_axes(project, environment), settings)
         recording.update(axes=cell.axes)
         suites = [suite.without_own_environment() for suite in selection.suites(cell)]
         with CellRun(project, cell, selection, suites, environment) as run:
@@ -39,3 +41,19 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> boo
             leave_out(run, recording, find_absences(run))
             run_suites(run, recording)
     return recording.passed
+
+
+def _find_axes(project: Project, environment: Environment) -> Axes:
+    """Find the point that matches what an environment has, such as 3.8.18, 1.11.0+cu102 and cu102."""
+    found = environment.record
+    python, torch = python_series(found.python), ".".join(found.torch.split(".")[:2])
+    vendor = gpu_vendors.for_build(found.build)
+    axes = dict(Axes.of(python, torch, vendor.cuda(found.build) if vendor else found.build).axes)
+    for axis in project.cells[0].axes:
+        if axis.startswith(PACKAGES):
+            axes[axis] = found.packages.get(short_name(axis), "")
+        elif axis.startswith(VARIABLES):
+            axes[axis] = environment.variables.get(short_name(axis), "")
+        elif axis == "os":
+            axes[axis] = host.name_system()
+    return Axes(axes)

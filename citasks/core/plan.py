@@ -122,7 +122,8 @@ def _describe_requirements(cell: Cell, asked: CellRequirements) -> Iterator[str]
         yield f"dropped: {', '.join(settings.drop)}"
     if version:
         yield from (
-            f"note: {note}" for note in adjust.outside_bounds(asked.lines, version.removesuffix(".*"))
+            f"note: {note}"
+            for note in adjust.outside_bounds(asked.lines, "torch", version.removesuffix(".*"))
         )
 
 

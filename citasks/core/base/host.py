@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import platform
 import signal
 import sys
 import time
@@ -15,9 +16,18 @@ if TYPE_CHECKING:
 
 Lockable = int | IO[Any]
 
+SYSTEMS = {"linux": "Linux", "linux-arm": "Linux on Arm", "macos": "macOS", "windows": "Windows"}
+
 # The signals by which a terminal or a CI agent asks a program to stop, beside Ctrl-C's.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
+
+
+def name_system() -> str:
+    """Name this machine's system as the axis `os` does."""
+    if sys.platform == "linux" and platform.machine() == "aarch64":
+        return "linux-arm"
+    return {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
 
 
 def lock(file: Lockable, *, shared: bool = False) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from citasks.core.base.errors import UsageError
 from citasks.core.base.providers import run_name
 
-AXES = ("python", "torch", "cuda", "variant")
+USUAL_AXES = ("python", "torch", "cuda", "variant")  # every cell has these, and a matrix may add others
 CHECKS = "checks"  # the name under which the checks are stored, as if they were a cell
 SETUP = "setup"  # the suite of an error that befell the whole cell
 EDITABLE = "editable"  # in place of the fingerprint of sources that were tested where they lie
@@ -281,7 +281,7 @@ class CellResult:
     name: str
     run: str = field(default_factory=run_name)
     started: str = field(default_factory=lambda: datetime.now(timezone.utc).isoformat(timespec="seconds"))
-    axes: Mapping[str, str] = field(default_factory=lambda: dict.fromkeys(AXES, ""))
+    axes: Mapping[str, str] = field(default_factory=lambda: dict.fromkeys(USUAL_AXES, ""))
     shard: Shard | None = None
     advisory: bool = False
     request: Request = Request()

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from citasks.core.config import load, matrix, schema
+from citasks.core.config import load, points, schema
 from citasks.core.config.profiles import Profile
 from citasks.core.config.programs import Program, Programs
 from citasks.core.config.settings import Settings
@@ -52,8 +52,12 @@ def render() -> str:
     """Return the schema of a pyproject.toml, in which everything but our table is left open."""
     settings = _with_parts(Settings, "settings")["properties"]
     shared = {key: {"$ref": f"#/definitions/{key}"} for key in settings}
+    texts = one_or_list({"type": ["string", "integer"]})
     axes = {
-        axis: one_or_list({**STRING, "pattern": f"^({form})$"}) for axis, (form, _) in matrix.FORMS.items()
+        **{axis: _of_axis(form) for axis, (form, _) in points.FORMS.items()},
+        "packages": {"type": "object", "additionalProperties": _of_axis(points.PACKAGE_FORM[0])},
+        "variables": {"type": "object", "additionalProperties": texts},
+        "exclude": one_or_list({"type": "object", "additionalProperties": texts}),
     }
     tables = {
         "suites": _with_parts(Suite, "suite"),
@@ -76,6 +80,10 @@ def render() -> str:
         "definitions": {**settings, "matrix-block": _table(axes | shared)},
     }
     return json.dumps(whole, indent=2) + "\n"
+
+
+def _of_axis(form: str) -> Schema:
+    return one_or_list({**STRING, "pattern": f"^({form})$"})
 
 
 def _with_parts(kind: type, table: Table) -> Schema:

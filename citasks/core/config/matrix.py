@@ -1,36 +1,29 @@
-"""Expands `[[tool.citasks.matrix]]` into cells, and refuses those that no wheel exists for."""
+"""Expands `[[tool.citasks.matrix]]` into cells."""
 
-import itertools
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from citasks.core.base import torch_releases
 from citasks.core.base.errors import did_you_mean
-from citasks.core.base.gpu_vendors import VENDORS
-from citasks.core.base.results import AXES
-from citasks.core.base.version import driver_version, python_series, release_numbers
-from citasks.core.config import schema
-from citasks.core.config.model import Axes, Cell, Project
-from citasks.core.config.schema import Invalid, Version
+from citasks.core.base.results import USUAL_AXES
+from citasks.core.base.version import driver_version, python_series
+from citasks.core.config import placeholders, schema
+from citasks.core.config.axes import PACKAGES, VARIABLES, Axes, short_name
+from citasks.core.config.model import Cell, Project
+from citasks.core.config.points import (
+    KEYS,
+    Point,
+    check_wheel_exists,
+    list_points,
+    normalize_name,
+    show_value,
+    spell_requirement,
+)
+from citasks.core.config.schema import Invalid
 from citasks.core.config.settings import Settings
-from citasks.core.config.suites import PYTHON_FORM
 
 MOST_CELLS = 2_000
-
-FORMS = {
-    "python": PYTHON_FORM,
-    "torch": (
-        r"\d+\.\d+(\.\d+)?|nightly|latest|installed",
-        'Write "1.11", "1.11.0", "nightly", "latest" or "installed"; the build goes in `cuda`.',
-    ),
-    "cuda": (
-        "|".join(["cpu", *(vendor.cuda_form for vendor in VENDORS.values())]),
-        f"""Write "cpu", {", or ".join(vendor.cuda_example for vendor in VENDORS.values())}.""",
-    ),
-    "variant": (r"[A-Za-z]\w*", 'Use letters, digits and _, as in "oldest".'),
-}
+LONGEST_NAME = 130  # of a cell, which becomes part of the names of files
 
 
 def expand(project: Project, base: Mapping[str, Any], blocks: object, path: str) -> tuple[Cell, ...]:
@@ -38,39 +31,36 @@ def expand(project: Project, base: Mapping[str, Any], blocks: object, path: str)
 
     `base` is the project's own settings, which a block overrides.
     """
+    read = [
+        (f"{path}[{index}]", *_read_block(project, base, block, f"{path}[{index}]"))
+        for index, block in enumerate(blocks if isinstance(blocks, list) else [blocks])
+    ]
+    blank = _make_blank_point([points[0] for _, _, points in read])
     origins: dict[str, str] = {}
     cells: list[Cell] = []
-    for index, block in enumerate(blocks if isinstance(blocks, list) else [blocks]):
-        where = f"{path}[{index}]"
-        block = schema.as_table(block, where)
-        table, own_keys = _overridden(base, block), schema.keys(Settings)
-        added = schema.read_part_keys("settings", table, [*AXES, *own_keys], where)
-        settings = schema.read(Settings, schema.only(table, own_keys), where, part_keys=added)
-        check_suite_names(project, settings, where)
-        for axes in _points(block, where):
-            if axes.name in origins:
-                raise Invalid(
-                    where,
-                    f"the cell {axes.name} is already in {origins[axes.name]}.",
-                    'Remove one, or tell them apart with a key such as variant = "oldest".',
-                )
-            if len(cells) == MOST_CELLS:
-                raise Invalid(where, f"the matrix has more than {MOST_CELLS:,} cells.", "List fewer values.")
+    for where, settings, points in read:
+        for point in points:
+            axes = Axes(blank | {axis: show_value(axis, value) for axis, value in point.items()})
+            check_wheel_exists(axes, where)
+            _check_name(axes.name, origins, where)
             origins[axes.name] = where
-            cells.append(_unfilled_cell(project, axes, settings))
+            cells.append(_unfilled_cell(project, axes, _apply_point(settings, point)))
+            _check_variables(cells[-1], point, where)
+    _check_placeholders(
+        (project.suites, project.part_keys, *(settings for _, settings, _ in read)), blank, path
+    )
     return tuple(cells)
 
 
 def make_cell(project: Project, axes: Axes, settings: Settings) -> Cell:
     cell = _unfilled_cell(project, axes, settings)
-    return replace(cell.fill(cell), part_keys=project.part_keys)
+    return replace(cell.fill(cell), axes=axes.axes, part_keys=project.part_keys)
 
 
 def _unfilled_cell(project: Project, axes: Axes, settings: Settings) -> Cell:
     wanted = project.suites if settings.only_suites is None else settings.only_suites
     suites = tuple(suite for suite in project.suites.values() if suite.name in wanted and suite.is_for(axes))
-    point: dict[str, Any] = axes.axes
-    return Cell(**point, root=project.root, settings=settings, suites=suites, footprint=project.footprint)
+    return Cell(axes.axes, root=project.root, settings=settings, suites=suites, footprint=project.footprint)
 
 
 def driver_python() -> str:
@@ -86,44 +76,74 @@ def check_suite_names(project: Project, settings: Settings, path: str) -> None:
 
 
 def _overridden(base: Mapping[str, Any], block: Mapping[str, Any]) -> dict[str, Any]:
-    table = {**base, **{key: value for key, value in block.items() if key not in AXES}}
+    table = {**base, **{key: value for key, value in block.items() if key not in KEYS}}
     if "env" in base and isinstance(block.get("env"), dict):
         table["env"] = {**base["env"], **block["env"]}
     return table
 
 
-def _points(block: Mapping[str, Any], path: str) -> Iterator[Axes]:
-    if "cuda" in block and "torch" not in block:
-        raise Invalid(
-            f"{path}.cuda", "it picks a build of torch, and this block has no torch.", "Add `torch`."
-        )
-    values = [_axis(block, axis, f"{path}.{axis}") for axis in AXES]
-    for point in itertools.product(*values):
-        axes = Axes(*point)
-        _check_wheel_exists(axes, path)
-        yield axes
+def _read_block(
+    project: Project, base: Mapping[str, Any], given: object, path: str
+) -> tuple[Settings, list[Point]]:
+    block = schema.as_table(given, path)
+    table, own_keys = _overridden(base, block), schema.keys(Settings)
+    added = schema.read_part_keys("settings", table, [*KEYS, *own_keys], path)
+    settings = schema.read(Settings, schema.only(table, own_keys), path, part_keys=added)
+    check_suite_names(project, settings, path)
+    points = list_points(block, path)
+    for name in settings.drop:
+        if f"{PACKAGES}.{normalize_name(name)}" in points[0]:
+            raise Invalid(
+                f"{path}.{PACKAGES}.{name}", "`drop` keeps it out.", "Give this block its own `drop`."
+            )
+    return settings, points
 
 
-def _axis(block: Mapping[str, Any], axis: str, path: str) -> tuple[str, ...]:
-    if axis not in block:
-        return (driver_python() if axis == "python" else "",)
-    values: tuple[str, ...] = schema.convert(tuple[Version, ...], block[axis], path)
-    form, next_step = FORMS[axis]
-    if not values:
-        raise Invalid(path, "an empty list gives no cells.", next_step)
-    for value in values:
-        if not re.fullmatch(form, value):
-            raise Invalid(path, f"{value!r} is not valid here.", next_step)
-    return values
+def _make_blank_point(points: Sequence[Point]) -> Point:
+    """Give all cells the same axes: the usual ones, packages and variables as they are written, and `os`."""
+    used = [axis for point in points for axis in point]
+    ordered = [*USUAL_AXES, *sorted(used, key=lambda axis: (axis == "os", axis.startswith(VARIABLES)))]
+    return {**dict.fromkeys(ordered, ""), "python": driver_python()}
 
 
-def _check_wheel_exists(axes: Axes, path: str) -> None:
-    releases = torch_releases.matching(axes.torch)
-    listed = (python for release in releases for python in (*release.pythons, *release.free_threaded))
-    pythons = sorted(dict.fromkeys(listed), key=release_numbers)
-    if releases and python_series(axes.python) not in pythons:
+def _apply_point(settings: Settings, point: Point) -> Settings:
+    packages = [spell_requirement(name, value) for name, value in _pick_axes(point, PACKAGES).items()]
+    return replace(settings, packages=tuple(packages), env={**settings.env, **_pick_axes(point, VARIABLES)})
+
+
+def _pick_axes(point: Point, table: str) -> dict[str, str]:
+    return {short_name(axis): value for axis, value in point.items() if axis.startswith(table)}
+
+
+def _check_name(name: str, origins: Mapping[str, str], path: str) -> None:
+    if name in origins:
         raise Invalid(
             path,
-            f"torch {axes.torch} has no wheel for Python {axes.python}; it has for {', '.join(pythons)}.",
-            "Change one of the two, or give each torch a matrix block of its own.",
+            f"the cell {name} is already in {origins[name]}.",
+            'Remove one, or tell them apart in two blocks with a key such as variant = "oldest".',
         )
+    if len(name) > LONGEST_NAME:
+        problem = f"the name {name} has more than {LONGEST_NAME} characters."
+        raise Invalid(path, problem, "Move long values to `env`, in a block with a `variant`.")
+    if len(origins) == MOST_CELLS:
+        raise Invalid(path, f"the matrix has more than {MOST_CELLS:,} cells.", "List fewer values.")
+
+
+def _check_variables(cell: Cell, point: Point, path: str) -> None:
+    """Refuse what would run a suite under another value than its cell is named for."""
+    for name in _pick_axes(point, VARIABLES):
+        where = f"{path}.{VARIABLES}.{name}"
+        if name in cell.settings.unset:
+            raise Invalid(where, "`unset` removes it.", "Give this block its own `unset`.")
+        for suite in cell.suites:
+            if name in (*suite.env, *suite.unset):
+                problem = f"the suite {suite.name} sets or unsets it, in a cell that is named for its value."
+                raise Invalid(where, problem, "Remove it there, or keep the suite out of these cells.")
+
+
+def _check_placeholders(tables: object, blank: Point, path: str) -> None:
+    for used in placeholders.used_in(tables):
+        if used.startswith((f"{PACKAGES}.", f"{VARIABLES}.")) and used not in blank:
+            raise Invalid(
+                path, f"no block has the axis of the placeholder {{{used}}}.", did_you_mean(used, blank)
+            )

@@ -2,18 +2,17 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from citasks.core.base import gpu_vendors
+from citasks.core.base import console, host
 from citasks.core.base.errors import UsageError, did_you_mean
-from citasks.core.base.gpu_vendors.base import GpuVendor
-from citasks.core.base.results import AXES, CHECKS
-from citasks.core.base.torch_releases import TorchKind
-from citasks.core.base.version import python_series
+from citasks.core.base.results import CHECKS
 from citasks.core.config import placeholders, profiles
+from citasks.core.config.axes import Axes
 from citasks.core.config.keys import WithKeys
 from citasks.core.config.profiles import Profile
 from citasks.core.config.settings import Settings
@@ -23,67 +22,6 @@ from citasks.core.part import missing_owners, missing_part
 REPORTS = "test-reports"
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Axes:
-    """A point of the matrix. An axis that the matrix leaves out is empty."""
-
-    python: str
-    torch: str = ""
-    cuda: str = ""
-    variant: str = ""
-
-    @classmethod
-    def of_installed(cls, python: str, torch: str, build: str) -> "Axes":
-        """Find the point that matches what an environment has, such as 3.8.18, 1.11.0+cu102 and cu102."""
-        python, torch = python_series(python), ".".join(torch.split(".")[:2])
-        vendor = gpu_vendors.for_build(build)
-        return cls(python, torch, vendor.cuda(build) if vendor else build)
-
-    @property
-    def axes(self) -> dict[str, str]:
-        return {axis: getattr(self, axis) for axis in AXES}
-
-    @property
-    def torch_kind(self) -> TorchKind:
-        return TorchKind.of(self.torch)
-
-    @property
-    def gpu_vendor(self) -> GpuVendor | None:
-        return gpu_vendors.for_cuda(self.cuda)
-
-    @property
-    def id(self) -> str:
-        """The nox session: `tests-3.8(torch='1.11')`."""
-        named = ", ".join(f"{axis}={getattr(self, axis)!r}" for axis in AXES[1:] if getattr(self, axis))
-        return f"tests-{self.python}({named})" if named else f"tests-{self.python}"
-
-    @property
-    def name(self) -> str:
-        """The name, which is safe in a shell, in YAML and as a folder: `py3.8-torch1.11-cuda11.3`."""
-        return "-".join(self._labels())
-
-    @property
-    def tags(self) -> tuple[str, ...]:
-        return tuple(label.replace(".", "_") for label in self._labels())
-
-    @property
-    def build(self) -> str:
-        """PyTorch's name for the build: cpu, cu113 or rocm5.2."""
-        return self.gpu_vendor.build(self.cuda) if self.gpu_vendor else self.cuda
-
-    @property
-    def placeholders(self) -> dict[str, str]:
-        values = {**self.axes, "cell": self.name, "build": self.build}
-        for vendor in gpu_vendors.VENDORS.values():
-            values |= vendor.placeholders(self.cuda)
-        return values
-
-    def _labels(self) -> list[str]:
-        cuda = self.gpu_vendor.label(self.cuda) if self.gpu_vendor else self.cuda
-        torch = self.torch and "torch" + ("" if self.torch_kind is TorchKind.RELEASE else "_") + self.torch
-        return [label for label in (f"py{self.python}", torch, cuda, self.variant) if label]
 
 
 @dataclass(frozen=True)
@@ -100,6 +38,29 @@ class Cell(Axes, WithKeys):
 
     def fill(self, value: T) -> T:
         return placeholders.fill(value, {**self.placeholders, "project": str(self.root)})
+
+    def with_torch(self, torch: str) -> "Cell":
+        return replace(self, axes={**self.axes, "torch": torch})
+
+    def require_its_system(self) -> None:
+        if not self.runs_here:
+            raise UsageError(
+                f"The cell {self.name} is for {self.os}, and this machine has {host.name_system()}.",
+                "Run it on that system, as a pipeline does, or choose another cell.",
+            )
+
+
+def keep_runnable(cells: Sequence[Cell]) -> list[Cell]:
+    """Leave out the cells of other systems. If that is all of them, they stay, so that running them fails."""
+    return [cell for cell in cells if cell.runs_here] or list(cells)
+
+
+def note_other_systems(cells: Sequence[Cell]) -> None:
+    """Say what `keep_runnable` leaves out."""
+    counts = Counter(cell.os for cell in cells if not cell.runs_here)
+    if 0 < counts.total() < len(cells):
+        listed = ", ".join(f"{count} for {system}" for system, count in counts.items())
+        console.note(f"Cells of other systems are left out: {listed}.")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from citasks.core.config.keys import GIVEN, WithKeys
 from citasks.core.config.schema import Count, Invalid, NamesOrAll
 
 if TYPE_CHECKING:
-    from citasks.core.config.model import Axes, Cell
+    from citasks.core.config.axes import Axes
+    from citasks.core.config.model import Cell
 
 VARIABLE = "CITASKS_PROFILE"
 ONE = Count(1)

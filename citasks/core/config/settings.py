@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from citasks.core.config.keys import WithKeys
+from citasks.core.config.keys import GIVEN, WithKeys
 from citasks.core.config.schema import Commands, FileOrFalse, Invalid, Span
 from citasks.core.config.variables import WithVariables
 
@@ -52,6 +52,9 @@ class Settings(WithVariables, WithKeys):
     only_suites: tuple[str, ...] | None = None
     default: bool | None = None
     advisory: bool = False
+    packages: tuple[str, ...] = field(
+        default=(), metadata=GIVEN
+    )  # the requirements that the cell's axes make
 
     @property
     def has_wheel(self) -> bool:

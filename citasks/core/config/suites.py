@@ -11,7 +11,7 @@ from citasks.core.config.programs import Program, Programs
 from citasks.core.config.schema import Arguments, Command, Count, Invalid, Seconds, Version, Workers
 
 if TYPE_CHECKING:
-    from citasks.core.config.model import Axes
+    from citasks.core.config.axes import Axes
 
 ONE = Workers(1)
 MOST_RANKS = 128

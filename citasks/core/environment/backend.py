@@ -156,7 +156,7 @@ def _without_the_cell(recipe: Recipe) -> Recipe:
     settings = replace(settings, env={}, unset=(), sdk=None)  # the recipe's variables have them already
     return replace(
         recipe,
-        cell=replace(recipe.cell, torch="", cuda="", settings=settings),
+        cell=replace(recipe.cell, axes={"python": recipe.cell.python}, settings=settings),
         requested=replace(recipe.requested, lines=(), lock=ProjectLock()),
         started=0 if recipe.offline else recipe.started,  # so that no resolution is due
         inherits_torch=False,

@@ -22,7 +22,7 @@ from citasks.core.environment.resolver import Resolver, first_that_resolves, res
 from citasks.core.environment.uv import Uv
 from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements import torch_family
-from citasks.core.requirements.lines import RequirementLine
+from citasks.core.requirements.lines import RequirementLine, Source
 from citasks.core.requirements.reading import read_file
 from citasks.core.requirements.torch_family import FAMILY
 
@@ -64,7 +64,10 @@ class ExistingPython:
         if recipe.saved:  # what it has pinned is there, and needs no source
             known = recipe.saved.lock.versions
             lines = (
-                line.with_specifier("") if line.url and line.name in known else line for line in request.lines
+                line.with_specifier(f"=={known[line.name]}" if line.source is Source.AXIS else "")
+                if (line.url or line.is_latest) and line.name in known
+                else line
+                for line in request.lines
             )
             request = replace(request, lines=tuple(lines))
         facts = self._probe()
@@ -118,7 +121,7 @@ class ExistingPython:
             name for name in recipe.requested.lock.packages if locked_versions.is_of_torch(cell, name)
         ]
         apart = replace(request, excluded=(*request.excluded, *of_torch, *(FAMILY if cell.torch else ())))
-        resolver = Resolver(replace(cell, torch=""), self._uv)
+        resolver = Resolver(cell.with_torch(""), self._uv)
         lock = locked_versions.resolve(resolver, apart, recipe.requested.lock, "", self._options)
         bounds = facts.distributions.get("torch", {}).get("limits", ()) if cell.torch else ()
         return [

@@ -17,7 +17,7 @@ from citasks.core.environment.resolver import Resolver, constrained
 from citasks.core.environment.uv import Unsatisfiable
 from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.requirements import torch_family
-from citasks.core.requirements.lines import Role, Source
+from citasks.core.requirements.lines import Role
 from citasks.core.requirements.torch_family import FAMILY
 
 
@@ -27,13 +27,13 @@ def resolve(
     """Resolve with the locked versions preferred, and then make sure that none has moved without need."""
     cell = resolver.cell
     decided = {name for name in project_lock.packages if is_of_torch(cell, name)}
-    decided |= {line.name for line in request.lines if line.source is Source.PIN or line.is_explicit_url}
+    decided |= {line.name for line in request.lines if line.beats_lock}
     request = preferring(request, project_lock, cell)
     locked_torch = (
         project_lock.packages["torch"].version.partition("+")[0] if "torch" in project_lock.packages else ""
     )
     if cell.torch_kind is TorchKind.RELEASE and f"{locked_torch}.".startswith(f"{cell.torch}."):
-        resolver = replace(resolver, cell=replace(cell, torch=locked_torch))
+        resolver = replace(resolver, cell=cell.with_torch(locked_torch))
     lock = resolver.resolve(request, torch, options)
     moved = [
         project_lock.packages[package.name]
@@ -125,7 +125,7 @@ def _check_installable(
     options: list[str],
 ) -> None:
     """Raise if the locked versions also fail without what the cell decides, so that it forced nothing."""
-    cell = replace(resolver.cell, torch="")
+    cell = resolver.cell.with_torch("")
     excluded = (*pinned.excluded, *decided, *(FAMILY if resolver.cell.torch else ()))
     try:
         resolver.uv.compile(constrained(cell, replace(pinned, excluded=excluded), {}), *options)

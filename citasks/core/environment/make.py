@@ -24,7 +24,7 @@ from citasks.core.environment.build import build
 from citasks.core.environment.existing_python import ExistingPython
 from citasks.core.environment.install import build_environment, install, python_in, site_packages
 from citasks.core.environment.lock import Lock
-from citasks.core.environment.prove import ProbeResult, check_still_installed, prove
+from citasks.core.environment.prove import ProbeResult, check_axes, check_still_installed, prove
 from citasks.core.environment.recipe import LocalPackage, Recipe, activated
 from citasks.core.environment.resolve import check_may_be_old, is_to_renew, resolve
 from citasks.core.environment.staleness import Stale, Stamp, intact_stamp, settings_key, staleness
@@ -267,4 +267,6 @@ def _prove(recipe: Recipe, python: Path, lock: Lock) -> ProbeResult:
     # Where an image switches bytecode off, the proof still writes it, or each run would compile anew.
     was_off = not recipe.uses_existing_packages and variables.pop("PYTHONDONTWRITEBYTECODE", "")
     modules = ["pytest"] if was_off and "pytest" in lock.versions else []
-    return prove(recipe.cell, python, variables, lock.torch_family, modules)
+    facts = prove(recipe.cell, python, variables, lock.torch_family, modules)
+    check_axes(recipe.cell, facts, lock, has_commits=not recipe.is_bundled)
+    return facts

@@ -106,7 +106,9 @@ def check_environment(project: Project, check: Check, options: Options = AS_USUA
         python = check.python or driver_python()
         settings = Settings(install=check.requires)
         footprint = Footprint(credentials=project.footprint.credentials)
-        cell = Cell(python, root=project.root, settings=settings, footprint=footprint, is_for_tools=True)
+        cell = Cell(
+            {"python": python}, root=project.root, settings=settings, footprint=footprint, is_for_tools=True
+        )
     with _open_environment(cell, _label_environment(check), options) as environment:
         yield environment
 
@@ -131,7 +133,7 @@ def existing_environment(cell: Cell, python: Path) -> Environment:
         python,
         variables,
         activated(cell, python, inherited | _uv_run_variables(python, is_ours=False)),
-        check_host(Cell(cell.python), facts, python, variables),
+        check_host(Cell({"python": cell.python}), facts, python, variables),
         Watch(None, python, variables, facts),
     )
 
@@ -199,10 +201,12 @@ def _make_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> 
 
 
 def _warn_of_idle_rules(cell: Cell, request: ResolveInput, facts: ProbeResult) -> None:
-    """Warn of a `drop` that nothing asks for, and of bounds on torch that the cell overrules."""
+    """Warn of a `drop` that nothing asks for, and of the bounds that the cell's axes overrule."""
     asked = {line.name for line in request.lines}
     asked.update(*(distribution["requires"] for distribution in facts.distributions.values()))
-    bounds = adjust.outside_bounds(request.lines, facts.torch["version"]) if cell.torch else []
+    bounds = adjust.outside_bounds(request.lines, "torch", facts.torch["version"]) if cell.torch else []
+    for line in requested.list_axis_lines(cell):
+        bounds += adjust.outside_bounds(request.lines, line.name, facts.packages[line.name])
     for warning in (*adjust.unmatched(cell.settings.drop, asked), *bounds):
         console.warn(warning)
 

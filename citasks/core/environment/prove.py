@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from citasks.core.base import cache, console, gpu_vendors, process, torch_releases
 from citasks.core.base.errors import CitasksError
@@ -18,6 +20,8 @@ from citasks.core.base.results import EnvironmentRecord
 from citasks.core.base.torch_releases import TorchKind
 from citasks.core.base.version import python_fits, release_numbers
 from citasks.core.config.model import Cell
+from citasks.core.environment.lock import GitUrl, Lock
+from citasks.core.environment.requested import list_axis_lines
 
 PROBE = Path(__file__).parent.parent / "guest/probe.py"
 MARK = "citasks-probe:"
@@ -81,16 +85,39 @@ def prove(
     """
     family = ["torch", *(name for name in COMPILED_AGAINST_TORCH if name in expected)] if cell.torch else []
     facts = probe(python, variables, *family, *cell.settings.imports, *modules)
-    problems = list(_find_problems(cell, facts, expected))
+    _raise_problems(cell, list(_find_problems(cell, facts, expected)))
+    return facts
+
+
+def check_axes(cell: Cell, facts: ProbeResult, lock: Lock, *, has_commits: bool) -> None:
+    """Raise unless each of the cell's `packages` is there as its axis and the lock have it.
+
+    A bundle has wheels in place of repositories, and so no commits.
+    """
+    problems = []
+    for line in list_axis_lines(cell):
+        name, version = line.name, facts.packages.get(line.name, "")
+        locked = next((package for package in lock.packages if package.name == name), None)
+        commit = facts.record.commits.get(name, "")
+        if not (version and locked):
+            problems.append(f"{name} is not installed from an index or a repository")
+        elif not SpecifierSet(line.specifier).contains(version, prereleases=True):
+            problems.append(f"{name} is {version}, not {line.specifier.strip('=.*')}")
+        elif line.url and has_commits:
+            if not commit or (locked.url and GitUrl.parse(locked.url).revision != commit):
+                problems.append(f"{name} {version} is not from the commit that was resolved")
+        elif commit or Version(version) != Version(locked.version):
+            problems.append(f"{name} {version} is not the release {locked.version} that was resolved")
+    _raise_problems(cell, problems)
+
+
+def _raise_problems(cell: Cell, problems: Sequence[str]) -> None:
     if problems:
         raise CitasksError(
-            "\n".join(
-                [f"The environment is not what {cell.id} names:", *(f"  {problem}" for problem in problems)]
-            ),
+            "\n  ".join([f"The environment is not what {cell.id} names:", *problems]),
             "Look at `post-install`, PYTHONPATH and extra indexes. "
             "`python3 -m citasks plan` shows what is asked for.",
         )
-    return facts
 
 
 def check_still_installed(wheel: Path, facts: ProbeResult) -> None:

@@ -188,6 +188,7 @@ def environment_name(cell: Cell, label: str = "") -> str:
 
 def make_recipe(cell: Cell, held: ExitStack, label: str, options: Options, torch: str = "") -> Recipe:
     """Gather the recipe. This may create a conda prefix and unpack an SDK, which `held` then keeps."""
+    cell.require_its_system()
     settings = cell.settings
     if cell.torch and not network.bundle():
         settings = settings.required("", "torch-index")

@@ -105,9 +105,7 @@ class CellRequirements:
 
     def _as_locked(self, line: RequirementLine) -> RequirementLine:
         locked = self.lock.packages.get(line.name)
-        is_the_cells = (
-            line.source is Source.PIN or line.is_explicit_url or (self.cell.torch and line.name in FAMILY)
-        )
+        is_the_cells = line.beats_lock or (self.cell.torch and line.name in FAMILY)
         if not locked or not locked.url or is_the_cells or (line.constraint and not line.url):
             return line
         stale_lock.check_location(self.lock, line)
@@ -158,7 +156,11 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
     lines = requested.located(
         (_leave_version_to_lock(line, cell, requested.lock) for line in lines), root, extras
     )
-    return replace(requested, lines=tuple(_overrule_overrides(lines, cell)))
+    return replace(requested, lines=(*_overrule_overrides(lines, cell), *list_axis_lines(cell)))
+
+
+def list_axis_lines(cell: Cell) -> list[RequirementLine]:
+    return [parse(text, "packages", source=Source.AXIS) for text in cell.settings.packages]
 
 
 def _read_written_lines(cell: Cell, locks: list[str], offline: bool) -> Iterator[RequirementLine]:

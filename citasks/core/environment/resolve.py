@@ -52,15 +52,17 @@ def is_to_renew(recipe: Recipe, request: ResolveInput, resolved_at: float) -> bo
 
 
 def check_may_be_old(recipe: Recipe, resolved_at: float) -> None:
-    """Raise if a cell that stands for the newest torch would pass on an old one, for lack of a network.
+    """Raise if a cell that stands for the newest release would pass on an old one, for lack of a network.
 
     A host that is offline on purpose may use what was prepared for it within a day.
     """
     is_prepared = network.is_off() and resolved_at > recipe.started - RESOLUTION_MAX_AGE
-    is_newest = recipe.cell.torch_kind in (TorchKind.NIGHTLY, TorchKind.LATEST)
-    if recipe.offline and is_newest and not (is_prepared or recipe.saved):
+    newest = [f'{line.name} is "latest"' for line in recipe.requested.lines if line.is_latest]
+    if recipe.cell.torch_kind in (TorchKind.NIGHTLY, TorchKind.LATEST):
+        newest.insert(0, f'torch is "{recipe.cell.torch}"')
+    if recipe.offline and newest and not (is_prepared or recipe.saved):
         raise CitasksError(
-            f'Without a network, citasks cannot tell which torch is "{recipe.cell.torch}" today.',
+            f"Without a network, citasks cannot tell which {newest[0]} today.",
             "Run it with a network, or use --replay-report or a bundle.",
         )
 

@@ -87,9 +87,23 @@ class Resolver:
     def limited(
         self, request: ResolveInput, specifiers: Mapping[str, str], options: list[str]
     ) -> ResolveInput:
-        """Apply all that the cell says of versions: its torch, `as-of` and `resolve`."""
-        request = self._with_undated_runtime(self.constrain(request, specifiers), specifiers, options)
+        """Apply all that the cell says of versions: its axes, `as-of` and `resolve`."""
+        request = self.constrain(self._pin_latest_packages(request, options), specifiers)
+        request = self._with_undated_runtime(request, specifiers, options)
         return self._pin_to_lower_bounds(self._limit_by_other_dates(request, options), options)
+
+    def _pin_latest_packages(self, request: ResolveInput, options: list[str]) -> ResolveInput:
+        """Choose each "latest" package alone, so that no other requirement can hold it back."""
+        latest = {line.name for line in request.lines if line.is_latest}
+        if not latest:
+            return request
+        alone = tuple(line for line in adjust.hold_to_axes(request.lines) if line.name in latest)
+        newest = self.uv.for_newest().compile(ResolveInput(alone), *options, "--no-deps").versions
+        pinned = (
+            line.with_specifier(f"=={newest[line.name]}") if line.is_latest else line
+            for line in request.lines
+        )
+        return replace(request, lines=tuple(pinned))
 
     def _with_undated_runtime(
         self, request: ResolveInput, specifiers: Mapping[str, str], options: list[str]
@@ -181,9 +195,9 @@ def first_that_resolves(versions: list[str], attempt: Callable[[Mapping[str, str
 
 
 def constrained(cell: Cell, request: ResolveInput, specifiers: Mapping[str, str]) -> ResolveInput:
-    """Remove what the cell drops from `request`, and hold the torch family to `specifiers`."""
+    """Remove what the cell drops from `request`, and apply its axes. `specifiers` are the torch family's."""
     excluded = (*map(canonicalize_name, cell.settings.drop), *request.excluded)
-    lines = adjust.drop(request.lines, excluded)
+    lines = adjust.drop(adjust.hold_to_axes(request.lines), excluded)
     if not cell.torch:
         return replace(request, lines=tuple(lines), excluded=excluded)
     torch = specifiers.get("torch", "")
@@ -192,7 +206,7 @@ def constrained(cell: Cell, request: ResolveInput, specifiers: Mapping[str, str]
     added = [parse(f"torch{torch}", "cell")]
     if "setuptools" in extra:  # those releases import it without saying so
         added.append(parse("setuptools", "cell"))
-    overruled = {line.name for line in lines if line.source is Source.PIN}
+    overruled = {line.name for line in lines if line.source in (Source.PIN, Source.AXIS)}
     limits = {**{name: specifier for name, specifier in extra.items() if name not in overruled}, **specifiers}
     explicit = [line for line in lines if line.is_explicit_url]
     others = (line for line in lines if not line.is_explicit_url)

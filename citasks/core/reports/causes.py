@@ -5,10 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from citasks.core.base.results import AXES, Case, CellResult
+from citasks.core.base import host
+from citasks.core.base.results import Case, CellResult
+from citasks.core.config.axes import PACKAGES, VARIABLES, short_name
 
-SUSPECTS = sorted(AXES, key=lambda axis: axis not in ("torch", "cuda"))  # the likeliest culprits first
-
+SUSPECTS = (
+    "os",
+    "torch",
+    "cuda",
+    PACKAGES,
+    VARIABLES,
+    "python",
+    "variant",
+)  # the order in which they are named
+MOST_AXES = 4  # that together tell failing cells apart
 LAST_WORDS = 20_000  # characters of an output, in which a traceback counts
 
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|/(?:tmp|var)/\S+|(?<![\w.])\d[\d.,]*(?:e[+-]?\d+)?|(?<=python)3[\d.]*")
@@ -60,28 +70,36 @@ def in_common(bad: Sequence[CellResult], good: Sequence[CellResult], total: int)
         return ""
     if not good:
         return f"on all {total} cells" if len(bad) == total else "no cell passed it on these sources"
-    known = [axis for axis in SUSPECTS if any(cell.axes[axis] for cell in bad)]
-    for size in range(1, len(known) + 1):
+    used = dict.fromkeys(axis for cell in bad for axis, value in cell.axes.items() if value)
+    varying = [axis for axis in used if len(_list_values([*bad, *good], axis)) > 1]
+    known = [axis for suspect in SUSPECTS for axis in varying if axis.partition(".")[0] == suspect]
+    for size in range(1, MOST_AXES + 1):
         telling = [
             axes for axes in combinations(known, size) if not any(_is_like(cell, bad, axes) for cell in good)
         ]
         if telling:
-            phrases = (
-                " with ".join(_word_axis(axis, _list_values(bad, axis)) for axis in axes) for axes in telling
-            )
-            return ", and ".join(f"only on {phrase}" for phrase in phrases)
+            return ", and ".join(_word_axes(axes, bad) for axes in telling)
     return f"on {len(bad)} of {len(bad) + len(good)} cells"
 
 
 def _is_like(cell: CellResult, others: Sequence[CellResult], axes: Sequence[str]) -> bool:
-    return all(cell.axes[axis] in _list_values(others, axis) for axis in axes)
+    return all(cell.axes.get(axis, "") in _list_values(others, axis) for axis in axes)
 
 
 def _list_values(cells: Sequence[CellResult], axis: str) -> set[str]:
-    return {cell.axes[axis] for cell in cells}
+    return {cell.axes.get(axis, "") for cell in cells}
+
+
+def _word_axes(axes: Sequence[str], bad: Sequence[CellResult]) -> str:
+    preposition = "with" if axes[0].startswith((PACKAGES, VARIABLES)) else "on"
+    return f"only {preposition} " + " with ".join(_word_axis(axis, _list_values(bad, axis)) for axis in axes)
 
 
 def _word_axis(axis: str, values: set[str]) -> str:
+    if axis == "os":
+        return " or ".join(host.SYSTEMS.get(value, "any system") for value in sorted(values))
     listed = " or ".join(sorted(value or "unset" for value in values))
+    if axis.startswith(VARIABLES):
+        return f"{short_name(axis)}={listed}"
     names_itself = axis == "cuda" and all(value[:1].isalpha() for value in values)  # cpu, rocm5.2
-    return listed if names_itself else f"{axis} {listed}"
+    return listed if names_itself else f"{short_name(axis)} {listed}"

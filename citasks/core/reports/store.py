@@ -15,8 +15,8 @@ from typing import IO, Any, TypeVar
 from citasks.core.base import files
 from citasks.core.base.errors import UPGRADE, CitasksError
 from citasks.core.base.results import (
-    AXES,
     CHECKS,
+    USUAL_AXES,
     Case,
     CaseKind,
     CellResult,
@@ -83,7 +83,8 @@ def save_cell(folder: Path, result: CellResult) -> None:
         if (folder / suite.name).is_dir():
             save_totals(folder / suite.name / TOTALS, _with_origin(suite, result))
     record = dataclasses.asdict(result)
-    flat = {**record.pop("axes"), **record.pop("request")}  # format 1 has these keys beside the others
+    usual = {axis: result.axes[axis] for axis in USUAL_AXES}
+    flat = {**usual, **record.pop("request")}  # format 1 has these keys beside the others
     files.write_json(folder / RECORD, FORMAT, {**record, **flat})
     if result.environment and not (folder / ENVIRONMENT).exists():
         files.write_json(folder / ENVIRONMENT, FORMAT, dataclasses.asdict(result.environment))
@@ -108,7 +109,7 @@ def load_totals(folder: Path, cell: CellResult) -> SuiteResult | None:
 def load_cell(folder: Path) -> CellResult:
     stored = files.read_json(folder / RECORD, FORMAT)
     try:
-        axes = {axis: stored.get(axis, "") for axis in AXES}
+        axes = {axis: stored.get(axis, "") for axis in USUAL_AXES} | stored.get("axes", {})
         return restore(CellResult, {**migrations.upgrade_cell(stored), "axes": axes, "request": stored})
     except (TypeError, ValueError, AttributeError) as error:
         raise CitasksError(f"{folder / RECORD} is damaged: {error}.", "Run that cell again.") from None

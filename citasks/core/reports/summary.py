@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from citasks.core.base import files
-from citasks.core.base.results import CellResult, Counts
+from citasks.core.base.results import USUAL_AXES, CellResult, Counts
 from citasks.core.reports.listener import Summary
 from citasks.core.reports.overview import Finding, Overview
 from citasks.core.reports.text import tidy_all
@@ -94,7 +94,8 @@ def _describe_record(cell: CellResult) -> dict[str, object]:
     keys = ("id", "run", "started", "finished", "shard", "sources")
     return {
         **{key: getattr(cell, key) for key in keys},
-        **cell.axes,
+        **{axis: cell.axes[axis] for axis in USUAL_AXES},
+        "axes": cell.axes,
         "partial": cell.is_partial,
         "editable": cell.request.editable,
         "ranks": {suite.name: suite.ranks for suite in cell.suites if suite.ranks},

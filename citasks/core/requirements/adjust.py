@@ -1,13 +1,14 @@
 """The rules that change lines: drop packages, pin the torch family, and go back to lower bounds."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from citasks.core.requirements.lines import RequirementLine
+from citasks.core.requirements.lines import FLAT_INDEX, INDEX, RequirementLine, Role, Source
 from citasks.core.requirements.torch_family import FAMILY
 
 TEST_TOOLS = re.compile(r"pytest(-.*)?|coverage|codecov|hypothesis|mypy|flake8|ruff|pre-commit|pip|wheel")
@@ -33,13 +34,25 @@ def pin(lines: Iterable[RequirementLine], specifiers: Mapping[str, str]) -> list
     ]
 
 
-def outside_bounds(lines: Iterable[RequirementLine], version: str) -> list[str]:
-    """Word a warning for each line that rules out this torch. Which build a line names does not matter."""
+def hold_to_axes(lines: Sequence[RequirementLine]) -> Iterator[RequirementLine]:
+    """Have all lines on a package of the matrix ask for what its axis does. They keep extras and indexes."""
+    axes = {line.name: line for line in lines if line.source is Source.AXIS}
+    for line in lines:
+        axis = axes.get(line.name, line)
+        if axis is line or line.role is Role.BUILD_CONSTRAINT:
+            yield line
+        elif not line.constraint:
+            ties = tuple(option for option in line.options if option[0] in (INDEX, FLAT_INDEX))
+            yield replace(line.with_specifier(axis.specifier), url=axis.url, options=ties)
+
+
+def outside_bounds(lines: Iterable[RequirementLine], name: str, version: str) -> list[str]:
+    """Word a warning for each line that rules out this version. Which build a line names does not matter."""
     public = version.partition("+")[0]
     return [
-        f"torch {public} is outside the project's own bounds: {line.text} ({line.origin})"
+        f"{name} {public} is outside the project's own bounds: {line.text} ({line.origin})"
         for line in lines
-        if line.name == "torch"
+        if line.name == name
         and not SpecifierSet(re.sub(r"\+[\w.]+", "", line.specifier)).contains(public, prereleases=True)
     ]
 

@@ -45,6 +45,7 @@ class Source(Enum):
     PROJECT = auto()  # the project's own dependencies and groups, which its lock must have
     INSTALL = auto()  # the key `install`
     PIN = auto()  # the key `pin`
+    AXIS = auto()  # the matrix's `packages`
     SDK = auto()  # the key `sdk.wheels`
 
 
@@ -110,6 +111,15 @@ class RequirementLine:
     def is_explicit_url(self) -> bool:
         """Whether the cell itself names this file or URL, which no pin of torch then replaces."""
         return bool(self.url) and self.source in (Source.SDK, Source.INSTALL)
+
+    @property
+    def beats_lock(self) -> bool:
+        return self.source in (Source.PIN, Source.AXIS) or self.is_explicit_url
+
+    @property
+    def is_latest(self) -> bool:
+        """Whether it is an axis that stands for the newest release."""
+        return self.source is Source.AXIS and not (self.specifier or self.url)
 
     @property
     def is_moving(self) -> bool:

@@ -91,7 +91,9 @@ def _list_missing(lines: list[RequirementLine], version: str, rules: Rules) -> l
 
 
 def _list_warnings(lines: list[RequirementLine], rules: Rules) -> list[str]:
-    bounds = adjust.outside_bounds(lines, _version(rules.torch).removesuffix(".*")) if rules.torch else []
+    bounds = (
+        adjust.outside_bounds(lines, "torch", _version(rules.torch).removesuffix(".*")) if rules.torch else []
+    )
     return [*adjust.unmatched(rules.drop, {line.name for line in lines}), *bounds]
 
 

@@ -12,8 +12,8 @@ from citasks.core.base import console, torch_releases
 from citasks.core.base.files import toml_pairs
 from citasks.core.base.git import git
 from citasks.core.base.torch_releases import Release
+from citasks.core.config.axes import Axes
 from citasks.core.config.matrix import driver_python
-from citasks.core.config.model import Axes
 from citasks.core.environment import interpreters
 from citasks.core.requirements.adjust import can_be_lowered
 from citasks.core.requirements.lines import RequirementLine, parse
@@ -45,7 +45,7 @@ def write_draft(edits: Edits, metadata: Metadata, found: Survey) -> str:
     if lock.name:
         locked = ".".join(lock.versions.get("torch", "").split(".")[:2]) or cells[0].torch
         others = [cell for cell in cells if not f"{cell.torch}.".startswith(f"{locked}.")]
-        cells = [Axes(lock.python, locked, locked and "cpu"), *others]
+        cells = [Axes.of(lock.python, locked, locked and "cpu"), *others]
     apart = markers.set_apart(found.tests)
     runnable = ["standard", *(marker.suite for marker in apart if not marker.needs)]
     settings = {
@@ -113,7 +113,7 @@ def choose_cells(
 ) -> list[Axes]:
     """Choose a cell for the newest torch that the project allows, and one for its lower bound."""
     if not lines:
-        return [Axes(_choose_python([driver_python(), *PYTHONS], pythons) or driver_python())]
+        return [Axes.of(_choose_python([driver_python(), *PYTHONS], pythons) or driver_python())]
     torch = [line for line in lines if line.name == "torch"]
     bounds = _parse_specifiers(
         ",".join(line.specifier for line in torch if line.specifier and not line.marker)
@@ -125,14 +125,14 @@ def choose_cells(
         if release.version in bounds and _choose_python(release.pythons, pythons)
     ]
     if not allowed:
-        return [Axes(driver_python(), "latest", "cpu")]
+        return [Axes.of(driver_python(), "latest", "cpu")]
     newest, oldest = allowed[-1], allowed[0]
     # Companions often lack wheels for a release's newest Python, and before 3.8 the build tools are too old.
     python = _choose_python([driver_python(), *newest.pythons[-2::-1], *newest.pythons], pythons, newest)
-    cells = [Axes(python, _spell_release(newest, existing, bounds), "cpu")]
+    cells = [Axes.of(python, _spell_release(newest, existing, bounds), "cpu")]
     label = _spell_release(oldest, existing, bounds)
     if any(map(can_be_lowered, torch)) and label != cells[0].torch:
-        cells.append(Axes(_choose_python(["3.8", "3.7", *oldest.pythons], pythons, oldest), label, "cpu"))
+        cells.append(Axes.of(_choose_python(["3.8", "3.7", *oldest.pythons], pythons, oldest), label, "cpu"))
     return cells
 
 

@@ -54,7 +54,7 @@ def _fit_lock_to_python(root: Path, name: str, found: Survey, pythons: Sequence[
     settings = Settings(package=found.package or None, lock=FileOrFalse(name), extras=extras, groups=groups)
     refusals = []
     for python in pythons:
-        cell = Cell(python, "latest", root=root, settings=settings)
+        cell = Cell({"python": python, "torch": "latest"}, root=root, settings=settings)
         try:
             asked = requested.read(cell, f"{without_build(python)}.99", offline=True)
         except UsageError as error:

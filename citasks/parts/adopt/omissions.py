@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from citasks.core.base.git import git
-from citasks.core.config.model import Axes
+from citasks.core.config.axes import Axes
 from citasks.parts.adopt.edits import Edits, read_if_there
 from citasks.parts.adopt.markers import GPU, Marker
 from citasks.parts.adopt.survey import Metadata, Survey

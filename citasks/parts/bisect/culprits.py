@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
 from citasks.core.base import files
 from citasks.core.base.torch_releases import TorchKind
 from citasks.core.config.model import Cell
+from citasks.core.environment.requested import list_axis_lines
 from citasks.core.environment.uv import Unsatisfiable
 from citasks.core.requirements.lines import parse
 from citasks.core.requirements.torch_family import FAMILY
@@ -85,13 +87,14 @@ def finding_of(
     )
 
 
-def _remedy(cell: Cell, held: list[Culprit]) -> tuple[str, dict[str, Sequence[str]]]:
+def _remedy(cell: Cell, held: list[Culprit]) -> tuple[str, dict[str, Any]]:
     settings, culprit = cell.settings, held[-1]
     if not culprit.bad:
         return f"To keep it, {WHERE}", {"install": [*settings.install, culprit.name]}
     if not culprit.good:
         return f"To keep it out, {WHERE}", {"drop": [*settings.drop, culprit.name]}
-    of_cell = FAMILY if cell.torch else ()  # its axis overrules a pin
+    axes = [line.name for line in list_axis_lines(cell)]
+    of_cell = [*axes, *(FAMILY if cell.torch else ())]  # an axis overrules a pin
     pinned = {
         package.name: package for package in held if package.has_releases and package.name not in of_cell
     }
@@ -105,4 +108,6 @@ def _remedy(cell: Cell, held: list[Culprit]) -> tuple[str, dict[str, Sequence[st
         return f"To hold it back, {WHERE}", {"pin": [*kept, *(package.pin for package in pinned.values())]}
     if culprit.name == "torch" and culprit.has_releases and cell.torch_kind is not TorchKind.NIGHTLY:
         return "To hold it back, set this in its matrix block:", {"torch": str(public(culprit.good))}
+    if culprit.name in axes and culprit.has_releases:
+        return "To hold it back, set this in its matrix block:", {"packages": {culprit.name: culprit.good}}
     return "", {}

@@ -15,9 +15,12 @@ from citasks.core.command import command, load_project, select_cells
 )
 def bundle(context: Context, cell: list[str], output: str = "") -> None:
     """Write all that the cells and the checks need on a host without a network."""
+    from citasks.core.config.model import keep_runnable, note_other_systems
     from citasks.parts.bundle.write import write_bundle
 
     if not output:
         raise UsageError("bundle needs a folder to write.", "Add --output DIR.")
     project = load_project(context)
-    write_bundle(project, select_cells(project, cell), Path(output).resolve())
+    cells = select_cells(project, cell)
+    note_other_systems(cells)
+    write_bundle(project, keep_runnable(cells), Path(output).resolve())

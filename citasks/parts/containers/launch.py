@@ -160,7 +160,7 @@ def _list_parameters(job: RemoteJob) -> Iterator[str]:
     for mount in mounts_of(cell).values():
         yield from mount.variables("target")
     requirements = [file for suite in job.suites for file in suite.requirements]
-    for line in (*settings.install, *settings.pin, *requirements):
+    for line in (*settings.install, *settings.pin, *settings.packages, *requirements):
         yield from variables.names(line)
 
 

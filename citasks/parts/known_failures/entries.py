@@ -6,7 +6,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from citasks.core.base.errors import CitasksError
-from citasks.core.config.model import Axes, Project
+from citasks.core.config.axes import Axes
+from citasks.core.config.model import Project
 from citasks.core.config.profiles import selects
 from citasks.parts.known_failures.guest_rules import path_in
 from citasks.parts.known_failures.keys import KnownFailureKeys

@@ -1,6 +1,5 @@
 // The totals, and the grid: a row for each cell, a column for each suite.
 
-const AXES = ["python", "torch", "cuda", "variant"];
 const KINDS = [
   ["failed", "failed"],
   ["errors", "error"],
@@ -106,14 +105,17 @@ function provenance(source) {
 }
 
 function grid(cells) {
-  const axes = AXES.filter((axis) => cells.some((cell) => cell.records[0][axis]));
-  const point = (cell) => axes.map((axis) => cell.records[0][axis]).join(" ");
+  const value = (cell, axis) => cell.records[0].axes[axis] ?? "";
+  const used = unique(cells.flatMap((cell) => Object.keys(cell.records[0].axes)));
+  const axes = used.filter((axis) => cells.some((cell) => value(cell, axis)));
+  const shortName = (axis) => axis.split(".").pop();
+  const point = (cell) => axes.map((axis) => value(cell, axis)).join(" ");
   const suites = unique(cells.flatMap((cell) => cell.suites.map((suite) => suite.name)));
   const row = (cell) =>
     h(
       isBad(cell) ? "tr.bad" : "tr",
       axes.map((axis) => {
-        const content = [h("small.narrow", `${axis} `), cell.records[0][axis] || h("span.faint", "–")];
+        const content = [h("small.narrow", `${shortName(axis)} `), value(cell, axis) || h("span.faint", "–")];
         return h(
           "td.axis",
           { title: `Show only ${cell.name}` },
@@ -137,7 +139,7 @@ function grid(cells) {
       "table.grid",
       h(
         "tr",
-        axes.map((axis) => h("th", axis)),
+        axes.map((axis) => h("th", shortName(axis))),
         suites.map((name) => h("th.suite", { title: `Show only ${name}` }, whole({ suite: name }, name))),
         h("th"),
       ),

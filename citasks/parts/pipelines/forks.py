@@ -2,7 +2,7 @@
 
 from citasks.core.absences import unset_among
 from citasks.core.cell_run import Absence, CellRun
-from citasks.core.config.model import Axes
+from citasks.core.config.axes import Axes
 from citasks.core.config.profiles import Profile
 from citasks.core.config.suites import Suite
 from citasks.parts.pipelines import triggers

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from citasks.core.config.axes import Axes
 from citasks.core.config.keys import Keys
-from citasks.core.config.model import Axes
 from citasks.core.config.profiles import selects
 from citasks.core.config.schema import Invalid, Machines
 

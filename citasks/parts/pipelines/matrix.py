@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from citasks.core.base.errors import UsageError, did_you_mean
 from citasks.core.base.git import git
-from citasks.core.base.results import AXES, CHECKS
-from citasks.core.config.model import Project
+from citasks.core.base.results import CHECKS, USUAL_AXES
+from citasks.core.config.model import Cell, Project
 from citasks.core.config.profiles import VARIABLE, Profile
 from citasks.parts.pipelines import triggers
 from citasks.parts.pipelines.forks import is_kept_off
@@ -20,6 +20,11 @@ RUN_JOB = 'python3 -m citasks nox -s "$MATRIX_CELL" -- --shard "$MATRIX_SHARD"'
 RUN_PROFILES_JOB = f'{RUN_JOB} --changed-since "$MATRIX_BASE"'
 AZURE_POOL, AZURE_IMAGE = "Azure Pipelines", "ubuntu-latest"
 JOB_MINUTES = 180
+HOSTED_SYSTEMS = {
+    "github": {"linux-arm": "ubuntu-24.04-arm", "macos": "macos-latest", "windows": "windows-latest"},
+    "azure": {"macos": "macos-latest", "windows": "windows-latest"},
+    "gitlab": {"linux-arm": "saas-linux-small-arm64"},
+}
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,13 @@ def plan_matrix(
         raise UsageError(f"--cell names no cell of the profile {profile.name}.", "Check its `cells`.")
     keys = TriggerKeys.of(profile)
     jobs = [
-        _to_matrix_job(remote, () if is_kept_off(keys, remote.cell) else keys.labels(remote.cell))
+        _place_job(_to_matrix_job(remote), keys, remote.cell)
         for remote in plan_jobs(cells, shards_of(profile, shards))
     ]
     if profile.checks and not selectors:
-        jobs.append(MatrixJob({"job": CHECKS, "cell": CHECKS, "shard": "1/1", **dict.fromkeys(AXES, "")}))
+        jobs.append(
+            MatrixJob({"job": CHECKS, "cell": CHECKS, "shard": "1/1", **dict.fromkeys(USUAL_AXES, "")})
+        )
     base = triggers.current().base
     if base:
         # A commit is the same for all jobs. An agent that keeps its clone has the branch as it last saw it.
@@ -94,12 +101,33 @@ def render(provider: str, jobs: Sequence[MatrixJob], options: JobOptions) -> str
     if options.folder and provider not in ("gitlab", "buildkite"):
         raise UsageError(f"--folder has no effect on {provider}.", "Change to it in the pipeline file.")
     usual = RUN_PROFILES_JOB if any(job.profile for job in jobs) else RUN_JOB
+    jobs = [_send_to_its_system(job, provider) for job in jobs]
     return spell(jobs, replace(options, command=options.command or usual))
 
 
-def _to_matrix_job(remote: RemoteJob, labels: tuple[str, ...] = ()) -> MatrixJob:
+def _to_matrix_job(remote: RemoteJob) -> MatrixJob:
     values = {"job": remote.name, "cell": remote.cell.name, "shard": str(remote.shard or "1/1")}
-    return MatrixJob({**values, **remote.cell.axes}, remote, labels)
+    axes = {axis: value for axis, value in remote.cell.axes.items() if axis in (*USUAL_AXES, "os")}
+    return MatrixJob(values | axes, remote)
+
+
+def _place_job(job: MatrixJob, keys: TriggerKeys, cell: Cell) -> MatrixJob:
+    if is_kept_off(keys, cell):  # it only reports that, which any machine can
+        return replace(job, values={name: value for name, value in job.values.items() if name != "os"})
+    return replace(job, labels=keys.labels(cell))
+
+
+def _send_to_its_system(job: MatrixJob, provider: str) -> MatrixJob:
+    """Give a job the provider's own machine for its cell's `os`, unless `runs-on` has given it one."""
+    system = job.values.get("os", "")
+    if job.labels or system in ("", "linux") or provider == "json":
+        return job
+    if system not in HOSTED_SYSTEMS.get(provider, {}):
+        next_step = "Give it a machine with `runs-on` in a profile, or leave it out of the profile's `cells`."
+        raise UsageError(
+            f"{job.name} is for {system}, and citasks knows no such machine of {provider}.", next_step
+        )
+    return replace(job, labels=(HOSTED_SYSTEMS[provider][system],))
 
 
 def _spell_json(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
@@ -125,7 +153,7 @@ def _github_machine(labels: Sequence[str]) -> object:
 
 
 def _with_machine(job: MatrixJob, machine: object) -> dict[str, object]:
-    return {**job.values, **({"machine": machine} if job.profile else {})}
+    return {**job.values, **({"machine": machine} if job.profile or job.labels else {})}
 
 
 def _spell_azure(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
@@ -134,7 +162,7 @@ def _spell_azure(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
         name = re.sub(r"[^A-Za-z0-9]", "_", job.name)
         if len(name) > 100 or name in named:
             name = f"{name[:90]}__{number}"
-        named[name] = job.variables | (_azure_machine(job) if job.profile else {})
+        named[name] = job.variables | (_azure_machine(job) if job.profile or job.labels else {})
     return json.dumps(named)
 
 

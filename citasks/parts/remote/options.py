@@ -28,6 +28,7 @@ def plan_from_options(
     suites: Sequence[str] | None,
 ) -> "Plan":
     from citasks.core.base.results import CHECKS
+    from citasks.core.config.model import keep_runnable, note_other_systems
     from citasks.parts.pipelines.jobs import choose_cells, plan_jobs
     from citasks.parts.remote.records import Plan
 
@@ -38,7 +39,10 @@ def plan_from_options(
     named = [selector for selector in selectors or () if selector != CHECKS]
     usual = project.cells_of(profile) if profile else project.default_cells
     only_checks = not named and (selectors or (profile and not usual))
-    cells = [] if only_checks else choose_cells(project, named, usual)
-    is_whole = bool(profile) and not (selectors or suites)
-    has_checks = CHECKS in (selectors or ()) or bool(is_whole and profile and profile.checks)
+    chosen = [] if only_checks else choose_cells(project, named, usual)
+    cells = chosen if named else keep_runnable(chosen)
+    note_other_systems([] if named else chosen)
+    is_unnarrowed = bool(profile) and not (selectors or suites)
+    has_checks = CHECKS in (selectors or ()) or bool(is_unnarrowed and profile and profile.checks)
+    is_whole = is_unnarrowed and len(cells) == len(chosen)
     return Plan(plan_jobs(cells, shards, suites or (), arguments, profile), profile, has_checks, is_whole)

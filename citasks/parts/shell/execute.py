@@ -12,7 +12,7 @@ from citasks.core.base import cache, console, host, process
 from citasks.core.base.errors import UsageError
 from citasks.core.base.temporary import temporary_folder
 from citasks.core.cell_run import CellRun
-from citasks.core.config.model import Cell, Project
+from citasks.core.config.model import Cell, Project, keep_runnable
 from citasks.core.config.schema import Arguments
 from citasks.core.config.suites import ONE, Suite
 from citasks.core.environment import uv
@@ -59,7 +59,7 @@ def execute(
 
 
 def _choose_one_cell(project: Project, name: str) -> Cell:
-    cells = project.select_cell_first(name) if name else project.default_cells or project.cells
+    cells = project.select_cell_first(name) if name else keep_runnable(project.default_cells or project.cells)
     if len(cells) > 1:
         names = ", ".join(cell.name for cell in cells[:10])
         raise UsageError("Several cells fit.", f"Name one with --cell: {names}.")

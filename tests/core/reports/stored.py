@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ET
 import zipfile
 from dataclasses import fields, replace
 
-from citasks.core.base.results import AXES, Case, CellResult, Outcome, Request, Shard
+from citasks.core.base.results import USUAL_AXES, Case, CellResult, Outcome, Request, Shard
 from citasks.core.reports import reruns, store
 from tests.workspace import outcome
 
@@ -23,7 +23,7 @@ def store_cell(reports, name, suites, *, collected="", durations="", **more):
     facts = {"id": name, "run": "7", "started": "2026-03-02T10:00:00+00:00"}
     asked = {field.name: more.pop(field.name) for field in fields(Request) if field.name in more}
     facts["request"] = Request(**{"planned": tuple(suites), **asked})
-    facts["axes"] = {axis: more.pop(axis, "") for axis in AXES}
+    facts["axes"] = {axis: more.pop(axis, "") for axis in USUAL_AXES} | more.pop("axes", {})
     finished = more.pop("finished", True)
     if "shard" in more:
         more["shard"] = more["shard"] and Shard(*more["shard"])

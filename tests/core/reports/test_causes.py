@@ -38,6 +38,15 @@ def test_a_cause_says_what_its_cells_have_in_common(tmp_path, fails, phrase):
     assert [cause["in_common"] for cause in summary(tmp_path)["causes"]] == [phrase]
 
 
+def test_a_cause_names_its_system(tmp_path):
+    for system in ("linux", "macos", "windows"):
+        case = failed("t") if system == "windows" else passed("t")
+        store_cell(tmp_path, system, {"unit": [case]}, python="3.12", axes={"os": system})
+    store_cell(tmp_path, "anywhere", {"unit": [passed("t")]}, python="3.12")
+    write_reports(tmp_path)
+    assert [cause["in_common"] for cause in summary(tmp_path)["causes"]] == ["only on Windows"]
+
+
 @pytest.mark.parametrize(
     ("other", "facts"),
     [

@@ -4,6 +4,7 @@ import datetime
 import random
 
 import pytest
+import tomli
 
 from tests.core.environment.packages import nightly, torch_files
 from tests.parts.bisect.conftest import LATER, Planted, check, culprits
@@ -255,3 +256,12 @@ def test_trials_follow_a_uv_toml_that_git_does_not_hold(planted, tmp_path, place
     planted.begin(check("v('a') >= 1"), 'install = ["a"]\nsuites.unit.command = "python check.py"')
     planted.release("a", [1], at="private")
     assert culprits(planted.fail().bisect()) == [[("a", "1.0", "1.1")]]
+
+
+def test_a_package_of_the_matrix_is_held_back_by_its_axis(planted):
+    toml = 'suites.unit.command = "python check.py"\nmatrix.packages.a = "latest"'
+    planted.begin(check("v('a') >= 2"), toml, requires="a")
+    planted.release("a", [1, 2, 3])
+    answer = planted.fail().bisect()
+    assert culprits(answer) == [[("a", "1.1", "1.2")]]
+    assert tomli.loads(answer["findings"][0]["paste"]) == {"packages": {"a": "1.1"}}

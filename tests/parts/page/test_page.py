@@ -109,3 +109,18 @@ def test_one_of_50_000_tests_is_found_by_its_pytest_id_in_a_small_document(visit
     expect(page.locator("#tests h2")).to_contain_text("50,000 of 50,000")
     page.fill("#search", "tests/test_a.py::t49999")
     assert page.locator("#tests td code").all_inner_texts() == ["tests.test_a t49999"]
+
+
+@pytest.mark.parametrize("width", [390, 800, 1200])
+def test_the_matrix_fits_the_screen_with_four_axes(visit, tmp_path, width):
+    for version in ("4.57", "git@main"):
+        for system in ("linux-arm", "windows"):
+            axes = {"packages.transformers": version, "variables.KERAS_BACKEND": "tensorflow", "os": system}
+            suites = {"standard": [passed("a")], "special": [failed("b")], "examples": [passed("c")]}
+            store_cell(tmp_path, version + system, suites, python="3.12", axes=axes)
+    write_reports(tmp_path)
+    page = visit(tmp_path, viewport={"width": width, "height": 800})
+    headers = page.locator("#matrix th").all_text_contents()
+    assert headers[:4] == ["python", "transformers", "KERAS_BACKEND", "os"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("#matrix .card").first.evaluate("card => card.scrollWidth <= card.clientWidth")

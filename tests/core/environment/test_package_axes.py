@@ -1,0 +1,96 @@
+"""A package's axis decides what is installed, whatever else asks for that package."""
+
+import json
+import subprocess
+
+import pytest
+from uv import find_uv_bin
+
+from citasks.core.base.errors import CitasksError
+from tests.core.environment.conftest import evaluate
+from tests.core.environment.packages import BACKEND, BUILD_SYSTEM
+from tests.core.environment.test_locks import declare, lock_as
+from tests.core.environment.test_wheels import GIT
+
+
+@pytest.fixture
+def project(project, index):
+    for version in ("4.44.0", "4.57.0", "4.57.2", "5.0.0"):
+        index.add("lib", version)
+    index.add("pip", "1")
+    return project
+
+
+def reinstall(index, requirement):
+    command = [find_uv_bin(), "pip", "install", "--reinstall", "--default-index", index.url(), requirement]
+    return f"post-install = [{command}]"
+
+
+def axis(value, name="lib"):
+    return {f"packages.{name}": value}
+
+
+@pytest.mark.parametrize(
+    ("value", "version"), [("4.57", "4.57.2"), ("4.57.0", "4.57.0"), ("latest", "5.0.0")]
+)
+@pytest.mark.parametrize("kind", ["uv.lock", "compiled"])
+def test_it_beats_the_lock_and_the_projects_bounds(project, index, capfd, kind, value, version):
+    declare(project, "lib<4.50")
+    environment = project.prepare(lock_as(kind, project, index), **axis(value))
+    assert evaluate(environment, "lib", "lib.__version__") == version
+    assert f"lib {version} is outside the project's own bounds" in capfd.readouterr().err
+
+
+def test_it_beats_a_pin_and_the_oldest_resolution(project):
+    settings = 'install = ["lib>=4.44"]\npin = ["lib<5"]\nresolve = "oldest"'
+    assert project.prepare(settings, **axis("latest")).record.packages["lib"] == "5.0.0"
+
+
+def test_another_package_cannot_hold_the_latest_back(project, index):
+    index.add("user", "1", "lib<5")
+    with pytest.raises(CitasksError, match=r"lib==5\.0\.0"):
+        project.prepare('install = ["user"]', **axis("latest"))
+
+
+def test_it_is_installed_on_an_image_that_has_an_older_one(project, tmp_path):
+    subprocess.run([find_uv_bin(), "venv", "-q", tmp_path / "image"], check=True)
+    for value, version in [("4.44", "4.44.0"), ("latest", "5.0.0")]:
+        environment = project.prepare(in_place=tmp_path / "image/bin/python", **axis(value))
+        assert environment.record.packages["lib"] == version
+
+
+def test_the_proof_notices_another_release(project, index):
+    replace = reinstall(index, "lib==4.57.0")
+    with pytest.raises(CitasksError, match=r"lib 4\.57\.0 is not the release 4\.57\.2"):
+        project.prepare(replace, **axis("4.57"))
+
+
+def test_a_branch_is_followed_and_its_commit_is_proven(project, index):
+    index.add("pkg", "1.0")
+    project.write({"other/pyproject.toml": BUILD_SYSTEM, "other/backend.py": BACKEND})
+    git = [*GIT, "-C", "other"]
+    project.run(*git, "init", "-qb", "main").expect(0)
+    url = f"git+file://{project.root}/other@main"
+    for value in "12":
+        project.write({"other/pkg/__init__.py": f"VALUE = {value}"})
+        project.run(*git, "add", ".").expect(0)
+        project.run(*git, "commit", "-qm", value).expect(0)
+        environment = project.prepare('install = ["pkg>=2"]', **axis(url, "pkg"))
+        assert evaluate(environment, "pkg", "pkg.VALUE") == value
+    replace = reinstall(index, "pkg")
+    with pytest.raises(CitasksError, match="is not from the commit"):
+        project.prepare(replace, **axis(url, "pkg"))
+
+
+def test_a_run_says_with_which_values_a_failure_comes(project):
+    project.write(
+        {"check.py": "import lib, os\nassert (lib.__version__, os.environ['B']) != ('4.57.2', 'jax')"}
+    )
+    project.configure("""
+        [tool.citasks]
+        suites.s.command = "python check.py"
+        matrix = { packages.lib = ["4.57", "latest"], variables.B = ["torch", "jax"] }
+    """)
+    project.nox().expect(1)
+    summary = json.loads((project.root / "test-reports/summary.json").read_text())
+    assert [cause["in_common"] for cause in summary["causes"]] == ["only with lib 4.57 with B=jax"]
