@@ -32,6 +32,9 @@ class SystemPackages:
                         'Give each name alone, without a version or an option, as in ["ffmpeg", "sox"].',
                     )
 
+    def __str__(self) -> str:
+        return "; ".join(f"{manager}: {' '.join(names) or 'none'}" for manager, names in self.lists.items())
+
     @property
     def lists(self) -> dict[str, tuple[str, ...]]:
         """The lists that are given, by their package manager. An empty one says that nothing is needed."""
@@ -43,7 +46,9 @@ class SystemKeys(Keys):
     system_packages: SystemPackages = SystemPackages()
 
     def describe(self, cell: Cell) -> Iterator[str]:
-        if self.system_packages.lists:
+        if self.system_packages.lists and not cell.runs_here:
+            yield f"system packages: {self.system_packages}"
+        elif self.system_packages.lists:
             from citasks.parts.system_packages.providing import describe
 
             yield f"system packages: {describe(self.system_packages)}"

@@ -40,8 +40,7 @@ def describe(packages: SystemPackages) -> str:
     """Say what `provide` would do on this host."""
     manager = find_manager()
     if manager is None:
-        listed = "; ".join(f"{name}: {' '.join(names) or 'none'}" for name, names in packages.lists.items())
-        return f"not checked, as this host has none of apt, brew and choco ({listed})"
+        return f"not checked, as this host has none of apt, brew and choco ({packages})"
     if manager.name not in packages.lists:
         return f"not checked, as this host has {manager.name}, for which `system-packages` has no list"
     names = packages.lists[manager.name]

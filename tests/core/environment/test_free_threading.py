@@ -52,9 +52,9 @@ def test_the_search_passes_over_the_other_build(tmp_path, monkeypatch):
 
 def test_the_proof_refuses_the_other_build():
     with pytest.raises(CitasksError, match=r"Python is 3\.14\.\d+t, not 3\.14\n"):
-        prove(Cell("3.14"), need_python("3.14t"), os.environ, {}, ())
+        prove(Cell({"python": "3.14"}), need_python("3.14t"), os.environ, {}, ())
     with pytest.raises(CitasksError, match=r"Python is 3\.13\.\d+, not 3\.13t\n"):
-        prove(Cell("3.13t"), need_python("3.13"), os.environ, {}, ())
+        prove(Cell({"python": "3.13t"}), need_python("3.13"), os.environ, {}, ())
 
 
 def test_a_free_threaded_cell_runs_with_its_own_wheels(project, index, tmp_path):

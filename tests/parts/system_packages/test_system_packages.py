@@ -171,6 +171,11 @@ def test_brew_and_choco_install_only_what_is_missing(workspace, calls, monkeypat
     assert calls.read_text() == "ffmpeg"
 
 
+def test_the_plan_of_another_systems_cell_does_not_ask_this_host(workspace, calls):
+    workspace.configure(f'[tool.citasks]\nsystem-packages.choco = ["sox"]\nmatrix.os = "windows"\n{SUITE}')
+    assert "system packages: choco: sox\n" in workspace.invoke("plan").expect(0).stdout
+
+
 def test_a_host_that_cannot_be_checked_is_told_so(calls, monkeypatch, capsys):
     provide(SystemPackages(apt=(), brew=("sox",)), ())
     assert capsys.readouterr() == ("", "")
