@@ -15,6 +15,7 @@ USUAL_AXES = ("python", "torch", "cuda", "variant")  # every cell has these, and
 CHECKS = "checks"  # the name under which the checks are stored, as if they were a cell
 SETUP = "setup"  # the suite of an error that befell the whole cell
 EDITABLE = "editable"  # in place of the fingerprint of sources that were tested where they lie
+XFAIL = "pytest.xfail"  # the `error_type` of an expected failure, as in pytest's own JUnit files
 
 # What parts have recorded, as JSON, by their names. A merge that lacks one of those parts fails.
 Extra = Mapping[str, Mapping[str, Any]]
@@ -34,6 +35,7 @@ class Outcome(str, Enum):
 
 _BAD = frozenset([Outcome.FAILED, Outcome.ERROR])
 _PASSED = Outcome.PASSED  # a merge asks for it millions of times, and an enum's attributes are slow
+_SKIPPED = Outcome.SKIPPED
 
 
 class CaseKind(str, Enum):
@@ -76,9 +78,9 @@ class Case:
     is_blameless: bool = False  # the error is the run's: it was stopped, or ran another test under this id
     properties: Properties = ()
     suite_properties: Properties = ()  # what it recorded for the whole suite
+    error_type: str = ""
     # The remaining fields come only from other tools' files.
     further: tuple["Case", ...] = ()  # lesser results, such as an error in the teardown after a failure
-    error_type: str = ""
     stderr: str = ""
 
     @classmethod
@@ -135,10 +137,17 @@ class Case:
         return self.classname == "collection" and not self.test_id
 
     @property
+    def is_skip(self) -> bool:
+        """Whether a test or a module was skipped, and not for a failure, whether its own or another's."""
+        return self.outcome is _SKIPPED and self.kind is CaseKind.TEST and self.error_type != XFAIL
+
+    @property
     def status(self) -> str:
-        """The outcome's name, or "flaky" for a pass after failed attempts."""
+        """The outcome's name, "flaky" for a pass after failed attempts, or "known" for such a failure."""
         if self.outcome is _PASSED:
             return "flaky" if self.attempts else "passed"
+        if self.outcome is _SKIPPED and self.kind is CaseKind.TOLERATED:
+            return "known"
         return str(self.outcome.value)
 
 
@@ -161,13 +170,13 @@ class Counts:
     errors: int = 0
     skipped: int = 0
     flaky: int = 0
+    known: int = 0  # failures that a part has let off; only JUnit has them among the skipped
 
     @classmethod
     def of(cls, cases: Iterable[Case]) -> "Counts":
         seen = Counter(case.status for case in cases)
-        return cls(
-            seen["passed"] + seen["flaky"], seen["failed"], seen["error"], seen["skipped"], seen["flaky"]
-        )
+        passed = seen["passed"] + seen["flaky"]
+        return cls(passed, seen["failed"], seen["error"], seen["skipped"], seen["flaky"], seen["known"])
 
     @property
     def ok(self) -> bool:
@@ -175,15 +184,16 @@ class Counts:
 
     @property
     def total(self) -> int:
-        return self.passed + self.failed + self.errors + self.skipped
+        return self.passed + self.failed + self.errors + self.skipped + self.known
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(**{kind: number + getattr(other, kind) for kind, number in vars(self).items()})
 
     def __str__(self) -> str:
         errors = "error" if self.errors == 1 else "errors"
-        numbers = [self.failed, self.errors, self.passed, self.flaky, self.skipped]
-        pairs = zip(numbers, ["failed", errors, "passed", "flaky", "skipped"], strict=True)
+        numbers = [self.failed, self.errors, self.passed, self.flaky, self.skipped, self.known]
+        known = "known failure" if self.known == 1 else "known failures"
+        pairs = zip(numbers, ["failed", errors, "passed", "flaky", "skipped", known], strict=True)
         return ", ".join(f"{number} {word}" for number, word in pairs if number) or "no tests"
 
 
@@ -205,7 +215,13 @@ class SuiteResult:
     excuse: str = ""  # why this run left it out, although it was asked for
     run: str = ""  # its cell's, which stays with it when a later run leaves it out
     sources: str = ""  # the fingerprint of the checkout in that run
+    skip_reasons: Mapping[str, int] = field(default_factory=dict)  # how many cases are skips, by reason
+    max_skipped: int | None = None  # for all its shards together
     extra: Extra = field(default_factory=dict)
+
+    @property
+    def skips(self) -> int:
+        return sum(self.skip_reasons.values())
 
     def with_extra(self, part: str, **facts: object) -> "SuiteResult":
         return replace(self, extra={**self.extra, part: facts})

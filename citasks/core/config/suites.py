@@ -51,6 +51,7 @@ class Suite(WithKeys):
     timeout: Seconds | None = None
     retries: int = 0
     allow_empty: bool = False
+    max_skipped: int | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     unset: tuple[str, ...] = ()
     cwd: str = "."
@@ -72,6 +73,8 @@ class Suite(WithKeys):
                     raise Invalid(key, "a command is one test, so this has no meaning.", "Remove it.")
             if self.workers != ONE:
                 raise Invalid("workers", "a command is one test, so this has no meaning.", "Remove it.")
+            if self.max_skipped is not None:
+                raise Invalid("max-skipped", "a command cannot skip, so this has no meaning.", "Remove it.")
         if self.cells == ():
             raise Invalid(
                 "cells", "with an empty list it would never run.", "Name a cell, or remove the key."

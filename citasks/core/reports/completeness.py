@@ -8,6 +8,7 @@ from pathlib import Path
 from citasks.core.base.results import CHECKS, EDITABLE, SETUP, CellResult, Shard, SuiteResult
 from citasks.core.config.load import RESERVED_SUITES
 from citasks.core.part import missing_part, parts
+from citasks.core.reports.skips import LIMIT_ADVICE
 
 MOST_NAMED = 20  # missing shards in one message
 
@@ -221,6 +222,7 @@ def _shard_gaps(name: str, cells: Sequence[CellResult]) -> Iterator[Gap]:
                 name, f"shard {index} once", message, "Give each job its own --shard, and gather it once."
             )
     yield from _find_disagreements(name, cells)
+    yield from _find_excess_skips(name, cells)
     if not missing:
         yield from _find_idle_suites(name, cells)
 
@@ -236,6 +238,20 @@ def _find_idle_suites(name: str, cells: Sequence[CellResult]) -> Iterator[Gap]:
         if shards == len(cells):
             message = f"In {suite}, no shard of {name} wrote the {output}."
             yield Gap(name, f"{suite} {output}", message, "Check that a test of the suite saves it.")
+
+
+def _find_excess_skips(name: str, cells: Sequence[CellResult]) -> Iterator[Gap]:
+    """Hold the shards' skips together against the limit. A shard that is past it alone has failed for it."""
+    from_several_runs = len({cell.run for cell in cells}) > 1  # the older ones may be about to run again
+    results = [suite for cell in cells for suite in cell.suites]
+    limits = {result.name: result.max_skipped for result in results if result.max_skipped is not None}
+    for suite, limit in limits.items():
+        skips = [result.skips for result in results if result.name == suite]
+        if max(skips) <= limit < sum(skips):
+            message = (
+                f"The shards of {name} have {sum(skips)} skips in {suite}, and `max-skipped` is {limit}."
+            )
+            yield Gap(name, f"{suite} max-skipped", message, LIMIT_ADVICE, from_several_runs)
 
 
 def _find_disagreements(name: str, cells: Sequence[CellResult]) -> Iterator[Gap]:

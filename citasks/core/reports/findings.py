@@ -1,5 +1,6 @@
 """Lists the sections that tell of one cell, and of a run's last merge."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from citasks.core.config.model import Project
 from citasks.core.reports.causes import Cause
 from citasks.core.reports.overview import Overview
 from citasks.core.reports.sections import Entry, Section, shortened
+from citasks.core.reports.skips import describe_skips
 from citasks.core.reports.tolerated import cell_notes
 
 if TYPE_CHECKING:
@@ -39,10 +41,12 @@ def sections_of_cell(summary: CellSummary) -> list[Section]:
     heading = f"{result.id}{shard}: {'passed' if result.ok else 'FAILED'}"
     if result.is_partial:
         heading += " (partial)"
-    columns = ["suite", "passed", "failed", "errors", "skipped", "flaky", "time"]
+    columns = ["suite", "passed", "failed", "errors", "skipped", "flaky", "known", "time"]
     rows = [[suite.name, *vars(suite.counts).values(), f"{suite.seconds:.1f} s"] for suite in result.suites]
+    skip_reasons = sum((Counter(suite.skip_reasons) for suite in result.suites), Counter[str]())
     return [
         Section(heading=heading, ok=result.ok, table=[columns, *rows]),
+        describe_skips(skip_reasons),
         _describe_failures(summary),
         Section([Entry(note) for note in cell_notes(result)]),
         *summary.sections,
@@ -54,6 +58,7 @@ def sections_of_merge(overview: Overview) -> list[Section]:
     remarks = [f"{remark.message} --expect-all would fail for this." for remark in overview.merge.remarks]
     return [
         _describe_sources(overview),
+        describe_skips(overview.skip_reasons),
         Section(shortened(causes, MOST_CAUSES, "causes", len(overview.causes))),
         *overview.sections,
         as_warnings([*remarks, *overview.notes]),

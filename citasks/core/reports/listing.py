@@ -8,7 +8,7 @@ from citasks.core.reports.text import tidy
 
 MOST_TESTS = 100_000  # with distinct names
 MOST_RESULTS = 1_000_000
-STATUSES = ("passed", "skipped", "flaky", "failed", "error")  # the worst last
+STATUSES = ("passed", "skipped", "known", "flaky", "failed", "error")  # the worst last
 
 _CODES = {status: code for code, status in enumerate(STATUSES)}
 
@@ -32,7 +32,7 @@ class Listing:
                 self._left_out += 1
                 continue
             status = case.status
-            reason = self._reason(case.message) if status == "skipped" else 0
+            reason = self._reason(case.message) if status in ("skipped", "known") else 0
             test = tests.setdefault(key, len(tests))
             memory = f",{case.gpu_mib}" if case.gpu_mib else ""
             results.append(f"{test},{_CODES[status]},{case.seconds * 1000:.0f},{reason}{memory}")

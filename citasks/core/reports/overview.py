@@ -1,5 +1,6 @@
 """Gathers a merge's totals, findings and causes as its suites pass by, in bounded memory."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from citasks.core.reports.listener import View
 from citasks.core.reports.listing import Listing
 from citasks.core.reports.merge import EARLIER, SOURCES, Merge, MergedSuite
 from citasks.core.reports.sections import Section
+from citasks.core.reports.skips import count_skip
 from citasks.core.reports.text import tidy
 from citasks.core.reports.tolerated import excuse_notes
 
@@ -63,6 +65,7 @@ class Overview:
         self.totals: dict[str, dict[str, SuiteTotals]] = {}  # by source and suite
         self.findings: dict[str, list[Finding]] = {kind: [] for kind in ("failures", "flaky", *_TOLERATED)}
         self.advisory: dict[str, str] = {}  # the first advisory failure's message, by source
+        self.skip_reasons: Counter[str] = Counter()
         self._causes: dict[str, Cause] = {}
         self._roots: dict[tuple[str, str], Cause] = {}  # by source and suite, what may have stopped it
         self._uncollected: set[tuple[str, str]] = set()
@@ -83,6 +86,7 @@ class Overview:
         found = []
         for case in sorted(notable, key=lambda case: case.kind is CaseKind.NOT_RUN):
             totals.pending |= case.kind is CaseKind.PENDING
+            count_skip(self.skip_reasons, case)
             found.append(self._note_finding(merged, case))
         self.listing.add(merged.source, merged.name, cases)
         return [finding for finding in found if finding]

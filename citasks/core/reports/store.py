@@ -6,6 +6,7 @@ import json
 import os
 import types
 import typing
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -25,7 +26,7 @@ from citasks.core.base.results import (
     SuiteResult,
     list_suite_properties,
 )
-from citasks.core.reports import migrations
+from citasks.core.reports import migrations, skips
 from citasks.core.reports.junit import STORED, JUnitSuite
 from citasks.core.reports.junit.write import writing
 from citasks.core.reports.migrations import EARLIER_CASES
@@ -130,16 +131,20 @@ def write_suite(
 ) -> SuiteResult:
     """Store a suite's cases, and write them as JUnit for other tools. They are never all in memory."""
     failures: list[Case] = []
+    skip_reasons: Counter[str] = Counter()
 
-    def note_failure(case: Case) -> Case:
+    def note_case(case: Case) -> Case:
+        skips.count_skip(skip_reasons, case)
         if case.outcome.is_bad and len(failures) < MOST_FAILURES:
             failures.append(replace(case, detail="", output="", attempts=()))
         return case
 
     with writing(folder / name / JUNIT, STORED) as writer, files.replacing(folder / name / CASES) as file:
         suite = JUnitSuite(name, seconds=seconds, properties=_set_apart(properties))
-        counts = writer.add(suite, map(note_failure, _store_cases(file, cases, seconds)))
-    return SuiteResult(name, counts, seconds, tuple(failures))
+        counts = writer.add(suite, map(note_case, _store_cases(file, cases, seconds)))
+    return SuiteResult(
+        name, counts, seconds, tuple(failures), skip_reasons=skips.keep_commonest(skip_reasons)
+    )
 
 
 def read_suite(folder: Path, cell: CellResult, label: str) -> JUnitSuite:

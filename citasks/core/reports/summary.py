@@ -6,6 +6,7 @@ from citasks.core.base import files
 from citasks.core.base.results import USUAL_AXES, CellResult, Counts
 from citasks.core.reports.listener import Summary
 from citasks.core.reports.overview import Finding, Overview
+from citasks.core.reports.skips import keep_commonest
 from citasks.core.reports.text import tidy_all
 
 FORMAT = 1
@@ -29,6 +30,10 @@ def summarize(overview: Overview) -> Summary:
         "counts": _describe_counts(overview.counts),
         "sources": _describe_sources(overview),
         "causes": causes,
+        "skip_reasons": [
+            {"reason": reason, "count": count}
+            for reason, count in keep_commonest(overview.skip_reasons).items()
+        ],
         "partial": _describe_remarks(overview),
         "notes": overview.notes,
         **{kind: _describe_findings(overview, kind) for kind in overview.findings},

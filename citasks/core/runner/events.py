@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from citasks.core.base.results import Case, CaseKind, Outcome
+from citasks.core.base.results import XFAIL, Case, CaseKind, Outcome
 from citasks.core.guest import evidence
 from citasks.core.runner.preloads import Library
 
@@ -249,10 +249,10 @@ def _fold_in_report(case: Case, report: Mapping[str, Any]) -> Case:
         return case
     message = plain(report["message"]).strip().partition("\n")[0].removeprefix("E ").strip()
     if report["outcome"] == "skipped":
-        return replace(case, outcome=Outcome.SKIPPED, message=message)
-    failed = replace(
-        case, outcome=Outcome.FAILED if report["when"] == "call" else Outcome.ERROR, message=message
-    )
+        error_type = XFAIL if "xfail" in report else ""
+        return replace(case, outcome=Outcome.SKIPPED, message=message, error_type=error_type)
+    outcome = Outcome.FAILED if report["when"] == "call" else Outcome.ERROR
+    failed = replace(case, outcome=outcome, message=message, error_type="")
     if report["outcome"] not in _OUTCOMES:
         attempts = (*case.attempts, replace(failed, attempts=()))
         return replace(case, outcome=Outcome.PASSED, message="", detail="", output="", attempts=attempts)

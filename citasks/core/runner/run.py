@@ -8,6 +8,8 @@ from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import SuiteResult
 from citasks.core.base.temporary import sweep_temporary_folders
 from citasks.core.reports import store
+from citasks.core.reports.skips import LIMIT_ADVICE
+from citasks.core.reports.text import counted
 from citasks.core.runner import identity
 from citasks.core.runner.arguments import Share, from_outside
 from citasks.core.runner.artifacts import keep_artifacts
@@ -60,6 +62,7 @@ def _check_outcome(tracker: ResultTracker) -> None:
     tracker.say_gpu_peak()
     tracker.is_narrowed = _is_narrowed(tracker)
     _require_tests(tracker)
+    _limit_skips(tracker)
     try:
         if job.environment:
             job.environment.watch.check()
@@ -76,7 +79,9 @@ def _write_result(tracker: ResultTracker) -> SuiteResult:
     seconds = time.monotonic() - job.started
     cases, properties = tracker.journal.cases(), tracker.journal.suite_properties
     result = store.write_suite(job.folder.parent, job.folder.name, cases, seconds, properties)
-    result = replace(result, narrowed=tracker.is_narrowed, ranks=job.suite.ranks or 0)
+    result = replace(
+        result, narrowed=tracker.is_narrowed, ranks=job.suite.ranks or 0, max_skipped=job.suite.max_skipped
+    )
     if tracker.collection:
         result = replace(
             result,
@@ -151,3 +156,14 @@ def _require_tests(tracker: ResultTracker) -> None:
     elif not (tracker.executed or job.is_split or tracker.journal.stop):  # the merge judges shards together
         detail = "A suite that runs nothing proves nothing. Set allow-empty = true if that is expected here."
         tracker.add(job.problem("no tests", "every test was skipped", detail), show=True)
+
+
+def _limit_skips(tracker: ResultTracker) -> None:
+    """Fail a suite, or a shard, that is past `max-skipped` by itself. The merge adds up the shards."""
+    limit = tracker.job.suite.max_skipped
+    if limit is None:
+        return
+    skips = sum(case.is_skip for case in tracker.journal.cases())
+    if skips > limit:
+        message = f"the suite has {counted(skips, 'skip')}, and `max-skipped` is {limit}"
+        tracker.add(tracker.job.problem("max-skipped", message, LIMIT_ADVICE), show=True)

@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -77,8 +78,13 @@ class History:
         self, cell: str, suite: str, known: Collection[str] = (), before: Origin | None = None
     ) -> Run | None:
         """Find the last run in which the whole suite passed, but for `known` failures."""
-        shards = _find_green_shards(self._runs_before(cell, suite, before), suite, known)
+        shards = self.last_green_shards(cell, suite, known, before)
         return shards[0] if shards else None
+
+    def last_green_shards(
+        self, cell: str, suite: str, known: Collection[str], before: Origin | None
+    ) -> list[Run]:
+        return _find_green_shards(self._runs_before(cell, suite, before), suite, known)
 
     def durations(self, cell: str, suite: str) -> dict[str, float]:
         found = self._read_recent(cell, suite, SECONDS, as_amounts)
@@ -203,6 +209,8 @@ def _find_green_shards(runs: Sequence[Run], suite: str, known: Collection[str]) 
             is_complete = len(shards) == shard.total and any(member.suites[suite].passed for member in shards)
             if is_complete and not any(gaps([_as_job_report(member, suite) for member in shards], {})):
                 return shards
+            if is_complete:  # they fail together, which says nothing against earlier shards
+                group.clear()
     return []
 
 
@@ -211,6 +219,7 @@ def _as_job_report(run: Run, suite: str) -> JobReport:
     totals = SuiteResult(
         suite, Counts(), 0.0, idle=result.idle, lacks=("curve",) if result.lacks_curve else ()
     )
+    totals = replace(totals, skip_reasons={"": result.skips}, max_skipped=result.max_skipped)
     return JobReport.of(
         CellResult(run.cell, run.cell, run.origin.run, shard=run.share_of(suite), suites=(totals,))
     )

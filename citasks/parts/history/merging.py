@@ -11,6 +11,7 @@ from citasks.core.reports.merge import Merge, MergedSuite
 from citasks.core.reports.overview import MOST_FINDINGS, Finding, Overview
 from citasks.parts.history.comparison import Change, Failing, Flake, HistoryComparison, history_sections
 from citasks.parts.history.history import History
+from citasks.parts.history.new_skips import NewSkips, find_new_skips, new_skips_section
 from citasks.parts.history.part import NAME
 from citasks.parts.history.run_file import Origin, has_failed
 
@@ -61,7 +62,10 @@ class HistoryNotes(MergeListener):
             if any((source, run) in runs for run in flake.seen_in)
         ]
         overview.sections += history_sections(changes, shown_now)
-        data = {"flakeRates": summary["flake_rates"]}
+        new_skips = list(self._find_new_skips(overview))
+        summary["new_skips"] = [{"source": source, **skips.describe()} for source, skips in new_skips]
+        overview.sections.append(new_skips_section((f"{source}: ", skips) for source, skips in new_skips))
+        data = {"flakeRates": summary["flake_rates"], "newSkips": summary["new_skips"]}
         overview.views.append(View(HERE / "page.js", data, style=HERE / "page.css"))
 
     def _ask_since(self, suite: MergedSuite, findings: Sequence[Finding]) -> dict[int, Failing]:
@@ -88,6 +92,11 @@ class HistoryNotes(MergeListener):
             else []
         )
         return [change for index, change in enumerate(found) if change not in found[:index]]
+
+    def _find_new_skips(self, overview: Overview) -> Iterator[tuple[str, NewSkips]]:
+        if self._comparison:
+            for source, shards in overview.sources().items():
+                yield from ((source, skips) for skips in find_new_skips(self._comparison.history, shards))
 
     def _find_flakes(self, overview: Overview) -> Iterator[tuple[str, str, str, Flake]]:
         """Yield each flaky test that the history knows in the report's suites, after its cell and suite."""

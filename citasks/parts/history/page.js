@@ -1,4 +1,4 @@
-// What the history knows: since when a test fails, changed packages, and flake rates.
+// What the history knows: since when a test fails, changed packages, flake rates, and new skips.
 
 const flakeRate = ({ flaky, runs, rate }) =>
   `flaky in ${flaky} of ${plural(runs, "run")} (${Math.round(100 * rate)}%)`;
@@ -69,11 +69,29 @@ function flakeRatesSection() {
     : null;
 }
 
+function newSkipsSection() {
+  const skips = data.newSkips
+    .flatMap(({ source, suite, green, tests }) => tests.map((skip) => ({ ...skip, source, suite, green })))
+    .filter(({ source, suite, test, reason }) => inScope(source, suite) && hasWords(source, suite, test, reason));
+  const row = (skip) =>
+    h(
+      "tr",
+      h("td", h("code", wrapping(skip.test)), h("div", h("small", skip.reason))),
+      h("td", h("small", skip.source)),
+      h("td", chip("advisory", `passed on ${skip.green.date}`)),
+    );
+  const table = h("table.rows");
+  return skips.length
+    ? ["passed in the last green run", paged("new skips", h("div.card", table), skips, 10, row, table)]
+    : null;
+}
+
 function formerVersion({ changed }, name) {
   return Object.hasOwn(changed, name) && h("span.toned.advisory", ` was ${changed[name][0] || "absent"}`);
 }
 
 additions.sections.push(["rates", "Flake rates", flakeRatesSection]);
+additions.sections.push(["new-skips", "New skips", newSkipsSection]);
 additions.causeNotes.push(changedPackages);
 additions.chips.push(age);
 additions.packageNotes.push(formerVersion);

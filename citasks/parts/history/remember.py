@@ -18,6 +18,7 @@ from citasks.core.reports import store
 from citasks.parts.history import run_file
 from citasks.parts.history.comparison import HistoryComparison
 from citasks.parts.history.history import History
+from citasks.parts.history.new_skips import list_skips
 from citasks.parts.history.part import NAME
 from citasks.parts.history.run_file import Origin, Run, SuiteRun, has_failed, is_known, member_name
 
@@ -96,6 +97,7 @@ def _write_run_file(
             **pages,
             run_file.SECONDS: {case.test_id: case.seconds for case in ran if case.test_id},
             run_file.VERSIONS: _find_versions(result, locks, lock),
+            run_file.SKIPS: list_skips(cases) if suite.skips else None,
             run_file.NEEDS: _list_gpu_peaks(ran) if suite.name in with_workers else None,
             **_take_left_members(folder / suite.name),
         }
@@ -129,6 +131,8 @@ def _outline_suite(suite: SuiteResult, seen: list[Case]) -> SuiteRun:
         idle=suite.idle,
         lacks_curve=bool(suite.lacks),
         in_one_shard=suite.in_one_shard,
+        skips=suite.skips,
+        max_skipped=suite.max_skipped,
     )
 
 

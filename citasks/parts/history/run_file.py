@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import sys
 import zipfile
 import zlib
 from bisect import bisect_right
@@ -27,6 +28,7 @@ NAME = re.compile(r"run-(?P<time>\d{20})-(?P<cell>[0-9a-f]{16})-(?P<run>[0-9a-f]
 TESTS = "tests"
 SECONDS = "seconds"
 VERSIONS = "versions"
+SKIPS = "skips"  # only of a suite that has some
 NEEDS = "needs"  # only of a suite with workers
 TREND = "trend"  # only of a suite with a curve
 
@@ -77,6 +79,8 @@ class SuiteRun:
     idle: bool = False  # this shard ran no test
     lacks_curve: bool = False  # this shard wrote no curve
     in_one_shard: bool = False  # it is a command, which one shard runs whole
+    skips: int = 0
+    max_skipped: int | None = None  # for all its shards together
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +110,17 @@ class Run:
         asked = {test for test in tests if test not in result.failed}
         pages = {bisect_right(result.pages, test) for test in asked} - {0}
         found = (self.read(suite, f"{TESTS}-{page}", asked.intersection) for page in pages)
+        return {test for on_page in found for test in on_page or ()}
+
+    def passed_under(self, suite: str, start: str) -> set[str]:
+        """Return the tests that passed, and whose ids begin with `start`."""
+        result = self.suites[suite]
+        first, last = (bisect_right(result.pages, bound) for bound in (start, start + chr(sys.maxunicode)))
+
+        def pick(tests: Iterable[str]) -> set[str]:
+            return {test for test in tests if test.startswith(start) and test not in result.failed}
+
+        found = (self.read(suite, f"{TESTS}-{page}", pick) for page in range(max(first, 1), last + 1))
         return {test for on_page in found for test in on_page or ()}
 
     def locks(self) -> dict[str, str]:
@@ -209,9 +224,13 @@ def _restore_origin(time: object, run: object, commit: object, dirty: object) ->
 
 
 def _restore_suite(stored: Mapping[str, Any], origins: list[Origin]) -> SuiteRun:
+    stored = {"skips": 0, "max_skipped": None, **stored}  # earlier releases did not store these
     plain = {
-        key: type(default)(stored[key]) for key, default in vars(SuiteRun({})).items() if key != "failed"
+        key: type(default)(stored[key])
+        for key, default in vars(SuiteRun({})).items()
+        if key not in ("failed", "max_skipped")
     }
+    plain["max_skipped"] = None if stored["max_skipped"] is None else int(stored["max_skipped"])
     plain |= {key: tuple(map(str, stored[key])) for key in ("known", "retried", "pages")}
     return SuiteRun({test: origins[index] for test, index in stored["failed"].items()}, **plain)
 

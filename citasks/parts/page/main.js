@@ -6,6 +6,7 @@ const SECTIONS = [
   ["flaky", "Flaky", () => listSection("flaky", "passed only after a failed attempt")],
   ["advisory", "Advisory", () => listSection("advisory", "failed, without failing the run")],
   ...additions.sections,
+  ["skips", "Skips", skipsSection],
   ["tests", "Tests", testsSection],
   ["slowest", "Slowest", slowestSection],
   ["files", "Logs and artifacts", filesSection],

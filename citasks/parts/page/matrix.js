@@ -6,6 +6,7 @@ const KINDS = [
   ["flaky", "flaky"],
   ["passed", "passed"],
   ["skipped", "skipped"],
+  ["known", "known"],
 ];
 const records = data.sources.flatMap((source) => source.records);
 
@@ -55,8 +56,7 @@ function verdict({ counts, pending }, findings) {
   if (pending) return ["pending", "… pending", "tests"];
   if (excused) return ["skipped", excused.message.split(":")[0], "tests"];
   if (ofKind("advisory").length) return ["advisory", "! advisory", "advisory"];
-  if (ofKind("known").length)
-    return ["advisory", `${passed}, ${number(ofKind("known").length)} known`, "known"];
+  if (counts.known) return ["advisory", `${passed}, ${number(counts.known)} known`, "known"];
   if (counts.flaky) return ["flaky", `${passed}, ${number(counts.flaky)} flaky`, "flaky"];
   if (counts.passed) return ["passed", passed, "tests"];
   return ["skipped", counts.skipped ? `${number(counts.skipped)} skipped` : "no tests", "tests"];

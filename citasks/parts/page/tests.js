@@ -1,4 +1,4 @@
-// Every test, with its result in each cell; and the slowest.
+// Every test, with its result in each cell; why some were skipped; and the slowest.
 
 const { statuses, classes, reasons } = data.listing;
 const tests = data.listing.tests.map(([group, name]) => ({ classname: classes[group], name, results: [] }));
@@ -82,13 +82,22 @@ function testsSection() {
     `${number(rows.length)} of ${number(tests.length)}${leftOut}`,
     h(
       "div.chips.filters",
-      ["", "failed", "error", "flaky", "skipped", "passed"].map(button),
+      ["", ...[...statuses].reverse()].map(button),
       choice("button.last", { sort: view.sort ? "" : "time" }, sorting, "slowest first"),
     ),
     rows.length
       ? paged("tests", h("div.card", table), rows, 15, testRow, table)
       : h("p.card.note", "No test matches."),
   ];
+}
+
+function skipsSection() {
+  const reasons = data.skipReasons.filter(({ reason }) => hasWords(reason));
+  const row = ({ reason, count }) => h("tr", h("td", reason), h("td.number", number(count)));
+  const table = h("table.rows");
+  return reasons.length
+    ? ["by reason, in the whole report", paged("skips", h("div.card", table), reasons, 5, row, table)]
+    : null;
 }
 
 function slowestSection() {

@@ -15,6 +15,7 @@ from citasks.core.base import files
 from citasks.core.reports.listener import MergeListener, Summary, View
 from citasks.core.reports.merge import MergedSuite
 from citasks.core.reports.overview import Finding, Overview
+from citasks.core.reports.skips import describe_skips
 from citasks.core.reports.text import tidy, tidy_all
 from citasks.parts.page.part import PAGE, PROBE
 
@@ -100,6 +101,7 @@ def _describe_report(overview: Overview, summary: Summary, home: Path) -> dict[s
             for cause, shared in causes
         ],
         "findings": findings,
+        "skipReasons": summary["skip_reasons"],
         "notes": overview.notes,
         "partial": summary["partial"],
     }
@@ -133,4 +135,7 @@ def _describe_as_text(overview: Overview) -> str:
         failures.append(
             f"{finding.source}: {case.classname} {case.name}\n    {case.message}\n    {case.rerun}"
         )
-    return escape("\n".join(tidy(line.rstrip(), 10_000) for line in [*sources, "", *failures]))
+    skips = [
+        f"{count} skipped: {reason}" for count, reason in describe_skips(overview.skip_reasons).table[1:]
+    ]
+    return escape("\n".join(tidy(line.rstrip(), 10_000) for line in [*sources, *skips, "", *failures]))

@@ -87,6 +87,7 @@ def test_each_block_is_a_product_and_overrides_the_settings(configure):
             'matrix = [{ variant = ["x", "y"] }]\nchecks.a = { command = "a", cell = "*" }',
             ["checks.a.cell", "matches 2 cells"],
         ),
+        ('suites.a = { command = "a", max-skipped = 0 }', ["suites.a.max-skipped", "cannot skip"]),
         ("suites.a = {}", ["suites.a: a suite has either"]),
         ("suites.a = { pytest = [], workers = 0 }", ["suites.a.workers", "1 or more"]),
         ("suites.a = { pytest = [], ranks = 0 }", ["suites.a.ranks", "1 or more"]),

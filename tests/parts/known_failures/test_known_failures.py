@@ -141,7 +141,7 @@ def test_a_known_failure_stops_nothing(workspace, keys, arguments):
     workspace.write({"tests/test_it.py": TESTS.replace("os._exit(3)", "assert False")})
     entries = known("test_fails", "test_crashes")
     result = run_with_entries(workspace.root, keys, arguments=("-x", *arguments), known=entries)
-    assert result.counts == Counts(passed=1, skipped=2)
+    assert result.counts == Counts(passed=1, known=2)
 
 
 def test_a_known_failure_does_not_hide_an_exit_code_or_a_skipped_modules_test(workspace):

@@ -1,16 +1,19 @@
 """index.html in a real Chromium."""
 
+from dataclasses import replace
 from urllib.parse import unquote, urlparse
 
 import pytest
 from playwright.sync_api import expect
 
-from citasks.core.base.results import EnvironmentRecord, Step
+from citasks.core.base.results import CaseKind, EnvironmentRecord, Outcome, Step
+from citasks.core.config.model import Project
 from citasks.core.reports import store
 from citasks.core.reports.publish import write_reports
 from citasks.parts.bisect import answers as bisections
 from tests.core.reports.sample import write_sample
 from tests.core.reports.stored import failed, passed, store_cell
+from tests.parts.history.test_history import Runs
 
 
 def test_the_page_leads_from_the_matrix_to_a_cause_and_its_rerun_command(visit, tmp_path):
@@ -18,7 +21,7 @@ def test_the_page_leads_from_the_matrix_to_a_cause_and_its_rerun_command(visit, 
     page = visit(reports)
     titles = [text.split()[0] for text in page.locator("nav a").all_inner_texts()]
     assert titles[:2] == ["Matrix", "Failures"]
-    assert titles[2:] == ["Flaky", "Advisory", "Curves", "Tests", "Slowest", "Time", "Environments"]
+    assert titles[2:] == ["Flaky", "Advisory", "Curves", "Skips", "Tests", "Slowest", "Time", "Environments"]
     assert page.locator("#matrix th").all_inner_texts()[:4] == ["python", "torch", "cuda", "standard"]
     cause = page.locator(".cause").first
     for text in ("only on torch 1.12", "4 failures", "protobuf 3.20.1 → 4.21.2"):
@@ -51,6 +54,22 @@ def test_gpu_memory_kept_results_and_a_bisections_answer_are_shown(visit, tmp_pa
     assert "1 kept from an earlier run · 2,048 MiB" in page.inner_text(".tile")
     assert "2,048 MiB of GPU memory" in page.inner_text(".cause")
     assert "The cause is <b>a 2</b>." in page.inner_text("#bisections")
+
+
+def test_skips_are_shown_by_reason_and_apart_from_known_failures(visit, tmp_path, monkeypatch):
+    monkeypatch.setenv("CITASKS_HISTORY", str(tmp_path / "history"))
+    runs = Runs(tmp_path)
+    skipped = replace(passed("a"), outcome=Outcome.SKIPPED, message="no <b>pandas</b>")
+    known = replace(failed("b"), outcome=Outcome.SKIPPED, kind=CaseKind.TOLERATED)
+    runs(passed("a"), passed("b"), passed("c"))
+    runs(skipped, known, passed("c"))
+    write_reports(runs.reports, project=Project(runs.reports.parent))
+    page = visit(runs.reports)
+    assert page.inner_text(".figures").split() == ["1", "passed", "1", "skipped", "1", "known"]
+    assert page.locator("#skips td").all_inner_texts() == ["no <b>pandas</b>", "1"]
+    assert page.locator("#new-skips code").all_inner_texts() == [skipped.test_id]
+    page.locator("#tests button", has_text="known").click()
+    expect(page.locator("#tests tr")).to_have_count(1)
 
 
 def test_the_theme_follows_the_system_and_can_be_switched(visit, tmp_path):

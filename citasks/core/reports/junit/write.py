@@ -34,7 +34,8 @@ class Writer:
         self._write(_format_properties(suite.properties))
         counts = Counts.of(map(self._add_case, cases))
         self._write(f"{_format_streams(suite.stdout, suite.stderr)}</testsuite>\n")
-        self.fill(totals_at, f'{_format_totals(counts, suite.seconds)} skipped="{counts.skipped}"')
+        skipped = counts.skipped + counts.known
+        self.fill(totals_at, f'{_format_totals(counts, suite.seconds)} skipped="{skipped}"')
         self.counts += counts
         self.seconds += suite.seconds
         return counts
