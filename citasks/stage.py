@@ -80,9 +80,9 @@ class Stage:
     def data(self, name: str) -> Path:
         """Fetch `[tool.citasks.data.NAME]` unless it is up to date, and return its folder."""
         require_part("data", "stage.data")
-        from citasks.parts.data.providing import Fetches
+        from citasks.parts.data.providing import provide_table
 
-        return self._run.shared(Fetches).wait_for(name)
+        return provide_table(self._run, name)
 
     def mount(self, name: str) -> Path:
         """Mount `[tool.citasks.mounts.NAME]`, and return its target."""

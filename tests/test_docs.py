@@ -112,7 +112,11 @@ TABLES = {
         "test = 'a'\nreason = 'b'\nuntil = 2027-01-01",
     ),
     "data": Table(
-        ["Data keys"], defaults(Data), lambda keys: {"data": {"it": keys}}, "url = 'https://a/b'\ninto = 'a'"
+        ["Data keys"],
+        defaults(Data),
+        lambda keys: {"data": {"it": keys}},
+        "url = 'https://a/b'\ninto = 'a'",
+        {"hub": "", "git": "into = 'a'", "revision": "hub = 'a/b'", "files": "hub = 'a/b'"},
     ),
     "mounts": Table(
         ["Mount keys"],

@@ -51,6 +51,7 @@ class CellRun(ExitStack):
         self.preparations: dict[str, Callable[[Environment], None]] = {}
         # Each waits for a suite's files, which may hold the requirements of its own environment.
         self.providers: list[Callable[[Suite], None]] = []
+        self.replayed = selection.replayed_results(cell.name)  # the last one counts most
         self._options = selection.options(cell.root, cell.name)
         self._environment = environment
         self._shared: dict[object, Any] = {}

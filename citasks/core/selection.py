@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from citasks.core.base.errors import UsageError, did_you_mean
-from citasks.core.base.results import Shard
+from citasks.core.base.results import CellResult, Shard
 from citasks.core.config.model import Cell
 from citasks.core.config.profiles import Profile
 from citasks.core.config.suites import Suite, in_every_shard
@@ -69,6 +69,12 @@ class Selection:
         """
         replayed = saved_lock.in_report(Path(self.replay), name, self.shard, root) if self.replay else None
         return Options(self.refresh, self.in_place, replayed, editable=self.editable)
+
+    def replayed_results(self, name: str) -> list[CellResult]:
+        """Read the records of the runs to replay. As with `options`, call this before the run begins."""
+        if not self.replay:
+            return []
+        return list(saved_lock.replayed_runs(Path(self.replay), name, self.shard).values())
 
     @property
     def has_arguments(self) -> bool:

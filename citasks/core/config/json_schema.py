@@ -114,6 +114,8 @@ def _of_type(kind: Any) -> Schema:
         fields = schema.keys(kind)
         required = [key for key, f in fields.items() if f.default is f.default_factory is dataclasses.MISSING]
         table = _table({key: _of_field(field) for key, field in fields.items()})
+        if hasattr(kind, "ONE_OF"):
+            table["oneOf"] = [{"required": keys} for keys in kind.ONE_OF]
         return table | ({"required": required} if required else {})
     return SIMPLE_TYPES[kind]
 

@@ -32,6 +32,7 @@ class Footprint:
 
     reads: tuple[str, ...] = ()  # paths and URLs
     writes: tuple[str, ...] = ()  # paths in the project, which are therefore no sources
+    checkouts: tuple[str, ...] = ()  # folders of other projects, where their requirements' paths start
     tools: tuple[str, ...] = ()  # packages that the environment must have
     credentials: tuple[str, ...] = ()  # variables whose secrets are for citasks, never for builds or tests
     evidence: tuple[str, ...] = ()  # globs in the suite's report folder, for files that belong to its passes

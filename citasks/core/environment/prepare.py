@@ -221,7 +221,12 @@ def _warn_of_idle_pins(recipe: Recipe, facts: ProbeResult) -> None:
     ]
     for suite in cell.suites:
         if idle and suite.has_own_environment:
-            lines = requested.read(with_requirements_of(cell, suite), recipe.base.release, offline=True).lines
+            try:
+                lines = requested.read(
+                    with_requirements_of(cell, suite), recipe.base.release, offline=True
+                ).lines
+            except CitasksError:  # its files may come with its data, and otherwise the suite reports this
+                return
             names = {line.name for line in lines if not line.constraint}
             idle = [line for line in idle if line.name not in names]
     for line in idle:

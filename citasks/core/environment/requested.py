@@ -119,7 +119,7 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
     """Read the requirements for a Python version. With `offline`, includes that are URLs are not followed."""
     settings, root = cell.settings, cell.root
     locks = [name for name in settings.requirements if Path(name).match("pylock*.toml")]
-    lines = [_anchor_path(line, root) for line in _read_written_lines(cell, locks, offline) if line.text]
+    lines = [_anchor_path(line, cell) for line in _read_written_lines(cell, locks, offline) if line.text]
     # `-e .[test]` would put the checkout in place of the wheel.
     of_project = [line for line in lines if settings.has_wheel and line.url == root.resolve().as_uri()]
     extras = (*settings.extras, *(extra for line in of_project for extra in line.extras))
@@ -234,10 +234,13 @@ def _name_suite_tools(cell: Cell) -> list[str]:
     return list(dict.fromkeys(tools))
 
 
-def _anchor_path(line: RequirementLine, root: Path) -> RequirementLine:
-    """Make a path absolute. pip takes it as relative to where it runs, which is the project's root."""
+def _anchor_path(line: RequirementLine, cell: Cell) -> RequirementLine:
+    """Make a path absolute. pip takes it as relative to where it runs, which is its project's root."""
     if not line.is_path or variables.names(line.url):
         return line
+    file = (cell.root / line.origin.rpartition(":")[0]).resolve()
+    checkouts = (path_in(cell.root, folder).resolve() for folder in cell.fill(cell.footprint.checkouts))
+    root = next(filter(file.is_relative_to, checkouts), cell.root)
     path = path_in(root, line.url.removeprefix("file:")).resolve()
     return replace(line, url=path.as_uri(), name=line.name or pyproject.name_of(path))
 

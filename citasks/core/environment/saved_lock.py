@@ -11,7 +11,7 @@ from typing import Any
 from citasks.core.base import console, files, network
 from citasks.core.base.errors import UPGRADE, CitasksError, UsageError, did_you_mean
 from citasks.core.base.git import git
-from citasks.core.base.results import CHECKS, Shard
+from citasks.core.base.results import CHECKS, CellResult, Shard
 from citasks.core.config.model import Cell
 from citasks.core.environment.interpreters import machine
 from citasks.core.environment.lock import Lock, LockedPackage, comparable
@@ -121,7 +121,13 @@ def in_folder(folder: Path, root: Path) -> SavedLocks:
 
 
 def in_report(reports: Path, name: str, shard: Shard | None, root: Path) -> SavedLocks:
-    """Read the locks of the cell `name` from a copy of the reports.
+    """Read the locks of the cell `name` from a copy of the reports."""
+    folders = replayed_runs(reports, name, shard)
+    return {file: saved for folder in folders for file, saved in in_folder(folder, root).items()}
+
+
+def replayed_runs(reports: Path, name: str, shard: Shard | None) -> dict[Path, CellResult]:
+    """Find the runs of the cell `name` by their folders. The last one counts most.
 
     Shards may have resolved at different times. The one that is asked for counts first, then a failed one.
     """
@@ -142,7 +148,7 @@ def in_report(reports: Path, name: str, shard: Shard | None, root: Path) -> Save
     folders.sort(
         key=lambda folder: (cells[folder].shard == shard, not cells[folder].ok, cells[folder].started)
     )
-    return {file: saved for folder in folders for file, saved in in_folder(folder, root).items()}
+    return {folder: cells[folder] for folder in folders}
 
 
 def _move_paths(value: Any, old: Path, new: Path) -> Any:

@@ -47,8 +47,11 @@ _OWN_FINDERS = [
     finder for finder in sys.meta_path if finder is not PathFinder and hasattr(finder, "find_spec")
 ]
 
-_ROOTS = wheel_guard.VARIABLES.get("CITASKS_PACKAGE_ROOTS", "").splitlines()
-_ELSEWHERE = [*_OWN_PATH, wheel_guard.VARIABLES.get("CITASKS_PACKAGE_CACHE", "")]
+_GIVEN_ROOTS = wheel_guard.VARIABLES.get("CITASKS_PACKAGE_ROOTS", "").splitlines()
+# Other projects' checkouts, whose packaging is not under test even if they are installed.
+_OTHERS = wheel_guard.VARIABLES.get("CITASKS_PACKAGE_OTHERS", "").splitlines()
+_ROOTS = [root for root in _GIVEN_ROOTS if not any(wheel_guard.is_within(root, other) for other in _OTHERS)]
+_ELSEWHERE = [*_OWN_PATH, wheel_guard.VARIABLES.get("CITASKS_PACKAGE_CACHE", ""), *_OTHERS]
 _HELPERS = wheel_guard.VARIABLES.get("CITASKS_HELPERS", "").split()
 _refused: Set[str] = set()  # modules that are in sys.modules, though no test put them there
 

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,7 +32,9 @@ from citasks.parts.bisect.failure import Failure, fails_alike, is_same, reason
 from citasks.parts.bisect.search import Verdict
 from citasks.parts.coverage.keys import CoverageKeys
 from citasks.parts.curves.keys import CurveKeys
-from citasks.parts.data.keys import DataKeys, data_of
+from citasks.parts.data.checkouts import check_out
+from citasks.parts.data.keys import DataKeys, data_for, data_of
+from citasks.parts.data.repositories import recorded_commits
 from citasks.parts.history import history
 from citasks.parts.known_failures.keys import KnownFailureKeys
 
@@ -124,7 +126,10 @@ class Trials:
         for candidate in cell.suites:
             if suite and candidate.name == suite.name:
                 cell = with_requirements_of(cell, candidate)
-        return project.with_keys(KnownFailureKeys()), _with_files_in(ours.root, cell)
+        commits = recorded_commits(self.failure.result, self.failure.suite_name)
+        cell = _with_files_in(ours.root, cell, commits)
+        _check_out_repositories(cell, self.failure.suite_name)
+        return project.with_keys(KnownFailureKeys()), cell
 
     @contextmanager
     def quietly(self, title: str) -> Iterator[None]:
@@ -248,8 +253,11 @@ def fetched_folders(cell: Cell, top: Path) -> list[str]:
     return [str(path.relative_to(top)) for path in paths if top in path.parents and path != cell.root]
 
 
-def _with_files_in(checkout: Path, cell: Cell) -> Cell:
-    """Take a prebuilt wheel, an SDK and local data from the checkout, as git seldom has them."""
+def _with_files_in(checkout: Path, cell: Cell, commits: Mapping[str, str]) -> Cell:
+    """Take a prebuilt wheel, an SDK and local data from the checkout, as git seldom has them.
+
+    Models and other repositories stay at the `commits` that the failure had.
+    """
 
     def anchored(path: str) -> str:
         return path if re.match(r"[$~]|\w+://", path) else os.path.join(checkout, path)  # noqa: PTH118
@@ -260,8 +268,24 @@ def _with_files_in(checkout: Path, cell: Cell) -> Cell:
         wheel=settings.wheel and anchored(settings.wheel),
         sdk=sdk and replace(sdk, archive=anchored(sdk.archive)),
     )
-    data = {name: replace(table, url=anchored(table.url)) for name, table in data_of(cell).items()}
+    data = {
+        name: replace(
+            table,
+            url=table.url and anchored(table.url),
+            git=anchored(table.git) if table.git and not table.is_remote else table.git,
+            revision="" if table.url else commits.get(name, table.revision),
+        )
+        for name, table in data_of(cell).items()
+    }
     return replace(cell, settings=settings).with_keys(DataKeys(data))
+
+
+def _check_out_repositories(cell: Cell, name: str) -> None:
+    """Check out what a suite needs before its environment is made, as that may hold requirements."""
+    tables = data_of(cell)
+    for data in (tables[table] for suite in _with_needed(cell, name) for table in data_for(suite)):
+        if data.git:
+            check_out(data.required(f"data.{data.name}"), cell.root)
 
 
 def _with_needed(cell: Cell, name: str) -> list[Suite]:

@@ -21,9 +21,11 @@ from citasks.core.requirements import reading, uv_config
 from citasks.core.requirements.lines import parse
 from citasks.core.requirements.reading import read_file
 from citasks.parts.bundle import wheelhouse
-from citasks.parts.data import download
+from citasks.parts.data import download, hub, mirrors
+from citasks.parts.data.checkouts import check_out
 from citasks.parts.data.fetch import fetch
-from citasks.parts.data.keys import data_of
+from citasks.parts.data.hub_access import HubAccess
+from citasks.parts.data.keys import data_for, data_of
 from citasks.parts.mounts.keys import mounts_of
 
 CONTENTS = {".gitignore", network.MANIFEST, "wheels", "locks", "downloads", "launcher"}
@@ -40,9 +42,9 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
     recipe = None
     for cell in cells:
         with console.fold(cell.name):
+            _add_data(cell, folder)  # first, as it may hold a suite's requirements
             for environment in prepare_environments(cell, cell.suites, Options()):
                 recipe = _add_environment(environment.made, folder)
-            _add_data(cell, folder)
     for check in one_per_environment(project.checks.values()):
         with (
             console.fold(check.name),
@@ -95,13 +97,20 @@ def _add_environment(made: InstalledEnvironment | None, folder: Path) -> Recipe:
 
 
 def _add_data(cell: Cell, folder: Path) -> None:
-    required = (data.required(f"data.{data.name}", "url") for data in data_of(cell).values())
-    for data in required:
-        if not data.is_remote:
+    for name, configured in data_of(cell).items():
+        if configured.url and not configured.required(f"data.{name}", "url").is_remote:
             continue
-        fetch(data, cell.root)
-        console.say(f"adding the data {data.name}")
-        download.add_to_bundle(data, folder)
+        data = configured.required(f"data.{name}")
+        console.say(f"adding the data {name}")
+        if data.hub:
+            suite = next((suite for suite in cell.suites if name in data_for(suite)), None)
+            hub.add_to_bundle(data, HubAccess.of(cell, suite), folder)
+        elif data.git:
+            commit = check_out(data, cell.root).commit
+            mirrors.add_to_bundle(data, commit, cell.root, folder)
+        else:
+            fetch(data, cell.root)
+            download.add_to_bundle(data, folder)
 
 
 def _add_launcher(recipe: Recipe, folder: Path) -> None:
@@ -131,5 +140,9 @@ def _list_left_out(cell: Cell) -> Iterator[str]:
         yield f"the SDK {settings.sdk.archive}"
     if settings.post_install:
         yield "whatever `post-install` fetches"
-    yield from (f"the file {data.url}" for data in data_of(cell).values() if not data.is_remote)
+    for data in data_of(cell).values():
+        if data.git:
+            yield "git"
+        elif not data.is_remote:
+            yield f"the file {data.url}"
     yield from (f"the mount {name}" for name in mounts_of(cell))

@@ -14,10 +14,12 @@ from citasks.core.base.git import git
 from citasks.core.base.version import pinned_copy
 from citasks.core.config import variables
 from citasks.core.config.model import Project
+from citasks.core.config.suites import Suite
 from citasks.parts.containers import image as images
 from citasks.parts.containers.engine import Engine, find_engine
 from citasks.parts.containers.keys import Container
-from citasks.parts.data.keys import DataKeys, data_of
+from citasks.parts.data.hub_access import HubAccess, hub_home
+from citasks.parts.data.keys import DataKeys, data_for, data_of
 from citasks.parts.devices import reset
 from citasks.parts.devices.keys import HardwareKeys
 from citasks.parts.history.history import RUNS, existing_history
@@ -27,6 +29,7 @@ from citasks.parts.pipelines.jobs import RemoteJob
 from citasks.parts.remote.records import front_folder
 
 HOST_VARIABLES = ("HOME", "PATH", "PWD", "TMPDIR", "USER")  # the host's values would be wrong in a container
+HUB_VARIABLES = ("HF_TOKEN", "HF_ENDPOINT", "HF_HUB_", "HUGGINGFACE_HUB_CACHE")  # how their names begin
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ def prepared(
     inherited = _list_inherited(project, container, job, dry_run)
     history = existing_history(project.root)  # the job only reads it
     of_pipeline = job.variables | ({"CITASKS_HISTORY": str(history)} if history else {})
+    if _find_hub_users(job):  # its default lies in the home, which is another one inside
+        of_pipeline["HF_HOME"] = str(hub_home(os.environ, project.root))
     image, identity = _provide_image(engine, container, project.root, push, dry_run)
     needed = [
         mount
@@ -104,6 +109,7 @@ def prepared(
         to_read = [folder for folder in to_read if not folder.is_relative_to(checkout)]
         to_read += filter(None, [network.bundle(), history and history / RUNS])
         read_only = [Volume(folder, options="ro") for folder in to_read]
+        hub_caches = _share_hub_caches(job, dry_run)
         image_cache = held.enter_context(_open_image_cache(identity, dry_run))
         yield Launch(
             engine=engine,
@@ -112,7 +118,7 @@ def prepared(
             name=f"citasks-{job.name}-{os.urandom(4).hex()}",
             front=front,
             cache=image_cache,
-            written=(checkout, image_cache, cache.folder("downloads")),
+            written=(checkout, image_cache, cache.folder("downloads"), *hub_caches),
             volumes=[
                 *map(Volume, outside),
                 Volume(_share_device_locks(dry_run)),
@@ -148,8 +154,25 @@ def _list_inherited(project: Project, container: Container, job: RemoteJob, dry_
     tokens = [data.token_env for data in DataKeys.of(project).data.values() if data.token_env]
     of_suites = [name for suite in job.suites for name in suite.secrets]
     wanted = ["CI", "CITASKS_OFFLINE", *container.pass_env, *project.secrets, *tokens, *of_suites]
+    if _find_hub_users(job):
+        wanted += [
+            name for name in os.environ if name.startswith(HUB_VARIABLES) and name not in container.env
+        ]
     wanted += [name for name in _list_parameters(job) if name not in (*HOST_VARIABLES, *container.env)]
     return list(dict.fromkeys([*container.secrets, *(name for name in wanted if name in os.environ)]))
+
+
+def _find_hub_users(job: RemoteJob) -> list[Suite]:
+    tables = data_of(job.cell)
+    return [suite for suite in job.suites if any(tables[name].hub for name in data_for(suite))]
+
+
+def _share_hub_caches(job: RemoteJob, dry_run: bool) -> list[Path]:
+    """List the caches of the job's models, which would otherwise be lost with the container."""
+    folders = list(dict.fromkeys(HubAccess.of(job.cell, suite).cache for suite in _find_hub_users(job)))
+    for folder in () if dry_run else folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    return folders
 
 
 def _list_parameters(job: RemoteJob) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""Downloads and unpacks the data that suites need."""
+"""Fetches the files, models and git repositories that suites need."""

@@ -83,6 +83,14 @@ def add_to_bundle(data: Data, bundle: Path) -> None:
         _copy_with_record(entry.path, bundle / "downloads" / entry.path.name, entry.read(RECORD)["sha256"])
 
 
+def announce_pause(error: TransientError, failures: int) -> float:
+    """Say and return how many seconds are to pass before the next attempt."""
+    back_off = min(FIRST_PAUSE * 2.0 ** min(failures - 1, 10), LONGEST_PAUSE)
+    pause = max(back_off * random.uniform(1, 1.25), error.retry_after)
+    console.warn(f"{error.cause} Trying again in {pause:.1f} s.")
+    return pause
+
+
 def _entry_name(data: Data) -> str:
     if data.sha256:
         return f"sha256-{data.sha256.lower()}"
@@ -209,10 +217,7 @@ class _Transfer:
                 retries = min(1, self.data.retries) if has_fallback else self.data.retries
                 if failures > retries or error.retry_after > LONGEST_RETRY_AFTER:
                     raise
-                back_off = min(FIRST_PAUSE * 2 ** min(failures - 1, 10), LONGEST_PAUSE)
-                pause = max(back_off * random.uniform(1, 1.25), error.retry_after)
-                console.warn(f"{error.cause} Trying again in {pause:.1f} s.")
-                self._cancellation.check(pause)
+                self._cancellation.check(announce_pause(error, failures))
 
     def decode(self, encoding: str, names: Sequence[str]) -> None:
         """Undo the encoding of the whole draft, unless `sha256` is that of the bytes as they came."""

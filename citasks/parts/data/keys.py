@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from citasks.core.base.masking import without_credentials
@@ -13,29 +14,69 @@ from citasks.core.config.schema import (
     A_MINUTE,
     Invalid,
     Seconds,
+    check_form,
     check_variable,
     require_text,
 )
 from citasks.core.config.suites import Suite
 from citasks.core.config.variables import WithVariables
 
+# The keys that say where data comes from, each with those that go only with some of them.
+KINDS = {
+    "url": ("into", "sha256", "token-env", "filename", "unpack"),
+    "hub": ("revision", "files"),
+    "git": ("into", "revision"),
+}
+
 
 @dataclass(frozen=True)
 class Data(WithVariables):
-    EXPANDED = ("url", "into", "sha256", "filename")
+    EXPANDED = ("url", "into", "sha256", "filename", "hub", "git", "revision")
+    ONE_OF = (("url", "into"), ("hub",), ("git", "into"))  # the required keys, for the JSON schema
 
     name: str = field(metadata=GIVEN)
-    url: str
-    into: str
+    url: str = ""
+    into: str = ""
     sha256: str | None = None
     token_env: str | None = None
     filename: str | None = None
     unpack: bool | None = None
     timeout: Seconds = A_MINUTE  # of silence from the server
     retries: int = 4
+    hub: str = ""
+    git: str = ""
+    revision: str = ""
+    files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        require_text(url=self.url, into=self.into)
+        kinds = [kind for kind in KINDS if getattr(self, kind).strip()]
+        if len(kinds) != 1:
+            raise Invalid("", "data has exactly one of `url`, `hub` and `git`.", "Give one, with a value.")
+        (kind,) = kinds
+        for key in (key for keys in KINDS.values() for key in keys if key not in KINDS[kind]):
+            if getattr(self, key.replace("-", "_")) not in (None, "", ()):
+                raise Invalid(key, f"this has no meaning with `{kind}`.", "Remove it.")
+        if not (self.hub or self.into.strip()):
+            raise Invalid("into", f"this key is required with `{kind}`.", "Name a folder.")
+        if self.url:
+            self._check_download()
+        else:
+            self._check_repository()
+
+    def _check_repository(self) -> None:
+        # Braces are those of a cell's placeholders.
+        name = r"(?!.*(--|\.\.))[\w{][\w.{}-]*(/[\w{][\w.{}-]*)?"
+        check_form(
+            "hub", self.hub or None, name, 'Give the name alone, as in "google-bert/bert-base-uncased".'
+        )
+        revision = r"(?!.*\.\.)[\w{][\w./@+{}-]*"
+        check_form("revision", self.revision or None, revision, "Name a branch, a tag or a commit.")
+        if self.git.lstrip().startswith("-"):
+            raise Invalid("git", "an address cannot start with `-`.", "Give a URL or a path.")
+        for pattern in self.files:
+            require_text(files=pattern)
+
+    def _check_download(self) -> None:
         check_variable("token-env", self.token_env)
         if variables.names(f"{self.url} {self.sha256}"):
             return  # the rest is checked once they are set
@@ -52,7 +93,27 @@ class Data(WithVariables):
 
     @property
     def is_remote(self) -> bool:
-        return self.url.lower().startswith(("http://", "https://"))
+        if self.git:  # for git, a colon before any slash makes an address, as in git@host:name
+            return ":" in self.git.partition("/")[0] and not self.git.startswith("file://")
+        return bool(self.hub) or self.url.lower().startswith(("http://", "https://"))
+
+    @property
+    def source(self) -> str:
+        """Where it comes from, without any secret."""
+        return without_credentials(self.url or self.hub or self.git).partition("?")[0]
+
+    @property
+    def title(self) -> str:
+        return f"{self.source} at {self.revision}" if self.revision else self.source
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """A model or a git repository, at one commit."""
+
+    folder: Path
+    commit: str
+    files: tuple[str, ...] = ()  # of a model, whose folder may hold others too
 
 
 @dataclass(frozen=True)
@@ -62,8 +123,11 @@ class DataKeys(Keys):
     def describe(self, cell: Cell) -> Iterator[str]:
         tables = data_of(cell)
         for name in dict.fromkeys(name for suite in cell.suites for name in data_for(suite)):
-            url = without_credentials(tables[name].url).partition("?")[0]
-            yield f"data {name}: {url} into {tables[name].into}"
+            data = tables[name]
+            if data.hub:
+                yield f"data {name}: {', '.join(data.files) or 'all files'} of {data.title}, from the Hub"
+            else:
+                yield f"data {name}: {data.title} into {data.into}"
 
 
 @dataclass(frozen=True)
@@ -77,6 +141,10 @@ def data_of(cell: Cell) -> Mapping[str, Data]:
 
 def data_for(suite: Suite) -> tuple[str, ...]:
     return SuiteDataKeys.of(suite).data or ()
+
+
+def is_commit(revision: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{40}", revision) is not None
 
 
 def _is_web_address(url: str) -> bool:

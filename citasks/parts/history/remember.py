@@ -96,8 +96,8 @@ def _write_run_file(
         content = {
             **pages,
             run_file.SECONDS: {case.test_id: case.seconds for case in ran if case.test_id},
-            run_file.VERSIONS: _find_versions(result, locks, lock),
             run_file.SKIPS: list_skips(cases) if suite.skips else None,
+            run_file.VERSIONS: _with_commits(_find_versions(result, locks, lock), result, suite.name),
             run_file.NEEDS: _list_gpu_peaks(ran) if suite.name in with_workers else None,
             **_take_left_members(folder / suite.name),
         }
@@ -155,6 +155,14 @@ def _find_versions(result: CellResult, locks: Mapping[str, str], lock: str) -> d
         name: f"{record.packages.get(name, '')} at {commit[:12]}" for name, commit in record.commits.items()
     }
     return {**record.packages, **from_git}
+
+
+def _with_commits(versions: dict[str, str] | None, result: CellResult, suite: str) -> dict[str, str] | None:
+    """Add the commits of the suite's models and repositories, which the part `data` has recorded."""
+    if versions is None:
+        return None
+    commits = result.extra.get("data", {}).get("commits", {}).get(suite, {})
+    return versions | {f"data.{name}": commit[:12] for name, commit in commits.items()}
 
 
 def _read_locked_versions(text: str) -> dict[str, str]:

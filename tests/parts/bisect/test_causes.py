@@ -8,6 +8,7 @@ import tomli
 
 from tests.core.environment.packages import nightly, torch_files
 from tests.parts.bisect.conftest import LATER, Planted, check, culprits
+from tests.parts.data.test_git import commit
 
 PYTEST = 'suites.unit.pytest = "tests -x"'
 
@@ -265,3 +266,20 @@ def test_a_package_of_the_matrix_is_held_back_by_its_axis(planted):
     answer = planted.fail().bisect()
     assert culprits(answer) == [[("a", "1.1", "1.2")]]
     assert tomli.loads(answer["findings"][0]["paste"]) == {"packages": {"a": "1.1"}}
+
+
+def test_another_repository_stays_at_the_commit_that_failed(planted, tmp_path):
+    upstream = tmp_path / "upstream"
+    commit(upstream, {"requirements.txt": "", "check.py": "import pkg\nassert not pkg.BROKEN"})
+    planted.begin(
+        {".gitignore": "test-reports\n.nox\n__pycache__\nplugin\n"},
+        """
+        data.plugin = { git = "../upstream", into = "plugin" }
+        suites.unit.command = "python {data.plugin}/check.py"
+        suites.unit.requirements = ["{data.plugin}/requirements.txt"]
+        """,
+    )
+    commits(planted, 2, c0=BREAK)
+    planted.fail()
+    commit(upstream, {"check.py": ""})
+    assert culprits(planted.bisect()) == [["c0"]]

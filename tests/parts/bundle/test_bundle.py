@@ -11,6 +11,9 @@ from citasks.core.config.load import load
 from citasks.parts.bundle.write import write_bundle
 from tests.core.environment.offline import cut_off, everything
 from tests.core.environment.packages import BACKEND, BUILD_SYSTEM, nightly, wheel
+from tests.parts.data.hub_server import MODEL, Hub
+from tests.parts.data.test_git import commit
+from tests.parts.data.test_hub import LOAD
 from tests.workspace import PYTHON
 
 
@@ -99,3 +102,30 @@ def test_a_bundle_does_not_stand_in_for_a_wheel_of_the_checkout(project, tmp_pat
         change()
         with pytest.raises(CitasksError, match="the files differ: -vendor/dep-1-py3"):
             project.prepare(settings)
+
+
+def test_a_bundle_brings_models_and_repositories(workspace, tmp_path):
+    head = commit(tmp_path / "upstream", {"requirements.txt": "iniconfig"})
+    workspace.write({"load.py": LOAD})
+    workspace.env |= {"HF_HUB_CACHE": str(tmp_path / "hf")}
+    with Hub() as hub:
+        hub.push("good")
+        workspace.configure(f"""
+            [tool.citasks]
+            env.HF_ENDPOINT = "{hub.url}"
+            data.tiny.hub = "{MODEL}"
+            data.plugin = {{ git = "../upstream", into = "downstream" }}
+            suites.load.command = "python load.py {{data.tiny}}"
+            suites.load.requirements = ["{{data.plugin}}/requirements.txt"]
+        """)
+        workspace.invoke("bundle", "--output", "../bundle").expect(0)
+        hub.shutdown()
+    for name in ("upstream", "hf", "cache", "project/downstream"):
+        shutil.rmtree(tmp_path / name)
+    workspace.env["CITASKS_BUNDLE"] = str(tmp_path / "bundle")
+    ran = workspace.nox().expect(0).text
+    assert "loaded good" in ran and head in ran
+
+    shutil.rmtree(tmp_path / "hf")
+    next((tmp_path / "bundle").rglob("weights.bin")).write_text("torn")
+    assert "weights.bin is missing or damaged" in workspace.invoke("fetch-data").expect(1).text

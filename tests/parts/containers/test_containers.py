@@ -15,6 +15,7 @@ from citasks.parts.containers.keys import ContainerKeys
 from citasks.parts.pipelines.jobs import RemoteJob
 from citasks.parts.remote.records import JobRecord
 from tests.parts.changed.test_changes import commit
+from tests.parts.data.hub_server import MODEL, Hub
 from tests.parts.remote.lost import HANGS, errors
 from tests.parts.remote.services import free_port
 from tests.workspace import BIN, PYTHON, finish, wait_until
@@ -279,3 +280,24 @@ def test_what_the_container_writes_is_the_callers(workspace, project, podman, mo
     written = workspace.root / "out/user"
     assert written.read_text() == {"caller": "1234\n", "root": "0\n"}[user]
     assert written.stat().st_uid == written.parent.stat().st_uid == 1234
+
+
+def test_a_container_shares_the_hosts_models(workspace, project, tmp_path):
+    with Hub() as hub:
+        revision = hub.push("good")
+        project(
+            """
+            import os, pathlib
+
+            def test_model():
+                assert os.environ["HF_ENDPOINT"]
+                (weights,) = pathlib.Path(os.environ["HF_HUB_CACHE"]).rglob("weights.bin")
+                assert weights.read_text() == "good"
+            """,
+            more=f'[tool.citasks.data]\ntiny = {{ hub = "{MODEL}", revision = "{revision}" }}',
+        )
+        workspace.env |= {"HF_ENDPOINT": hub.url, "XDG_CACHE_HOME": str(tmp_path / "caches")}
+        workspace.invoke("fetch-data").expect(0)
+        hub.shutdown()
+    workspace.invoke("run-container").expect(0)
+    assert workspace.outcomes() == [("test_model", "passed")]
