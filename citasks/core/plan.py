@@ -24,6 +24,8 @@ from citasks.core.requirements.lines import FLAT_INDEX, INDEX, RequirementLine
 
 def show_plan(cell: Cell) -> None:
     lines = describe_environment(cell)
+    if not cell.runs_here:
+        lines.insert(0, f"it runs only on {cell.os}; the Python, paths and markers below are this machine's")
     for keys in (*cell.part_keys, *cell.settings.part_keys):
         lines += keys.describe(cell)
     lines += (_describe_suite(cell, suite) for suite in cell.suites)

@@ -179,6 +179,9 @@ def _linked_profile(project: Project, profile: Profile) -> Profile:
 
 def check_selectors(project: Project, selectors: Iterable[str], path: str) -> None:
     for selector in selectors:
+        terms = [term.removeprefix("not ") for term in selector.split(" and ")]
+        if terms != [selector]:  # a mistyped word after `not` would select every cell
+            check_selectors(project, terms, path)
         if not any(selects(selector, cell) for cell in project.cells):
             known = dict.fromkeys(label for cell in project.cells for label in (cell.name, *cell.tags))
             raise Invalid(path, f"{selector!r} matches no cell.", did_you_mean(selector, known))

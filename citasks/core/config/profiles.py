@@ -35,7 +35,13 @@ class Profile(WithKeys):
 
 
 def selects(selector: str, cell: "Axes") -> bool:
-    """Whether a name, an id, a group such as `tests-3.8`, a tag, or a glob of these stands for the cell."""
-    wanted = re.sub(r"\s", "", selector.replace('"', "'"))
+    """Whether a name, an id, a group such as `tests-3.8`, a tag, or a glob of these stands for the cell.
+
+    Several may be joined with `and`, and each may follow a `not`.
+    """
     known = (cell.name, cell.id.replace(" ", ""), "tests", f"tests-{cell.python}", *cell.tags)
-    return any(fnmatch.fnmatchcase(label, wanted) for label in known)
+    for term in selector.split(" and "):
+        wanted = re.sub(r"\s", "", term.removeprefix("not ").replace('"', "'"))
+        if any(fnmatch.fnmatchcase(label, wanted) for label in known) == term.startswith("not "):
+            return False
+    return True

@@ -72,6 +72,14 @@ def test_profiles_select_by_any_axis(load):
     assert [name.split("-")[3] for name in project.profiles["p"].cells] == ["backend_torch", "backend_jax"]
 
 
+def test_a_selector_may_have_and_and_not(load):
+    suites = 'suites.all.command = "true"\nsuites.s = {{ command = "true", cells = "macos and not {}" }}\n'
+    cells = load(suites.format("backend_jax") + BLOCK).cells
+    assert {cell.tags[3:] for cell in cells if len(cell.suites) == 2} == {("backend_torch", "macos")}
+    with pytest.raises(UsageError, match="'backend_jaz' matches no cell"):
+        load(suites.format("backend_jaz") + BLOCK)
+
+
 @pytest.mark.parametrize(
     ("block", "rest", "message"),
     [
