@@ -44,7 +44,7 @@ def run_checks(project: Project, selection: Selection) -> CellResult:
 def install_checks(project: Project, selection: Selection) -> None:
     """Make the checks' environments and stop, for nox's --install-only."""
     options = selection.options(project.root, CHECKS)
-    for check in one_per_environment(_chosen(project, selection)):
+    for check in one_per_environment(project, _chosen(project, selection)):
         with check_environment(project, check, options):
             contents = [check.cell, *check.requires] if check.cell else check.requires
             console.say(f"ready for the checks: {', '.join(contents) or 'Python alone'}")

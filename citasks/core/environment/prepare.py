@@ -113,8 +113,16 @@ def check_environment(project: Project, check: Check, options: Options = AS_USUA
         yield environment
 
 
-def one_per_environment(checks: Iterable[Check]) -> list[Check]:
-    return list({_label_environment(check): check for check in checks}.values())
+def one_per_environment(project: Project, checks: Iterable[Check]) -> list[Check]:
+    """Pick a check for each environment that this machine can make."""
+    elsewhere = {cell.name: cell.os for cell in project.cells if not cell.runs_here}
+    picked = {}
+    for check in checks:
+        if check.cell in elsewhere:
+            console.say(f"The check {check.name} is left out: its cell is for {elsewhere[check.cell]}.")
+        else:
+            picked[_label_environment(check)] = check
+    return list(picked.values())
 
 
 def _label_environment(check: Check) -> str:

@@ -45,7 +45,8 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
             _add_data(cell, folder)  # first, as it may hold a suite's requirements
             for environment in prepare_environments(cell, cell.suites, Options()):
                 recipe = _add_environment(environment.made, folder)
-    for check in one_per_environment(project.checks.values()):
+    checks = one_per_environment(project, project.checks.values())
+    for check in checks:
         with (
             console.fold(check.name),
             check_environment(project, check) as environment,
@@ -62,9 +63,7 @@ def write_bundle(project: Project, cells: Sequence[Cell], folder: Path) -> None:
     files.write_json(folder / network.MANIFEST, saved_lock.FORMAT, {})
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     console.say(f"Wrote {size / 1e9:.2f} GB to {folder}. On the other host, name it in CITASKS_BUNDLE.")
-    of_checks = [
-        cell for check in project.checks.values() if check.cell for cell in project.select(check.cell)
-    ]
+    of_checks = [cell for check in checks if check.cell for cell in project.select(check.cell)]
     left_out = dict.fromkeys(thing for cell in (*cells, *of_checks) for thing in _list_left_out(cell))
     console.say(f"That host must itself have: {', '.join(left_out)}.")
 

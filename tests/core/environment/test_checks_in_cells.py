@@ -37,3 +37,13 @@ def test_a_bundle_has_the_cell_of_a_check(packaged, tmp_path, monkeypatch):
     empty = {"CITASKS_CACHE": f"{tmp_path}/empty", "UV_CACHE_DIR": f"{tmp_path}/empty/uv"}
     cut_off(packaged, "-s", "checks", CITASKS_BUNDLE=f"{tmp_path}/bundle", **empty).expect(0)
     assert [outcome for _, outcome in packaged.outcomes()] == ["passed"] * 3
+
+
+def test_a_check_in_a_cell_of_another_system_is_not_installed_and_does_not_pass(project):
+    project.cell("""
+        matrix = [{ variant = "a" }, { os = "windows" }]
+        suites.a.command = "true"
+        checks.types = { cell = "windows", command = "true" }
+    """)
+    assert "The check types is left out" in project.nox("--install-only").expect(0).stdout
+    assert "is for windows" in project.nox("-s", "checks").expect(1).text

@@ -105,6 +105,22 @@ def test_commands_after_a_stop_are_reported_as_not_run(suite, first, keys, argum
     assert ("not run" in suite.text("s[true]")) == (outcomes[1] != "passed")
 
 
+def test_commands_stay_in_one_shard_have_pip_and_are_resumed_together(workspace):
+    workspace.configure("""
+        [tool.citasks.suites.s]
+        commands = ["sh -c 'echo first >> ../ran'", "python -m pip --version", "test -f ../mended"]
+    """)
+    first_shard = ("--", "--shard", "1/2", "--resume-report", "test-reports")
+    workspace.nox("--", "--shard", "2/2").expect(0)
+    workspace.nox(*first_shard).expect(1)
+    (workspace.root / "../mended").touch()
+    assert "may need the files of an earlier one" in workspace.nox(*first_shard).expect(0).stdout
+    assert "Kept from the run" in workspace.nox(*first_shard).expect(0).stdout
+    assert (workspace.root / "../ran").read_text().split() == ["first", "first"]
+    workspace.invoke("merge-reports", "--expect-all").expect(0)
+    assert [outcome for _, outcome in workspace.outcomes()] == ["passed"] * 3
+
+
 def test_a_killed_run_of_commands_is_recovered(suite):
     child = commands(suite, '"python step.py 0", "python step.py hang", "true"').start()
     wait_until((suite.root / "hanging").exists)
