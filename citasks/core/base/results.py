@@ -192,8 +192,7 @@ class Counts:
     def __str__(self) -> str:
         errors = "error" if self.errors == 1 else "errors"
         numbers = [self.failed, self.errors, self.passed, self.flaky, self.skipped, self.known]
-        known = "known failure" if self.known == 1 else "known failures"
-        pairs = zip(numbers, ["failed", errors, "passed", "flaky", "skipped", known], strict=True)
+        pairs = zip(numbers, ["failed", errors, "passed", "flaky", "skipped", "known"], strict=True)
         return ", ".join(f"{number} {word}" for number, word in pairs if number) or "no tests"
 
 

@@ -44,7 +44,7 @@ def test_a_run_ends_with_its_reasons_for_skipping_and_its_new_skips(suite):
     assert "now skips 5 tests" in markdown.read_text()
 
     merged = " ".join(suite.workspace.invoke("merge-reports").expect(0).stdout.split())
-    assert "2 passed, 6 skipped, 1 known failure" in merged
+    assert "2 passed, 6 skipped, 1 known" in merged
     assert "4 no <extra>" in merged
     assert "now skips 5 tests" in merged
     summary = read_summary(suite)
