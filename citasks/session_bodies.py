@@ -53,19 +53,20 @@ def cell_session(
 
 
 def _heed_systems(project: Project, cell: Cell, session: nox.Session) -> None:
-    """Refuse a cell of another system. Skip it if a tag or a keyword has chosen it beside some of ours."""
-    profile = project.profile()
-    if cell.runs_here:
-        if not (_names_sessions(session) or _yet_to_start(project, session)):
-            note_other_systems(project.cells_of(profile) if profile else project.default_cells)
-        return
-    manifest = session._runner.manifest
-    has_ours = any(other.runs_here and other.id in manifest for other in project.cells)
-    if has_ours and not session._runner.global_config.sessions:
+    """Refuse cells of another system before any runs. Skip one that a tag has chosen beside some of ours."""
+    runner, profile = session._runner, project.profile()
+    has_ours = any(other.runs_here and other.id in runner.manifest for other in project.cells)
+    if runner.global_config.sessions or not has_ours:
+        queued = set(_queued(session))
+        for other in project.cells:
+            if not other.runs_here and (other.id == cell.id or queued & {other.id, other.name}):
+                selection = Selection.parse(session.posargs).within(profile, other)
+                if has_work(CellRun(project, other, selection, selection.suites(other))):
+                    other.require_its_system()
+    elif not cell.runs_here:
         session.skip(f"it is for {cell.os}")
-    selection = _read_selection(project, cell, session)
-    if has_work(CellRun(project, cell, selection, selection.suites(cell))):
-        cell.require_its_system()
+    elif not (_names_sessions(session) or _yet_to_start(project, session)):
+        note_other_systems(project.cells_of(profile) if profile else project.default_cells)
 
 
 def _install_cell(project: Project, cell: Cell, session: nox.Session) -> None:

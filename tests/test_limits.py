@@ -31,8 +31,9 @@ def axis(form):
         (lambda: "#" * (3 << 20), "larger than 2 MiB"),
         (
             lambda: f"matrix.python = {axis('3.11.{}')}\nmatrix.variant = {axis('v{}')}",
-            "more than 2,000 cells",
+            "more than 100,000 combinations",
         ),
+        (lambda: f"matrix.variant = {[f'v{number}' for number in range(2001)]}", "more than 2,000 cells"),
     ],
 )
 def test_an_oversized_configuration_is_refused_at_a_limit(workspace, toml, cause):

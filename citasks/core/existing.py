@@ -7,7 +7,7 @@ from citasks.core.absences import find_absences
 from citasks.core.base import gpu_vendors, host
 from citasks.core.base.version import python_series
 from citasks.core.cell_run import CellRun
-from citasks.core.config import matrix
+from citasks.core.config import matrix, placeholders
 from citasks.core.config.axes import PACKAGES, VARIABLES, Axes, short_name
 from citasks.core.config.model import Project
 from citasks.core.environment.prepare import Environment, existing_environment
@@ -30,8 +30,10 @@ def run_in_existing(project: Project, python: Path, selection: Selection) -> boo
     with record(project, blank, selection.command, waits=selection.has_arguments) as recording:
         with recording.step("environment"):
             environment = existing_environment(cell, python)
+            cell = matrix.make_cell(project, _find_axes(project, environment), settings)
+            if any(placeholders.used_in(dict(settings.env))):  # only now are their values known
+                environment = existing_environment(cell, python)
             recording.note_environment(environment.record)
-        cell = matrix.make_cell(project, _find_axes(project, environment), settings)
         recording.update(axes=cell.axes)
         suites = [suite.without_own_environment() for suite in selection.suites(cell)]
         with CellRun(project, cell, selection, suites, environment) as run:
@@ -51,7 +53,10 @@ def _find_axes(project: Project, environment: Environment) -> Axes:
     axes = dict(Axes.of(python, torch, vendor.cuda(found.build) if vendor else found.build).axes)
     for axis in project.cells[0].axes:
         if axis.startswith(PACKAGES):
-            axes[axis] = found.packages.get(short_name(axis), "")
+            version = found.packages.get(short_name(axis), "")
+            values = (cell.axes[axis] for cell in project.cells)
+            fitting = (value for value in values if f"{version}.".startswith(f"{value}."))
+            axes[axis] = max(fitting, key=len, default=version)
         elif axis.startswith(VARIABLES):
             axes[axis] = environment.variables.get(short_name(axis), "")
         elif axis == "os":

@@ -43,11 +43,13 @@ def test_other_systems_are_left_out_with_a_line_and_still_expected(project, argu
     )
 
 
-@pytest.mark.parametrize("arguments", [["-s", THEIRS, OURS], ["-t", "windows"], ["-j2", "-t", "windows"]])
+@pytest.mark.parametrize(
+    "arguments", [["-s", THEIRS, OURS], ["-s", OURS, THEIRS], ["-t", "windows"], ["-j2", "-t", "windows"]]
+)
 def test_asking_for_another_system_is_an_error(project, arguments):
     ran = project.nox(*arguments)
     assert ran.code and f"is for windows, and this machine has {HERE}" in ran.text
-    assert THEIRS not in list_reported(project)
+    assert not list_reported(project)
 
 
 def test_they_are_listed(project):
@@ -67,3 +69,14 @@ def test_a_pipeline_sends_each_cell_to_its_system(project):
     assert (
         "Give it a machine with `runs-on`" in project.invoke("matrix", "--provider", "jenkins").expect(2).text
     )
+
+
+def test_one_machine_cannot_serve_two_systems(project):
+    project.configure("""
+        [tool.citasks]
+        suites.s.command = "true"
+        matrix.os = ["linux", "macos"]
+        profiles.p.runs-on = "ubuntu-24.04"
+    """)
+    ran = project.invoke("matrix", "--provider", "github", "--profile", "p").expect(2)
+    assert "sends cells for linux and for macos to ubuntu-24.04" in ran.text

@@ -102,4 +102,4 @@ class Axes:
         name = "py" if axis == "python" else short_name(axis)
         is_version = value[0].isdigit() and not (axis.startswith(VARIABLES) or name[-1].isdigit())
         label = name + value if is_version else f"{name}_{value}"
-        return re.sub(r"[^a-z0-9.]+", "_", label.lower()).rstrip(".")
+        return re.sub(r"[^a-z0-9.]+", "_", label.lower()).rstrip("._")

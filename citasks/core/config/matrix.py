@@ -42,7 +42,7 @@ def expand(project: Project, base: Mapping[str, Any], blocks: object, path: str)
         for point in points:
             axes = Axes(blank | {axis: show_value(axis, value) for axis, value in point.items()})
             check_wheel_exists(axes, where)
-            _check_name(axes.name, origins, where)
+            _check_name(axes, origins, where)
             origins[axes.name] = where
             cells.append(_unfilled_cell(project, axes, _apply_point(settings, point)))
             _check_variables(cells[-1], point, where)
@@ -115,11 +115,12 @@ def _pick_axes(point: Point, table: str) -> dict[str, str]:
     return {short_name(axis): value for axis, value in point.items() if axis.startswith(table)}
 
 
-def _check_name(name: str, origins: Mapping[str, str], path: str) -> None:
+def _check_name(axes: Axes, origins: Mapping[str, str], path: str) -> None:
+    name = axes.name
     if name in origins:
         raise Invalid(
             path,
-            f"the cell {name} is already in {origins[name]}.",
+            f"the cell {name}, as {axes.id} is named, is already in {origins[name]}.",
             'Remove one, or tell them apart in two blocks with a key such as variant = "oldest".',
         )
     if len(name) > LONGEST_NAME:

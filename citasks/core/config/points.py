@@ -9,6 +9,7 @@ from typing import Any
 from citasks.core.base import host, masking, torch_releases
 from citasks.core.base.errors import did_you_mean
 from citasks.core.base.gpu_vendors import VENDORS
+from citasks.core.base.masking import credentials
 from citasks.core.base.version import python_series, release_numbers
 from citasks.core.config import schema
 from citasks.core.config.axes import LATEST, PACKAGES, VARIABLES, Axes, short_name
@@ -102,6 +103,12 @@ def _read_variables(block: Mapping[str, Any], path: str) -> Iterator[tuple[str, 
         values = _read_texts(given, where)
         if not values:
             raise Invalid(where, "an empty list gives no cells.", "List the variable's values.")
+        if any(
+            credentials.in_variable(name, value) or credentials.in_urls(value, is_in_use=False)
+            for value in values
+        ):
+            problem = "a value holds a credential, and would become part of its cell's name."
+            raise Invalid(where, problem, "Pass it in the environment, and list its name under `secrets`.")
         yield f"{VARIABLES}.{name}", values
 
 

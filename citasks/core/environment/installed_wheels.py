@@ -19,7 +19,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from citasks.core.base import cache, files, ownership, process
-from citasks.core.environment.wheel_metadata import INTERPRETED, Wheel, installed_name
+from citasks.core.environment.wheel_metadata import INTERPRETED, Wheel, installed_name, list_outermost_modules
 
 RECORD, BYTECODE = "citasks-wheels.json", "citasks-bytecode.json"
 CHECKED_BY_HASH = b"\x03\0\0\0"  # the flags in the header of such bytecode, by PEP 552
@@ -128,6 +128,12 @@ def _list_bytecode(entry: cache.Entry) -> Iterator[tuple[str, str]]:
                 module = f"{folder}/{name.partition('.')[0]}.py"
                 if module in modules:
                     yield f"{folder}/__pycache__/{name}", module
+
+
+def list_modules(sites: Sequence[str], packages: Collection[str]) -> list[str]:
+    """List the outermost import names of these installed packages."""
+    records = (paths for site in sites for _, paths in _read_records(site, packages))
+    return [name for paths in records for name in list_outermost_modules(paths)]
 
 
 def _read_records(site: str, only: Collection[str] | None = None) -> Iterator[tuple[str, list[str]]]:

@@ -15,12 +15,13 @@ from citasks.core.config.matrix import driver_python
 from citasks.core.config.model import Cell, Project
 from citasks.core.config.settings import Settings
 from citasks.core.config.suites import Check, Suite
-from citasks.core.environment import requested, sdk
+from citasks.core.environment import installed_wheels, requested, sdk
 from citasks.core.environment.make import InstalledEnvironment, make
 from citasks.core.environment.prove import ProbeResult, check_host, probe
 from citasks.core.environment.recipe import Options, Recipe, activated, inherited_variables, make_recipe
 from citasks.core.environment.uv_request import ResolveInput
 from citasks.core.environment.watch import Watch
+from citasks.core.environment.wheel_metadata import has_module
 from citasks.core.part import parts
 from citasks.core.requirements import adjust
 from citasks.core.requirements.lines import ARCHIVES, Source
@@ -190,7 +191,22 @@ def _open_environment(cell: Cell, label: str, options: Options, torch: str = "")
             if wheel and (cell.settings.has_wheel or folder != cell.root)
             for name in wheel.provides
         }
+        provides |= _find_shadowed_axes(cell, facts, variables)
         yield Environment(python, variables, for_commands, record, watch, provides, made)
+
+
+def _find_shadowed_axes(cell: Cell, facts: ProbeResult, variables: Mapping[str, str]) -> dict[str, Path]:
+    """Find the modules of the cell's `packages` of which the checkout has a copy that tests could import."""
+    packages = {line.name for line in requested.list_axis_lines(cell)}
+    if not packages:
+        return {}
+    searched = [".", "src", *variables.get("PYTHONPATH", "").split(os.pathsep)]
+    return {
+        module: folder
+        for module in installed_wheels.list_modules(facts.sites, packages)
+        for folder in (cell.root / name for name in searched)
+        if has_module(folder, module)
+    }
 
 
 def _make_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> InstalledEnvironment:

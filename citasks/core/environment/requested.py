@@ -51,7 +51,13 @@ class CellRequirements:
             of_folder = _for_cell(self.cell, replace(uv_settings.read(folder), config=uv.config))
             lines = of_folder.follow(lines, self.python, extras)
             groups = ()
-        return list(map(self._as_locked, uv.follow(lines, self.python, extras, groups)))
+        of_axes = {line.name for line in list_axis_lines(self.cell)}
+        return [
+            replace(line, url="", editable=False, virtual=False)
+            if line.folder and line.name in of_axes
+            else line
+            for line in map(self._as_locked, uv.follow(lines, self.python, extras, groups))
+        ]
 
     def dependencies_of(
         self, folder: Path, wheel: Wheel | None, by: RequirementLine
@@ -131,6 +137,7 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
     stale_lock.check_declarations(lock, whole.config)
     stale_lock.check_dates(lock, whole.config)
     _check_groups(cell, python)
+    _check_axes(cell)
     asks_nothing = not settings.has_wheel and not any(
         line.is_requirement and not line.constraint for line in lines
     )
@@ -193,6 +200,15 @@ def _read_uv_settings(cell: Cell, lock: ProjectLock) -> UvSettings:
         config = config.without(["prerelease"])
     uv = replace(uv, config=config)
     return uv.without_limits() if cell.is_for_tools else uv
+
+
+def _check_axes(cell: Cell) -> None:
+    for line in list_axis_lines(cell):
+        if cell.settings.has_wheel and line.name == pyproject.name_of(cell.root):
+            raise UsageError(
+                f"{cell.id} has packages.{line.name}, and also installs the project's own wheel.",
+                "To test a published release, move `package` into the matrix blocks that test the wheel.",
+            )
 
 
 def _check_groups(cell: Cell, python: str) -> None:

@@ -88,13 +88,14 @@ class Resolver:
         self, request: ResolveInput, specifiers: Mapping[str, str], options: list[str]
     ) -> ResolveInput:
         """Apply all that the cell says of versions: its axes, `as-of` and `resolve`."""
-        request = self.constrain(self._pin_latest_packages(request, options), specifiers)
+        latest = {line.name for line in request.lines if line.is_latest}
+        request = self.constrain(self._pin_to_newest(request, latest, options), specifiers)
+        request = replace(request, undated=(*request.undated, *sorted(latest)))
         request = self._with_undated_runtime(request, specifiers, options)
         return self._pin_to_lower_bounds(self._limit_by_other_dates(request, options), options)
 
-    def _pin_latest_packages(self, request: ResolveInput, options: list[str]) -> ResolveInput:
+    def _pin_to_newest(self, request: ResolveInput, latest: set[str], options: list[str]) -> ResolveInput:
         """Choose each "latest" package alone, so that no other requirement can hold it back."""
-        latest = {line.name for line in request.lines if line.is_latest}
         if not latest:
             return request
         alone = tuple(line for line in adjust.hold_to_axes(request.lines) if line.name in latest)

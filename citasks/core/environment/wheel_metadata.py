@@ -2,7 +2,7 @@
 
 import re
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,20 +47,7 @@ class Wheel:
 
     @property
     def provides(self) -> tuple[str, ...]:
-        """The import names of its outermost packages and modules. A namespace such as `acme` is none.
-
-        Tests that were packed along stay the checkout's, as their data files are seldom packed too.
-        """
-        code = [name for name in self.members if name.endswith((".py", ".pyc", ".so"))]
-        packages = {name.rpartition("/")[0] for name in code if name.partition(".")[0].endswith("/__init__")}
-        found = set()
-        for steps in (name.partition(".")[0].split("/") for name in code):
-            depth = next(
-                (end for end in range(1, len(steps)) if "/".join(steps[:end]) in packages), len(steps)
-            )
-            if not _NAMED_AS_TESTS.search(steps[0]) and all(map(str.isidentifier, steps[:depth])):
-                found.add(".".join(steps[:depth]))
-        return tuple(sorted(found))
+        return list_outermost_modules(self.members)
 
     def dependencies(self, extras: Sequence[str], python: str) -> list[RequirementLine]:
         """List what the wheel needs with these extras, on this version of Python."""
@@ -79,6 +66,21 @@ class Wheel:
                 else:
                     found.append(replace(line, text=line.text.partition(";")[0].strip(), marker=""))
         return list(dict.fromkeys(found))
+
+
+def list_outermost_modules(members: Iterable[str]) -> tuple[str, ...]:
+    """List the import names of a distribution's outermost packages and modules. A namespace is none.
+
+    Tests that were packed along stay the checkout's, as their data files are seldom packed too.
+    """
+    code = [name for name in members if name.endswith((".py", ".pyc", ".so"))]
+    packages = {name.rpartition("/")[0] for name in code if name.partition(".")[0].endswith("/__init__")}
+    found = set()
+    for steps in (name.partition(".")[0].split("/") for name in code):
+        depth = next((end for end in range(1, len(steps)) if "/".join(steps[:end]) in packages), len(steps))
+        if not _NAMED_AS_TESTS.search(steps[0]) and all(map(str.isidentifier, steps[:depth])):
+            found.add(".".join(steps[:depth]))
+    return tuple(sorted(found))
 
 
 def read_wheel(path: Path) -> Wheel:
@@ -138,7 +140,7 @@ def check_package(wheel: Wheel, cell: Cell) -> None:
             "[tool.citasks] belongs in the folder that the package is built from.",
         )
     for name in wheel.entry_modules:
-        if name not in modules and _is_in_checkout(name, cell):
+        if name not in modules and has_module(cell.root, name):
             raise UsageError(
                 f"An entry point of {wheel.path.name} names {name}, which only the checkout has.",
                 "Add it to the build's list of packages or modules.",
@@ -146,13 +148,13 @@ def check_package(wheel: Wheel, cell: Cell) -> None:
     if package:
         return
     for name in tops:
-        if _is_in_checkout(name, cell):
+        if has_module(cell.root, name):
             raise UsageError(
                 f"Tests could import {name} from the checkout, in place of {wheel.path.name}.",
                 f'Set package = "{name}" beside `wheel`.',
             )
 
 
-def _is_in_checkout(module: str, cell: Cell) -> bool:
+def has_module(folder: Path, module: str) -> bool:
     path = module.replace(".", "/")
-    return (cell.root / path / "__init__.py").is_file() or (cell.root / f"{path}.py").is_file()
+    return (folder / path / "__init__.py").is_file() or (folder / f"{path}.py").is_file()

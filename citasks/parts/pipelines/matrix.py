@@ -72,6 +72,7 @@ def plan_matrix(
         _place_job(_to_matrix_job(remote), keys, remote.cell)
         for remote in plan_jobs(cells, shards_of(profile, shards))
     ]
+    _check_systems(jobs, profile)
     if profile.checks and not selectors:
         jobs.append(
             MatrixJob({"job": CHECKS, "cell": CHECKS, "shard": "1/1", **dict.fromkeys(USUAL_AXES, "")})
@@ -115,6 +116,18 @@ def _place_job(job: MatrixJob, keys: TriggerKeys, cell: Cell) -> MatrixJob:
     if is_kept_off(keys, cell):  # it only reports that, which any machine can
         return replace(job, values={name: value for name, value in job.values.items() if name != "os"})
     return replace(job, labels=keys.labels(cell))
+
+
+def _check_systems(jobs: Sequence[MatrixJob], profile: Profile) -> None:
+    systems: dict[tuple[str, ...], str] = {}
+    for job in jobs:
+        system = job.values.get("os")
+        if job.labels and system and systems.setdefault(job.labels, system) != system:
+            raise UsageError(
+                f"The profile {profile.name} sends cells for {systems[job.labels]} and for {system} "
+                f"to {', '.join(job.labels)}.",
+                f'Give its `runs-on` a machine for each system, as in {{ {system} = "..." }}.',
+            )
 
 
 def _send_to_its_system(job: MatrixJob, provider: str) -> MatrixJob:

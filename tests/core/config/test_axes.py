@@ -47,7 +47,7 @@ def test_braces_around_os_stay_where_no_block_has_that_axis(load):
 def test_a_variables_value_stays_text_and_its_name_is_safe(load):
     values = '["", 1, "$(a) b/../C", "{project}"]'
     cells = load(f'matrix = {{ python = "3.12", variables.X = {values} }}').cells
-    assert [cell.name for cell in cells] == ["py3.12", "py3.12-x_1", "py3.12-x_a_b_.._c", "py3.12-x_project_"]
+    assert [cell.name for cell in cells] == ["py3.12", "py3.12-x_1", "py3.12-x_a_b_.._c", "py3.12-x_project"]
     assert [cell.settings.env["X"] for cell in cells[:3]] == ["", "1", "$(a) b/../C"]
 
 
@@ -94,6 +94,9 @@ def test_a_selector_may_have_and_and_not(load):
         ('packages = ["a"]', "", "expected a table"),
         ('packages.a = "1"', 'drop = "A"', "`drop` keeps it out"),
         ('variables.os = "1"', "", "another axis has this name"),
+        ('variables.A = "postgres://bob:FAKEPW987654@db/x"', "", "holds a credential"),
+        ('variables.HF_TOKEN = "hf_abcdefghijklmnop1234"', "", "holds a credential"),
+        ('os = ["linux", "macos"]', 'profiles.p.cells = "linux or macos"', "Give a list"),
         ("variables.A = true", "", "expected a string"),
         ('variables.A = ["x y", "x-y"]', "", "is already in"),
         (f'variables.A = "{"x" * 130}"', "", "more than 130 characters"),

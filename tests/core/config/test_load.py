@@ -98,7 +98,7 @@ def test_each_block_is_a_product_and_overrides_the_settings(configure):
         ('suites.a = { command = "true", workers = 2 }', ["suites.a.workers", "a command is one test"]),
         ("suites.a = { pytest = [], timeout = true }", ["found true"]),
         ('suites."../a".pytest = []', ["becomes a folder's"]),
-        ('data.a.into = "x"', ["data.a.url: this key is required"]),
+        ('data.a.into = "x"', ["data.a: data has exactly one of `url`"]),
         ('package = "my-package"', ["'my_package'"]),
         ("format = 2", ["reads up to 1"]),
         ("drop = [", ["is not valid TOML"]),

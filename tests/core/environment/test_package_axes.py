@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from uv import find_uv_bin
@@ -50,6 +51,49 @@ def test_another_package_cannot_hold_the_latest_back(project, index):
     index.add("user", "1", "lib<5")
     with pytest.raises(CitasksError, match=r"lib==5\.0\.0"):
         project.prepare('install = ["user"]', **axis("latest"))
+
+
+def test_uvs_own_dates_do_not_hold_the_latest_back(project, index):
+    index.add("lib", "6.0.0", date="2024-01-01")
+    project.write({"uv.toml": 'exclude-newer = "2023-01-01"'})
+    assert project.prepare(**axis("latest")).record.packages["lib"] == "6.0.0"
+    assert project.prepare('as-of = "2022-01-01"', **axis("latest")).record.packages["lib"] == "5.0.0"
+
+
+def test_it_beats_a_local_folder(project):
+    project.write({"local/pyproject.toml": '[project]\nname = "lib"\nversion = "0"'})
+    assert project.prepare('install = ["./local"]', **axis("4.57")).record.packages["lib"] == "4.57.2"
+
+
+def test_it_cannot_be_the_wheel_under_test(project):
+    project.configure("""
+        project = { name = "lib", version = "0" }
+        tool.citasks = { package = "lib", matrix.packages.lib = "latest" }
+    """)
+    assert "also installs the project's own wheel" in project.invoke("plan").expect(2).text
+
+
+@pytest.mark.parametrize(("folder", "setting"), [(".", ""), ("code", 'env.PYTHONPATH = "{project}/code"')])
+def test_a_copy_in_the_checkout_does_not_stand_in_for_it(project, folder, setting):
+    project.write({f"{folder}/lib/__init__.py": "__version__ = 'the checkout'"})
+    project.configure(f"""
+        [tool.citasks]
+        {setting}
+        suites.s.command = ["python", "-c", "import lib; print('got', lib.__version__)"]
+        matrix.packages.lib = "4.57"
+    """)
+    assert "got 4.57.2" in project.nox().expect(0).text
+
+
+def test_an_existing_environment_has_the_axes_of_what_it_holds(project):
+    project.configure(f"""
+        [tool.citasks]
+        env.SEEN = "{{packages.pytest}}/{{variables.B}}"
+        suites.s.command = ["python", "-c", "import os; print('got', os.environ['SEEN'])"]
+        matrix = {{ packages.pytest = ["1", "{pytest.version_tuple[0]}"], variables.B = ["a", "b"] }}
+    """)
+    ran = project.invoke("run-suite", "s", "--python", sys.executable, env={"B": "b"}).expect(0)
+    assert f"got {pytest.version_tuple[0]}/b" in ran.text
 
 
 def test_it_is_installed_on_an_image_that_has_an_older_one(project, tmp_path):
