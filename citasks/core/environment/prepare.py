@@ -68,17 +68,11 @@ def suite_environment(
 
 
 def with_requirements_of(cell: Cell, suite: Suite) -> Cell:
-    settings = cell.settings
     listed = [text for text in suite.requirements if _names_a_file(cell.root, text)]
     inline = [text for text in suite.requirements if text not in listed]
-    settings = replace(
-        settings,
-        requirements=(*settings.requirements, *listed),
-        install=(*settings.install, *inline),
-        extras=(*settings.extras, *suite.extras),
-        groups=(*settings.groups, *suite.groups),
+    return requested.with_additions(
+        cell, requirements=listed, install=inline, extras=suite.extras, groups=suite.groups
     )
-    return replace(cell, settings=settings)
 
 
 def prepare_environments(cell: Cell, suites: Sequence[Suite], options: Options) -> Iterator[Environment]:
@@ -99,9 +93,7 @@ def check_environment(project: Project, check: Check, options: Options = AS_USUA
     """
     if check.cell:
         (cell,) = project.select(check.cell)
-        cell = replace(
-            cell, settings=replace(cell.settings, install=(*cell.settings.install, *check.requires))
-        )
+        cell = requested.with_additions(cell, install=check.requires)
         options = replace(options, editable=False)  # the checks' report would not say that it had no wheel
     else:
         python = check.python or driver_python()

@@ -1,7 +1,7 @@
 """Reads all that a cell's configuration asks for, with the project's own lock and uv's settings."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -124,8 +124,8 @@ class CellRequirements:
 def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
     """Read the requirements for a Python version. With `offline`, includes that are URLs are not followed."""
     settings, root = cell.settings, cell.root
-    locks = [name for name in settings.requirements if Path(name).match("pylock*.toml")]
-    lines = [_anchor_path(line, cell) for line in _read_written_lines(cell, locks, offline) if line.text]
+    locks = list(filter(_is_pylock, settings.requirements))
+    lines = [_anchor_path(line, cell) for line in _read_written_lines(cell, offline) if line.text]
     # `-e .[test]` would put the checkout in place of the wheel.
     of_project = [line for line in lines if settings.has_wheel and line.url == root.resolve().as_uri()]
     extras = (*settings.extras, *(extra for line in of_project for extra in line.extras))
@@ -138,10 +138,7 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
     stale_lock.check_dates(lock, whole.config)
     _check_groups(cell, python)
     _check_axes(cell)
-    asks_nothing = not settings.has_wheel and not any(
-        line.is_requirement and not line.constraint for line in lines
-    )
-    if locks or (asks_nothing and Path(lock.title).match("pylock*.toml")):
+    if locks or _takes_whole_lock(cell, lines):
         lines += [replace(package.line, compiled=True, indirect=True) for package in lock.packages.values()]
     uv = _for_cell(cell, whole)
     lines = [
@@ -166,14 +163,34 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
     return replace(requested, lines=(*_overrule_overrides(lines, cell), *list_axis_lines(cell)))
 
 
+def with_additions(cell: Cell, **added: Sequence[str]) -> Cell:
+    """Add to some lists among the cell's settings. It keeps all that it had, even a whole pylock.toml."""
+    settings = cell.settings
+    if settings.lock and _takes_whole_lock(cell, _read_written_lines(cell, offline=False)):
+        settings = replace(settings, requirements=(*settings.requirements, settings.lock))
+    longer: dict[str, Any] = {key: (*getattr(settings, key), *more) for key, more in added.items()}
+    return replace(cell, settings=replace(settings, **longer))
+
+
+def _takes_whole_lock(cell: Cell, lines: Iterable[RequirementLine]) -> bool:
+    """Say whether the cell's `lock` is a pylock.toml, and it asks for nothing else."""
+    if cell.settings.has_wheel or not _is_pylock(cell.settings.lock or ""):
+        return False
+    return not any(line.is_requirement and not line.constraint for line in lines)
+
+
+def _is_pylock(name: str) -> bool:
+    return Path(name).match("pylock*.toml")
+
+
 def list_axis_lines(cell: Cell) -> list[RequirementLine]:
     return [parse(text, "packages", source=Source.AXIS) for text in cell.settings.packages]
 
 
-def _read_written_lines(cell: Cell, locks: list[str], offline: bool) -> Iterator[RequirementLine]:
+def _read_written_lines(cell: Cell, offline: bool) -> Iterator[RequirementLine]:
     settings, project = cell.settings, cell.root / "pyproject.toml"
     for name in settings.requirements:
-        if name in locks:
+        if _is_pylock(name):
             continue
         source = Source.PROJECT if cell.root / name == project else Source.FILE
         yield from (replace(line, source=source) for line in read_file(cell.root / name, offline=offline))

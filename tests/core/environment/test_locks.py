@@ -185,6 +185,20 @@ def test_a_pylock_among_the_requirements_is_installed_from_its_own_urls(project,
         assert not list(environment.python.parent.parent.rglob("namesake.py"))
 
 
+def test_a_suite_or_a_check_that_adds_packages_keeps_the_cells_whole_pylock(project, index):
+    index.add("locked", "1")
+    index.add("added", "1")
+    project.write({"in.txt": "locked\n"})
+    uv(project, index, "pip", "compile", "in.txt", "-o", "pylock.toml")
+    project.cell("""
+        lock = "pylock.toml"
+        suites.s = { requirements = ["added"], command = "python -c 'import locked, added'" }
+        checks.c = { requires = ["added"], command = "python -c 'import locked, added'", cell = "tests" }
+    """)
+    project.nox("-s", "tests", "checks").expect(0)
+    assert project.outcomes() == [("c", "passed"), ("s", "passed")]
+
+
 def test_an_image_gets_the_locked_versions_too(project, index, family, tmp_path):
     declare(project, "fast")
     key = lock_as("uv.lock", project, index)
