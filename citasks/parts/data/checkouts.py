@@ -71,6 +71,8 @@ def _switch_to(into: Path, commit: str) -> None:
     ours = into / "pytest.ini"
     if ours.is_file() and ours.read_bytes() == PYTEST_INI.encode():
         ours.unlink()
+    # Bytecode keeps the folder of a deleted package, which Python would still import.
+    run_git(into, "clean", "--quiet", "--force", "-dx", "--", ":(glob)**/__pycache__/**")
     completed = run_git(into, "checkout", "--quiet", "--no-overwrite-ignore", "--detach", commit, check=False)
     if not completed.ok:
         raise CitasksError(f"Cannot check out {commit[:12]} in {into}.\n{completed.output}", START_AFRESH)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from citasks.core.base.masking import without_credentials
+from citasks.core.base.masking import add_credentials, without_credentials
 from citasks.core.config import variables
 from citasks.core.config.keys import GIVEN, Keys
 from citasks.core.config.model import Cell
@@ -49,6 +49,7 @@ class Data(WithVariables):
     files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        add_credentials(self.git)  # the tests have its variable even in a run that fetches nothing
         kinds = [kind for kind in KINDS if getattr(self, kind).strip()]
         if len(kinds) != 1:
             raise Invalid("", "data has exactly one of `url`, `hub` and `git`.", "Give one, with a value.")

@@ -115,7 +115,6 @@ def _make_mirror(folder: Path) -> None:
 
 
 def _fetch(data: Data, root: Path, mirror: Path) -> None:
-    masking.add_credentials(data.git)
     address = data.git if data.is_remote or "://" in data.git else files.path_in(root, data.git)
     patience = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={max(1, round(data.timeout))}"]
     refspec = f"+{data.revision or 'HEAD'}:{_ref_of(data.revision)}"

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import textwrap
 from dataclasses import replace
 from functools import partial
@@ -110,6 +111,33 @@ def test_a_revision_is_a_branch_a_tag_or_a_commit(tmp_path):
         assert (tmp_path / "d/a").read_text() == text
     with pytest.raises(CitasksError, match="couldn't find remote ref v2"):
         check_out(replace(data, revision="v2"), tmp_path)
+
+
+def test_a_package_that_a_commit_deletes_is_gone_with_its_bytecode(tmp_path):
+    upstream, into = tmp_path / "upstream", tmp_path / "d"
+    commit(upstream, {"old/inner/__init__.py": "", "kept/__init__.py": "", ".gitignore": "*.pyc"})
+    data = Data("d", git="upstream", into="d")
+    check_out(data, tmp_path)
+    (into / "notes").mkdir()
+    (into / "notes/mine.py").write_text("")
+    (into / "empty").mkdir()
+    subprocess.check_call([sys.executable, "-E", "-m", "compileall", "-q", into])
+    shutil.rmtree(upstream / "old")
+    commit(upstream, {})
+    check_out(data, tmp_path)
+    assert not (into / "old").exists()
+    assert (into / "notes/mine.py").exists() and (into / "empty").exists()
+
+
+def test_a_token_is_masked_in_a_run_that_fetches_nothing(workspace):
+    workspace.configure("""
+        [tool.citasks]
+        data.d = { git = "https://ci:${CI_JOB}@127.0.0.1/plugin", into = "d" }
+        suites.s = { command = ["printenv", "CI_JOB"], data = [] }
+    """)
+    ran = workspace.nox(env={"CI_JOB": "pl4ntedT0kenValue"}).expect(0).text
+    assert "***" in ran and "pl4nted" not in ran
+    assert "pl4nted" not in (workspace.root / "test-reports/junit.xml").read_text()
 
 
 def test_nothing_of_the_users_is_lost(tmp_path):
