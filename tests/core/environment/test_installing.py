@@ -382,7 +382,7 @@ def test_an_existing_environment_is_recorded_as_it_is(project):
 def test_the_plan_needs_no_network_and_no_interpreter(project, index, tmp_path):
     project.write({"r.txt": f"torchvision>=0.9.*\nhorovod\n-r {index.url('remote.txt')}\n"})
     cell = project.cell('requirements = "r.txt"\ndrop = ["horovod"]', python=OLD, torch="1.11", cuda="11.3")
-    lines = describe_environment(replace(cell, python="3.99"))
+    lines = describe_environment(replace(cell, axes={**cell.axes, "python": "3.99"}))
     assert lines[0].startswith("python: missing")
     assert "torch index: https://download.pytorch.org/whl/cu113" in lines
     assert [line for line in lines if line.startswith("  ")] == [
