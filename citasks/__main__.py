@@ -29,7 +29,9 @@ def installed() -> None:
     """
     for own in ("citasks.py", "citasks/__main__.py"):
         if os.path.isfile(own) and sys.argv[1:2] != ["init"]:
-            os.execv(sys.executable, [sys.executable, os.path.abspath(own), *sys.argv[1:]])
+            from citasks.core.base import host
+
+            host.become([sys.executable, os.path.abspath(own), *sys.argv[1:]], os.environ)
     main()
 
 

@@ -45,6 +45,11 @@ def pytest_configure():
             signal.signal(number, lambda number, frame: None)
 
 
+def pytest_itemcollected(item):
+    if "corpus" in item.fixturenames:
+        item.add_marker("corpus")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _without_skip_in_ci((yield))

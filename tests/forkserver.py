@@ -21,6 +21,7 @@ from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
+NOT_PRELOADED = {"guest", "guest_rules", "stub", "conftest", "__init__", "__main__"}
 LIBRARIES = ["coverage", "invoke.main", "nox.__main__", "psutil", "requests", "tomli", "uv"]
 
 
@@ -92,7 +93,8 @@ def _import_everything():
         importlib.import_module(name)
     for file in sorted(REPOSITORY.glob("citasks/**/*.py")):
         parts = file.relative_to(REPOSITORY).with_suffix("").parts
-        if not {"guest", "guest_rules", "stub", "conftest", "__init__", "__main__"}.intersection(parts):
+        is_for_windows = parts[-1] in ("windows", "job_object", "supervisor_job")
+        if not is_for_windows and NOT_PRELOADED.isdisjoint(parts):
             importlib.import_module(".".join(parts))
     gc.freeze()
 

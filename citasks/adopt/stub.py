@@ -6,6 +6,7 @@ To change the pin, run `python3 -m citasks init --upgrade --from SPEC`. Any Pyth
 import hashlib
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -45,8 +46,12 @@ def download(spec: str, root: Path, folder: Path) -> Path:
 
 def provide() -> Path:
     name = "citasks-pinned-" + (SHA256 or SPEC.rpartition("@")[2])[:16]
-    caches = "~/Library/Caches" if sys.platform == "darwin" else os.getenv("XDG_CACHE_HOME") or "~/.cache"
-    cache = Path(os.getenv("CITASKS_CACHE") or f"{caches}/citasks", f"pinned-{os.geteuid()}").expanduser()
+    if sys.platform == "win32":
+        caches, user = os.environ["LOCALAPPDATA"], 0
+    else:
+        caches = "~/Library/Caches" if sys.platform == "darwin" else os.getenv("XDG_CACHE_HOME") or "~/.cache"
+        user = os.geteuid()
+    cache = Path(os.getenv("CITASKS_CACHE") or f"{caches}/citasks", f"pinned-{user}").expanduser()
     for place in filter(None, [os.getenv("CITASKS_PINNED"), BUNDLE and BUNDLE + "/launcher", cache]):
         if Path(place, name, "citasks/__main__.py").is_file():
             return Path(place, name, "citasks").absolute()
@@ -67,4 +72,4 @@ if __name__ in ("__main__", "citasks") and "pytest" not in sys.modules:
     except FAILURES as error:
         sys.exit(f"error: cannot get the pinned citasks, {SPEC}: {error}")
     if __name__ == "__main__":
-        os.execv(sys.executable, [sys.executable, __path__[0] + "/__main__.py", *sys.argv[1:]])
+        runpy.run_path(__path__[0] + "/__main__.py", run_name="__main__")

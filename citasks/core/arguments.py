@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from citasks.core.base import host
 from citasks.core.config.model import Cell
 from citasks.core.config.suites import Suite, with_needs
 from citasks.core.environment.prepare import Environment
@@ -99,7 +100,9 @@ def _share_paths(
             held[first] = [path]
         test = "".join(word.partition("::")[1:])
         for name, parts in held.items():
-            shares.setdefault(name, []).extend(os.path.relpath(part, folders[name]) + test for part in parts)
+            shares.setdefault(name, []).extend(
+                host.relative_path(part, folders[name]) + test for part in parts
+            )
     return {name: list(dict.fromkeys(share)) for name, share in shares.items()}
 
 

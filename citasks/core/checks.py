@@ -1,6 +1,5 @@
 """Runs the code-quality checks, each in an environment of its own and as one case."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -84,7 +83,7 @@ def _run(recording: Recording, check: Check, options: Options) -> Case:
         return Case.of_error(case.classname, case.name, error)
     finally:
         remove_scratch(folder)
-        shutil.rmtree(folder, ignore_errors=True)
+        files.remove_tree(folder, ignore_errors=True)
 
 
 def _choose_variables(project: Project, check: Check, environment: Environment) -> Mapping[str, str]:

@@ -23,16 +23,18 @@ NAME = {"name": "Only this one. Repeat it for several."}
 CELL = {"cell": "The cell whose settings and placeholders apply."}
 
 
-def command(**options: Any) -> Callable[[Body], "Task[Body]"]:
+def command(*, needs_linux: bool = False, **options: Any) -> Callable[[Body], "Task[Body]"]:
     """Make a task of a body that raises `CitasksError`, and have signals stop it cleanly."""
 
     def decorate(body: Body) -> "Task[Body]":
         @functools.wraps(body)
         def guarded(*arguments: Any, **keywords: Any) -> None:
-            from citasks.core.base import console, masking, process
+            from citasks.core.base import console, host, masking, process
 
             masking.add_variables(os.environ)
             try:
+                if needs_linux:
+                    host.require_linux(body.__name__.replace("_", "-"))
                 with process.interruptible():
                     body(*arguments, **keywords)
             except (CitasksError, OSError) as error:

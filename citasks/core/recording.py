@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from citasks.core import summary
-from citasks.core.base import console, files, process
+from citasks.core.base import console, files, host, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import (
     EDITABLE,
@@ -41,6 +41,7 @@ from citasks.core.selection import Selection
 
 Flags = Mapping[str, str]  # see `Selection.flags`
 NO_FLAGS: Flags = {}
+LONGEST_INSIDE = 130  # characters, about, of the path of a test's log within its cell's folder
 
 
 class Recording:
@@ -87,7 +88,7 @@ class Recording:
             ]
             reruns.begin_cell(reports, result, carried)
             for suite in result.suites:
-                shutil.rmtree(folder / suite.name, ignore_errors=True)
+                files.remove_tree(folder / suite.name, ignore_errors=True)
                 shutil.move(self.folder / suite.name, folder / suite.name)
             for lock in self.folder.glob("pylock*.toml"):
                 shutil.copyfile(lock, folder / lock.name)
@@ -188,6 +189,7 @@ def begin(
     A run that `waits` for pytest's word on its arguments replaces nothing until it is settled.
     """
     folder = store.cell_folder(project.reports, result.name, result.shard)
+    host.check_path_room(folder, LONGEST_INSIDE)
     console.announce_secrets()
     sources = (
         EDITABLE

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from citasks.core.base import host
 from citasks.core.base.errors import UsageError, did_you_mean
 from citasks.core.base.results import CellResult, Shard
 from citasks.core.config.model import Cell
@@ -16,7 +17,7 @@ from citasks.core.environment.recipe import Options
 from citasks.core.part import Flag, missing_owners, missing_part, part_flags
 from citasks.core.runner.arguments import from_outside
 
-LAUNCHER = ("python3", "-m", "citasks")
+LAUNCHER = (host.PYTHON, "-m", "citasks")
 SUITE, SHARD, REPLAY = "--suite", "--shard", "--replay-report"
 REFRESH, EDITABLE = "--refresh", "--editable"
 FLAGS = (Flag(SUITE, "NAME"), Flag(SHARD, "I/N"), Flag(REPLAY, "DIR"))

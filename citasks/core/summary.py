@@ -1,10 +1,9 @@
 """Prints a cell's environment at its start, and at its end the kind of run and its report's place."""
 
-import os
 import textwrap
 from pathlib import Path
 
-from citasks.core.base import console, process, providers
+from citasks.core.base import console, host, process, providers
 from citasks.core.base.results import CellResult, EnvironmentRecord
 from citasks.core.reports import store
 from citasks.core.reports.publish import readable_files
@@ -43,4 +42,4 @@ def show_report(result: CellResult, reports: Path) -> None:
         )
     home = reports / store.NARROWED if result.narrowed else reports
     name, *_ = [*readable_files(), store.JUNIT]
-    console.say(f"\nReport: {os.path.relpath(home / name)}")
+    console.say(f"\nReport: {host.relative_path(home / name)}")

@@ -4,7 +4,7 @@ Any Python 3.6 can import this file, so that it can hand a task over to a newer 
 """
 
 import importlib.util
-import os
+import runpy
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,5 +43,5 @@ def _own_or_hand_over(own: "Mapping[str, object]") -> Collection:
         if not Path("tasks.py").is_file():
             sys.exit("error: this Python cannot run citasks.\nRun `python3 -m citasks TASK` beside tasks.py.")
         launcher = Path(__file__).absolute().parent.with_name("__main__.py")
-        os.execv(sys.executable, [sys.executable, str(launcher), *sys.argv[1:]])
+        runpy.run_path(str(launcher))["become"]([sys.executable, str(launcher)])
     return collection

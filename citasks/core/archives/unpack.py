@@ -16,7 +16,7 @@ from citasks.core.archives import formats, substitutes
 from citasks.core.archives.cancellation import Cancellation
 from citasks.core.archives.formats import Member
 from citasks.core.archives.records import Record, open_records, stamp_of, stamps_of, unchanged
-from citasks.core.base import console, files, ownership
+from citasks.core.base import console, files, host, ownership
 from citasks.core.base.errors import CitasksError
 
 DRAFT = ".citasks-draft-"
@@ -146,7 +146,7 @@ def _update(
                 if path not in ours:
                     ownership.set_aside(place)
             announce(path, draft)
-            draft.replace(place)
+            host.move_over(draft, place)
             ours.add(path)
     if kept:
         names = textwrap.shorten(", ".join(sorted(kept)), 500)
@@ -278,6 +278,8 @@ def _tidy_name(name: str, title: str) -> str:
         raise Refused(title, f"{name!r} would leave the folder")
     if steps and steps[0].lower() == ".git":
         raise Refused(title, f"{name!r} would change a git repository")
+    if any(map(host.is_forbidden, steps)):
+        raise Refused(title, f"this system allows no file named {name!r}")
     longest = max((len(step.encode(errors="replace")) for step in steps), default=0)
     if len(steps) > MOST_LEVELS or longest > LONGEST_NAME or "\0" in name:
         raise Refused(title, f"the name {name[:80]!r} is too long or too deep")

@@ -8,7 +8,6 @@ import glob
 import json
 import os
 import re
-import shutil
 import stat
 import sys
 from collections.abc import Iterator, Mapping
@@ -17,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from citasks.core.base import files, mount_table
+from citasks.core.base import files, host, mount_table
 from citasks.core.base.errors import CitasksError
 
 # The folders of the core's entries. A part may have a kind of its own, whose folder `open_entry` marks.
@@ -46,10 +45,7 @@ Stamp = TypeVar("Stamp")
 
 def root() -> Path:
     """Name the folder that holds the cache of all its users. The launcher has no platformdirs yet."""
-    caches = (
-        "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    )
-    path = Path(os.environ.get("CITASKS_CACHE") or f"{caches}/citasks")
+    path = Path(os.environ.get("CITASKS_CACHE") or f"{host.find_caches()}/citasks")
     try:
         return path.expanduser().absolute()
     except RuntimeError as error:  # this user has no home
@@ -100,7 +96,7 @@ def _mark_of(kind_folder: Path) -> Path:
 
 def _home_in(top: Path, *also_needed: str) -> Path:
     """Return `top`, or a subfolder for this user if another was there first."""
-    of_user = top / f"user-{os.geteuid()}"
+    of_user = top / f"user-{host.user_id()}"
     if not os.path.lexists(of_user):
         is_shared = top.is_dir() and top.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         needed = (*CORE_KINDS, "locks", "uv", *also_needed)
@@ -115,18 +111,15 @@ def _home_in(top: Path, *also_needed: str) -> Path:
 def _is_ours(path: Path) -> bool:
     with suppress(OSError):
         status = path.lstat()
-        return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+        return stat.S_ISDIR(status.st_mode) and status.st_uid == host.user_id()
     return False
 
 
 def _is_closed_to_us(path: Path) -> bool:
-    """Go by the mode, since root can write anywhere, and would leave files that the owner cannot change."""
     try:
-        status = path.stat()
+        return host.is_closed_to_us(path.stat())
     except FileNotFoundError:
         return False
-    bit = stat.S_IWGRP if status.st_gid in (os.getegid(), *os.getgroups()) else stat.S_IWOTH
-    return status.st_uid != os.geteuid() and not status.st_mode & bit
 
 
 class Unwritable(CitasksError):
@@ -299,7 +292,7 @@ def remove_if_unused(path: Path, dry_run: bool) -> bool:
     with suppress(BlockingIOError), _writing(), files.locked(gate, wait=False), files.locked(use, wait=False):
         if not dry_run:
             _remove(path)
-        if not os.path.lexists(path):
+        if not os.path.lexists(path) and host.CAN_MOVE_OPEN_FILES:
             use.unlink()
             gate.unlink()
         return True
@@ -318,8 +311,4 @@ def _remove(path: Path) -> None:
     if trash.is_symlink() or not trash.is_dir():
         trash.unlink()
         return
-    shutil.rmtree(trash, ignore_errors=True)
-    if trash.exists():  # an archive may bring read-only folders
-        for parent, _, _ in os.walk(trash):
-            Path(parent).chmod(0o700)
-        shutil.rmtree(trash)
+    files.remove_tree(trash)

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from citasks.core.base import masking, providers
+from citasks.core.base import host, masking, providers
 
 HEARTBEAT_SECONDS = 15
 
 _folded = False
+host.prepare_streams()
 
 
 def say(text: str = "") -> None:
@@ -83,7 +84,7 @@ def is_terminal() -> bool:
 
 def terminal_device() -> str:
     """Name the terminal at which a person can answer, if there is one."""
-    return os.ttyname(0) if os.isatty(0) else ""
+    return host.name_terminal()
 
 
 @contextmanager
@@ -115,6 +116,7 @@ def heartbeat(title: str) -> Callable[[str], None]:
 
 
 def _safe(text: str) -> str:
+    text = text.replace("python3 -m citasks", f"{host.PYTHON} -m citasks")
     return providers.current().disarm(masking.mask(text))
 
 
@@ -130,7 +132,7 @@ def _write(stream: TextIO, text: str, end: str = "\n") -> None:
         stream.write(text.removesuffix(end) + end)
         stream.flush()
     except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.EIO):
+        if error.errno not in (errno.EPIPE, errno.EIO, errno.EINVAL):
             raise
         # The reader or the terminal has gone. The clean-up and the report must not go with it.
         with Path(os.devnull).open("wb") as nowhere:

@@ -103,7 +103,7 @@ def _check_limits(value: object, depth: int = 0) -> None:
 
 def path_of(url: str) -> Path | None:
     """Return the path that a file URL names, or None for another URL."""
-    return Path(unquote(urlsplit(url).path)) if url.startswith("file://") else None
+    return Path(host.path_in_url(unquote(urlsplit(url).path))) if url.startswith("file://") else None
 
 
 def sha256_of(path: Path) -> str:
@@ -157,12 +157,12 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True, waiting_for: 
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+") as file:
-            if not host.try_lock(file, shared=shared):
+            if not host.try_lock(file.fileno(), shared):
                 if not wait:
                     raise BlockingIOError(f"{path} is locked")
                 if waiting_for:
                     console.warn(f"waiting for another citasks run that is {waiting_for}")
-                host.lock(file, shared=shared)
+                host.lock(file.fileno(), shared)
             if _is_still_at(path, file):
                 yield
                 return
@@ -176,7 +176,7 @@ def _is_still_at(path: Path, file: IO[str]) -> bool:
 
 def is_locked(path: Path) -> bool:
     with suppress(FileNotFoundError), path.open() as file:
-        return not host.try_lock(file, shared=True)
+        return not host.try_lock(file.fileno(), shared=True)
     return False
 
 
@@ -191,9 +191,22 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         with draft.open("wb") as file:
             yield file
-        draft.replace(path)
+        host.move_over(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_tree(folder: Path | str, *, ignore_errors: bool = False) -> None:
+    """Remove a folder of ours, also what is read-only in it: an archive's folders, or on Windows any file."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if not os.path.lexists(folder) or Path(folder).is_symlink():
+        return
+    for parent, folders, names in os.walk(folder):
+        for path in (Path(parent, name) for name in (".", *folders, *names)):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    host.allow_removal(path)
+    shutil.rmtree(folder, ignore_errors=ignore_errors)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -5,10 +5,11 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from citasks.core.base import host
 from citasks.core.base.errors import CitasksError
 
-DEFAULT_FOLDER = "/tmp/citasks-locks"  # not TMPDIR, which CI agents set for each job
-FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
+DEFAULT_FOLDER = f"{host.SHARED_FOLDER}/citasks-locks"
+FLAGS = host.PLAIN_FILE_ONLY
 
 
 def folder() -> Path:
@@ -30,7 +31,7 @@ def open_or_create(path: Path, title: str) -> int:
         # Two steps, as Linux refuses O_CREAT on another user's file in a sticky folder.
         try:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | FLAGS)
-            os.fchmod(descriptor, 0o666)
+            os.chmod(descriptor if os.chmod in os.supports_fd else path, 0o666)  # noqa: PTH101
         except FileExistsError:
             descriptor = os.open(path, (os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY) | FLAGS)
     except OSError as error:

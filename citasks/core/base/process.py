@@ -1,8 +1,6 @@
 """The one place that starts processes: argument lists, a process group each, and nothing left running."""
 
 import os
-import selectors
-import shlex
 import signal
 import subprocess
 import sys
@@ -18,7 +16,7 @@ from citasks.core.base import console, host, masking, signals
 from citasks.core.base.errors import CitasksError
 
 Arguments = Sequence[str | Path]
-Child = subprocess.Popen[bytes]
+Child = host.Child
 PIPE, DEVNULL = subprocess.PIPE, subprocess.DEVNULL
 
 GRACE_SECONDS = 1.5  # nox -j kills a session two seconds after it asks it to stop
@@ -53,7 +51,7 @@ class MissingProgram(CitasksError):
 
 class CommandFailed(CitasksError):
     def __init__(self, completed: Completed, next_step: str = "") -> None:
-        how = "timed out" if completed.timed_out else describe_exit(completed.returncode)
+        how = "timed out" if completed.timed_out else host.describe_exit(completed.returncode)
         tail = completed.output.splitlines()[-SHOWN_LINES:]
         lines = [f"`{show(completed.arguments)}` {how}.", *(f"  {line}" for line in tail)]
         super().__init__("\n".join(lines), next_step)
@@ -114,15 +112,9 @@ def start(
     """Start a program in a session of its own, where it cannot prompt; end its group on the way out."""
     try:
         with signals.uninterrupted():
-            child = subprocess.Popen(
-                list(map(str, arguments)),
-                cwd=cwd,
-                env=env,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                pass_fds=pass_fds,
-                start_new_session=True,
+            streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
+            child = Child(
+                list(map(str, arguments)), inherited=pass_fds, is_attached=False, cwd=cwd, env=env, **streams
             )
             _children.add(child)
     except OSError as error:
@@ -138,13 +130,13 @@ def start(
             pipe.close()
 
 
-def run_attached(arguments: Arguments, env: Mapping[str, str], pass_fds: Sequence[int] = ()) -> int:
+def run_attached(arguments: Arguments, env: Mapping[str, str], locks: Sequence[int] = ()) -> int:
     """Run a program on our own terminal and streams, and return its exit code as a shell would.
 
     Ctrl-C is the program's to answer. Other signals to stop are passed on.
     """
     try:
-        child = subprocess.Popen(list(map(str, arguments)), env=env, pass_fds=pass_fds)
+        child = Child(list(map(str, arguments)), env=env, inherited=host.pass_locks(locks), is_attached=True)
     except OSError as error:
         raise MissingProgram(f"Cannot start {arguments[0]}: {error.strerror}.", "Check its name.") from None
     previous = {
@@ -160,7 +152,7 @@ def run_attached(arguments: Arguments, env: Mapping[str, str], pass_fds: Sequenc
 
 def hand_over(arguments: Arguments, env: Mapping[str, str]) -> NoReturn:
     """Become another program, so that signals sent to this process reach it."""
-    os.execve(arguments[0], list(map(str, arguments)), env)
+    host.become(list(map(str, arguments)), env)
 
 
 @contextmanager
@@ -180,36 +172,27 @@ def interruptible() -> Iterator[None]:
 
 def show(arguments: Arguments) -> str:
     """Spell a command as one would type it, with secrets masked."""
-    return shlex.join(masking.mask(str(argument)) for argument in arguments)
-
-
-def describe_exit(returncode: int) -> str:
-    if returncode >= 0:
-        return f"exited with code {returncode}"
-    try:
-        return f"was killed by {signal.Signals(-returncode).name}"
-    except ValueError:
-        return f"was killed by signal {-returncode}"
+    return host.spell_command([masking.mask(str(argument)) for argument in arguments])
 
 
 def _end(child: Child) -> None:
     if child not in _children:
         return
     if child.poll() is None:
-        host.end_group(child.pid, gently=True)
+        child.end_all(gently=True)
         with suppress(subprocess.TimeoutExpired):
             child.wait(GRACE_SECONDS)
-    host.end_group(child.pid, gently=False)
+    child.end_all(gently=False)
     with suppress(subprocess.TimeoutExpired):  # stuck in the kernel, or running as root under sudo
         child.wait(GRACE_SECONDS)
     if child.returncode is None:
-        child.returncode = -signal.SIGKILL
+        child.returncode = -9
     _children.discard(child)
 
 
 def _feed(child: Child, data: bytes) -> None:
     def write(pipe: IO[bytes]) -> None:
-        with suppress(BrokenPipeError), pipe:
+        with suppress(OSError), pipe:
             pipe.write(data)
 
     assert child.stdin
@@ -225,21 +208,19 @@ def _collect(child: Child, timeout: float | None, echo: bool, doing: str) -> tup
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     streams = {pipe.fileno(): _Stream(echo) for pipe in (child.stdout, child.stderr)}
     beat = console.heartbeat(doing)
-    with selectors.DefaultSelector() as selector:
-        for descriptor in streams:
-            selector.register(descriptor, selectors.EVENT_READ)
-        while child.poll() is None and time.monotonic() < deadline:
-            if doing:
-                beat(streams[child.stderr.fileno()].last_line)
-            if selector.get_map():
-                _read_ready(selector, streams, wait=0.05)
-            else:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(0.05)
-        timed_out = child.returncode is None
-        for _ in range(64):  # bounded, as a daemon may write for ever
-            if not _read_ready(selector, streams, wait=0):
-                break
+    unended = dict(streams)
+    while child.poll() is None and time.monotonic() < deadline:
+        if doing:
+            beat(streams[child.stderr.fileno()].last_line)
+        if unended:
+            _read_ready(unended, wait=0.05)
+        else:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.05)
+    timed_out = child.returncode is None
+    for _ in range(64):  # bounded, as a daemon may write for ever
+        if not _read_ready(unended, wait=0):
+            break
     stdout, stderr = (stream.finish() for stream in streams.values())
     return stdout, stderr, timed_out
 
@@ -259,7 +240,7 @@ class _Stream:
             lines, newline, rest = (self._partial_line + chunk).rpartition(b"\n")
             self._partial_line = rest[-KEPT_BYTES:]
             if newline:
-                console.say(lines.decode(errors="replace") + "\n")
+                console.say(host.decode_output(lines + b"\n"))
 
     @property
     def last_line(self) -> str:
@@ -268,15 +249,16 @@ class _Stream:
 
     def finish(self) -> str:
         if self._partial_line:
-            console.say(self._partial_line.decode(errors="replace"))
-        return self._kept.decode(errors="replace")
+            console.say(host.decode_output(self._partial_line))
+        return host.decode_output(bytes(self._kept))
 
 
-def _read_ready(selector: selectors.BaseSelector, streams: Mapping[int, _Stream], wait: float) -> bool:
-    ready = selector.select(wait)
-    for key, _ in ready:
-        if chunk := os.read(key.fd, 1 << 16):
-            streams[key.fd].add(chunk)
+def _read_ready(streams: dict[int, _Stream], wait: float) -> bool:
+    """Read what is there, and remove the streams that have ended."""
+    ready = host.wait_for_pipes(streams, wait)
+    for descriptor in ready:
+        if chunk := os.read(descriptor, 1 << 16):
+            streams[descriptor].add(chunk)
         else:
-            selector.unregister(key.fd)
+            del streams[descriptor]
     return bool(ready)

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -38,12 +38,12 @@ def interrupt_on_signals() -> dict[signal.Signals, Any]:
 def stop_with_parent() -> None:
     """Send this process SIGTERM once the one that started it is gone."""
 
-    def watch(parent: int) -> None:
-        while os.getppid() == parent:
+    def watch(is_parent_alive: Callable[[], bool]) -> None:
+        while is_parent_alive():
             time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
+    threading.Thread(target=watch, args=[host.watch_parent()], daemon=True).start()
 
 
 @contextmanager

@@ -1,12 +1,11 @@
 """Makes temporary folders that the next run removes if this one is killed."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from citasks.core.base import files
+from citasks.core.base import files, host
 
 PREFIX = "citasks-tmp-"
 LOCK = ".citasks-lock"
@@ -16,15 +15,17 @@ LOCK = ".citasks-lock"
 def temporary_folder() -> Iterator[Path]:
     """Make a private folder that is locked for as long as this process needs it.
 
-    It gets its name only once it is locked, so that no sweep can take it for abandoned.
+    It gets its name only once it is locked, so that no sweep can take it for abandoned. Where an open file
+    cannot be moved, a sweep cannot delete it either.
     """
-    draft = Path(tempfile.mkdtemp(prefix="citasks-"))
-    with files.locked(draft / LOCK):
-        folder = draft.rename(draft.with_name(PREFIX + draft.name.removeprefix("citasks-")))
-        try:
+    folder = Path(tempfile.mkdtemp(prefix="citasks-" if host.CAN_MOVE_OPEN_FILES else PREFIX))
+    try:
+        with files.locked(folder / LOCK):
+            if host.CAN_MOVE_OPEN_FILES:
+                folder = folder.rename(folder.with_name(PREFIX + folder.name.removeprefix("citasks-")))
             yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        files.remove_tree(folder, ignore_errors=True)
 
 
 def sweep_temporary_folders() -> None:
@@ -32,4 +33,4 @@ def sweep_temporary_folders() -> None:
     for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
         with suppress(OSError):  # it is another user's
             if (folder / LOCK).exists() and not files.is_locked(folder / LOCK):
-                shutil.rmtree(folder, ignore_errors=True)
+                files.remove_tree(folder, ignore_errors=True)

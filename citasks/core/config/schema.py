@@ -11,6 +11,7 @@ import typing
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NewType, TypeVar
 
+from citasks.core.base import host
 from citasks.core.base.errors import UsageError, did_you_mean
 from citasks.core.config import variables
 from citasks.core.config.keys import Keys
@@ -118,6 +119,8 @@ def only(table: Mapping[str, Any], wanted: Container[str]) -> dict[str, Any]:
 def named_tables(tables: object, path: str) -> Iterator[tuple[str, object, str]]:
     """Yield each of the tables, such as the suites, with its name and its path."""
     for name, table in as_table(tables, path).items():
+        if host.is_forbidden(name):
+            raise Invalid(f"{path}.{name}", "this system allows no folder of this name.", "Choose another.")
         if not re.fullmatch(r"\w[\w-]{0,63}", name):
             problem = "this name becomes a folder's."
             raise Invalid(f"{path}.{name}", problem, "Use up to 64 letters, digits, _ and -.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from citasks.core.base import files, process
+from citasks.core.base import files, host, process
 from citasks.core.environment import compiler_cache, requested
 from citasks.core.environment.install import build_environment
 from citasks.core.environment.lock import Lock
@@ -48,6 +48,7 @@ class Backend:
             "into": into and str(into),
         }
         variables = variables_of_builds(self.recipe) | self._read_uv_table("extra-build-variables")
+        variables |= host.OUTPUT_VARIABLES
         variables = compiler_cache.enabled(
             activated(self.recipe.cell, python, variables), scratch / "compilers"
         )

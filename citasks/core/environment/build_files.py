@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -28,7 +29,7 @@ def script(root: Path, names: Collection[str]) -> str:
 def named_above(root: Path, names: Collection[str]) -> set[str]:
     """List the files outside the folder that its build names, as `../LICENSE` or as `parent / "LICENSE"`."""
     text = script(root, names)
-    found = {os.path.normpath(path) for path in re.findall(r"(?:\.\./)+[\w./+-]+", text)}
+    found = {posixpath.normpath(path) for path in re.findall(r"(?:\.\./)+[\w./+-]+", text)}
     if _CLIMBS.search(text):
         quoted = set(re.findall(r"""["'](\w[\w.+-]*)["']""", text)).difference(CONFIGURATION)
         found.update("../" * levels + name for name in quoted for levels in (1, 2, 3))

@@ -8,7 +8,7 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from citasks.core.base import cache, files
+from citasks.core.base import cache, files, host
 
 
 def carry_over(python: str, lock: str, packages: Path, held: ExitStack) -> None:
@@ -28,7 +28,7 @@ def _link(source: Path, target: Path, *, add_folders: bool) -> None:
     for folder, _, names in os.walk(source):
         if not folder.endswith("__pycache__"):
             continue
-        twin = target / os.path.relpath(folder, source)
+        twin = target / host.relative_path(folder, source)
         with suppress(OSError):  # no hard links here: the next run is slower, and no more
             twin.mkdir(parents=add_folders, exist_ok=True)
             for name in set(names).difference(os.listdir(twin)):  # noqa: PTH208

@@ -77,9 +77,15 @@ def _list_code_at_start(root: Path, written: tuple[str, ...]) -> list[str]:
 
 
 def _blob_id(path: Path) -> str:
-    """Name a file's content as git does. A file that is gone has no name."""
+    """Name a file's content as git does, which stores code without CR. A file that is gone has no name."""
     with suppress(OSError):
         size = path.stat().st_size
-        content = path.read_bytes() if size <= LARGEST_HASHED else files.sha256_of(path).encode()
+        if size > LARGEST_HASHED:
+            content = files.sha256_of(path).encode()
+        else:
+            content = path.read_bytes()
+            if CODE.search(path.name):
+                content = content.replace(b"\r\n", b"\n")
+            size = len(content)
         return hashlib.sha1(b"blob %d\0%s" % (size, content), usedforsecurity=False).hexdigest()
     return ""

@@ -10,7 +10,7 @@ from citasks.core.environment.sources import Sources
 from citasks.core.requirements.lines import RequirementLine
 
 # A copy lies this deep, so that a path such as ../../lib, which a build makes absolute, can be traced back.
-DEPTH, FILLER = 12, "source"
+DEPTH, FILLER = 12, "s"
 FOLDER = "citasks-copy"
 
 _USES_GIT = re.compile(
@@ -49,7 +49,10 @@ def make(sources: Sources, top: Path) -> Path:
 
 def out_of_the_copy(line: RequirementLine, root: Path) -> RequirementLine:
     """Point a requirement in a wheel's metadata from the copy to the folder `root` that it was made of."""
-    found = re.search(rf"/{FOLDER}((?:/{FILLER}(?![^/])){{,{DEPTH}}})(.*)", str(line.local_path))
+    found = re.search(
+        rf"/{FOLDER}((?:/{FILLER}(?![^/])){{,{DEPTH}}})(.*)",
+        line.local_path.as_posix() if line.local_path else "",
+    )
     if not found:
         return line
     up = "../" * (DEPTH - found[1].count("/"))

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from citasks.core.base import cache
+from citasks.core.base import cache, host
 
 # Debian's Python calls x86_64-linux-gnu-gcc, for example, and a project may ask for g++-12.
 COMPILER = re.compile(r"(.+-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?")
@@ -24,7 +24,7 @@ def enabled(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
     CC="ccache gcc" would not do, as setuptools and torch take that variable's first word for the compiler.
     """
     variables, program = dict(variables), find(variables)
-    if not program:
+    if not (program and host.HAS_SHELL_SCRIPTS):
         return variables
     path = variables["PATH"]
     names = {name for place in filter(_can_list, path.split(os.pathsep)) for name in os.listdir(place)}  # noqa: PTH208

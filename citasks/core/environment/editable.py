@@ -59,5 +59,5 @@ def _read_description(path: Path, fingerprint: str) -> Wheel:
 
 def extensions(folder: Path, wheel: Wheel) -> Iterator[Path]:
     """Find the wheel's compiled modules in the folder, where most backends put them."""
-    for member in (member for member in wheel.members if member.endswith(".so")):
+    for member in (member for member in wheel.members if member.endswith((".so", ".pyd"))):
         yield from (path for pattern in (member, f"src/{member}") for path in folder.glob(pattern))

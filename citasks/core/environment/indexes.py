@@ -6,13 +6,12 @@ uv reads neither pip.conf nor PIP_ variables, so they are translated here.
 import configparser
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from citasks.core.base import console, files, http_client, masking
+from citasks.core.base import console, files, host, http_client, masking
 from citasks.core.base.errors import UsageError
 from citasks.core.base.files import path_in
 from citasks.core.base.masking import CREDENTIALS, without_credentials
@@ -224,16 +223,10 @@ def _list_pip_files(variables: Mapping[str, str]) -> list[Path]:
     chosen = variables.get("PIP_CONFIG_FILE", "")
     if chosen == os.devnull:
         return []
-    home = Path(variables.get("HOME") or os.path.expanduser("~"))  # noqa: PTH111 (there may be none)
-    shared = [Path(folder, "pip") for folder in (variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-    of_user = [
-        home / ".pip",
-        Path(variables.get("XDG_CONFIG_HOME") or home / ".config", "pip"),
-        home / "Library/Application Support/pip",
-    ]
+    of_system, of_user, of_environment = host.list_pip_files(variables)
     if chosen and Path(chosen).exists():
         of_user = []
-    found = [folder / "pip.conf" for folder in (*shared, Path("/etc"), *of_user, Path(sys.prefix))]
+    found = [*of_system, *of_user, of_environment]
     if chosen:
         found.append(Path(chosen))
     return found

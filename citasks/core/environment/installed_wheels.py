@@ -10,7 +10,6 @@ import glob
 import hashlib
 import io
 import os
-import shutil
 import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -18,7 +17,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from citasks.core.base import cache, files, ownership, process
+from citasks.core.base import cache, files, host, ownership, process
 from citasks.core.environment.wheel_metadata import INTERPRETED, Wheel, installed_name, list_outermost_modules
 
 RECORD, BYTECODE = "citasks-wheels.json", "citasks-bytecode.json"
@@ -33,7 +32,7 @@ def remember(entry: cache.Entry, sites: Sequence[str], packages: Mapping[str, Co
     found = {}
     for site in reversed(sites):  # the first that has a package counts
         for name, paths in _read_records(site, packages):
-            paths += [os.path.relpath(path, os.path.realpath(site)) for path in packages[name]]
+            paths += [host.relative_path(path, os.path.realpath(site)) for path in packages[name]]
             found[name] = {"site": site, "files": paths, "states": _describe_files(site, paths)}
     entry.write(found, RECORD)
 
@@ -57,7 +56,7 @@ def update(entry: cache.Entry, wheel: Wheel) -> None:
                 mode = os.lstat(path).st_mode
                 with files.replacing(Path(path)) as file:
                     file.write(content)
-                    os.fchmod(file.fileno(), mode)
+                Path(path).chmod(mode)
                 rows[name] = record_row(name, content)
     record = Path(site, wheel.record)
     earlier, text = csv.reader(record.read_text("utf-8").splitlines()), io.StringIO()
@@ -77,14 +76,14 @@ def remove_additions(entry: cache.Entry, *, is_ours: bool) -> None:
         added = set(_walk(site, noted["files"])).difference(noted["states"])
         if added:  # a namespace's folder may have been given another package
             owned = [Path(path) for _, paths in _read_records(site) for path in paths]
-            added -= {str(place) for path in owned for place in (path, *path.parents)}
+            added -= {place.as_posix() for path in owned for place in (path, *path.parents)}
         for path in (Path(site, name) for name in sorted(added)):
             if not os.path.lexists(path):
                 continue  # it went with its folder
             if not is_ours:
                 ownership.set_aside(path)
             elif path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
+                files.remove_tree(path)
             else:
                 path.unlink()
 
@@ -109,7 +108,7 @@ def own_bytecode(entry: cache.Entry, python: Path) -> Iterator[None]:
     # A module that was just edited will likely be edited again.
     wanted = {file: module for file, module in wanted.items() if files.signature(module) == before[module]}
     if wanted:
-        options = ["-I", "-S", "-m", "compileall", "-qq", "--invalidation-mode=checked-hash", "-i", "-"]
+        options = ["-I", "-S", "-Xutf8", "-m", "compileall", "-qq", "--invalidation-mode=checked-hash", "-i-"]
         listed = "".join(f"{module}\n" for module in wanted.values())
         process.run([python, *options], stdin=listed, timeout=None, check=False)  # it fails on Python 3.6
         for file in filter(os.path.exists, wanted):
@@ -166,4 +165,4 @@ def _walk(site: str, recorded: Collection[str]) -> Iterator[str]:
             for name in (*folders, *names):
                 is_bytecode = name == "__pycache__" or (parent.endswith("__pycache__") and ".pyc" in name)
                 if not is_bytecode:
-                    yield f"{parent}/{name}".removeprefix(f"{site}/")
+                    yield f"{parent}/{name}".removeprefix(f"{site}/").replace(os.sep, "/")

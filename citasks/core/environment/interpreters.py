@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -68,7 +69,7 @@ def driver() -> Interpreter:
 
 def identify(path: Path) -> Interpreter | None:
     try:
-        answer = process.run([path, "-I", "-S", "-c", _ASK], timeout=60).stdout
+        answer = process.run([path, "-I", "-S", "-X", "utf8", "-c", _ASK], timeout=60).stdout
     except CitasksError:
         return None
     found = re.fullmatch(r"cpython (\S+) (.+)", answer.strip())
@@ -83,16 +84,20 @@ def _list_candidates(series: str) -> Iterator[Path]:
     yield from _find_programs(plain, f"python{series}")
     for home in _list_homes(shims):
         with suppress(PermissionError):  # a container may run as one user with the HOME of another
-            yield from sorted(home.glob(f"*/bin/python{series}"), key=_rank_installation, reverse=True)
+            yield from sorted(
+                home.glob(host.match_installed_pythons(series)), key=_rank_installation, reverse=True
+            )
     yield from _find_programs(shims, f"python{series}")
-    yield from _find_programs(plain, "python3")
+    yield from _find_programs(plain, host.PYTHON)
+    for launcher in _find_programs(plain, "py"):  # on Windows, it knows the Pythons that are not on PATH
+        ask = [str(launcher), f"-{series}", "-X", "utf8", "-c", "import sys; print(sys.executable)"]
+        yield Path(process.run(ask, timeout=60, check=False).stdout.strip())
 
 
 def _list_homes(shims: list[Path]) -> list[Path]:
     """List the folders in which version managers keep their installations."""
     variables = os.environ
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home() fails for a user who has none)
-    data = Path(variables.get("XDG_DATA_HOME") or home / ".local/share")
     condas = [home / name for name in (".conda", "micromamba", "miniforge3", "miniconda3", "anaconda3")]
     if "CONDA_EXE" in variables:
         condas.insert(0, Path(variables["CONDA_EXE"]).parent.parent)
@@ -101,14 +106,14 @@ def _list_homes(shims: list[Path]) -> list[Path]:
     homes = [
         Path(variables.get("PYENV_ROOT") or home / ".pyenv") / "versions",
         *(shim.parent / "versions" for shim in shims),
-        Path(variables.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python"),
+        Path(variables.get("UV_PYTHON_INSTALL_DIR") or f"{host.find_uv_data()}/python"),
         *(conda / "envs" for conda in condas),
     ]
     return list(dict.fromkeys(homes))
 
 
 def _find_programs(folders: list[Path], name: str) -> Iterator[Path]:
-    return (folder / name for folder in folders if os.access(folder / name, os.X_OK))
+    return (Path(found) for folder in folders if (found := shutil.which(name, path=folder)))
 
 
 def _rank_installation(python: Path) -> list[int]:

@@ -173,7 +173,7 @@ def _write_package(package: LockedPackage, bundle: Path | None) -> dict[str, obj
         if not path:
             return {"url": url}
         if bundle and path.is_relative_to(bundle):
-            return {"path": f"../../{path.relative_to(bundle)}"}
+            return {"path": f"../../{path.relative_to(bundle).as_posix()}"}
         return {"path": str(path)}
 
     def describe(file: File) -> dict[str, object]:

@@ -1,7 +1,6 @@
 """Makes or reuses one environment, in four steps: build, resolve, install and prove."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -202,7 +201,7 @@ def vendored_files(recipe: Recipe, local: Sequence[LocalPackage]) -> list[str]:
     paths.update(path for path in linked if path.name.endswith(ARCHIVES))
     top = top_of(root) or root
     inside = (path.resolve() for path in paths if path.is_file() and path.resolve().is_relative_to(top))
-    return sorted(f"{os.path.relpath(path, root)} {files.sha256_of(path)[:12]}" for path in inside)
+    return sorted(f"{host.relative_path(path, root)} {files.sha256_of(path)[:12]}" for path in inside)
 
 
 def _note_lock(recipe: Recipe, local: Sequence[LocalPackage], lock: Lock, report: Path | None) -> None:

@@ -133,20 +133,20 @@ def existing_environment(cell: Cell, python: Path) -> Environment:
     return Environment(
         python,
         variables,
-        activated(cell, python, inherited | _uv_run_variables(python, is_ours=False)),
+        activated(cell, python, inherited | _variables_of_commands(python, is_ours=False)),
         check_host(Cell({"python": cell.python}), facts, python, variables),
         Watch(None, python, variables, facts),
     )
 
 
-def _uv_run_variables(python: Path, *, is_ours: bool) -> dict[str, str]:
+def _variables_of_commands(python: Path, *, is_ours: bool) -> dict[str, str]:
     """Keep `uv run` in this environment, or it would sync the project's own lock into .venv and use that.
 
     `uv sync` empties the environment that UV_PROJECT_ENVIRONMENT names, so that is never the user's own.
     There UV_NO_PROJECT serves, which only a recent uv knows.
     """
     aim = {"UV_PROJECT_ENVIRONMENT": str(host.environment_of(python))} if is_ours else {"UV_NO_PROJECT": "1"}
-    return {"UV_NO_SYNC": "1", **aim}
+    return {"UV_NO_SYNC": "1", **aim, **host.OUTPUT_VARIABLES}
 
 
 def _names_a_file(root: Path, text: str) -> bool:
@@ -174,8 +174,8 @@ def _open_environment(cell: Cell, label: str, options: Options, torch: str = "")
             cache_pruning.prune_daily()
         inactive = {**recipe.variables, "CITASKS_EDITABLE": "1" if recipe.editable else ""}
         variables = activated(cell, python, inactive)
-        for_uv = _uv_run_variables(python, is_ours=not recipe.uses_existing_packages)
-        for_commands = activated(cell, python, inactive | for_uv)
+        own = _variables_of_commands(python, is_ours=not recipe.uses_existing_packages)
+        for_commands = activated(cell, python, inactive | own)
         record, watch = check_host(cell, facts, python, variables), Watch(cell, python, variables, facts)
         provides = {
             name: folder

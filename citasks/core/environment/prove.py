@@ -25,6 +25,7 @@ from citasks.core.environment.requested import list_axis_lines
 
 PROBE = Path(__file__).parent.parent / "guest/probe.py"
 MARK = "citasks-probe:"
+MPS = "Apple MPS"  # it counts only if a kernel has run on it, as a hosted Mac may offer it in vain
 COMPILED_AGAINST_TORCH = ("torchvision", "torchaudio", "torchtext")
 
 
@@ -139,7 +140,8 @@ def check_host(
     """
     devices = list_gpus(variables)
     driver = next((device.driver for device in devices), "")
-    record = replace(facts.record, devices=tuple(device.name for device in devices), driver=driver)
+    names = [device.name for device in devices] + ([MPS] if facts.torch.get("has_mps") else [])
+    record = replace(facts.record, devices=tuple(names), driver=driver)
     vendor = gpu_vendors.for_torch(facts.torch)
     if vendor is None:
         return record

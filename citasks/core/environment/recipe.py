@@ -183,13 +183,18 @@ class Recipe:
 
 def environment_name(cell: Cell, label: str = "") -> str:
     name = f"{cell.root.name[:40]}-{cell.name}-{label}"
-    return f"{name.rstrip('-').lstrip('.')}-{files.digest(cell.root)[:8]}"
+    name = name.rstrip("-").lstrip(".")
+    if len(name) > host.LONGEST_ENTRY_NAME:
+        name = f"{name[: host.LONGEST_ENTRY_NAME - 9]}-{files.digest(name)[:8]}"
+    return f"{name}-{files.digest(cell.root)[:8]}"
 
 
 def make_recipe(cell: Cell, held: ExitStack, label: str, options: Options, torch: str = "") -> Recipe:
     """Gather the recipe. This may create a conda prefix and unpack an SDK, which `held` then keeps."""
     cell.require_its_system()
     settings = cell.settings
+    if settings.backend == "conda" or settings.sdk:  # their scripts are for bash
+        host.require_posix("`sdk`" if settings.sdk else 'backend = "conda"')
     if cell.torch and not network.bundle():
         settings = settings.required("", "torch-index")
     if settings.backend == "conda" and not options.in_place:
@@ -264,7 +269,12 @@ def activated(cell: Cell, python: Path, variables: Mapping[str, str]) -> dict[st
     if (host.environment_of(python) / "pyvenv.cfg").exists():
         found["VIRTUAL_ENV"] = str(host.environment_of(python))
     found = _apply_cell_variables(cell, found)
-    return {**found, "PATH": os.pathsep.join([str(python.parent), found.get("PATH", os.defpath)])}
+    return {
+        **found,
+        "PATH": os.pathsep.join(
+            [*map(str, host.list_program_folders(python)), found.get("PATH", os.defpath)]
+        ),
+    }
 
 
 def _apply_cell_variables(cell: Cell, variables: Mapping[str, str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from citasks.core.base import files
+from citasks.core.base import files, host
 from citasks.core.base.errors import UsageError
 from citasks.core.base.files import path_in
 from citasks.core.base.torch_releases import TorchKind
@@ -346,7 +346,7 @@ def _note_unfollowed(cell: Cell, uv: UvSettings, lock: ProjectLock) -> Iterator[
             for name in LOCK_NAMES
             for path in sorted(folder.glob(name))
         )
-        name = next((os.path.relpath(path, cell.root) for path in found), "")
+        name = next((host.relative_path(path, cell.root) for path in found), "")
         if name:
             yield f'{name} is not used: set lock = "{name}" to install its versions, or lock = false.'
     yield from _note_passed_over(cell, uv)

@@ -1,6 +1,5 @@
 """Saves an environment's lock as a pylock.toml in a report or a bundle, and reads it back from there."""
 
-import os
 import platform
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from citasks.core.base import console, files, network
+from citasks.core.base import console, files, host, network
 from citasks.core.base.errors import UPGRADE, CitasksError, UsageError, did_you_mean
 from citasks.core.base.git import git
 from citasks.core.base.results import CHECKS, CellResult, Shard
@@ -78,7 +77,7 @@ def describe_origin(
         "platform": " ".join(filter(None, machine())),
         "checkout": str(root),
         "requirements": sorted(set(requirements)),
-        "indirect": {line.name: os.path.relpath(line.folder, root) for line in indirect if line.folder},
+        "indirect": {line.name: host.relative_path(line.folder, root) for line in indirect if line.folder},
     }
 
 
@@ -157,5 +156,5 @@ def _move_paths(value: Any, old: Path, new: Path) -> Any:
     if not isinstance(value, dict):
         return value
     if "path" in value and ("editable" in value or Path(value["path"]).is_relative_to(old)):
-        return {**value, "path": str(new / os.path.relpath(value["path"], old))}
+        return {**value, "path": str(new / host.relative_path(value["path"], old))}
     return {key: _move_paths(item, old, new) for key, item in value.items()}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from citasks.core.base import cache, files
+from citasks.core.base import cache, files, host
 from citasks.core.base.git import git
 from citasks.core.config.model import REPORTS, Cell
 from citasks.core.environment import build_files
@@ -101,7 +101,7 @@ def written_by(cell: Cell) -> list[str]:
         written += [
             Path(start, path) for path in (*suite.clean, *suite.artifacts) for start in (".", suite.cwd)
         ]
-    return [os.path.relpath(cell.root / path, cell.root) for path in written]
+    return [host.relative_path(cell.root / path, cell.root) for path in written]
 
 
 def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sources:
@@ -123,7 +123,7 @@ def of_folder(root: Path, package: str = "", written: Iterable[str] = ()) -> Sou
     literal = path_matcher(pattern for pattern in patterns if "*" not in pattern)
     for home in homes:
         found = _walk(root, f"{home}/", literal.match, all_links=True)
-        names.update(name for name in found if not name.endswith(".so"))
+        names.update(name for name in found if not name.endswith((".so", ".pyd")))
     names.update(build_files.named_above(root, names))
     return Sources(root, tuple(sorted(names)))
 
@@ -133,7 +133,7 @@ def _find_packages(root: Path, names: set[str]) -> set[str]:
     marked = [*names, *(f"{path.parent.name}/__init__.py" for path in root.glob("*/__init__.py"))]
     found = {"src", *(name.rpartition("/")[0] for name in marked if name.endswith("/__init__.py"))}
     found = {home for home in found if not f"{home}/".startswith((*TEST_FOLDERS, "citasks/"))}
-    return {home for home in found if found.isdisjoint(map(str, Path(home).parents))}
+    return {home for home in found if found.isdisjoint(parent.as_posix() for parent in Path(home).parents)}
 
 
 def not_ignored(root: Path, package: str, written: Iterable[str]) -> tuple[set[str], set[str]]:

@@ -17,7 +17,7 @@ from urllib.parse import unquote, urljoin
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from citasks.core.base import cache, console, files, gpu_vendors, http_client, network, torch_releases
+from citasks.core.base import cache, console, files, gpu_vendors, host, http_client, network, torch_releases
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.masking import without_credentials
 from citasks.core.base.torch_releases import TorchKind
@@ -107,7 +107,11 @@ def url_for(cell: Cell) -> str:
         return indexes.as_url(cell.root, cell.settings.torch_index).rstrip("/")
     if cell.torch_kind is TorchKind.NIGHTLY:
         return f"{OFFICIAL}/nightly/{cell.build or 'cpu'}"
-    untagged = {release.untagged_build for release in torch_releases.matching(cell.torch)}
+    # The builds that are taken from the default index. For Windows and macOS, it has only those for the CPU.
+    untagged = {
+        "linux": {release.untagged_build for release in torch_releases.matching(cell.torch)},
+        "linux-arm": set(),
+    }.get(cell.os or host.name_system(), {"cpu"})
     return f"{OFFICIAL}/{cell.build}" if cell.build and untagged != {cell.build} else ""
 
 

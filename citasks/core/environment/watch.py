@@ -44,7 +44,7 @@ def _overwritten(proven: Iterable[str], added: Iterable[str]) -> Iterator[str]:
 def _code_of(metadata: str) -> dict[str, str]:
     """Read the hashes of a package's modules from its RECORD. A hash may be empty."""
     rows = csv.reader((PathDistribution(Path(metadata)).read_text("RECORD") or "").splitlines())
-    code = (row for row in rows if row[1:] and row[0].endswith((".py", ".so")))
+    code = (row for row in rows if row[1:] and row[0].endswith((".py", ".so", ".pyd")))
     return {row[0]: row[1] for row in code if not row[0].startswith(TEST_FOLDERS)}
 
 

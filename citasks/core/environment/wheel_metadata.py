@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # An installer or Python's start acts on these files, or they go elsewhere. All others are merely unpacked.
 INTERPRETED = re.compile(r"[^/]+\.(dist-info|data)/|.*\.pth$|.*__pycache__/")
+MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
 _NAMED_AS_TESTS = re.compile(r"(^|_)(unit)?tests(_|$)|^(test|testing|conftest)$")
 
 
@@ -41,7 +42,7 @@ class Wheel:
     @property
     def modules(self) -> set[str]:
         """The import name of each module and package."""
-        code = (name for name in self.members if name.endswith((".py", ".pyc", ".so")))
+        code = (name for name in self.members if name.endswith(MODULE_SUFFIXES))
         paths = (name.partition(".")[0].removesuffix("/__init__").split("/") for name in code)
         return {".".join(steps[:depth]) for steps in paths for depth in range(1, len(steps) + 1)}
 
@@ -73,7 +74,7 @@ def list_outermost_modules(members: Iterable[str]) -> tuple[str, ...]:
 
     Tests that were packed along stay the checkout's, as their data files are seldom packed too.
     """
-    code = [name for name in members if name.endswith((".py", ".pyc", ".so"))]
+    code = [name for name in members if name.endswith(MODULE_SUFFIXES)]
     packages = {name.rpartition("/")[0] for name in code if name.partition(".")[0].endswith("/__init__")}
     found = set()
     for steps in (name.partition(".")[0].split("/") for name in code):

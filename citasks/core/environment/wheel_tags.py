@@ -10,8 +10,10 @@ from packaging import tags
 from citasks.core.base import process
 
 _ASK = (
-    "import os, sys, sysconfig; "
-    "print(sys.version_info[1], sysconfig.get_platform(), os.uname().machine, sys.abiflags, sep=',')"
+    "import platform, sys, sysconfig; "
+    "flags = getattr(sys, 'abiflags', 't' if sysconfig.get_config_var('Py_GIL_DISABLED') else ''); "
+    "system = sysconfig.get_platform(); "
+    "print(sys.version_info[1], system, 'universal2' in system and platform.machine(), flags, sep=',')"
 )
 
 

@@ -25,19 +25,28 @@ def main(order_as_json: str, answer: str) -> None:
     module, _, attributes = order["backend"].partition(":")
     backend = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
     if order["ask"] and hasattr(backend, order["ask"]):
-        # Each hook is due a process of its own. A fork spares importing the backend twice.
-        if module == "setuptools.build_meta" and not os.path.exists("setup.py"):
-            _import_commands_of_setuptools()
-        sys.stdout.flush()
-        child = os.fork()
-        if child == 0:
+        # Each hook is due a process of its own. On Linux, a fork spares importing the backend twice.
+        if not order["into"]:
+            is_asking = True
+        elif sys.platform == "linux":
+            if module == "setuptools.build_meta" and not os.path.exists("setup.py"):
+                _import_commands_of_setuptools()
+            sys.stdout.flush()
+            child = os.fork()
+            is_asking = not child
+            if child and os.waitpid(child, 0)[1]:
+                sys.exit(1)
+        else:
+            import subprocess
+
+            is_asking = False
+            if subprocess.call([sys.executable, __file__, json.dumps(dict(order, into=None)), answer]):
+                sys.exit(1)
+        if is_asking:
             requirements = getattr(backend, order["ask"])(order["settings"])
             with open(answer, "w") as file:
                 json.dump(list(requirements), file)
             return
-        _, status = os.waitpid(child, 0)
-        if status:
-            sys.exit(1)
         with open(answer) as file:
             if json.load(file):
                 return

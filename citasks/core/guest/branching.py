@@ -11,6 +11,7 @@ from typing import Any, List, Tuple
 
 from . import fork_safety, recorder, shutdown, supervisor
 from .messages import send
+from .own_code import is_own
 
 ENVIRON: Any = type(os.environ)
 GIVEN = dict(os.environ)
@@ -51,7 +52,7 @@ def watch_variables(names: List[str]) -> None:
                 frame: Any = sys._getframe(1)
                 while frame.f_back and frame.f_code.co_name in ("get", "getenv"):
                     frame = frame.f_back
-                if fork_safety.is_own(frame.f_code.co_filename):
+                if is_own(frame.f_code.co_filename):
                     reader = os.path.basename(frame.f_code.co_filename)
                     fork_safety.note("{} has read {}, in which workers differ".format(reader, name))
             return super().__getitem__(name)

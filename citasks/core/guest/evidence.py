@@ -2,13 +2,15 @@
 
 import faulthandler
 import os
-import signal
+import sys
 import traceback
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, List, NoReturn
 
-STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)  # one that tests have no reason to handle
+from .system import STACK_SIGNAL, decode_output
+
 OUTPUT_LIMIT = 1 << 20  # bytes of one stream in one phase of a test; the middle of more is cut
+LONGEST_WAIT = 30 * 24 * 3600.0  # seconds, which faulthandler takes on any system
 
 # Taken now, because a test's mocks, or pyfakefs, are still in force when its output is cut.
 if TYPE_CHECKING:
@@ -21,13 +23,18 @@ def excerpt(descriptor: int) -> bytes:
     """Read a file's content, or its start and end if it is past the limit."""
     size = real_os.fstat(descriptor).st_size
     if size <= OUTPUT_LIMIT:
-        return real_os.pread(descriptor, size, 0)
+        return _read_at(descriptor, 0, size)
     half = OUTPUT_LIMIT // 2 - 100
     # Cutting between lines where there are any keeps a secret whole, for the mask to find.
-    head = real_os.pread(descriptor, half, 0).rsplit(b"\n", 1)[0]
-    tail = real_os.pread(descriptor, half, size - half).split(b"\n", 1)
+    head = _read_at(descriptor, 0, half).rsplit(b"\n", 1)[0]
+    tail = _read_at(descriptor, size - half, half).split(b"\n", 1)
     end = tail[-1] or tail[0]
     return head + "\n[... {} bytes cut ...]\n".format(size - len(head) - len(end)).encode() + end
+
+
+def _read_at(descriptor: int, position: int, size: int) -> bytes:
+    real_os.lseek(descriptor, position, os.SEEK_SET)
+    return real_os.read(descriptor, size)
 
 
 def take(path: str) -> str:
@@ -38,7 +45,7 @@ def take(path: str) -> str:
             file.truncate(0)
     except FileNotFoundError:
         return ""
-    return content.decode(errors="replace")
+    return decode_output(content)
 
 
 def take_stack(folder: str, pid: int) -> str:
@@ -64,7 +71,8 @@ class Evidence:
         self._pid = os.getpid()
         self._stack = self._open("stack")
         faulthandler.enable(self._stack)
-        faulthandler.register(STACK_SIGNAL, self._stack)
+        if sys.platform != "win32":
+            faulthandler.register(STACK_SIGNAL, self._stack)
         os._exit = self._exit_with_stack
         # pytest captures into unnamed files, which die with it. It has no public way to name them.
         capture = getattr(capture_manager, "_global_capturing", None)
@@ -76,6 +84,11 @@ class Evidence:
                 os.dup2(named, unnamed, inheritable=False)
                 os.close(named)
                 self._captures.append(unnamed)
+
+    def expect_timeout(self, seconds: float) -> None:
+        """Where no signal can ask for the stack, write it when citasks is about to end the test."""
+        if not STACK_SIGNAL:
+            faulthandler.dump_traceback_later(min(max(seconds, 0.001), LONGEST_WAIT), file=self._stack)
 
     def disarm(self) -> None:
         os._exit = self._exit_now
@@ -97,7 +110,8 @@ class Evidence:
         self._exit_now(status)
 
     def _open(self, kind: str) -> int:
-        return os.open(_path(self._folder, kind, self._pid), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+        return os.open(_path(self._folder, kind, self._pid), flags, 0o666)
 
 
 def _path(folder: str, kind: str, pid: int) -> str:

@@ -1,9 +1,11 @@
-"""Ends a process that a test's thread or child keeps alive after pytest has given its verdict."""
+"""Hastens the exit after pytest's verdict, and ends a process that a test's thread or child keeps alive."""
 
 import faulthandler
+import gc
 import os
 import sys
 import threading
+from typing import Any, List
 
 from .recorder import emit
 
@@ -35,3 +37,14 @@ def _end_if_stuck() -> None:
     if names:
         emit("stuck", message=message)
         os._exit(1)
+
+
+def spare_libraries() -> None:
+    """Keep the interpreter's exit from taking the installed libraries apart, which for torch takes a second.
+
+    It then collects no cycles. It still empties each module that is alive, so the user's are kept alive.
+    """
+    modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
+    kept: List[Any] = [module for module in modules if "-packages" not in str(vars(module).get("__file__"))]
+    kept.append(kept)
+    getattr(gc, "freeze", list)()  # Python 3.6 lacks it

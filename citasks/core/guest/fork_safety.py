@@ -8,7 +8,6 @@ import contextlib
 import fcntl
 import os
 import signal
-import site
 import stat
 import subprocess
 import sys
@@ -16,21 +15,13 @@ import threading
 import weakref
 from typing import Any, Callable, Collection, Dict, Iterator, List, Set, Tuple
 
-from . import gpu, questions, supervisor, wheel_guard
+from . import gpu, questions, supervisor
+from .own_code import is_own
 
 THREAD_POOL_SECONDS = 5.0  # an inherited OpenMP pool does not fail, it hangs
 NATIVE_THREAD = "a native thread is running, such as OpenMP's"
 OPEN = "a socket, a pipe or a file to write to is open"
 NVML = "NVML's thread"  # torch.cuda.is_available() starts it, and opens descriptors. No child misses them
-_LIBRARIES = (
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    os.path.dirname(os.__file__),
-    os.path.normpath(os.path.join(__file__, "../../..")),  # citasks
-)
-INSTALLED = tuple(
-    spelling + os.sep for folder in _LIBRARIES for spelling in (folder, os.path.realpath(folder))
-)
 
 Resource = Tuple[str, object]  # what it is, in words, and which
 
@@ -38,15 +29,6 @@ _is_own_code = [False]  # a stack
 _seen: Set[Resource] = set()
 _made_by_own_code: Set[Resource] = set()
 _findings: List[str] = []
-
-
-def is_own(file: str) -> bool:
-    """Say whether a file is the project's: a test, a helper, or a module of the package under test.
-
-    This goes by the path's text, as it is asked while a test's mocks of `os.path` are in force.
-    """
-    is_library = file.startswith(INSTALLED) or "/site-packages/" in file
-    return file.startswith(wheel_guard.INSTALLED) or (file.startswith("/") and not is_library)
 
 
 @contextlib.contextmanager
@@ -171,7 +153,7 @@ def _is_only_read(descriptor: int, mode: int) -> bool:
 
 
 def _list_native_threads() -> Set[str]:
-    return set(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else set()
+    return set(os.listdir("/proc/self/task"))
 
 
 def _list_threads() -> List[threading.Thread]:

@@ -98,7 +98,7 @@ class _Server:
         with test.socket:
             code = self._await_test(test, is_last=not order["next"])
         ours = [helper.pid for helper in (self._spare, self._candidate) if helper]
-        return {"exit": {"code": code, "leaks": supervisor.end_leftovers(test.pid, recorder.FOLDER, ours)}}
+        return {"exit": {"code": code, "leaks": supervisor.end_leftovers(recorder.FOLDER, ours)}}
 
     def _await_test(self, test: Spare, is_last: bool) -> int:
         """Wait for a test. If it tells of a slow import that it has begun, let a candidate begin that too."""

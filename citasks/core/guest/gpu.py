@@ -31,8 +31,9 @@ def is_in_use() -> bool:
 
 def loaded_driver() -> Optional[ctypes.CDLL]:
     """Return NVIDIA's driver, if some library has loaded it."""
-    with contextlib.suppress(OSError):
-        return ctypes.CDLL(DRIVER, os.RTLD_NOLOAD)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(DRIVER, os.RTLD_NOLOAD)
     return None
 
 

@@ -36,7 +36,7 @@ def guarded_find_spec(name, package=None):
     spec = real_find_spec(name, package)
     return None if spec and note_importer(name, None) and checkout_file(spec, False) else spec
 """
-COLLECTORS = ("/_pytest/pathlib.py", "/unittest/loader.py")
+COLLECTORS = tuple(map(os.path.normpath, ("/_pytest/pathlib.py", "/unittest/loader.py")))
 # The modules that import on behalf of their caller.
 GO_BETWEENS = {"importlib", "importlib_resources", "pkgutil", "runpy", "functools", "subprocess"}
 

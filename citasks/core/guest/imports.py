@@ -11,6 +11,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 from . import fork_safety, questions, seeds
 from .messages import send
 from .names import is_within
+from .own_code import is_own
 
 SLOW_LIBRARY = 0.002  # seconds
 ANNOUNCE_SECONDS = 0.05
@@ -83,23 +84,23 @@ def _watched(spec: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def _measuring(spec: Any) -> Iterator[None]:
     """List the module if it is a slow library, and otherwise whatever is slow among its own imports."""
-    is_own = bool(spec.origin) and fork_safety.is_own(spec.origin)
+    is_own_code = bool(spec.origin) and is_own(spec.origin)
     is_in_test, started, tally = IN_TEST in _variables, _now(), fork_safety.tally()
     # A test that sets a variable first may be configuring the library, and so may the next test.
-    is_library = not is_own and not (is_in_test and _changes_since(_variables_before_test))
+    is_library = not is_own_code and not (is_in_test and _changes_since(_variables_before_test))
     found = Import(spec.name, spec.origin, 0.0, dict(_variables), [])
     _announce(found if is_library and is_in_test and not is_within(spec.name, barred) else None)
     _found.append(found.inner)
     try:
         # In a test, looking at descriptors and threads would call whatever it has mocked.
-        with contextlib.ExitStack() if is_in_test else fork_safety.running(is_own):
+        with contextlib.ExitStack() if is_in_test else fork_safety.running(is_own_code):
             yield
     except BaseException:  # as is usual for an optional module
         _found[-2].extend(_replace_by_inner({spec.name}, found.inner))
         raise
     finally:
         _found.pop()
-    if is_own:
+    if is_own_code:
         own_modules.append(spec.name)
         _note_finalizers(sys.modules.get(spec.name))
     elif fork_safety.tally() != tally:
@@ -144,5 +145,5 @@ def _describe_import(found: Import) -> Dict[str, Any]:
 def _note_finalizers(module: Any) -> None:
     for name, value in list(getattr(module, "__dict__", {}).items()):
         code = getattr(getattr(type(value), "__del__", None), "__code__", None)
-        if code and fork_safety.is_own(code.co_filename):
+        if code and is_own(code.co_filename):
             fork_safety.note("{}.{} has a __del__ to run at the exit".format(module.__name__, name))

@@ -12,34 +12,34 @@ import faulthandler
 import hashlib
 import importlib
 import json
+import math
 import os
 import sys
-from typing import Any, Dict, List, Optional
+import time
+from typing import Any, Callable, Dict, List, Optional
 
 import pytest
 
 from . import (
-    branching,
     cov_plugin,
-    debugger,
     dependencies,
     exit_watch,
+    following,
     header,
     parameters,
     properties,
     retries,
     selection,
-    serving,
     session_end,
     shards,
     shortcuts,
-    shutdown,
     snapshots,
+    system,
     wheel_guard,
     xdist_suites,
     xdist_threads,
 )
-from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit, report_imports
+from .recorder import FOLDER, RankRecorder, Recorder, Wrapper, emit
 
 with open(os.path.join(FOLDER, "orders.json"), encoding="utf-8") as _file:
     ORDERS: Dict[str, Any] = json.load(_file)
@@ -47,12 +47,16 @@ IS_DESCENDANT = "CITASKS_RUNNER_TAKEN" in os.environ  # an xdist worker, or anot
 ROLE = "run" if IS_DESCENDANT else ORDERS["role"]
 IS_QUIET = ORDERS["has_workers"] or ORDERS["role"] == "collect"  # citasks hands out the tests, and reports
 FORKS_WORKERS = ORDERS["forks_workers"] and not IS_DESCENDANT
+FORKS = ROLE in ("serve", "preload") or FORKS_WORKERS
 
 os.environ["CITASKS_RUNNER_TAKEN"] = "1"
+system.prepare_streams()
 faulthandler.enable(os.dup(2))  # for a crash while the conftests are imported
 if ROLE in ("follow", "serve", "preload"):
-    os.set_inheritable(ORDERS["channel"], False)
-if ROLE in ("serve", "preload") or FORKS_WORKERS:
+    ORDERS["channel"] = system.take_channel(ORDERS["channel"])
+if FORKS:
+    from . import branching, serving
+
     serving.prepare()
 if FORKS_WORKERS:
     branching.watch_variables(ORDERS["differing_variables"])
@@ -78,15 +82,16 @@ def pytest_cmdline_main(config: Any) -> Wrapper:
         vars(config.option).update(numprocesses=0, dist="no", tx=[], forked=False)
     if IS_QUIET:
         config.option.no_header = True
-        config.option.basetemp = serving.name_basetemp() if "CITASKS_TEMP" in os.environ else None
+        config.option.basetemp = following.name_basetemp() if "CITASKS_TEMP" in os.environ else None
     outcome = yield
-    report_imports(by_test=True)  # only now, as each test's process repeats what plugins import at the end
+    if FORKS:  # only now, as each test's process repeats what plugins import at the end
+        serving.report_imports(by_test=True)
     if hasattr(config, "citasks_end_fork"):
         config.citasks_end_fork(outcome.get_result)
     if not IS_DESCENDANT:
         exit_watch.start()
         if os.environ.get("CITASKS_EDITABLE"):
-            atexit.register(shutdown.spare_libraries)
+            atexit.register(exit_watch.spare_libraries)
     if ROLE == "preload" and outcome.excinfo is None:
         serving.leave(int(outcome.get_result()))
 
@@ -100,7 +105,7 @@ def pytest_configure(config: Any) -> None:
         config.pluginmanager.register(RankRecorder(), "citasks-rank")
     else:
         has_only_some_tests = bool(IS_QUIET or ORDERS["shard"] or ORDERS["only"])
-        recorder = Recorder(config, has_only_some_tests)
+        recorder = Recorder(config, has_only_some_tests, _count_seconds_left)
         config.pluginmanager.register(recorder, "citasks-recorder")
         if ORDERS.get("retries"):  # after the recorder, so that its hooks go around the recorder's
             retrying = retries.Retries(recorder, ORDERS["retries"])
@@ -122,9 +127,13 @@ def pytest_configure(config: Any) -> None:
     if ORDERS["poses_as_xdist"] and not hasattr(config.option, "maxworkerrestart"):  # xdist is absent
         config.pluginmanager.register(xdist_suites, "citasks-xdist")
         config.addinivalue_line("markers", "xdist_group(name): one worker runs all the tests of this group")
+    if FORKS:
+        config.pluginmanager.register(serving, "citasks-serving")
     if ORDERS["terminal"]:
+        from . import debugger
+
         config.pluginmanager.register(debugger.Debugger(*ORDERS["terminal"]), "citasks-debugger")
-    serving.take_shortcut(config)
+    following.take_shortcut(config)
     is_first_rank = ORDERS["ranks"] <= 1 or os.environ.get("RANK") == "0"
     if ORDERS["has_workers"] and not (ORDERS["reports_coverage"] and is_first_rank):
         cov_plugin.only_measure(config)
@@ -135,6 +144,14 @@ def pytest_configure(config: Any) -> None:
     has_syrupy = hasattr(config.option, "update_snapshots") and "syrupy" in sys.modules
     if has_syrupy and (narrowing or _may_leave_out_tests()):
         config.pluginmanager.register(snapshots.PartialSession(config), "citasks-snapshots")
+
+
+def _is_copy() -> bool:
+    return FORKS and serving.is_copy()
+
+
+def _count_seconds_left(now: Callable[[], float] = time.time) -> float:
+    return float(min(ORDERS["test_timeout"] or math.inf, (ORDERS["deadline"] or math.inf) - now()))
 
 
 def _may_leave_out_tests() -> bool:
@@ -202,7 +219,7 @@ class Plan:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: Any, items: List[Any]) -> Wrapper:
-        is_planning = "CITASKS_TEST" not in os.environ and not serving.is_copy()
+        is_planning = "CITASKS_TEST" not in os.environ and not _is_copy()
         if is_planning and IS_QUIET and ROLE != "follow":
             self._shortcuts = shortcuts.describe(items)
         yield
@@ -240,8 +257,7 @@ class Plan:
             session_end.hide_from_plugins(session)
 
     def pytest_collection_finish(self, session: Any) -> None:
-        report_imports(by_test=False)
-        if serving.is_copy() and "CITASKS_TEST" not in os.environ:
+        if _is_copy() and "CITASKS_TEST" not in os.environ:
             return
         if "CITASKS_TEST" in os.environ:
             if not session.items and (os.environ.get("CITASKS_SHORTCUT") or not session.testsfailed):
@@ -280,5 +296,5 @@ class Plan:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Optional[bool]:
         if ROLE in ("serve", "follow") and not session.config.option.collectonly:
-            serving.run_orders(ORDERS, session)
+            (serving.run_orders if FORKS else following.follow)(ORDERS, session)
         return True if ROLE in ("serve", "follow", "collect") else None

@@ -82,9 +82,16 @@ def torch_facts(try_kernel: bool) -> Dict[str, Any]:
         "version": str(getattr(torch, "__version__", "")),
         "file": getattr(torch, "__file__", ""),
         "architectures": (flags() or "").split(),
+        "has_mps": not failure_of(run_on_mps, torch),
         "numpy_failure": failure_of(lambda: torch.zeros(1).numpy()) if has_numpy else "",
         "kernel_failure": failure_of(lambda: (torch.ones(1, device="cuda") + 1).item()) if try_kernel else "",
     }
+
+
+def run_on_mps(torch: Any) -> None:
+    if not torch.backends.mps.is_available():
+        raise LookupError("there is no MPS")
+    (torch.ones(1, device="mps") + 1).item()
 
 
 def normalise(name: str) -> str:

@@ -14,7 +14,7 @@ from _pytest.fixtures import FixtureDef
 from _pytest.nodes import Node
 from _pytest.skipping import evaluate_xfail_marks
 
-from . import evidence, gpu, imports, parameters, questions, selection, wheel_guard
+from . import evidence, gpu, parameters, selection, system, wheel_guard
 
 Wrapper = Generator[None, Any, None]
 
@@ -27,7 +27,7 @@ LATE_FAULT = (
 )
 
 # Taken now, because results are written while a test's mocks are in force.
-_events = os.open(os.path.join(FOLDER, "events"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+_events = system.open_for_appending(os.path.join(FOLDER, "events"))
 _write, _dumps, _getpid, _exit = os.write, json.dumps, os.getpid, os._exit
 _source = _getpid()  # tells xdist's workers apart, and is the same in their forks
 
@@ -35,12 +35,6 @@ _source = _getpid()  # tells xdist's workers apart, and is the same in their for
 def emit(event: str, **fields: Any) -> None:
     """Write an event in one appending write, so that the lines of xdist workers and ranks never mix."""
     _write(_events, _dumps(dict(fields, event=event, source=_source)).encode() + b"\n")
-
-
-def report_imports(by_test: bool) -> None:
-    found = imports.take()
-    if found:
-        emit("imports", found=found, by_test=by_test)
 
 
 def report_strays() -> None:
@@ -54,7 +48,8 @@ def report_strays() -> None:
 class Recorder:
     """Records the tests that this process runs. Under xdist, that is the workers and not the controller."""
 
-    def __init__(self, config: Any, has_only_some_tests: bool) -> None:
+    def __init__(self, config: Any, has_only_some_tests: bool, seconds_left: Callable[[], float]) -> None:
+        self._seconds_left = seconds_left  # for a test that starts now
         self._has_only_some_tests = has_only_some_tests
         self._shared_teardown_failed = False
         self.has_failed_shared_teardown = False  # in any phase of the running test
@@ -170,6 +165,7 @@ class Recorder:
         if self._is_spoiled:  # an older xdist goes on with the tests that it has queued
             raise item.session.Interrupted(SPOILED)
         self._evidence.arm(self._capture)
+        self._evidence.expect_timeout(self._seconds_left())
         self._running = item.nodeid
         self._passed = False
         self._seconds = 0.0
@@ -177,7 +173,6 @@ class Recorder:
         self._usage = gpu.Usage()
         self.has_failed_shared_teardown = False
         file = str(getattr(item, "path", None) or item.fspath)
-        questions.catch_up(file)
         uncaptured = item.config.getoption("capture", "no") != "fd"
         where = {"target": selection.target(item), "file": file, "line": (item.location[1] or 0) + 1}
         given = parameters.of(item)

@@ -16,8 +16,8 @@ def _read_proc(pid: int, name: str) -> str:
 
 
 def _find_variables() -> "dict[str, str]":
-    """Take the variables from this process, or else from the nearest ancestor that has them."""
-    variables, pid = dict(os.environ), os.getppid()
+    """Take the variables from this process, or else, on Linux, from the nearest ancestor that has them."""
+    variables, pid = dict(os.environ), os.getppid() if sys.platform == "linux" else 0
     while pid and "CITASKS_GUEST" not in variables:
         pairs = (entry.partition("=") for entry in _read_proc(pid, "environ").split("\0"))
         variables = {name: value for name, _, value in pairs}

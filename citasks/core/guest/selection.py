@@ -1,8 +1,9 @@
 """Decides which of the collected tests a suite runs, and spells the arguments that run just one of them."""
 
-import os
 import re
 from typing import Any, List, Mapping, Sequence
+
+from .system import relative_path
 
 
 def is_selected(item: Any, select: Mapping[str, Sequence[str]]) -> bool:
@@ -37,7 +38,7 @@ def target(item: Any) -> str:
     _, separator, rest = item.nodeid.partition("::")
     function, _, parameters = rest.partition("[")
     # pytest 6 splits at every `::`. The other cases of that function are filtered out by id.
-    relative = os.path.relpath(path, str(item.config.invocation_params.dir))
+    relative = relative_path(path, item.config.invocation_params.dir)
     return relative + str(separator + (function if is_old and "::" in parameters else rest))
 
 

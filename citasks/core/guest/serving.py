@@ -1,6 +1,5 @@
-"""The three ways in which a pytest process runs the tests that citasks names, one at a time."""
+"""Joins forking to pytest's session: a fork for each worker, or for each test. Only Linux gets here."""
 
-import contextlib
 import gc
 import importlib
 import os
@@ -11,23 +10,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Dict, List, NoReturn, Optional
 
+import pytest
+
 from . import (
     branching,
     exit_watch,
+    following,
     fork_safety,
     forking,
-    gpu,
     imports,
     questions,
     seeds,
     session_end,
     shutdown,
     supervisor,
-    xdist_suites,
 )
-from .messages import Message, receive, send
-from .recorder import SPOILED, emit, report_strays
-from .shortcuts import Shortcut
+from .messages import Message, send
+from .recorder import emit
 from .standby import LateCollection, Standby
 
 # The functions with which pytest 8.4 and later raise, at a session's end, a finalizer's or a thread's error.
@@ -54,14 +53,24 @@ def watch_collection(plugins: Any, may_leave_out: bool, isolates: bool) -> None:
     plugins.register(_standby, "citasks-standby")
 
 
+def report_imports(by_test: bool) -> None:
+    found = imports.take()
+    if found:
+        emit("imports", found=found, by_test=by_test)
+
+
+def pytest_collection_finish() -> None:
+    report_imports(by_test=False)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item: Any) -> None:
+    questions.catch_up(str(getattr(item, "path", None) or item.fspath))
+
+
 def is_copy() -> bool:
     """Say whether this process has taken over from the one that collected the whole suite."""
     return bool(_standby and _standby.is_copy)
-
-
-def take_shortcut(config: Any) -> None:
-    if os.environ.get("CITASKS_SHORTCUT"):
-        config.pluginmanager.register(Shortcut(), "citasks-shortcut")
 
 
 def fork_before_conftests(channel: int, early_config: Any, arguments: List[str]) -> None:
@@ -91,7 +100,7 @@ def run_orders(orders: Message, session: Any) -> None:
             _take_over_session(session)
         _follow(orders, session, unfit=ready_message["obstacle"])
         return
-    by_id = _group_by_id(session.items)
+    by_id = following.group_by_id(session.items)
     session.citasks_kept = [session.items, by_id]  # a child that freed these would copy every item's page
     order = forking.serve(channel, ready_message)
     if order:
@@ -104,8 +113,7 @@ def run_orders(orders: Message, session: Any) -> None:
 
 def _finish_collection(session: Any) -> Message:
     """Return what tells citasks whether this process is fit to fork."""
-    if not _standby:
-        return {"obstacle": ""}
+    assert _standby
     obstacle = _standby.finish()
     branching.stop_watching()
     session.config.pluginmanager.unregister(_standby)
@@ -121,17 +129,17 @@ def _run_one_test(session: Any, test: str, by_id: Dict[str, List[Any]]) -> None:
     session_end.keep_no_records(session.config)
     session.items, session.testsfailed = by_id.get(test, []), 0
     if not session.items:
-        take_shortcut(session.config)
+        following.take_shortcut(session.config)
         _collect_late(session, _standby.left_out.get(test.partition("::")[0], []))
     session.testscollected = len(session.items)
-    _run_items(session.items, None)
+    following.run_items(session.items, None)
 
 
 def _take_over_session(session: Any) -> None:
     """Plugins see this fork's loop and session end as usual, but what they configured is the parent's."""
     config = session.config
     questions.stop()
-    config.option.basetemp = name_basetemp()
+    config.option.basetemp = following.name_basetemp()
     if hasattr(config, "_tmp_path_factory"):
         vars(config._tmp_path_factory).update(_given_basetemp=Path(config.option.basetemp), _basetemp=None)
     config._ensure_unconfigure = list
@@ -152,27 +160,12 @@ def _end_fork(session: Any, get_verdict: Callable[[], int]) -> NoReturn:
     leave(code, [getattr(item, "module", None) for item in session.items])
 
 
-def _follow(orders: Message, session: Any, unfit: str = "") -> None:
-    """Run each test in this process when told to. `unfit` says why it forks no workers, if it was to."""
+def _follow(orders: Message, session: Any, unfit: str) -> None:
     if _standby and _standby.left_out:
         collected = session.items
         _collect_late(session, [collector for left in _standby.left_out.values() for collector in left])
         session.items = collected + session.items
-    by_id, channel = _group_by_id(session.items), orders["channel"]
-    send(channel, {"obstacle": "", "unfit": unfit})
-    posing = xdist_suites.posing_as_worker(session.config)
-    with posing if orders["poses_as_xdist"] else contextlib.ExitStack():
-        for order in receive(channel):
-            if order["test"] not in by_id:
-                emit("missing", test=order["test"])
-            _run_items(by_id.get(order["test"], []), by_id.get(order["next"], [None])[0])
-            if order["shares_gpu"] and gpu.is_in_use():
-                sys.modules["torch.cuda"].empty_cache()
-            if orders["ranks"] > 1:  # these cannot wait for the session's end, as a rank may be killed
-                report_strays()
-                _save_coverage()
-            send(channel, {"exit": {"code": 0}})
-    session.testsfailed = 0  # citasks has those, so the exit code is for the session's end alone
+    following.follow(orders, session, unfit)
 
 
 def _collect_late(session: Any, collectors: List[Any]) -> None:
@@ -180,31 +173,5 @@ def _collect_late(session: Any, collectors: List[Any]) -> None:
     session.config.hook.pytest_collection(session=session)
 
 
-def name_basetemp() -> str:
-    """Name the folder of this process's `tmp_path`s. It is short, as a socket's path must be."""
-    return os.path.join(os.environ["CITASKS_TEMP"], str(os.getpid()))
-
-
 def leave(code: int, test_modules: Optional[List[Any]] = None) -> NoReturn:
     shutdown.leave(code, [*(test_modules or ()), *map(sys.modules.get, imports.own_modules)])
-
-
-def _save_coverage() -> None:
-    coverage: Any = sys.modules.get("coverage")
-    if hasattr(coverage, "Coverage") and coverage.Coverage.current():
-        coverage.Coverage.current().save()
-
-
-def _group_by_id(items: List[Any]) -> Dict[str, List[Any]]:
-    by_id: Dict[str, List[Any]] = {}  # pytest lets tests share an id
-    for item in items:
-        by_id.setdefault(item.nodeid, []).append(item)
-    return by_id
-
-
-def _run_items(items: List[Any], following: Any) -> None:
-    for item in items:
-        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following if item is items[-1] else None)
-        reason = item.session.shouldfail or item.session.shouldstop
-        if reason and reason != SPOILED and not item.session.testsfailed:  # pytest's own loop would raise
-            emit("problem", name="stop", message="the session was told to stop: {}".format(reason), detail="")

@@ -152,14 +152,3 @@ def _closing_order(instance: Any) -> int:
     """Put whatever may still write before what it writes to."""
     layers: Sequence[Any] = (io.FileIO, BUFFERS, io.TextIOWrapper, FILE)
     return next((place for place, kind in zip((4, 3, 1, 2), layers) if issubclass(type(instance), kind)), 0)
-
-
-def spare_libraries() -> None:
-    """Keep the interpreter's exit from taking the installed libraries apart, which for torch takes a second.
-
-    It then collects no cycles. It still empties each module that is alive, so the user's are kept alive.
-    """
-    modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
-    kept: List[Any] = [module for module in modules if "-packages" not in str(vars(module).get("__file__"))]
-    kept.append(kept)
-    getattr(gc, "freeze", list)()  # Python 3.6 lacks it

@@ -1,10 +1,10 @@
 """Lets syrupy work in a process that runs only some of its suite's tests."""
 
-import fcntl
 import importlib
 import os
 from typing import Any
 
+from . import system
 from .recorder import FOLDER
 
 
@@ -19,7 +19,7 @@ class PartialSession:
     def pytest_runtest_logfinish(self) -> None:
         """Write new snapshots in turn, since each worker rewrites the file that a module's tests share."""
         if self._config.option.update_snapshots:
-            with open(os.path.join(os.path.dirname(FOLDER), "snapshots.lock"), "w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with open(os.path.join(os.path.dirname(FOLDER), "snapshots.lock"), "a") as lock:
+                system.lock(lock.fileno())
                 # Before version 3, syrupy has no queue and writes at once.
                 getattr(self._config._syrupy, "flush_snapshot_write_queue", lambda: None)()

@@ -19,6 +19,7 @@ from _pytest.reports import CollectReport
 
 from . import fork_safety, seeds, shutdown, supervisor
 from .messages import send
+from .own_code import is_own
 from .recorder import Wrapper, emit
 from .wheel_guard import is_within
 
@@ -112,7 +113,7 @@ class Standby:
         for hook in manager.get_hookcallers(plugin) or ():
             for implementation in hook.get_hookimpls():
                 code = getattr(implementation.function, "__code__", None)
-                if implementation.plugin is not plugin or not (code and fork_safety.is_own(code.co_filename)):
+                if implementation.plugin is not plugin or not (code and is_own(code.co_filename)):
                     continue
                 if hook.name in HOOKS_AFTER_TESTS:
                     fork_safety.note("{} has a {}".format(os.path.basename(code.co_filename), hook.name))

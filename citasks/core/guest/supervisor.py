@@ -1,16 +1,19 @@
 """Runs a command, then ends every process that it left. It does so early when its own stdin closes,
 which is how tests stop even after citasks is killed.
 
-Usage: supervisor.py OUTPUT_FILE COMMAND... It prints how the command ended, as JSON.
+Usage: supervisor.py OUTPUT_FILE PSUTIL_FOLDER COMMAND... It prints how the command ended, as JSON.
+The folder is empty on Linux, where /proc serves.
 """
 
+import contextlib
+import importlib
 import json
 import os
 import select
 import signal
 import sys
 import time
-from typing import Callable, Collection, Dict, List, Set, Tuple
+from typing import Callable, Collection, Dict, List, Optional, Set, Tuple
 
 LINGER_SECONDS = 0.5  # for helpers that exit by themselves when their parent has
 RANK_SECONDS = 15.0  # for other ranks to finish their own pytest session
@@ -24,21 +27,58 @@ _elders: Set[Tuple[str, int]] = set()  # processes older than this one, of which
 
 def adopt_orphans() -> None:
     """Become the parent of whatever a descendant orphans, so that no daemon gets out of sight."""
-    if sys.platform.startswith("linux"):
-        import ctypes
+    import ctypes
 
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+class _Strays:
+    """Finds a command's processes on macOS, which has no /proc, and where orphans cannot be adopted.
+
+    They are those that have inherited a variable or the command's process group, and all below those.
+    """
+
+    def __init__(self, psutil_folder: str) -> None:
+        sys.path.append(psutil_folder)
+        self._psutil = importlib.import_module("psutil")
+        self._mark = "CITASKS_SUPERVISOR_" + os.urandom(8).hex()
+        os.environ[self._mark] = "1"
+        self.group = 0
+
+    def list_pids(self) -> List[int]:
+        found: Set[int] = set()
+        for process in self._psutil.process_iter(["environ", "status"]):
+            with contextlib.suppress(OSError, self._psutil.Error):
+                is_ours = (
+                    self._mark in (process.info["environ"] or ()) or os.getpgid(process.pid) == self.group
+                )
+                if is_ours and process.info["status"] != self._psutil.STATUS_ZOMBIE:
+                    found.update(member.pid for member in (process, *process.children(recursive=True)))
+        return sorted(found - {os.getpid()})
+
+    def describe(self, pid: int) -> str:
+        with contextlib.suppress(self._psutil.Error):
+            return " ".join(self._psutil.Process(pid).cmdline())
+        return ""
+
+
+_strays: Optional[_Strays] = None
+
+
+def _describe(pid: int) -> str:
+    return _strays.describe(pid) if _strays else read_proc(str(pid), "cmdline").replace("\0", " ")
 
 
 def descendants(spared: Collection[int] = ()) -> List[int]:
     """List the processes below this one, apart from those in `spared` and below them."""
-    return unreaped_descendants(spared) if _reap() else []
+    has_children = _reap()
+    if _strays:
+        return _strays.list_pids()
+    return unreaped_descendants(spared) if has_children else []
 
 
 def unreaped_descendants(spared: Collection[int]) -> List[int]:
     """List the processes below this one, with the dead ones whose exit codes no one has waited for."""
-    if not os.path.isdir("/proc/self"):
-        return []
     children: Dict[int, List[int]] = {}
     born = int(_read_status("self")[START_TIME])
     for entry in os.scandir("/proc"):
@@ -55,23 +95,22 @@ def unreaped_descendants(spared: Collection[int]) -> List[int]:
 
 
 def end_leftovers(
-    group: int, folder: str, spared: Collection[int] = (), hurried: Callable[[], bool] = lambda: False
+    folder: str, spared: Collection[int] = (), hurried: Callable[[], bool] = lambda: False
 ) -> List[str]:
-    """End what the finished process `group` left running, and describe each such leak."""
+    """End what a finished process left running, and describe each such leak."""
 
     def has_work_left(pid: int) -> bool:
         """Spare another rank, and torch's helper, which empties /dev/shm two seconds after its last user."""
         is_rank = os.path.exists(os.path.join(folder, "rank.{}".format(pid)))
-        return is_rank or read_proc(str(pid), "cmdline").startswith("torch_shm_manager")
+        return is_rank or _describe(pid).startswith("torch_shm_manager")
 
-    if os.path.isdir("/proc/self") and not descendants(spared):
+    if not descendants(spared):
         return []
     _wait_until(lambda: hurried() or not any(map(has_work_left, descendants(spared))), RANK_SECONDS)
     _wait_until(lambda: hurried() or not descendants(spared), LINGER_SECONDS)
     leaked = descendants(spared)
-    leaks = ["{} {}".format(pid, read_proc(str(pid), "cmdline").replace("\0", " ")[:200]) for pid in leaked]
+    leaks = ["{} {}".format(pid, _describe(pid)[:200]) for pid in leaked]
     end_descendants(spared)
-    _send_signal([-group], signal.SIGKILL)  # all that can be done without /proc
     return [leak.strip() for leak in leaks]
 
 
@@ -151,13 +190,19 @@ def catch_signals() -> int:
     return signals
 
 
-def main(output_file: str, command: List[str]) -> Dict[str, object]:
-    adopt_orphans()
+def main(output_file: str, psutil_folder: str, command: List[str]) -> Dict[str, object]:
+    global _strays
+    if psutil_folder:
+        _strays = _Strays(psutil_folder)
+    else:
+        adopt_orphans()
     signals = catch_signals()
     try:
         child = _spawn(command, output_file)
     except OSError as error:
         return {"code": 127, "leaks": [], "problem": "cannot start {}: {}".format(command[0], error.strerror)}
+    if _strays:
+        _strays.group = child
     return watch(child, os.path.dirname(output_file), signals)
 
 
@@ -165,14 +210,14 @@ def watch(child: int, folder: str, signals: int) -> Dict[str, object]:
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == child:
-            return {"code": exit_code(status), "leaks": end_leftovers(child, folder, hurried=_is_dismissed)}
+            return {"code": exit_code(status), "leaks": end_leftovers(folder, hurried=_is_dismissed)}
         if not pid:
             ready = select.select([0, signals], [], [])[0]
             if 0 in ready or set(os.read(signals, 512)) != {signal.SIGCHLD}:
-                end_leftovers(child, folder, hurried=lambda: True)
+                end_leftovers(folder, hurried=lambda: True)
                 return {"code": -signal.SIGKILL, "leaks": []}
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly when citasks is no longer there to read
-    print(json.dumps(main(sys.argv[1], sys.argv[2:])))
+    print(json.dumps(main(sys.argv[1], sys.argv[2], sys.argv[3:])))

@@ -25,7 +25,7 @@ def installed_location(package: str) -> str:
     Empty if there is none.
     """
     user_site = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    for folder in user_site + site.getsitepackages():
+    for folder in user_site + [folder for folder in site.getsitepackages() if folder != sys.prefix]:
         location = os.path.realpath(os.path.join(folder, *package.split(".")))
         if holds_module(location):
             return location

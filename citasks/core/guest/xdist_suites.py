@@ -8,7 +8,8 @@ from typing import Any, Dict, Iterator, Sequence
 
 import pytest
 
-from . import dependencies, fork_safety
+from . import dependencies
+from .own_code import is_own
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +29,7 @@ def posing_as_worker(config: Any) -> Iterator[None]:
     node = SimpleNamespace(config=config, workerinput=given, gateway=SimpleNamespace(id=name))
     hook = getattr(config.hook, "pytest_configure_node", None)
     for implementation in reversed(hook.get_hookimpls() if hook else []):
-        if fork_safety.is_own(inspect.getfile(implementation.function)):  # a library's needs a real node
+        if is_own(inspect.getfile(implementation.function)):  # a library's needs a real node
             implementation.function(*[node for _ in implementation.argnames])
     config.workerinput, config.workeroutput = given, {}
     try:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from citasks.core.base import console, files, masking, ownership
+from citasks.core.base import console, files, host, masking, ownership
 from citasks.core.base.errors import CitasksError
 from citasks.core.part import merged_files
 from citasks.core.reports import store
@@ -77,8 +77,8 @@ def _mask_path(reports: Path, path: Path) -> None:
                 _masked[path] = _state(path)
         except Unmaskable as reason:
             if _may_change(reports, path):
-                aside = os.path.relpath(shutil.move(path, _place_aside(reports, path)))
-                console.warn(f"{os.path.relpath(path)} is left out: {reason}. It is now {aside}.")
+                aside = host.relative_path(shutil.move(path, _place_aside(reports, path)))
+                console.warn(f"{host.relative_path(path)} is left out: {reason}. It is now {aside}.")
 
 
 def _is_merged(name: str) -> bool:
@@ -95,7 +95,7 @@ def _is_read_again(reports: Path, path: Path) -> bool:
 def _may_change(reports: Path, path: Path) -> bool:
     try:
         if ownership.held_by_git([path.parent.resolve() / path.name]):
-            console.warn(f"{os.path.relpath(path)} may hold a secret, and stays because git tracks it.")
+            console.warn(f"{host.relative_path(path)} may hold a secret, and stays because git tracks it.")
             return False
     except CitasksError:  # git cannot say, so keep a copy: the secret must still not be uploaded
         if path.is_file():
@@ -115,7 +115,7 @@ def _replace(source: Path, target: Path, mask: Mask) -> None:
     try:
         with draft.open("wb") as file:
             write_masked(source, file, mask)
-        draft.replace(target)
+        host.move_over(draft, target)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -137,4 +137,4 @@ def _or_warning(path: Path) -> Iterator[None]:
     except FileNotFoundError:  # a run that began meanwhile has cleared it away
         pass
     except OSError as error:
-        console.warn(f"{os.path.relpath(path)} could not be searched for secrets: {error}")
+        console.warn(f"{host.relative_path(path)} could not be searched for secrets: {error}")

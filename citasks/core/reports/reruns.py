@@ -1,7 +1,6 @@
 """Decides what a new run of a cell replaces in the reports: only what it is asked to run."""
 
 import re
-import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -33,7 +32,7 @@ def begin_cell(reports: Path, result: CellResult, carried: Collection[str] = ())
             if previous:
                 _remove_if_replaced(path, result)
             elif path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
+                files.remove_tree(path)
             else:
                 path.unlink()
         store.save_cell(folder, result)
@@ -122,9 +121,9 @@ def _remove_if_replaced(path: Path, result: CellResult) -> None:
             path.unlink()
     elif suite in result.request.required:
         if result.request.asks_for(suite):
-            shutil.rmtree(path)
+            files.remove_tree(path)
     elif suite != store.STEPS:  # a session of the user's own runs no steps
-        shutil.rmtree(path)
+        files.remove_tree(path)
 
 
 def _keep_only(folder: Path, suites: set[str]) -> None:
@@ -136,9 +135,9 @@ def _keep_only(folder: Path, suites: set[str]) -> None:
         )
         if kept:
             for name in set(cell.request.required or cell.request.planned) - suites:
-                shutil.rmtree(folder / name, ignore_errors=True)
+                files.remove_tree(folder / name, ignore_errors=True)
             remaining = tuple(suite for suite in cell.suites if (folder / suite.name).is_dir())
             planned = tuple(name for name in cell.request.planned if name in suites)
             store.save_cell(folder, replace(cell, suites=remaining).with_request(planned=planned, only=kept))
             return
-    shutil.rmtree(folder)
+    files.remove_tree(folder)

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
 
-from citasks.core.base import cache, console, files, http_client, masking, network
+from citasks.core.base import cache, console, files, host, http_client, masking, network
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.masking import without_credentials
 from citasks.core.config import variables
@@ -206,7 +206,7 @@ def _with_links_beside(line: RequirementLine, file: str) -> RequirementLine:
 
 def _beside(file: str, name: str) -> str:
     if name.startswith("file:"):
-        return unquote(urlsplit(name).path)
+        return host.path_in_url(unquote(urlsplit(name).path))
     return urljoin(file, name) if _is_remote(file) or _is_remote(name) else str(Path(file).parent / name)
 
 

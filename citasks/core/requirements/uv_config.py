@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-from citasks.core.base import files, masking
+from citasks.core.base import files, host, masking
 from citasks.core.base.errors import UsageError
 
 Table = Mapping[str, Any]
@@ -193,9 +193,7 @@ def _find_files(top: Path, variables: Mapping[str, str]) -> Iterator[Path]:
     if variables.get("UV_NO_CONFIG", "").lower() in YES:
         return
     yield from filter(None, [nearest_file(top)])
-    home = variables.get("HOME") or os.path.expanduser("~")  # noqa: PTH111 (there may be none)
-    of_user = [variables.get("XDG_CONFIG_HOME") or f"{home}/.config"]
-    of_system = [*(variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    of_user, of_system = host.list_config_folders(variables)
     if variables.get("UV_NO_SYSTEM_CONFIG", "").lower() in YES:
         of_system = []
     for folders in (of_user, of_system):

@@ -1,6 +1,5 @@
 """Reads `[tool.uv]`: where a project's dependencies come from, its workspace, and its limits on versions."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from citasks.core.base import host
 from citasks.core.base.errors import UsageError, did_you_mean
 from citasks.core.requirements import pyproject, uv_config
 from citasks.core.requirements.lines import FLAT_INDEX, INDEX, RequirementLine, Role, parse
@@ -205,7 +205,9 @@ def _find_members(top: Path, workspace: Table) -> dict[str, Path]:
     def matching(key: str) -> set[Path]:
         patterns = (pattern for pattern in workspace.get(key, ()) if pattern.strip("./"))
         return {
-            path.resolve() for pattern in patterns for path in top.glob(os.path.relpath(top / pattern, top))
+            path.resolve()
+            for pattern in patterns
+            for path in top.glob(host.relative_path(top / pattern, top))
         }
 
     folders = sorted({top} | (matching("members") - matching("exclude")))

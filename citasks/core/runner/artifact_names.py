@@ -21,7 +21,7 @@ def place_copies(tops: Mapping[Path, Path]) -> dict[Path, str]:
     # A secret with a slash spreads over several names, and a piece of it may look like a word.
     secret_paths: set[Path] = set()
     for file, chain in chains.items():
-        unmasked = masking.mask(str(file.relative_to(tops[file]))).split("/")
+        unmasked = masking.mask(file.relative_to(tops[file]).as_posix()).split("/")
         secret_paths.update(path for path in chain if path.name not in unmasked)
     placed: dict[tuple[str, Path], str] = {}
     taken: set[str] = set()

@@ -33,7 +33,7 @@ def keep_artifacts(job: SuiteJob) -> None:
             target = job.folder / ARTIFACTS / name
             target.parent.mkdir(parents=True, exist_ok=True)
             copy_in(source, target)
-            if name != str(source.relative_to(tops[source])):
+            if name != source.relative_to(tops[source]).as_posix():
                 renamed[name] = masking.mask(job.relative(str(source)) or str(source))
     if renamed:
         with _warn_on_error(job, job.folder / RENAMED):

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 
-from citasks.core.base import cache, mount_table, ownership
+from citasks.core.base import cache, host, mount_table, ownership
 from citasks.core.base.errors import CitasksError
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.output_files import find_matches
@@ -25,7 +25,7 @@ def clean(job: SuiteJob) -> None:
             _refuse_foreign_path(job, path)
         tracked = ownership.held_by_git(matched)
         if tracked:
-            name = os.path.relpath(min(tracked), job.root)
+            name = host.relative_path(min(tracked), job.root)
             raise CitasksError(f"`clean` would delete {name}, which git tracks.", NARROW)
         spared = kept | {folder for path in kept for folder in path.parents}
         for path in matched:

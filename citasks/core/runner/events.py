@@ -16,7 +16,7 @@ from citasks.core.runner.preloads import Library
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _XDIST_GROUP = re.compile(r"@[^\]:]*$")
 _PYTEST_FRAME = re.compile(
-    r'\s*File ".*/(_pytest|pluggy|pytest|citasks/core/guest|xdist|execnet)/.* in |Extension modules'
+    r'\s*File ".*[/\\](_pytest|pluggy|pytest|citasks.core.guest|xdist|execnet)[/\\].* in |Extension modules'
 )
 _OUTCOMES = ("passed", "failed", "skipped")  # any other is a plugin's word for a failure that it runs again
 PROCESS_FAULTS = (CaseKind.PYTEST_ERROR, CaseKind.WRONG_IMPORT, CaseKind.PROBLEM)  # they belong to no test

@@ -17,7 +17,8 @@ from citasks.core.base.results import Case, Outcome, list_suite_properties
 from citasks.core.runner import identity
 from citasks.core.runner.events import Collection, joined, junit_names
 from citasks.core.runner.job import Cancelled, SuiteJob
-from citasks.core.runner.pytest_process import Parent, start_pytest
+from citasks.core.runner.parent import Parent
+from citasks.core.runner.pytest_process import start_pytest
 from citasks.core.runner.rank import ENDED, Rank
 from citasks.core.runner.supervised import TICK_SECONDS
 from citasks.core.runner.tracker import report_leaks

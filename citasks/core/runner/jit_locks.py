@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from citasks.core.base import console, host
+from citasks.core.base.process_tree import ProcessTree
 from citasks.core.config.model import REPORTS
 from citasks.core.runner.job import SuiteJob
 
@@ -31,7 +32,7 @@ def remove_dead_locks(job: SuiteJob) -> list[Path]:
 
 
 @contextmanager
-def removing_locks_of(tree: host.ProcessTree) -> Iterator[None]:
+def removing_locks_of(tree: ProcessTree) -> Iterator[None]:
     """Remove the locks that the processes hold, wherever those lie, once the block has killed them."""
     locks = list(filter(_is_lock_of_a_build, tree.list_open_files()))
     yield

@@ -1,5 +1,6 @@
 """Describes one run of one suite: what the runner is told, and the variables under which it runs."""
 
+import math
 import os
 import time
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from citasks.core.base import cache, process
+from citasks.core.base import cache, host, process
 from citasks.core.base.results import Case, CaseKind, Outcome, Shard
 from citasks.core.config import placeholders
 from citasks.core.config.suites import Suite
@@ -70,10 +71,12 @@ class SuiteJob:
 
     @property
     def is_overdue(self) -> bool:
-        if self.suite.timeout is None:
-            return False
+        return self.seconds_left < 0 and not self.was_debugged
+
+    @property
+    def seconds_left(self) -> float:
         spent = time.monotonic() - self.started + self.additions.waited_seconds
-        return spent > self.suite.timeout and not self.was_debugged
+        return (self.suite.timeout or math.inf) - spent
 
     @property
     def debugger_flag(self) -> Path:
@@ -99,8 +102,12 @@ class SuiteJob:
 
     def relative(self, path: str) -> str:
         """Return the path from the project's folder, or nothing for one outside it."""
-        relative = os.path.relpath(path, self.root)
-        return "" if relative.startswith("..") or "site-packages" in relative else relative
+        relative = host.relative_path(path, self.root)
+        return (
+            ""
+            if relative.startswith("..") or Path(relative).is_absolute() or "site-packages" in relative
+            else relative
+        )
 
 
 def suite_variables(

@@ -102,8 +102,11 @@ class Journal:
                 self._path.parent.name, "journal", Outcome.ERROR, 0.0, message, detail, kind=CaseKind.PROBLEM
             )
 
-    def discard(self) -> None:
+    def close(self) -> None:
         self._file.close()
+
+    def discard(self) -> None:
+        self.close()
         self._path.unlink()
 
     def _append(self, entry: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise, starmap
 
-from citasks.core.base import console
+from citasks.core.base import console, host
 from citasks.core.base.results import Outcome
 from citasks.core.base.temporary import temporary_folder
 from citasks.core.runner import identity
@@ -19,8 +19,9 @@ from citasks.core.runner.additions import WorkerResources
 from citasks.core.runner.dealing import Dealer
 from citasks.core.runner.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.core.runner.group import Group
+from citasks.core.runner.parent import Parent
 from citasks.core.runner.preloads import COLLECTION
-from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED, Parent
+from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED
 from citasks.core.runner.shared_process import NOT_RETRIED
 from citasks.core.runner.tracker import ResultTracker, report_leaks
 from citasks.core.runner.worker import Attempt, SharedState, TestOrder, Worker
@@ -44,6 +45,9 @@ class Pool(ExitStack):
             if self._suite.isolate or not self._workers:
                 scratch = self.enter_context(temporary_folder())
             self._workers.append(self.enter_context(Worker(self._shared, share, scratch)))
+        self._why_fresh = 'the suite has start = "fresh"' if self._suite.start == "fresh" else ""
+        if not host.CAN_FORK:
+            self._why_fresh = f"citasks does not fork on {host.SYSTEMS[host.FAMILY]}"
         self._parent: Group | None = None
         self._times: list[tuple[float, float]] = []  # each attempt's seconds, and its overhead
         self._places: dict[str, int] = {}  # in pytest's order
@@ -56,13 +60,13 @@ class Pool(ExitStack):
         suite, first = self._suite, self._workers[0]
         if not suite.isolate:
             role = "follow"
-        elif suite.start == "fresh":
+        elif self._why_fresh:
             role = "collect"
         else:
             role = "serve"
         orders = {"extra_test_ids": extra_test_ids, "retries": suite.retries if suite.retries_in_place else 0}
         # Ranks are not forked from one process, as they may use their number while they import.
-        may_fork = len(self._workers) > 1 and not suite.ranks and suite.start != "fresh"
+        may_fork = len(self._workers) > 1 and not suite.ranks and not self._why_fresh
         if may_fork and self._has_mixed_gpus:
             console.say("Each worker collects the suite for itself: their GPUs are of different models.")
             may_fork = False
@@ -195,8 +199,8 @@ class Pool(ExitStack):
             for file, obstacle in ready["spoilers"].items():
                 console.say(f"Each test of {file} imports that module itself: after its import, {obstacle}.")
             return
-        if self._job.suite.start == "fresh":
-            why = 'the suite has start = "fresh"'
+        if self._why_fresh:
+            why = self._why_fresh
         else:
             for worker in self._workers:
                 worker.stop_server()

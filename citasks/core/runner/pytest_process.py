@@ -3,23 +3,22 @@
 import dataclasses
 import json
 import math
-import os
 import shutil
-import socket
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import IO
 
-from citasks.core.base import console
+from citasks.core.base import console, host
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import Case, Outcome
 from citasks.core.config.model import REPORTS
 from citasks.core.runner.events import Collection, Events
 from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.process_exit import ProcessExit
 from citasks.core.runner.scratch import process_folder
-from citasks.core.runner.supervised import ProcessExit, SupervisedProcess, supervise
+from citasks.core.runner.supervised import SupervisedProcess, supervise
 
 PLUGIN = "citasks_guest.core.guest.plugin"
 NO_TESTS_COLLECTED = 5  # an exit code
@@ -32,7 +31,7 @@ class PytestProcess:
     job: SuiteJob
     supervised: SupervisedProcess
     events: Events
-    channel: socket.socket | None = None
+    channel: IO[bytes] | None = None
     killed: dict[str, str] = field(default_factory=dict)  # why, by test
     process_killed: str = ""  # why the whole process was killed
     killed_pids: set[int] = field(default_factory=set)
@@ -68,10 +67,10 @@ class PytestProcess:
         if self.job.is_overdue:
             return f"timed out: {self.job.overdue_reason}"
         if not running and now - self.idle_since > limit + patience:
-            return "timed out: the process hung outside the test, and was killed by SIGKILL"
+            return "timed out: the process hung outside the test, and was killed"
         starts = [state.since for name, state in running.items() if not test or name == test]
         is_late = any(now - start > limit for start in starts)
-        return f"timed out after {limit:g} s, and was killed by SIGKILL" if is_late else ""
+        return f"timed out after {limit:g} s, and was killed" if is_late else ""
 
     def enforce_timeouts(self) -> None:
         if self.job.is_overdue or not self.events.running:
@@ -109,9 +108,9 @@ def start_pytest(
 ) -> Iterator[PytestProcess]:
     """Start `python -m pytest`, on the suite's own arguments unless others are given. See guest/plugin.py."""
     folder = process_folder(job.folder)
-    ours, theirs = socket.socketpair()
+    ours, theirs = host.open_channel()
     takes_orders = role in ("follow", "serve", "preload")
-    orders = {**_make_usual_orders(job), "role": role, "channel": theirs.fileno(), **orders}
+    orders = {**_make_usual_orders(job), "role": role, "channel": host.handle_of(theirs), **orders}
     if "CITASKS_TEST" in (variables or ()):
         orders["kept_passes"] = {}  # it runs the one test that it is told to
     (folder / "orders.json").write_text(json.dumps(orders))
@@ -120,48 +119,14 @@ def start_pytest(
         arguments = ["-p", PLUGIN, *colour, *(job.suite.pytest or ()), *job.share.arguments]
     variables = {**(variables or job.variables), "CITASKS_RUNNER": str(folder)}
     command = [str(job.python), "-m", "pytest", *arguments]
-    inherited = list(job.additions.locks)
-    if takes_orders:
-        inherited.append(theirs.fileno())
-    with ours, theirs, supervise(command, folder, job.cwd, variables, inherited) as supervised:
+    channel = theirs if takes_orders else None
+    with (
+        ours,
+        theirs,
+        supervise(command, folder, job.cwd, variables, job.additions.locks, channel) as supervised,
+    ):
         theirs.close()
         yield PytestProcess(job, supervised, Events(folder), ours if takes_orders else None)
-
-
-class Parent:
-    """A process that has collected the suite, and forks workers. See guest/branching.py."""
-
-    def __init__(self, pytest: PytestProcess, variables: Mapping[str, str]) -> None:
-        self._pytest, self._variables = pytest, variables
-        self._lock = threading.Lock()
-
-    def fork(self, stack: ExitStack, variables: Mapping[str, str]) -> PytestProcess | None:
-        """Return a fork that lasts as long as `stack`, or None if the parent has ended."""
-        job, parents_channel = self._pytest.job, self._pytest.channel
-        folder = process_folder(job.folder)
-        shutil.copy(self._pytest.events.folder / "orders.json", folder)  # for the ranks that a test starts
-        (folder / "output").touch()
-        # Only what differs is written down, as the rest may hold secrets.
-        own = {name: value for name, value in variables.items() if self._variables.get(name) != value}
-        (folder / "variables.json").write_text(json.dumps({**own, "CITASKS_RUNNER": str(folder)}))
-        (channel, their_channel), (lifeline, their_lifeline), (verdict, their_verdict) = pairs = [
-            socket.socketpair() for _ in range(3)
-        ]
-        for ours, _ in pairs:
-            stack.enter_context(ours)
-        with self._lock:
-            with their_channel, their_lifeline, their_verdict, suppress(OSError):
-                if parents_channel:
-                    descriptors = [theirs.fileno() for _, theirs in pairs]
-                    socket.send_fds(parents_channel, [os.fsencode(folder)], descriptors)
-            answers = stack.enter_context(os.fdopen(verdict.detach(), "rb", buffering=0))
-            supervisor = answers.readline()
-        if not supervisor:
-            return None
-        held = stack.enter_context(os.fdopen(lifeline.detach(), "wb", buffering=0))
-        supervised = SupervisedProcess(int(supervisor), held, answers, folder)
-        stack.callback(supervised.stop)
-        return PytestProcess(job, supervised, Events(folder), channel)
 
 
 def find_hidden_tests(job: SuiteJob) -> list[str]:
@@ -197,6 +162,8 @@ def _make_usual_orders(job: SuiteJob) -> dict[str, object]:
         ours += ["citasks", "noxfile.py", "tasks.py"]
     return {
         "has_workers": job.suite.has_workers,
+        "test_timeout": job.suite.test_timeout,
+        "deadline": job.suite.timeout and time.time() + job.seconds_left,
         "ranks": job.suite.ranks or 1,
         "forks_workers": False,
         "poses_as_xdist": job.suite.has_workers and job.suite.retries_in_place,

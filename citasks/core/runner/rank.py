@@ -2,7 +2,6 @@
 
 import json
 import math
-import select
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,10 +10,12 @@ from typing import Any
 
 from citasks.core.base import host
 from citasks.core.base.results import Case, Outcome
-from citasks.core.guest import evidence
+from citasks.core.guest import evidence, messages
+from citasks.core.guest.system import STACK_SIGNAL
 from citasks.core.runner.events import joined, plain
+from citasks.core.runner.process_exit import ProcessExit
 from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED, PytestProcess
-from citasks.core.runner.supervised import STACK_SECONDS, ProcessExit
+from citasks.core.runner.supervised import STACK_SECONDS
 
 ENDED = "it was ended, as another rank had failed"
 
@@ -58,17 +59,17 @@ class Rank(PytestProcess):
         if self.channel and order is None:
             self.channel.close()
             self.channel = None
-        elif self.channel:
+        elif self.channel and order is not None:
             with suppress(OSError):  # its ending says more
-                self.channel.sendall(json.dumps(order).encode() + b"\n")
+                messages.send(self.channel.fileno(), dict(order))
 
     def poll(self, seconds: float) -> None:
         """Wait a moment for its reply or its end, and take in its results."""
         self.supervised.wait(self.channel, seconds)
-        if self.channel and select.select([self.channel], [], [], 0)[0]:
+        if self.channel and host.wait_for_pipes([self.channel.fileno()], 0):
             received = b""
             with suppress(ConnectionError):
-                received = self.channel.recv(1 << 16)
+                received = self.channel.read(1 << 16)
             self._received += received
             if not received:
                 self.channel = None
@@ -87,7 +88,7 @@ class Rank(PytestProcess):
         pid = self.test_pid
         if pid is None:
             return ""
-        host.send_signal(pid, evidence.STACK_SIGNAL)
+        host.send_signal(pid, STACK_SIGNAL)
         time.sleep(STACK_SECONDS)
         stacks = evidence.take_stack(str(self.events.folder), pid)
         return stacks.rpartition("(most recent call first):\n")[2]  # Python writes it last

@@ -43,6 +43,9 @@ def run_job(job: SuiteJob) -> SuiteResult:
         tracker.add(job.problem("setup", message, detail), show=True)
         tracker.is_narrowed = _is_narrowed(tracker)
         tracker.may_lack_cases = True
+    except BaseException:
+        tracker.journal.close()  # the cell opens it again, and Windows deletes no open file
+        raise
     finally:
         remove_dead_locks(job)  # after an interrupt, or else even a build outside citasks would wait
         keep_artifacts(job)

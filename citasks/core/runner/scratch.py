@@ -2,12 +2,11 @@
 
 import hashlib
 import re
-import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from citasks.core.base import masking
+from citasks.core.base import files, masking
 from citasks.core.base.temporary import PREFIX, temporary_folder
 
 RUNNING = "running"
@@ -56,7 +55,7 @@ def _digest_secrets() -> set[str]:
 
 def remove_scratch(suite_folder: Path) -> None:
     _held.pop(suite_folder, ExitStack()).close()
-    shutil.rmtree(_locate_scratch(suite_folder), ignore_errors=True)
+    files.remove_tree(_locate_scratch(suite_folder), ignore_errors=True)
     (suite_folder / POINTER).unlink(missing_ok=True)
 
 

@@ -1,19 +1,22 @@
 """Runs a process under a supervisor, which ends all that it starts however citasks itself ends."""
 
-import json
-import select
-import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from citasks.core.base import console, host, masking, process
+from citasks.core.base.process_tree import ProcessTree
 from citasks.core.guest import evidence
+from citasks.core.guest.system import STACK_SIGNAL
 from citasks.core.runner.jit_locks import removing_locks_of
-from citasks.core.runner.job import GUEST
+from citasks.core.runner.process_exit import ProcessExit
+
+if sys.platform == "win32":
+    from citasks.core.runner.supervisor_job import Supervisor, start
+else:
+    from citasks.core.runner.supervisor_process import Supervisor, start
 
 TICK_SECONDS = 0.05
 STACK_SECONDS = 0.25  # for a process to write its stack
@@ -21,54 +24,26 @@ MOST_STACKS = 10
 MOST_CHUNKS = 16  # shown at a time while the process runs, as a flood must not hold up the timeouts
 
 
-@dataclass(frozen=True)
-class ProcessExit:
-    code: int
-    leaks: Sequence[str] = ()
-    problem: str = ""
-
-    @property
-    def is_stopped(self) -> bool:
-        """Whether it ended as all processes of a cancelled job do."""
-        return host.was_terminated(self.code)
-
-    def __str__(self) -> str:
-        if self.problem:
-            return self.problem
-        text = f"the process {process.describe_exit(self.code)}"
-        return f"{text}, as happens when memory runs out" if host.was_killed(self.code) else text
-
-
 class SupervisedProcess:
-    def __init__(self, supervisor: int, lifeline: IO[bytes], verdict: IO[bytes], folder: Path) -> None:
-        """Take a supervisor's pid, and the pipes to its input and from its output."""
-        self._supervisor, self._lifeline, self._verdict = supervisor, lifeline, verdict
+    def __init__(self, supervisor: Supervisor, folder: Path) -> None:
+        self._supervisor = supervisor
         self._output = folder / "output"
         self._shown = 0
         self._is_mid_line = False
         self.ending: ProcessExit | None = None
 
-    def wait(self, channel: socket.socket | None = None, seconds: float = TICK_SECONDS) -> None:
+    def wait(self, channel: IO[bytes] | None = None, seconds: float = TICK_SECONDS) -> None:
         """Wait a moment for the process to end, or for `channel` to have something to read."""
-        if self.ending:
-            return
-        watched = [self._verdict.fileno()]
-        if channel:
-            watched.append(channel.fileno())
-        readable, _, _ = select.select(watched, [], [], seconds)
-        if self._verdict.fileno() not in readable:
-            return
-        line = self._verdict.readline()
-        if line:
-            self.ending = ProcessExit(**json.loads(line))
-        else:
-            self.ending = ProcessExit(1, problem="its supervisor was killed")
+        self.ending = self.ending or self._supervisor.wait(channel, seconds)
 
     def stop(self) -> None:
-        with nullcontext() if self.ending else removing_locks_of(host.ProcessTree(self._supervisor)):
-            self._lifeline.close()
+        with nullcontext() if self.ending else removing_locks_of(self._find_tree()):
+            self._supervisor.dismiss()
             self.wait(seconds=3)
         self.ending = self.ending or ProcessExit(1, problem="it could not be ended")
+
+    def _find_tree(self, top: int | None = None) -> ProcessTree:
+        return ProcessTree(self._supervisor.list_pids(), top)
 
     def write_stacks(self, pid: int | None = None) -> bool:
         """Have `pid` (or the whole command) and its descendants write their stacks. Says if any lived."""
@@ -76,19 +51,19 @@ class SupervisedProcess:
         def has_stack_file(member: int, parent: int) -> bool:
             return (self._output.parent / f"stack.{member}").exists() or parent == pid
 
-        tree = host.ProcessTree(self._supervisor, pid)
+        tree = self._find_tree(pid)
         # They write one at a time, since forked processes share a file.
-        tree.signal_in_turn(evidence.STACK_SIGNAL, has_stack_file, most=MOST_STACKS, pause=STACK_SECONDS)
+        tree.signal_in_turn(STACK_SIGNAL, has_stack_file, most=MOST_STACKS, pause=STACK_SECONDS)
         return not tree.is_empty
 
     def kill(self, pid: int | None = None) -> None:
         """Kill `pid` (or the whole command) and its descendants."""
-        tree = host.ProcessTree(self._supervisor, pid)
+        tree = self._find_tree(pid)
         with removing_locks_of(tree):
             tree.kill()
 
     def sum_processor_seconds(self) -> float:
-        return host.ProcessTree(self._supervisor).sum_processor_seconds()
+        return self._find_tree().sum_processor_seconds()
 
     def show_output(self) -> None:
         """Print what is new. A line waits for its end where a secret or a CI command could be split."""
@@ -106,7 +81,7 @@ class SupervisedProcess:
                     break
                 self._shown += len(ready)
                 self._is_mid_line = not lines
-                console.relay(ready.decode(errors="replace"))
+                console.relay(host.decode_output(ready))
         if self.ending and self._is_mid_line:
             console.say()
 
@@ -121,15 +96,13 @@ def supervise(
     folder: Path,
     cwd: Path,
     variables: Mapping[str, str],
-    pass_fds: Sequence[int] = (),
+    locks: Sequence[int] = (),
+    channel: IO[bytes] | None = None,
 ) -> Iterator[SupervisedProcess]:
     (folder / "output").touch()
-    supervisor = [sys.executable, "-I", "-S", GUEST / "supervisor.py", folder / "output", *command]
-    with process.start(
-        supervisor, cwd=cwd, env=variables, pass_fds=pass_fds, stdin=process.PIPE, stdout=process.PIPE
-    ) as child:
-        assert child.stdin and child.stdout
-        supervised = SupervisedProcess(child.pid, child.stdin, child.stdout, folder)
+    inherited = [*host.pass_locks(locks), *([host.handle_of(channel)] if channel else [])]
+    with start(command, folder / "output", cwd, variables, inherited) as supervisor:
+        supervised = SupervisedProcess(supervisor, folder)
         try:
             yield supervised
         finally:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import threading
 import time
 from collections.abc import Mapping
@@ -11,14 +10,16 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from citasks.core.base import files
 from citasks.core.base.results import Case
 from citasks.core.runner.additions import WorkerResources
 from citasks.core.runner.events import PROCESS_FAULTS, Collection, Events, joined
 from citasks.core.runner.group import Group
 from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.parent import Parent
 from citasks.core.runner.ports import Port
 from citasks.core.runner.preloads import COLLECTION, Library, Preloads
-from citasks.core.runner.pytest_process import EXIT_SECONDS, Parent
+from citasks.core.runner.pytest_process import EXIT_SECONDS
 from citasks.core.runner.supervised import TICK_SECONDS
 from citasks.core.runner.worker_resources import make_worker_variables
 
@@ -187,9 +188,9 @@ class Worker(ExitStack):
     def _tidy_up(self, group: Group) -> None:
         if group is not self.server:
             for rank in group.ranks:
-                shutil.rmtree(rank.events.folder)
+                files.remove_tree(rank.events.folder)
         for entry in os.scandir(self._scratch) if self._job.suite.isolate else ():
-            shutil.rmtree(entry, ignore_errors=True)
+            files.remove_tree(entry.path, ignore_errors=True)
 
     def _prepare_server(self, earliest: int) -> Group | None:
         """Return the server, once it has preloaded all that is due, or None if there can be none."""

@@ -1,12 +1,12 @@
 """Keeps our files from the tools that no mark of ours can reach: pre-commit, sdist backends and coverage."""
 
 import json
-import os
 import re
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
+from citasks.core.base import host
 from citasks.core.base.files import parse_toml, read_toml, toml_pairs
 from citasks.parts.adopt.edits import Edits
 from citasks.parts.adopt.survey import Metadata
@@ -43,7 +43,7 @@ def _exclude_in_pre_commit(edits: Edits, ours: list[str], *, gains_table: bool) 
     """Extend the top-level `exclude`. The file is at git's root, which may be above the project."""
     folders = (edits.root, *edits.root.parents)
     top = next((folder for folder in folders if (folder / ".git").exists()), edits.root)
-    name = os.path.relpath(top / PRE_COMMIT, edits.root)
+    name = host.relative_path(top / PRE_COMMIT, edits.root)
     text = edits.read(name)
     if not text:
         return
@@ -51,7 +51,9 @@ def _exclude_in_pre_commit(edits: Edits, ours: list[str], *, gains_table: bool) 
     if gains_table and formatter:
         command = f"pre-commit run {formatter[1]} --files pyproject.toml"
         edits.ask("Your hook has its own layout for [tool.citasks]. Apply it before you commit:", command)
-    paths = [os.path.relpath(edits.root / path, top) + ("/" if path.endswith("/") else "$") for path in ours]
+    paths = [
+        host.relative_path(edits.root / path, top) + ("/" if path.endswith("/") else "$") for path in ours
+    ]
     if paths[0] in text:
         return
     # Without backslashes, the pattern reads the same in each of YAML's kinds of quotes.

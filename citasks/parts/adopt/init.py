@@ -1,10 +1,9 @@
 """The steps of `citasks init`, and the small files that it writes beside the vendored folder."""
 
 import re
-import shlex
 from pathlib import Path
 
-from citasks.core.base import console
+from citasks.core.base import console, host
 from citasks.core.base.errors import UsageError
 from citasks.core.base.git import git, top_of
 from citasks.parts.adopt import marks, pinning, vendoring
@@ -149,5 +148,5 @@ def ask_to_add_ignored(edits: Edits) -> None:
         bytecode = [":!*.pyc"] if "citasks/" in ignored else []
         edits.ask(
             "Git ignores some of the new files. Add them to your commit with:",
-            shlex.join(["git", "add", "--force", *ignored, *bytecode]),
+            host.spell_command(["git", "add", "--force", *ignored, *bytecode]),
         )

@@ -1,12 +1,11 @@
 """Chooses the lock for a draft, and a Python on which a cell can follow it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from citasks.core.base import torch_releases
+from citasks.core.base import host, torch_releases
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.version import without_build
 from citasks.core.config.model import Cell
@@ -35,7 +34,7 @@ def choose_lock(edits: Edits, found: Survey, pythons: Sequence[str]) -> ChosenLo
         folders.append(uv_settings.read(root).top)
     paths = (path for folder in folders for pattern in LOCK_NAMES for path in sorted(folder.glob(pattern)))
     chosen = ChosenLock()
-    for name in dict.fromkeys(os.path.relpath(path, root) for path in paths):
+    for name in dict.fromkeys(host.relative_path(path, root) for path in paths):
         line = f'lock = "{name}"'
         if chosen.name:
             edits.ask(

@@ -1,11 +1,11 @@
 """Writes a provider's pipeline file at the repository's root, also for a project in a subfolder."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from citasks.core.base import host
 from citasks.core.base.errors import UsageError, did_you_mean
 from citasks.core.config.load import load
 from citasks.parts.adopt.edits import Edits, read_if_there
@@ -144,7 +144,7 @@ def write_pipeline(edits: Edits, provider: str) -> str:
         text = _fit_to_profiles(pipeline, text, crons, profiles)
     if crons and not pipeline.schedule:
         edits.ask(f"On {provider}, schedules are among the project's settings. Add:", "\n".join(crons))
-    folder = os.path.relpath(edits.root.resolve(), top.resolve())
+    folder = host.relative_path(edits.root.resolve(), top.resolve())
     if not re.fullmatch(r"[\w./-]+", folder):
         edits.ask(f"No pipeline file was written: {folder!r} would need quotes in it. Adapt:", str(template))
         return NOT_WRITTEN

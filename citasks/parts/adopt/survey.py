@@ -1,7 +1,6 @@
 """Finds a project's package, tests and requirements in its files. None of the project's code is run."""
 
 import configparser
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from citasks.core.base import host
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.files import read_toml
 from citasks.core.requirements import poetry, pyproject, uv_settings
@@ -259,7 +259,7 @@ def _find_local_packages(root: Path, package: str, lines: Lines) -> list[str]:
         for name in names:  # it grows meanwhile
             folder = siblings.pop(name, None) if name else None
             if folder:
-                found.append(os.path.relpath(folder, root))
+                found.append(host.relative_path(folder, root))
                 names += [line.name for line in pyproject.dependencies(folder / "pyproject.toml")]
         return found
     return []

@@ -1,7 +1,6 @@
 """Copies this folder into a project, with a record that tells local edits from our own files."""
 
 import hashlib
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -36,7 +35,7 @@ def vendor(edits: Edits) -> None:
         return
     new = edits.root / ".citasks-new"
     contents = _add_marks(_read_contents(HOME))
-    shutil.rmtree(new, ignore_errors=True)
+    files.remove_tree(new, ignore_errors=True)
     for name, content in contents.items():
         (new / name).parent.mkdir(parents=True, exist_ok=True)
         (new / name).write_bytes(content)
@@ -48,11 +47,11 @@ def vendor(edits: Edits) -> None:
 
 def remove(root: Path) -> None:
     target, old = root / "citasks", root / ".citasks-old"
-    shutil.rmtree(old, ignore_errors=True)
+    files.remove_tree(old, ignore_errors=True)
     if target.is_symlink():
         target.unlink()
     elif target.exists():
-        shutil.rmtree(target.rename(old), ignore_errors=True)
+        files.remove_tree(target.rename(old), ignore_errors=True)
 
 
 def refuse_self_upgrade(root: Path) -> None:

@@ -1,12 +1,12 @@
 """Finds the failure to explain in a report, and tells whether another run has failed in the same way."""
 
 import difflib
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from citasks.core.base import host
 from citasks.core.base.errors import UsageError
 from citasks.core.base.results import SETUP, Case, CaseKind, CellResult
 from citasks.core.config.model import Cell
@@ -62,7 +62,7 @@ class Failure:
         name = (case.test_id or (case.name if case.is_collection else "")).partition("::")[0]
         cwd = self.cell.root / (self.suite.cwd if self.suite else "")
         found = (folder / name for folder in (self.cell.root, cwd) if (folder / name).is_file())
-        return next((os.path.relpath(path, cwd) for path in found), "")
+        return next((host.relative_path(path, cwd) for path in found), "")
 
 
 def first_failure(reports: Path, cells: Sequence[Cell], suite: str, test: str) -> Failure:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from citasks.core.base import cache, console, files, signals
+from citasks.core.base import cache, console, files, host, signals
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.git import top_of
 from citasks.core.base.results import CaseKind, CellResult
@@ -76,7 +76,7 @@ def bisect(project: Project, failure: Failure, reports: Path, orders: Orders) ->
     answers.publish(reports, failure.folder, answer)
     sections = [answers.as_section(answer)]
     print_sections(sections, orders.say)
-    orders.say(f"Report: {os.path.relpath(reports / PAGE)}")
+    orders.say(f"Report: {host.relative_path(reports / PAGE)}")
     others = sum(case.kind is not CaseKind.NOT_RUN for case in failure.result.failures) - 1
     if others > 0:
         orders.say(f"The cell has {others} more failed, which may have other causes. Choose one with --test.")

@@ -250,7 +250,7 @@ class Trials:
 def fetched_folders(cell: Cell, top: Path) -> list[str]:
     """List the folders of the cell's data and mounts, from the repository's top. They are no sources."""
     paths = (Path(os.path.normpath(cell.root / name)) for name in (*cell.footprint.writes, REPORTS, ".nox"))
-    return [str(path.relative_to(top)) for path in paths if top in path.parents and path != cell.root]
+    return [path.relative_to(top).as_posix() for path in paths if top in path.parents and path != cell.root]
 
 
 def _with_files_in(checkout: Path, cell: Cell, commits: Mapping[str, str]) -> Cell:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from citasks.core.base import console
+from citasks.core.base import console, host
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.git import git, top_of
 from citasks.core.config.model import Cell, Project
@@ -123,14 +123,14 @@ def _find_changes(root: Path, ref: str) -> Changes:
 
     def list_paths(*arguments: str) -> tuple[str, ...]:
         names = git(top, *arguments, check=True).split("\0")[:-1]
-        return tuple(os.path.relpath(f"{top}/{name}", root.resolve()) for name in names)
+        return tuple(host.relative_path(f"{top}/{name}", root.resolve()) for name in names)
 
     edited = list_paths("diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", base, "--")
     added = list_paths("ls-files", "-z", "--others", "--exclude-standard")
     tracked = list_paths("ls-files", "-z")
     changed = [*edited, *added]
     for link in (name for name in tracked if (root / name).is_symlink()):
-        target = os.path.relpath((root / link).resolve(), root.resolve())
+        target = host.relative_path((root / link).resolve(), root.resolve())
         changed += [
             link + name.removeprefix(target) for name in changed if f"{name}/".startswith(f"{target}/")
         ]
@@ -138,7 +138,7 @@ def _find_changes(root: Path, ref: str) -> Changes:
 
 
 def _rule_out_shared(project: Project, cell: Cell, changed: Sequence[str]) -> None:
-    named = {os.path.relpath(path.resolve(), cell.root.resolve()) for path in _named_files(project, cell)}
+    named = {host.relative_path(path.resolve(), cell.root.resolve()) for path in _named_files(project, cell)}
     is_shared = path_matcher([*(f"**/{name}" for name in SHARED), *named]).match
     for name in changed:
         is_submodule = (cell.root / name / ".git").exists()  # which hides what differs in it

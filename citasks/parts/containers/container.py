@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from citasks.core.base import console, masking, process
+from citasks.core.base import console, host, masking, process
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.config.model import Project
 from citasks.parts.containers.container_command import give_back_command, run_command
@@ -138,6 +138,6 @@ def _check_exit(launch: Launch, ending: ContainerExit, record: JobRecord) -> Non
         what, next_step = ENGINE_FAILURES[ending.returncode]
         cause = f"No test ran: {launch.engine.program} {what} (exit code {ending.returncode})."
     else:
-        cause = f"The container {process.describe_exit(ending.returncode)} before its cell finished."
+        cause = f"The container {host.describe_exit(ending.returncode)} before its cell finished."
         next_step = "Code 137 is a kill, most often for lack of memory." if ending.returncode == 137 else ""
     raise CitasksError(f"{cause}\n{textwrap.indent(ending.last_lines, '  ')}".rstrip(), next_step)

@@ -20,6 +20,7 @@ NO_PUSH = "Keep an image that had to be built on this machine."
 
 
 @command(
+    needs_linux=True,
     iterable=["cell", "suite"],
     help={
         **JOB,
@@ -63,6 +64,7 @@ def run_container(
 
 
 @command(
+    needs_linux=True,
     iterable=["cell", "build_arg"],
     help={
         "cell": f"{CELL} Default: all.",
@@ -120,12 +122,13 @@ def build_image(
 
 
 @command(
+    needs_linux=True,
     help={
         "image": "The repository, such as ghcr.io/acme/ci. Default: the configured one.",
         "keep": "How many of the newest cache tags stay.",
         "delete": "Really delete. Without it this is a dry run.",
         "dry_run": "Delete nothing, even with --delete.",
-    }
+    },
 )
 def prune_images(
     context: Context, image: str = "", keep: str = "10", delete: bool = False, dry_run: bool = False

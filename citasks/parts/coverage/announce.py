@@ -1,10 +1,9 @@
 """Tells the terminal and the CI provider of the coverage figure."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from citasks.core.base import console
+from citasks.core.base import console, host
 from citasks.core.base.results import CellResult
 from citasks.core.reports import ci_summary
 from citasks.core.reports.sections import Entry, Section, print_sections
@@ -20,7 +19,7 @@ def announce(figure: Figure, results: Sequence[CellResult] | None, reports: Path
     sections = coverage_sections(figure, fails=fails)
     print_sections(sections)
     if figure.html:
-        console.say(f"Coverage report: {os.path.relpath(reports / figure.html)}")
+        console.say(f"Coverage report: {host.relative_path(reports / figure.html)}")
     ci_summary.post_summary(COVERAGE, sections, ok=not fails)
     return not fails
 

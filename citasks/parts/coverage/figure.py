@@ -1,13 +1,12 @@
 """Combines the suites' coverage into one figure, and holds that against `fail_under`."""
 
-import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from citasks.core.base import console, files, ownership, process
+from citasks.core.base import console, files, host, ownership, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import Case, CaseKind, CellResult, Outcome, SuiteResult
 from citasks.core.base.temporary import temporary_folder
@@ -189,7 +188,7 @@ def _report_total(project: Project, total: Total, key: str) -> float:
         return total.report(project.root, None, html)
     if xml.exists():
         aside = ownership.rename_foreign(xml)
-        console.warn(f"{os.path.relpath(xml)} was another tool's report, and is now {aside.name}")
+        console.warn(f"{host.relative_path(xml)} was another tool's report, and is now {aside.name}")
     ownership.make_way(html, is_ours=False)
     percent = total.report(project.root, xml, html)
     files.write_json(project.reports / STAMP, 1, {"key": key, "xml": files.sha256_of(xml)})

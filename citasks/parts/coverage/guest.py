@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, Dict, Iterator, List, NoReturn
 
 from ...core.guest import wheel_guard
+from ...core.guest.system import relative_path, working_in
 
 INSTALLED = "/site-packages/"
 CHOOSE_FILES = ("source", "source_pkgs", "source_dirs", "run_include")
@@ -29,9 +30,7 @@ def start() -> None:
     except ImportError:  # some other Python, which a test has started
         return
     settings = json.loads(os.environ["CITASKS_STARTUP_COVERAGE"])
-    here = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
-    os.chdir(settings["root"])  # coverage finds its configuration, and reads the paths in it, from the cwd
-    try:
+    with working_in(settings["root"]):  # coverage finds its configuration, and the paths in it, from the cwd
         measure = _coverage(coverage, settings, data_suffix=True)
         if not any(getattr(measure.config, option, None) for option in CHOOSE_FILES):
             installed = wheel_guard.PACKAGE and wheel_guard.installed_location(wheel_guard.PACKAGE)
@@ -43,9 +42,6 @@ def start() -> None:
             if value in chosen:
                 measure.set_option("run:" + option, [other for other in chosen if other != value])
         measure.start()
-    finally:
-        os.fchdir(here)
-        os.close(here)
     exit_now = os._exit
 
     def save() -> None:
@@ -110,14 +106,18 @@ def _other_roots(file: str, root: str) -> Iterator[str]:
     if not paths:  # its process was killed as it began to save
         os.remove(file)
     for path in paths:
-        if not path.startswith(root + os.sep) and INSTALLED not in path and not os.path.exists(path):
+        if (
+            not path.startswith(root + os.sep)
+            and INSTALLED not in path.replace(os.sep, "/")
+            and not os.path.exists(path)
+        ):
             cuts = (index for index, letter in enumerate(path) if index and letter == os.sep)
             yield from islice((path[:cut] for cut in cuts if os.path.isfile(root + path[cut:])), 1)
 
 
 def _name(path: str, root: str) -> str:
     """Name a file alike on every machine."""
-    name = os.path.relpath(path, root)
+    name = relative_path(path, root)
     return INSTALLED[1:] + name.rpartition(INSTALLED)[2] if INSTALLED in name else name
 
 

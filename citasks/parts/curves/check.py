@@ -1,13 +1,13 @@
 """Turns a curve into test cases: one for each series, and one for the speed."""
 
-import shlex
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from citasks.core.base import console, files
+from citasks.core.base import console, files, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import Case, Outcome
+from citasks.core.selection import LAUNCHER
 from citasks.parts.curves.compare import Verdict, compare_series, compare_speed
 from citasks.parts.curves.keys import Curve
 from citasks.parts.curves.plots import Plot, save_plots, thinned
@@ -160,7 +160,7 @@ def _update_command(curve: Curve, cwd: Path) -> str:
     options = ["--actual", actual, "--baseline", baseline, *(f"--series={name}" for name in curve.series)]
     if curve.step:
         options.append(f"--step={curve.step}")
-    return f"python3 -m citasks compare-curve {shlex.join(options)} --update"
+    return process.show([*LAUNCHER, "compare-curve", *options, "--update"])
 
 
 def _make_case(name: str, verdict: Verdict, advice: str = "", remark: str = "") -> Case:

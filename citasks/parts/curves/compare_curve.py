@@ -1,11 +1,10 @@
 """`compare-curve`: compares a curve outside any cell, and reports that as a small cell of its own."""
 
-import os
 import re
 import time
 from pathlib import Path
 
-from citasks.core.base import console
+from citasks.core.base import console, host
 from citasks.core.base.results import CellResult, Request
 from citasks.core.config.model import Project
 from citasks.core.recording import record
@@ -19,7 +18,7 @@ SUITE = "curve"
 
 def compare_and_report(curve: Curve, project: Project, name: str, not_before: float) -> bool:
     started = time.time()
-    name = "curve-" + re.sub(r"[^\w.-]+", "-", name or os.path.relpath(curve.actual)).strip(".-")[-150:]
+    name = "curve-" + re.sub(r"[^\w.-]+", "-", name or host.relative_path(curve.actual)).strip(".-")[-150:]
     history = Path(curve.history) if curve.history else History(project.root).trend(name, SUITE)
     with record(
         project, CellResult(name, name, request=Request(planned=(SUITE,))), summarize=False

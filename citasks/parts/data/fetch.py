@@ -12,7 +12,7 @@ from citasks.core.archives.records import Record, open_records
 from citasks.core.archives.unpack import unpack
 from citasks.core.base import cache, console, files
 from citasks.core.base.errors import CitasksError
-from citasks.core.base.files import path_in
+from citasks.core.base.files import path_in, path_of
 from citasks.parts.data import download, tokens
 from citasks.parts.data.keys import Data
 
@@ -134,8 +134,7 @@ def _name_origin(data: Data, local: Path | None) -> str:
 
 
 def _find_local_file(data: Data, root: Path) -> Path:
-    written = unquote(urlsplit(data.url).path) if data.url.startswith("file://") else data.url
-    path = path_in(root, written)
+    path = path_of(data.url) or path_in(root, data.url)
     if path.is_dir():
         raise CitasksError(f"The data {data.name} is the folder {path}.", "Link it, under `mounts`.")
     if not path.exists() and "/annex/objects/" in os.path.realpath(path):

@@ -1,11 +1,12 @@
 """Finds the Hub's cache that a suite would use, and shows the suite its models with the Hub offline."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
-from citasks.core.base import files
+from citasks.core.base import files, host
 from citasks.core.config.model import Cell
 from citasks.core.config.settings import Settings
 from citasks.core.config.suites import Suite
@@ -76,8 +77,8 @@ def show_models(
         for name in fetched.files:
             link = folder / "snapshots" / fetched.commit / name
             link.parent.mkdir(parents=True, exist_ok=True)
-            if not link.is_symlink():
-                link.symlink_to(fetched.folder / name)
+            if not os.path.lexists(link):
+                host.link_file(link, fetched.folder / name)
     for ref, commit in refs.items():
         files.write_text(ref, commit)
     kept = {name: value for name, value in variables.items() if name not in OTHER_CACHES}

@@ -1,8 +1,8 @@
 """Lists and resets Graphcore IPUs, through the command-line tools of the Poplar SDK."""
 
-import os
 import re
 
+from citasks.core.base import host
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.gpu_vendors.base import Device, Holder, Tools, garbled
 from citasks.parts.devices.keys import Hardware
@@ -56,7 +56,7 @@ def holders_by_index(tools: Tools) -> dict[int, list[Holder]] | None:
 
 def reset_command(device: Device, hardware: Hardware, tools: Tools) -> list[str]:
     arguments = [*hardware.ipu_reset_flags, "-d", str(device.index)]
-    if not hardware.ipu_reset_sudo or os.geteuid() == 0:
+    if not hardware.ipu_reset_sudo or host.user_id() == 0:
         return ["gc-reset", *arguments]
     # sudo drops the variables through which the tool finds its libraries and its partition.
     needed = [name for name in tools.variables if re.fullmatch(r"(LD_LIBRARY_)?PATH|IPUOF_\w+", name)]

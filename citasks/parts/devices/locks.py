@@ -3,8 +3,8 @@
 The kernel frees it when its owner dies.
 """
 
+import getpass
 import os
-import pwd
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,11 +19,11 @@ NOTE_BYTES = 300
 def take(device: Device) -> int | None:
     """Take the device's lock, and return its descriptor. Returns None if another run has it."""
     descriptor = host_locks.open_or_create(_locate_lock(device), "device lock")
-    if not host.try_lock(descriptor):
+    if not host.try_lock(descriptor, shared=False):
         os.close(descriptor)
         return None
     with suppress(OSError):  # the lock holds without its note
-        os.pwrite(descriptor, _describe_this_run().encode(errors="replace")[:NOTE_BYTES].ljust(NOTE_BYTES), 0)
+        os.write(descriptor, _describe_this_run().encode(errors="replace")[:NOTE_BYTES].ljust(NOTE_BYTES))
     return descriptor
 
 
@@ -52,7 +52,7 @@ def _locate_lock(device: Device) -> Path:
 
 
 def _describe_this_run() -> str:
-    user = str(os.getuid())
-    with suppress(KeyError):  # a container may have no name for it
-        user = pwd.getpwuid(os.getuid()).pw_name
+    user = str(host.user_id())
+    with suppress(KeyError, OSError):  # a container may have no name for it
+        user = getpass.getuser()
     return f"citasks (pid {os.getpid()}, user {user}, since {time.strftime('%F %T')}, in {Path.cwd()})"

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from citasks.core.base import host
 from citasks.core.config.load import PATH
 from citasks.core.config.model import Project
 from citasks.core.config.schema import Invalid
@@ -25,6 +26,7 @@ class DevicesPart(Part):
     def prepare_cell(self, run: "CellRun") -> None:
         kind = ResetKeys.of(run.cell.settings).reset
         if kind:
+            host.require_linux("`reset`")
             from citasks.parts.devices.reset import reset_for_cell
 
             hardware = run.cell.fill(HardwareKeys.of(run.cell)).hardware

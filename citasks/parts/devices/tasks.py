@@ -37,7 +37,7 @@ def devices(context: Context, json: bool = False, cell: str = "") -> None:
         raise CitasksError("\n".join(map(str, failures)))
 
 
-@command(help={**DEVICE, **CELL, **DRY_RUN}, iterable=["device"])
+@command(needs_linux=True, help={**DEVICE, **CELL, **DRY_RUN}, iterable=["device"])
 def reset_ipus(context: Context, device: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
     """Reset every Graphcore IPU, inside the configured SDK if there is one."""
     from citasks.parts.devices import reset
@@ -50,6 +50,7 @@ def reset_ipus(context: Context, device: Repeated = None, cell: str = "", dry_ru
 
 
 @command(
+    needs_linux=True,
     help={**DEVICE, "end-holders": "First end your own processes on those GPUs.", **DRY_RUN},
     iterable=["device"],
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
+from citasks.core.base import host
 from citasks.core.base.errors import CitasksError
 from citasks.core.config.axes import Axes
 from citasks.core.config.model import Project
@@ -46,7 +47,11 @@ def _refuse_namesakes(project: Project, rule: str) -> None:
         return
     suites = [suite for suite in project.suites.values() if suite.pytest is not None]
     starts = [Path(suite.cwd, word, "_") for suite in suites for word in ("", *(suite.pytest or ()))]
-    folders = {os.path.normpath(folder) for start in starts for folder in start.parents}
+    folders = {
+        host.relative_path(project.root / folder, project.root)
+        for start in starts
+        for folder in start.parents
+    }
     meant = sorted(f"{folder}/{rule}" for folder in folders if os.path.lexists(project.root / folder / path))
     if len(meant) > 1:
         raise CitasksError(

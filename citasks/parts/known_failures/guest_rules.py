@@ -5,6 +5,7 @@ import re
 from typing import Iterable, List
 
 from ...core.guest.selection import is_named
+from ...core.guest.system import relative_path
 
 
 def path_in(rule: str) -> str:
@@ -31,7 +32,7 @@ def from_rootdir(rule: str, project: str, rootdir: str) -> str:
     place = os.path.join(os.path.realpath(project), path)
     if not (path and os.path.exists(place)):
         return rule
-    relative = os.path.relpath(place, os.path.realpath(rootdir))
+    relative = relative_path(place, os.path.realpath(rootdir))
     if not relative.strip("./"):  # it holds the rootdir
         return "*.py"
     return relative + ("/" if os.path.isdir(place) else rule[len(path) :])

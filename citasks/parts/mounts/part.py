@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
+from citasks.core.base import host
 from citasks.core.config import placeholders
 from citasks.core.config.keys import Footprint
 from citasks.core.config.load import PATH
@@ -31,13 +32,17 @@ class MountsPart(Part):
         return project.map_suites(partial(_link_suite, project)).with_footprint(footprint)
 
     def prepare_cell(self, run: "CellRun") -> None:
-        if MountKeys.of(run.cell).mounts:
+        for suite in filter(mounts_for, run.suites):
+            host.require_linux(f"The suite {suite.name} has `mounts`, and mounting")
+        if MountKeys.of(run.cell).mounts and host.FAMILY == "linux":
             from citasks.parts.mounts.providing import Mounts
 
             run.providers.append(run.shared(Mounts).provide_requirements)
 
     def around_suite(self, run: "CellRun", job: "SuiteJob") -> AbstractContextManager["SuiteJob"]:
-        if not MountKeys.of(run.cell).mounts:
+        if mounts_for(job.suite):
+            host.require_linux(f"The suite {job.suite.name} has `mounts`, and mounting")
+        if not (MountKeys.of(run.cell).mounts and host.FAMILY == "linux"):
             return nullcontext(job)
         from citasks.parts.mounts.providing import with_mounts
 

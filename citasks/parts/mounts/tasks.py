@@ -5,7 +5,7 @@ from invoke import Context
 from citasks.core.command import CELL, DRY_RUN, NAME, Repeated, command, load_project
 
 
-@command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
+@command(needs_linux=True, help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
 def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
     """Mount the configured shares and folders, and prove that they can be read."""
     from citasks.core.base import console
@@ -23,7 +23,7 @@ def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run:
     try_each(named_tables(project, cell, "mounts", name, mounts_of, mounts_for), mount_table)
 
 
-@command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
+@command(needs_linux=True, help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
 def unmount_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
     """Undo mount-data. Other mounts at the same targets are left alone."""
     from citasks.core.table_tasks import named_tables, try_each

@@ -11,7 +11,7 @@ from pathlib import Path
 from string import Template
 from urllib.parse import quote
 
-from citasks.core.base import files
+from citasks.core.base import files, host
 from citasks.core.reports.listener import MergeListener, Summary, View
 from citasks.core.reports.merge import MergedSuite
 from citasks.core.reports.overview import Finding, Overview
@@ -110,7 +110,9 @@ def _describe_report(overview: Overview, summary: Summary, home: Path) -> dict[s
 def _list_files(source: str, suite: str, folder: Path, home: Path, most: int) -> dict[str, object]:
     """List a suite's logs and artifacts. Beyond `most`, its folder stands for them."""
     found = (path for pattern in ("*.log", "artifacts/**/*", "logs/*") for path in folder.glob(pattern))
-    names = sorted(str(path.relative_to(folder)) for path in islice(filter(Path.is_file, found), most + 1))
+    names = sorted(
+        path.relative_to(folder).as_posix() for path in islice(filter(Path.is_file, found), most + 1)
+    )
     links = [(name, _make_link(folder / name, home)) for name in names[:most]]
     if len(names) > most:
         links.append(("and more", _make_link(folder, home)))
@@ -123,7 +125,7 @@ def _list_files(source: str, suite: str, folder: Path, home: Path, most: int) ->
 
 
 def _make_link(path: Path, home: Path) -> str:
-    return "./" + quote(os.fsencode(os.path.relpath(path, home)))
+    return "./" + quote(os.fsencode(host.relative_path(path, home)))
 
 
 def _describe_as_text(overview: Overview) -> str:

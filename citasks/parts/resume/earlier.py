@@ -4,7 +4,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from citasks.core.base import console, ownership
+from citasks.core.base import console, files, ownership
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import CellResult
 from citasks.core.reports import store
@@ -41,7 +41,7 @@ def fetch_earlier(source: Path, reports: Path, result: CellResult) -> None:
         if folder.resolve() != cell_folder.resolve() and folder.resolve().is_relative_to(reports.resolve()):
             with store.lock(reports):
                 ownership.refuse_known(folder)
-                shutil.rmtree(folder)  # or the merge would find the cell twice
+                files.remove_tree(folder)  # or the merge would find the cell twice
 
 
 def _find_reports(result: CellResult, source: Path) -> list[Path]:
@@ -59,7 +59,7 @@ def _find_reports(result: CellResult, source: Path) -> list[Path]:
 def _copy_suite(source: Path, target: Path) -> None:
     """Copy a suite's folder, and turn a killed run's journal into its report there."""
     if source.resolve() != target.resolve():
-        shutil.rmtree(target, ignore_errors=True)
+        files.remove_tree(target, ignore_errors=True)
         shutil.copytree(source, target, ignore=_list_uncopied)
     if (target / journal.FILE).exists():
         reopened = journal.Journal(target)

@@ -144,7 +144,7 @@ class Resumption(SuiteListener):
         return result
 
     def _remove_earlier(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        files.remove_tree(self._folder, ignore_errors=True)
         with suppress(OSError):  # it goes once it is empty
             self._folder.parent.rmdir()
 

@@ -1,7 +1,7 @@
 """Runs a command or a shell as a suite's tests would run, and leaves the reports alone."""
 
 import os
-import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -45,13 +45,13 @@ def execute(
             **make_worker_variables(list_workers(job)[0], job),
             cache.HELD: str(host.environment_of(job.python)),
         }
-        if not (job.python.parent / "pip").exists():  # or `pip` would be that of some other Python
+        folders = os.pathsep.join(map(str, host.list_program_folders(job.python)))
+        if not shutil.which("pip", path=folders):  # or `pip` would be that of some other Python
             for name in ("pip", "pip3"):
-                (job.folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(uv.program())} pip "$@"\n')
-                (job.folder / name).chmod(0o755)
+                host.write_alias(job.folder, name, [uv.program(), "pip"])
             variables["PATH"] = os.pathsep.join([str(job.folder), variables["PATH"]])
         if not command:
-            shell = os.environ.get("SHELL") or "/bin/sh"
+            shell = host.find_shell()
             option = WITHOUT_START_UP_FILES.get(Path(shell).name)
             command = [shell, option] if option else [shell]
             variables["PS1"] = f"({cell.name}) $ "

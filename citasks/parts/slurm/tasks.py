@@ -11,6 +11,7 @@ from citasks.parts.remote.options import JOB, plan_from_options
 
 
 @command(
+    needs_linux=True,
     iterable=["cell", "suite"],
     help={**JOB, "shards": SHARDS, "dry_run": "Show the sbatch command and its script, and submit nothing."},
 )

@@ -1,12 +1,11 @@
 """The package managers: how each is asked what it has, and told to install."""
 
-import os
 import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from citasks.core.base import process
+from citasks.core.base import host, process
 
 QUERY_SECONDS = 120
 
@@ -30,7 +29,7 @@ class Manager(ABC):
         return process.show([*sudo, self.program, "install", *names])
 
     def needs_sudo(self) -> bool:
-        return self.needs_root and os.geteuid() != 0
+        return self.needs_root and host.user_id() != 0
 
 
 class Apt(Manager):

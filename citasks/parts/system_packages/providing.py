@@ -65,7 +65,7 @@ def _install_missing(manager: Manager, names: Sequence[str], withheld: Sequence[
     """Look and install under one lock, so that cells which run side by side take turns."""
     lock_file = host_locks.open_or_create(host_locks.folder() / "system-packages", "lock file")
     with os.fdopen(lock_file) as lock:
-        host.lock(lock)
+        host.lock(lock.fileno())
         missing = manager.find_missing(names)
         if not missing:
             return

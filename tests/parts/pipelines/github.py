@@ -176,7 +176,7 @@ class Job:
         is_hosted = fill(table["runs-on"], contexts) == "ubuntu-latest"
         self.contexts = contexts | {
             "github": {**run.github, "workspace": str(self.machine.root)},
-            "runner": {"environment": "github-hosted" if is_hosted else "self-hosted"},
+            "runner": {"environment": "github-hosted" if is_hosted else "self-hosted", "os": "Linux"},
             "steps": {},
         }
 
@@ -208,7 +208,10 @@ class Job:
 
     def _shell(self, step):
         assert "${{" not in step["run"], "an expression in a script would be run as code"
-        step, output = fill(only(step, "id", "if", "run", "env"), self.contexts), self.home / "output"
+        step, output = (
+            fill(only(step, "id", "if", "run", "shell", "env"), self.contexts),
+            self.home / "output",
+        )
         output.write_text("")
         ran = self.machine.run(
             "bash", "-ec", step["run"], env={**step.get("env", {}), "GITHUB_OUTPUT": output}
@@ -251,7 +254,7 @@ class Job:
         self._restore(path, key, restore_keys)
         self.afterwards.append((path, key))
 
-    def _restore(self, path, key, restore_keys=None):
+    def _restore(self, path, key, restore_keys=None, enableCrossOsArchive=False):
         """Keys are prefixes, and the newest match counts. A run sees its own ref's caches, and main's."""
         for ref in (self.run.github["ref"], MAIN):
             for prefix in filter(None, (key, restore_keys)):

@@ -68,7 +68,12 @@ def test_githubs_file_passes_actionlint_and_reads_only_keys_that_the_matrix_has(
     text = (PIPELINES / "github.yml").read_text()
     filled = re.sub(r"\$\{\{ fromJSON.*", json.dumps(matrix(workspace, "github", "--profile=pr")), text)
     (tmp_path / "filled.yml").write_text(filled)
-    passes("actionlint", PIPELINES / "github.yml", tmp_path / "filled.yml")
+    passes(
+        "actionlint",
+        PIPELINES / "github.yml",
+        tmp_path / "filled.yml",
+        REPOSITORY / ".github/workflows/tests.yml",
+    )
 
 
 def test_the_matrix_is_every_cell_times_every_shard(workspace):

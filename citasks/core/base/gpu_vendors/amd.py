@@ -4,7 +4,6 @@ Both tools exit with 0 on most failures, so their output decides.
 """
 
 import dataclasses
-import grp
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -115,6 +114,8 @@ def _device_groups() -> list[str]:
 
     The engine would look up a name in the image, where it may differ.
     """
+    import grp  # only Linux has containers, and Windows lacks this
+
     nodes = [node for device in DEVICE_PATHS for node in (device, *device.glob("*")) if node.is_char_device()]
     ids = {node.stat().st_gid for node in nodes}
     for name in ("video", "render"):

@@ -1,6 +1,5 @@
 """What every vendor's module builds on: a device, its holders, a way to run tools, and `GpuVendor`."""
 
-import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from citasks.core.base import process
+from citasks.core.base import host, process
 from citasks.core.base.errors import CitasksError
 
 Variables = Mapping[str, str]
@@ -61,7 +60,7 @@ class Tools:
 
         sudo has a PATH of its own, so it is given the program's whole path.
         """
-        if os.geteuid() == 0:
+        if host.user_id() == 0:
             return [program, *arguments]
         return ["sudo", "-n", self.find(program) or program, *arguments]
 

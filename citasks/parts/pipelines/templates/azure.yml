@@ -50,6 +50,10 @@ jobs:
         fetchDepth: "0"
         fetchTags: "true"
         submodules: recursive
+      - task: UsePythonVersion@0
+        condition: eq(variables['Agent.OS'], 'Windows_NT') # whose own Python may be too old, or lack the name python3
+        inputs:
+          versionSpec: "3.12"
       - bash: mkdir -p "$CITASKS_HISTORY" ~/.cache/ccache
         displayName: Make the cached folders
       # This task always saves, so it gets a key that no later run reads.
@@ -59,7 +63,8 @@ jobs:
           key: unread | $(Build.BuildId) | $(System.JobId)
           restoreKeys: history
       - task: Cache@2
-        condition: and(succeeded(), ne(variables.MATRIX_IMAGE, '')) # other machines keep the whole cache
+        # Other machines keep the whole cache, and Windows has no HOME.
+        condition: and(succeeded(), ne(variables.MATRIX_IMAGE, ''), ne(variables['Agent.OS'], 'Windows_NT'))
         inputs:
           path: $(HOME)/.cache/ccache
           key: compiler | "$(MATRIX_JOB)" | $(Build.SourceVersion)
@@ -68,7 +73,7 @@ jobs:
       - bash: exec python3 -m citasks nox -s "$MATRIX_CELL" -- --shard "$MATRIX_SHARD" --changed-since "$MATRIX_BASE"
         displayName: Run the cell
       # One file in a build artifact, so that a retried job replaces all that its first attempt left.
-      - bash: tar -cf "$BUILD_ARTIFACTSTAGINGDIRECTORY/$MATRIX_JOB.tar" test-reports
+      - bash: tar -cf - test-reports > "$BUILD_ARTIFACTSTAGINGDIRECTORY/$MATRIX_JOB.tar"
         displayName: Pack the reports
         condition: always()
       - task: PublishBuildArtifacts@1

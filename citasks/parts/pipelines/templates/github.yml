@@ -65,10 +65,15 @@ jobs:
           fetch-depth: 0 # with the tags, and the branch that a pull request is compared with
           submodules: recursive
           persist-credentials: false
+      - uses: actions/setup-python@v6
+        if: runner.os == 'Windows' # whose own Python may be too old, or lack the name python3
+        with:
+          python-version: "3.12"
       - uses: actions/cache/restore@v5
         with:
           path: .nox/history
           key: citasks-history-
+          enableCrossOsArchive: true
       - uses: actions/cache@v5
         if: runner.environment == 'github-hosted' # other machines keep the whole cache
         with:
@@ -88,6 +93,7 @@ jobs:
       - run: >-
           exec python3 -m citasks nox -s "$MATRIX_CELL" -- --shard "$MATRIX_SHARD"
           --changed-since "$MATRIX_BASE" --resume-report .nox/earlier
+        shell: bash
         env:
           MATRIX_CELL: ${{ matrix.cell }}
           MATRIX_SHARD: ${{ matrix.shard }}
