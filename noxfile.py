@@ -10,6 +10,14 @@ from citasks.sessions import register
 
 register(ROOT / "example")
 
+# Code that forks, needs a terminal's device, or is refused on Windows.
+NOT_FOR_WINDOWS = (
+    "guest/(branching|debugger|fork_safety|forking|preloading|questions|shutdown|standby|supervisor).py",
+    "runner/parent.py",
+    "parts/(containers/|mounts/|devices/holders.py)",
+    "gpu_vendors/amd.py",
+)
+
 
 @nox.session(default=False, venv_backend="uv|venv", reuse_venv=True)
 def selftest(session: nox.Session) -> None:
@@ -29,6 +37,15 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("mypy", "--platform=darwin", "--cache-dir=.mypy_cache/darwin")
+    not_for_windows = [f"--exclude={pattern}" for pattern in NOT_FOR_WINDOWS]
+    session.run(
+        "mypy",
+        "--platform=win32",
+        "--cache-dir=.mypy_cache/win32",
+        "--follow-imports=silent",
+        *not_for_windows,
+    )
     session.run("lint-imports")
 
 
