@@ -52,6 +52,8 @@ def test_paths_names_and_commands_are_spelled_for_windows():
     assert host.relative_path(r"C:\a\b\c.py", r"C:\a") == "b/c.py"
     assert host.relative_path(r"D:\b\c.py", r"C:\a") == "D:/b/c.py"
     assert files.path_of("file:///C:/a%20b") == Path(r"C:\a b")
+    assert files.path_of("file://server/share/a") == Path(r"\\server\share\a")
+    assert host.omit_variables({"HTTP_PROXY": "a", "B": "b"}, ["http_proxy"]) == {"B": "b"}
     assert all(map(host.is_forbidden, ["aux.py", "NUL", "a:b", "a.", "a\\b", "what?"]))
     assert not any(map(host.is_forbidden, ["auxiliary.py", ".a", "a b"]))
     words = ["python", "--shard", "1/2", r"C:\a", "a b", "t.py::t[1]", "it's $5", "-k"]
@@ -74,6 +76,70 @@ def test_a_batch_file_is_found_and_gets_no_argument_that_cmd_would_run():
         assert "cmd.exe would act on" in str(error)
     else:
         raise AssertionError
+
+
+@on_windows
+def test_python3_is_the_python_on_the_path_and_its_log_can_be_written_and_emptied():
+    import os
+    import sys
+    from pathlib import Path
+
+    from citasks.core.runner.supervised import supervise
+
+    script = """if True:
+        import os, time
+        os.ftruncate(1, 0)  # this takes the right to write, without which Git's bash prints nothing
+        os.write(1, b"first")
+        while not os.path.exists("taken"):
+            time.sleep(0.01)
+        os.write(1, b"second")
+    """
+    variables = {**os.environ, "PATH": str(Path(sys.executable).parent)}
+    with supervise(["python3", "-c", script], Path.cwd(), Path.cwd(), variables) as supervised:
+        while not (supervised.ending or Path("output").stat().st_size):
+            supervised.wait()
+        assert supervised.take_output() == "first"
+        Path("taken").touch()
+        while not supervised.ending:
+            supervised.wait()
+        assert supervised.take_output() == "second"
+
+
+@on_windows
+def test_a_thread_stops_the_run_and_lets_it_clean_up():
+    import threading
+    import time
+
+    from citasks.core.base import host, process
+
+    try:
+        with process.interruptible():
+            threading.Thread(target=host.stop_self).start()
+            for _ in range(600):
+                time.sleep(0.1)
+    except KeyboardInterrupt:
+        pass
+    else:
+        raise AssertionError
+
+
+@on_windows
+def test_a_rank_that_crashes_is_a_failure():
+    import sys
+    from pathlib import Path
+
+    from citasks.core.base import process
+    from citasks.core.runner.events import Events
+
+    script = """if True:
+        import ctypes, faulthandler
+        ctypes.windll.kernel32.SetErrorMode(2)  # no debugger
+        faulthandler.enable(open("stack.1", "w"))
+        faulthandler._raise_exception(0xC0000005)
+    """
+    Path("rank.1").touch()
+    process.run([sys.executable, "-c", script], timeout=60, check=False)
+    assert "access violation" in Events(Path.cwd()).take_rank_failures()[0]
 
 
 def test_a_project_that_lies_too_deep_is_refused(windows, tmp_path):

@@ -307,6 +307,8 @@ def _stays_inside(path: str, members: Mapping[str, Member], into: Path) -> bool:
             if not reached:
                 return False
             reached.pop()
+        elif step != "." and host.is_forbidden(step):  # a drive, or a path with backslashes
+            return False
         elif step not in ("", "."):
             target = _link_target("/".join([*reached, step]), members, into)
             if target is None:

@@ -307,8 +307,10 @@ def _remove(path: Path) -> None:
         raise CitasksError(
             f"{path} must be removed, and holds a mount.", "Unmount it: `findmnt` shows where."
         )
-    trash = path.rename(path.with_name(f"{TRASH}{os.urandom(4).hex()}"))
+    trash = path.with_name(f"{TRASH}{os.urandom(4).hex()}")
+    host.move_over(path, trash)
     if trash.is_symlink() or not trash.is_dir():
         trash.unlink()
         return
-    files.remove_tree(trash)
+    # Windows keeps a DLL that another environment has loaded through a hard link. Pruning takes the rest.
+    files.remove_tree(trash, ignore_errors=not host.CAN_MOVE_OPEN_FILES)

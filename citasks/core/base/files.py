@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import unquote, urlsplit
 
 from citasks.core.base import console, host
 from citasks.core.base.errors import UPGRADE, CitasksError, UsageError
@@ -103,7 +102,7 @@ def _check_limits(value: object, depth: int = 0) -> None:
 
 def path_of(url: str) -> Path | None:
     """Return the path that a file URL names, or None for another URL."""
-    return Path(host.path_in_url(unquote(urlsplit(url).path))) if url.startswith("file://") else None
+    return Path(host.path_in_url(url)) if url.startswith("file://") else None
 
 
 def sha256_of(path: Path) -> str:

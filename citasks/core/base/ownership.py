@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from citasks.core.base import console, files
+from citasks.core.base import console, files, host
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.git import git
 
@@ -22,16 +22,17 @@ def held_by_git(paths: Collection[Path]) -> set[Path]:
     The innermost checkout around each path is asked, so submodules and nested repositories count. If git
     cannot answer for one of them, this raises.
     """
-    wanted = set(paths)
+    wanted = {host.fold_path(path): path for path in paths}
     checkouts = set()
-    for parent in {path.parent for path in wanted}:
+    for parent in {path.parent for path in paths}:
         checkouts.add(next(filter(_is_checkout, (parent, *parent.parents)), None))
     held = set()
     for checkout in sorted(filter(None, checkouts)):
         for name in _tracked_names(checkout):
             file = checkout / name
-            if file in wanted or not wanted.isdisjoint(file.parents):
-                held.add(file)
+            folded = host.fold_path(file)
+            if folded in wanted or not wanted.keys().isdisjoint(folded.parents):
+                held.add(wanted.get(folded, file))
     return held
 
 
@@ -116,7 +117,7 @@ def rename_foreign(report: Path) -> Path:
     refuse_known(report)
     refuse_known(aside)
     make_way(aside, is_ours=is_renamed(aside))
-    report.replace(aside)
+    host.move_over(report, aside)
     note_renamed(aside)
     return aside
 

@@ -1,6 +1,5 @@
 """Turns the signals that ask citasks to stop into an exception."""
 
-import os
 import signal
 import threading
 import time
@@ -41,7 +40,7 @@ def stop_with_parent() -> None:
     def watch(is_parent_alive: Callable[[], bool]) -> None:
         while is_parent_alive():
             time.sleep(0.5)
-        os.kill(os.getpid(), signal.SIGTERM)
+        host.stop_self()
 
     threading.Thread(target=watch, args=[host.watch_parent()], daemon=True).start()
 

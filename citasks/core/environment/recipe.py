@@ -259,7 +259,7 @@ def _is_of(line: RequirementLine, package: LocalPackage) -> bool:
 def inherited_variables(cell: Cell) -> dict[str, str]:
     # nox, tox and images set UV_PROJECT_ENVIRONMENT, and a test's `uv sync` would empty what it names.
     hidden = (*cell.footprint.credentials, "PYTHONHOME", "UV_PROJECT_ENVIRONMENT")
-    return {name: value for name, value in os.environ.items() if name not in hidden}
+    return host.omit_variables(os.environ, hidden)
 
 
 def activated(cell: Cell, python: Path, variables: Mapping[str, str]) -> dict[str, str]:
@@ -280,7 +280,8 @@ def activated(cell: Cell, python: Path, variables: Mapping[str, str]) -> dict[st
 def _apply_cell_variables(cell: Cell, variables: Mapping[str, str]) -> dict[str, str]:
     """Apply the cell's `env` and `unset`, and withhold the secrets that only citasks needs."""
     hidden = (*cell.settings.unset, *cell.footprint.credentials)
-    return {name: value for name, value in {**variables, **cell.settings.env}.items() if name not in hidden}
+    own = {host.spell_variable(name): value for name, value in cell.settings.env.items()}
+    return host.omit_variables({**variables, **own}, hidden)
 
 
 def _find_base_interpreter(

@@ -205,7 +205,7 @@ def _read_written_lines(cell: Cell, offline: bool) -> Iterator[RequirementLine]:
 
 def _variables(cell: Cell) -> dict[str, str]:
     merged = {**os.environ, **cell.settings.env}
-    return {name: value for name, value in merged.items() if name not in cell.settings.unset}
+    return host.omit_variables(merged, cell.settings.unset)
 
 
 def _read_uv_settings(cell: Cell, lock: ProjectLock) -> UvSettings:
@@ -333,7 +333,7 @@ def _note_passed_over(cell: Cell, uv: UvSettings) -> Iterator[str]:
             pairs += [(str(file), key) for key in settings]
     by_file: dict[str, list[str]] = {}
     for origin, key in dict.fromkeys(pairs):
-        by_file.setdefault(origin.removeprefix(f"{cell.root}/"), []).append(key)
+        by_file.setdefault(origin.removeprefix(f"{cell.root}{os.sep}"), []).append(key)
     for origin, names in by_file.items():
         yield f"These settings of uv in {origin} are not followed: {', '.join(names)}."
 

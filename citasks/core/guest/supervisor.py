@@ -41,23 +41,23 @@ class _Strays:
     def __init__(self, psutil_folder: str) -> None:
         sys.path.append(psutil_folder)
         self._psutil = importlib.import_module("psutil")
+        # psutil raises the first two when macOS withholds the command or the variables of some process.
+        self._failures = (OSError, SystemError, self._psutil.Error)
         self._mark = "CITASKS_SUPERVISOR_" + os.urandom(8).hex()
         os.environ[self._mark] = "1"
         self.group = 0
 
     def list_pids(self) -> List[int]:
         found: Set[int] = set()
-        for process in self._psutil.process_iter(["environ", "status"]):
-            with contextlib.suppress(OSError, self._psutil.Error):
-                is_ours = (
-                    self._mark in (process.info["environ"] or ()) or os.getpgid(process.pid) == self.group
-                )
-                if is_ours and process.info["status"] != self._psutil.STATUS_ZOMBIE:
+        for process in self._psutil.process_iter():
+            with contextlib.suppress(*self._failures):
+                is_ours = os.getpgid(process.pid) == self.group or self._mark in process.environ()
+                if is_ours and process.status() != self._psutil.STATUS_ZOMBIE:
                     found.update(member.pid for member in (process, *process.children(recursive=True)))
         return sorted(found - {os.getpid()})
 
     def describe(self, pid: int) -> str:
-        with contextlib.suppress(self._psutil.Error):
+        with contextlib.suppress(*self._failures):
             return " ".join(self._psutil.Process(pid).cmdline())
         return ""
 

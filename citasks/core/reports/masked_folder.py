@@ -127,7 +127,7 @@ def _free_name(folder: Path, name: str) -> Path:
 
 def _state(path: Path) -> object:
     status = path.stat()
-    return status.st_ino, status.st_size, status.st_ctime_ns, masking.known()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, masking.known()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_name
 
@@ -206,7 +206,7 @@ def _with_links_beside(line: RequirementLine, file: str) -> RequirementLine:
 
 def _beside(file: str, name: str) -> str:
     if name.startswith("file:"):
-        return host.path_in_url(unquote(urlsplit(name).path))
+        return host.path_in_url(name)
     return urljoin(file, name) if _is_remote(file) or _is_remote(name) else str(Path(file).parent / name)
 
 

@@ -40,7 +40,7 @@ def refuse_overlap(path: Path, root: Path, folder: Path, title: str) -> None:
 
 
 def _refuse_foreign_path(job: SuiteJob, path: Path) -> None:
-    if job.root not in path.parents or ".git" in path.relative_to(job.root).parts:
+    if job.root not in path.parents or ".git" in map(str.lower, path.relative_to(job.root).parts):
         raise CitasksError(
             f"`clean` matches {path}, which is not a file or folder of the project's own.",
             "Name only what the suite makes, inside the project.",

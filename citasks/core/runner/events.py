@@ -14,6 +14,8 @@ from citasks.core.guest import evidence
 from citasks.core.runner.preloads import Library
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# On Windows, Python also tells of exceptions that a library goes on to handle. It gives those by their code.
+_CRASH = re.compile(r"(?m)^(Fatal|Windows fatal exception: (?!code ))")
 _XDIST_GROUP = re.compile(r"@[^\]:]*$")
 _PYTEST_FRAME = re.compile(
     r'\s*File ".*[/\\](_pytest|pluggy|pytest|citasks.core.guest|xdist|execnet)[/\\].* in |Extension modules'
@@ -146,7 +148,7 @@ class Events:
         """Describe the failures of the processes that a test started by running sys.argv again."""
         pids = (int(file.suffix[1:]) for file in self.folder.glob("rank.*"))
         stacks = (evidence.take_stack(str(self.folder), pid) for pid in pids)
-        return [*self._rank_failures, *(stack for stack in stacks if stack.startswith("Fatal"))]
+        return [*self._rank_failures, *(stack for stack in stacks if _CRASH.search(stack))]
 
     def start_again(self, *, keep_evidence: bool) -> "Events":
         """Forget a finished test, so that the folder does not grow with the suite."""

@@ -34,7 +34,9 @@ def remove_dead_locks(job: SuiteJob) -> list[Path]:
 @contextmanager
 def removing_locks_of(tree: ProcessTree) -> Iterator[None]:
     """Remove the locks that the processes hold, wherever those lie, once the block has killed them."""
-    locks = list(filter(_is_lock_of_a_build, tree.list_open_files()))
+    # Elsewhere no lock can be claimed, and on Windows the listing of open files may take minutes.
+    open_files = tree.list_open_files() if host.FAMILY == "linux" else []
+    locks = list(filter(_is_lock_of_a_build, open_files))
     yield
     if locks:
         tree.wait(DYING_SECONDS)

@@ -116,9 +116,7 @@ def suite_variables(
     inherited = {name: value for name, value in of_cell.items() if not name.startswith(INHERITED)}
     # With one hash seed, a set of parameters has the same order in every process and on every machine.
     variables = {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "0", **inherited, **suite.env}
-    for name in suite.unset:
-        variables.pop(name, None)
-    return guarded(variables, root, package, provides)
+    return guarded(host.omit_variables(variables, suite.unset), root, package, provides)
 
 
 def guarded(

@@ -87,7 +87,9 @@ class SupervisedProcess:
 
     def take_output(self) -> str:
         self._shown = 0
-        return evidence.take(str(self._output))
+        output = evidence.take(str(self._output))
+        self._supervisor.follow_emptied_log()
+        return output
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from typing import IO
 from citasks.core.base import host, process
 from citasks.core.base.process_tree import ProcessTree
 from citasks.core.guest.supervisor import LINGER_SECONDS, RANK_SECONDS
-from citasks.core.guest.system import open_for_appending
 from citasks.core.runner.process_exit import ProcessExit
 
 assert sys.platform == "win32"
@@ -24,6 +23,7 @@ POLL_SECONDS = 0.005
 class Supervisor:
     child: process.Child | None
     folder: Path
+    log: IO[bytes]  # all its processes write at this file's position
     problem: str = ""  # why there is no child
 
     def wait(self, channel: IO[bytes] | None, seconds: float) -> ProcessExit | None:
@@ -46,6 +46,9 @@ class Supervisor:
         if self.child:
             self.child.end_all(gently=False)
 
+    def follow_emptied_log(self) -> None:
+        self.log.seek(0, os.SEEK_END)
+
     def list_pids(self) -> list[int]:
         return self.child.job.list_pids() if self.child else []
 
@@ -59,15 +62,15 @@ def start(
     inherited: Sequence[int],
 ) -> Iterator[Supervisor]:
     with ExitStack() as running:
-        supervisor, log = Supervisor(None, output.parent), open_for_appending(str(output))
+        # Git's bash and its tools cannot write to a handle that may only append.
+        log = running.enter_context(output.open("r+b", buffering=0))
+        supervisor = Supervisor(None, output.parent, log)
         try:
             supervisor.child = running.enter_context(
                 process.start(command, cwd=cwd, env=variables, stdout=log, stderr=log, pass_fds=inherited)
             )
         except process.MissingProgram as error:
             supervisor.problem = "c" + error.cause[1:].removesuffix(".")
-        finally:
-            os.close(log)
         yield supervisor
 
 

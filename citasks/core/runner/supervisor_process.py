@@ -34,6 +34,9 @@ class Supervisor:
     def dismiss(self) -> None:
         self.lifeline.close()
 
+    def follow_emptied_log(self) -> None:
+        """Have the processes go on at the log's new end. Here they append, and so do that by themselves."""
+
     def list_pids(self) -> list[int]:
         return list_descendants(self.pid)
 

@@ -5,10 +5,10 @@ import re
 import tempfile
 import zipfile
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from citasks.adopt import stub
-from citasks.core.base import files, network
+from citasks.core.base import files, host, network
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.git import git
 from citasks.parts.adopt import marks, vendoring
@@ -94,7 +94,7 @@ def _spell_exactly(edits: Edits, spec: str, scratch: Path) -> str:
         return _pin_to_commit(spec.partition("#")[0], scratch / "references")
     if re.fullmatch(r"citasks==[\w.+!]+", spec) or address.scheme in ("http", "https"):
         return spec
-    wheel = Path(unquote(address.path) if address.scheme == "file" else spec).expanduser().resolve()
+    wheel = Path(host.path_in_url(spec) if address.scheme == "file" else spec).expanduser().resolve()
     if not wheel.is_file():
         raise UsageError(f"--from got {spec!r}, which is no file, URL or exact version.", FORMS)
     if not wheel.is_relative_to(edits.root) or git(edits.root, "check-ignore", wheel):
@@ -102,7 +102,7 @@ def _spell_exactly(edits: Edits, spec: str, scratch: Path) -> str:
             "Git will not bring the wheel to other machines. Commit it in the project, and pin that:",
             f"python3 -m citasks init --upgrade --from wheels/{wheel.name}",
         )
-    return f"./{wheel.relative_to(edits.root)}" if wheel.is_relative_to(edits.root) else str(wheel)
+    return f"./{wheel.relative_to(edits.root).as_posix()}" if wheel.is_relative_to(edits.root) else str(wheel)
 
 
 def _pin_to_commit(spec: str, clone: Path) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -171,7 +170,7 @@ def _time_limit(minutes: float) -> Iterator[threading.Event]:
 
     def interrupt() -> None:
         is_over.set()
-        os.kill(os.getpid(), signal.SIGTERM)
+        host.stop_self()
 
     timer = threading.Timer(min(minutes * 60, threading.TIMEOUT_MAX), interrupt)
     try:

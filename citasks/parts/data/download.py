@@ -18,7 +18,7 @@ from citasks.core.archives import substitutes
 from citasks.core.archives.cancellation import Cancellation
 from citasks.core.archives.formats import Damaged
 from citasks.core.archives.unpack import check_sha256
-from citasks.core.base import cache, console, files, http_client, masking, network
+from citasks.core.base import cache, console, files, host, http_client, masking, network
 from citasks.core.base.errors import CitasksError
 from citasks.parts.data import encodings, tokens
 from citasks.parts.data.keys import Data
@@ -150,7 +150,7 @@ def _refresh_copy(transfer: "_Transfer", filename: str, record: dict[str, Any]) 
         transfer.decode(validators[encodings.HEADER], names)
         sha256 = _check_and_hash(transfer.draft, transfer.data, filename)
         if sha256 != record.get("sha256"):  # else keep the file, so that it is not unpacked again
-            transfer.draft.replace(entry.path / sha256)
+            host.move_over(transfer.draft, entry.path / sha256)
     finally:
         transfer.discard()
     record = _write_record(entry, sha256, validators, time.time())

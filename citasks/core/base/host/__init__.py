@@ -2,6 +2,9 @@
 
 import platform
 import sys
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from citasks.core.base.errors import UsageError
 from citasks.core.guest.system import decode_output as decode_output
@@ -25,6 +28,16 @@ CAN_FORK = FAMILY == "linux"
 def name_system() -> str:
     """Name this machine's system as the axis `os` does."""
     return "linux-arm" if FAMILY == "linux" and platform.machine() == "aarch64" else FAMILY
+
+
+def fold_path(path: Path) -> Path:
+    """Make all spellings of one path equal. On Windows, `Path` does that by itself."""
+    return Path(unicodedata.normalize("NFC", str(path)).casefold()) if FAMILY == "macos" else path
+
+
+def omit_variables(variables: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
+    omitted = set(map(spell_variable, names))  # noqa: F405
+    return {name: value for name, value in variables.items() if spell_variable(name) not in omitted}  # noqa: F405
 
 
 def require_linux(subject: str) -> None:

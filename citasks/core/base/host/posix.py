@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn
+from urllib.parse import unquote, urlsplit
 
 assert sys.platform != "win32"
 
@@ -88,6 +89,11 @@ def send_signal(pid: int, number: int) -> None:
     """Signal a process, unless it has ended."""
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
+
+
+def stop_self() -> None:
+    """From any thread, have the main one run its handler of SIGTERM."""
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def kill(pid: int) -> None:
@@ -175,9 +181,14 @@ def check_path_room(folder: Path, needed: int) -> None:
     """Raise unless paths in this folder may be longer by so many characters. Here they may."""
 
 
-def path_in_url(path: str) -> str:
-    """Turn the unquoted path of a file URL into the system's."""
-    return path
+def path_in_url(url: str) -> str:
+    """Return the path that a file URL names."""
+    return unquote(urlsplit(url).path)
+
+
+def spell_variable(name: str) -> str:
+    """Spell a variable's name as `os.environ` does."""
+    return name
 
 
 def find_caches() -> str:

@@ -18,6 +18,7 @@ from contextlib import suppress
 from ctypes import wintypes
 from pathlib import Path
 from typing import IO, Any, NoReturn
+from urllib.parse import unquote, urlsplit
 
 from citasks.core.base.errors import CitasksError
 
@@ -92,7 +93,8 @@ class Child(subprocess.Popen[bytes]):
 
 def _find_program(arguments: Sequence[str], variables: Mapping[str, str], cwd: Path | None) -> str:
     """Search as a shell would. Windows itself looks on citasks' own PATH, and only for an .exe."""
-    name = arguments[0]
+    # An environment has no python3.exe, so that name would lead to a Python outside it.
+    name = "python" if arguments[0] == "python3" else arguments[0]
     folders = [""] if re.search(r"[/\\]", name) else variables.get("PATH", "").split(os.pathsep)
     endings = (
         [""] if name.lower().endswith((".exe", ".com", ".bat", ".cmd")) else [".exe", ".com", ".bat", ".cmd"]
@@ -159,6 +161,10 @@ def send_signal(pid: int, number: int) -> None:
     """Do nothing. Windows would end the process for most numbers."""
 
 
+def stop_self() -> None:
+    signal.raise_signal(signal.SIGTERM)  # os.kill would end the process at once
+
+
 def kill(pid: int) -> None:
     with suppress(OSError):
         handle = _winapi.OpenProcess(PROCESS_TERMINATE, False, pid)
@@ -209,7 +215,8 @@ def spell_command(words: Sequence[str]) -> str:
 
 
 def write_alias(folder: Path, name: str, command: Sequence[str]) -> None:
-    (folder / f"{name}.cmd").write_text(f"@{subprocess.list2cmdline(command)} %*\n", encoding="oem")
+    line = f"@{subprocess.list2cmdline(command)} %*\n"
+    (folder / f"{name}.cmd").write_text(line, encoding="oem", errors="replace")
 
 
 def find_shell() -> str:
@@ -268,8 +275,15 @@ def check_path_room(folder: Path, needed: int) -> None:
         )
 
 
-def path_in_url(path: str) -> str:
-    return re.sub(r"^/(?=[A-Za-z]:)", "", path)
+def path_in_url(url: str) -> str:
+    """A mapped drive resolves to a share, whose server is the URL's host."""
+    parts = urlsplit(url)
+    server = "" if parts.netloc in ("", "localhost") else f"//{parts.netloc}"
+    return re.sub(r"^/+(?=[A-Za-z]:)", "", unquote(server + parts.path))
+
+
+def spell_variable(name: str) -> str:
+    return name.upper()
 
 
 def find_caches() -> str:
