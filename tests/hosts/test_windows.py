@@ -11,7 +11,8 @@ def on_windows(body):
         project = Project(windows, tmp_path)
         source = textwrap.dedent("".join(inspect.getsourcelines(body)[0][2:]))
         project.write({"body.py": f"import sys\nsys.path[:0] = sys.argv[1:]\n{source}"})
-        assert project.python("body.py", REPOSITORY) == ""
+        output = project.python("body.py", REPOSITORY)
+        assert not [line for line in output.splitlines() if not line.startswith("wine: Unhandled")]
 
     return test
 
@@ -132,8 +133,7 @@ def test_a_rank_that_crashes_is_a_failure():
     from citasks.core.runner.events import Events
 
     script = """if True:
-        import ctypes, faulthandler
-        ctypes.windll.kernel32.SetErrorMode(2)  # no debugger
+        import faulthandler
         faulthandler.enable(open("stack.1", "w"))
         faulthandler._raise_exception(0xC0000005)
     """

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from shutil import which
 
-from citasks.core.base import cache, console, files, process
+from citasks.core.base import cache, console, files, host, process
 from citasks.core.base.temporary import temporary_folder
 from citasks.core.config.schema import BareWords, may_be_several
 from citasks.core.environment import sources
@@ -33,7 +33,7 @@ def run(recipe: Recipe, entry: cache.Entry, python: Path, lock: Lock) -> None:
     lines = constrained(recipe.cell, ResolveInput(recipe.requested.lines), installed).lines
     limits = (line for line in lines if line.constraint and line.specifier and line.role is Role.CONSTRAINT)
     files.write_text(constraints, "".join(f"{uv_input(line)}\n" for line in limits))
-    variables = activated(recipe.cell, python, recipe.variables)
+    variables = activated(recipe.cell, python, {**recipe.variables, **host.OUTPUT_VARIABLES})
     variables |= dict.fromkeys(("PIP_CONSTRAINT", "UV_CONSTRAINT"), constraints.as_uri())
     if recipe.offline:
         variables |= {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1"}
