@@ -103,7 +103,7 @@ def test_python3_is_the_python_on_the_path_and_its_log_can_be_written_and_emptie
         Path("taken").touch()
         while not supervised.ending:
             supervised.wait()
-        assert supervised.take_output() == "second"
+    assert supervised.take_output() == "second"
 
 
 @on_windows

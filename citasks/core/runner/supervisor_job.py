@@ -47,7 +47,8 @@ class Supervisor:
             self.child.end_all(gently=False)
 
     def follow_emptied_log(self) -> None:
-        self.log.seek(0, os.SEEK_END)
+        if not self.log.closed:
+            self.log.seek(0, os.SEEK_END)
 
     def list_pids(self) -> list[int]:
         return self.child.job.list_pids() if self.child else []
