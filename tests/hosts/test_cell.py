@@ -32,23 +32,22 @@ TABLE = """
     data.weights = {{ url = "{url}", sha256 = "{digest}", into = "weights" }}
 
     [tool.citasks.suites]
-    shared = {{ pytest = "tests/shared", data = "weights", test-timeout = 4, retries = 1 }}
-    isolated = {{ pytest = "tests/isolated", isolate = true, workers = 2, test-timeout = 4, coverage = true }}
+    shared = {{ pytest = "tests/shared", data = "weights", retries = 1 }}
+    isolated = {{ pytest = "tests/isolated", isolate = true, workers = 2, coverage = true }}
+    hang = {{ pytest = "tests/test_hang.py::test_timeout_shared", test-timeout = 4 }}
+    hang-alone = {{ pytest = "tests/test_hang.py::test_timeout_isolated", isolate = true, test-timeout = 4 }}
     workers = {{ pytest = "tests/workers", workers = 2, coverage = true }}
     ranks = {{ pytest = "tests/ranks", ranks = 2 }}
     command = {{ command = ["python", "-c", "print('é ✓'); raise SystemExit(3)"] }}
 """
 MISHAPS = """
-    import faulthandler, subprocess, sys, time
+    import faulthandler, subprocess, sys
 
     def test_crash_{0}():
         print("before the crash ✓")
         if sys.platform == "win32":
             faulthandler._raise_exception(0xC0000005)
         faulthandler._sigsegv()
-
-    def test_timeout_{0}():
-        time.sleep(600)
 
     def test_leak_{0}():
         subprocess.Popen([sys.executable, "-c", "import time; time.sleep(601)"], start_new_session=True)
@@ -84,6 +83,15 @@ FILES = {
         def test_alone(name, tmp_path):
             assert not hasattr(sys, "was_used")
             sys.was_used = True
+    """,
+    "tests/test_hang.py": """
+        import time
+
+        def test_timeout_shared():
+            time.sleep(600)
+
+        def test_timeout_isolated():
+            time.sleep(600)
     """,
     "tests/workers/test_e.py": """
         import pkg, pytest
