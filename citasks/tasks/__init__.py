@@ -43,5 +43,6 @@ def _own_or_hand_over(own: "Mapping[str, object]") -> Collection:
         if not Path("tasks.py").is_file():
             sys.exit("error: this Python cannot run citasks.\nRun `python3 -m citasks TASK` beside tasks.py.")
         launcher = Path(__file__).absolute().parent.with_name("__main__.py")
-        runpy.run_path(str(launcher))["become"]([sys.executable, str(launcher)])
+        runpy.run_path(str(launcher), run_name="__main__")
+        sys.exit()
     return collection

@@ -1,5 +1,4 @@
 import signal
-import subprocess
 import sys
 
 import psutil
@@ -66,14 +65,14 @@ except KeyboardInterrupt as interrupt:
 
 
 def test_a_signal_while_a_child_is_starting_ends_it_too(monkeypatch):
-    children, popen = [], subprocess.Popen
+    children, popen = [], process.Child
 
     def start_and_signal(*arguments, **options):
         children.append(popen(*arguments, **options))
         signal.raise_signal(signal.SIGTERM)
         return children[0]
 
-    monkeypatch.setattr(subprocess, "Popen", start_and_signal)
+    monkeypatch.setattr(process, "Child", start_and_signal)
     with pytest.raises(Interrupted), process.interruptible(), process.start(["sleep", "100"]):
         pass
     assert children[0].returncode == -signal.SIGTERM

@@ -53,7 +53,7 @@ class JobObject:
             )
         )
 
-    def resume_within(self, process: int) -> None:
+    def admit(self, process: int) -> None:
         """Take in a process that was started suspended, and let it run."""
         try:
             _check(kernel32.AssignProcessToJobObject(self._handle, wintypes.HANDLE(process)))

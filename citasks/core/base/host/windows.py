@@ -85,7 +85,7 @@ class Child(subprocess.Popen[bytes]):
         flags = CREATE_SUSPENDED | (0 if is_attached else subprocess.CREATE_NEW_PROCESS_GROUP)
         self.job = JobObject()
         super().__init__(command, **{**options, "env": variables}, startupinfo=start, creationflags=flags)
-        self.job.resume_within(self._handle)  # type: ignore[attr-defined]
+        self.job.admit(self._handle)  # type: ignore[attr-defined]
 
     def end_all(self, *, gently: bool) -> None:
         self.job.end(KILLED)
