@@ -40,7 +40,16 @@ if "pytest" not in sys.modules:
 """
 
 
-def adopt(root: Path, *, provider: str, upgrade: bool, force: bool, dry_run: bool, spec: str = "") -> None:
+def adopt(
+    root: Path,
+    *,
+    provider: str,
+    upgrade: bool,
+    force: bool,
+    dry_run: bool,
+    spec: str = "",
+    one_file: bool = False,
+) -> None:
     check_provider(provider)
     edits = Edits(root, dry_run)
     metadata = read_metadata(root)
@@ -50,7 +59,7 @@ def adopt(root: Path, *, provider: str, upgrade: bool, force: bool, dry_run: boo
             f"To do: This folder has no package and no tests. Run init in: {', '.join(found.children)}"
         )
         return
-    provide_citasks(edits, spec, upgrade=upgrade, force=force)
+    provide_citasks(edits, spec, one_file=one_file, upgrade=upgrade, force=force)
     write_fronts(edits)
     ignore_outputs(edits)
     keep_out_of_wheel(edits, metadata, found.package)
@@ -70,19 +79,21 @@ def adopt(root: Path, *, provider: str, upgrade: bool, force: bool, dry_run: boo
     console.say("\nNothing was changed." if dry_run else f"\n{next_step}")
 
 
-def provide_citasks(edits: Edits, spec: str, *, upgrade: bool, force: bool) -> None:
-    """Vendor citasks, or pin it to `spec`. An upgrade takes the other form away."""
+def provide_citasks(edits: Edits, spec: str, *, one_file: bool, upgrade: bool, force: bool) -> None:
+    """Vendor citasks as a folder or a wheel, or pin it to `spec`. An upgrade takes the other form away."""
+    if spec and one_file:
+        raise UsageError("--one-file packs this citasks, and --from names another.", "Give one of them.")
     root = edits.root
     requirements = requirements_file(edits)
     is_vendored = vendoring.is_vendored(root)
     is_pinned = pinning.is_pinned(root)
     if (is_vendored or is_pinned) and not upgrade:
-        if spec:
+        if spec or (one_file and not any((root / "citasks").glob("*.whl"))):
             raise UsageError("This project has citasks already.", "Add --upgrade to replace it with the pin.")
         if is_vendored and not (root / requirements).exists():
             write_requirements(edits, requirements, "")
         return
-    if not spec:
+    if not (spec or one_file):
         vendoring.refuse_self_upgrade(root)
     if is_vendored and not force:
         vendoring.refuse_local_edits(root)
@@ -90,6 +101,8 @@ def provide_citasks(edits: Edits, spec: str, *, upgrade: bool, force: bool) -> N
         pinning.refuse_local_edits(edits, requirements)
     if spec:
         write_requirements(edits, requirements, pinning.pin(edits, spec))
+    elif one_file:
+        write_requirements(edits, requirements, pinning.pin_own_wheel(edits))
     else:
         vendoring.vendor(edits)
         pinning.unpin(edits)

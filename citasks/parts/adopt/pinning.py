@@ -1,9 +1,11 @@
-"""`init --from`: writes a citasks.py that fetches one exact version, in place of the vendored folder."""
+"""`init --from` and `--one-file`: writes a citasks.py that unpacks one exact version of citasks."""
 
+import hashlib
 import json
 import re
 import tempfile
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,13 +13,14 @@ from citasks.adopt import stub
 from citasks.core.base import files, host, network
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.git import git
-from citasks.parts.adopt import marks, vendoring
+from citasks.parts.adopt import marks, own_wheel, vendoring
 from citasks.parts.adopt.edits import Edits, read_if_there
 
 FILE = "citasks.py"
 SEAL = "# Tells local edits from what init wrote: "
 PIN = "  # tested with citasks"
 OUR_LINE = rf"^-r (\.\./)?citasks/resources/tested-versions\.txt|{PIN}"
+SOURCES = ("adopt/stub.py", "resources/dependencies.txt", "resources/tested-versions.txt")
 FORMS = "Give a wheel's path or URL, citasks==VERSION, or git+URL with an optional @REFERENCE."
 
 
@@ -34,30 +37,39 @@ def pin(edits: Edits, spec: str) -> str:
         try:
             archive = stub.download(spec, edits.root, Path(folder))
             with zipfile.ZipFile(archive) as package:
-                source, wanted, tested = (
-                    package.read(f"citasks/{name}").decode().replace("\r\n", "\n")
-                    for name in (
-                        "adopt/stub.py",
-                        "resources/dependencies.txt",
-                        "resources/tested-versions.txt",
-                    )
-                )
+                contents = {name: package.read(f"citasks/{name}") for name in SOURCES}
         except (KeyError, zipfile.BadZipFile):
             raise UsageError(f"{spec} holds no version of citasks that can be pinned.", FORMS) from None
         except stub.FAILURES as error:
             raise CitasksError(f"Cannot get {spec}: {error}") from None
         sha256 = "" if spec.startswith("git+") else files.sha256_of(archive)
+    has_folder = vendoring.is_vendored(edits.root) or any((edits.root / "citasks").glob("*.whl"))
+    pins = _write_pin(edits, spec, sha256, contents)
+    if has_folder:
+        edits.tell("remove citasks/")
+    if not edits.dry_run:
+        vendoring.remove(edits.root)
+    return pins
+
+
+def pin_own_wheel(edits: Edits) -> str:
+    """Vendor this citasks as one wheel and pin that. Return the lines for the requirements file."""
+    contents = vendoring.read_own_files()
+    wheel = own_wheel.pack(contents)
+    vendoring.vendor_wheel(edits, wheel)
+    return _write_pin(edits, f"./citasks/{own_wheel.NAME}", hashlib.sha256(wheel).hexdigest(), contents)
+
+
+def _write_pin(edits: Edits, spec: str, sha256: str, contents: Mapping[str, bytes]) -> str:
+    source, wanted, tested = (contents[name].decode().replace("\r\n", "\n") for name in SOURCES)
     source = source.replace('SPEC = ""\nSHA256 = ""', f'SPEC = {json.dumps(spec)}\nSHA256 = "{sha256}"')
     source = marks.unlinted(marks.unmeasured(source))
     names = re.findall(r"(?m)^[\w-]+", wanted)
     pins = "".join(f"{line}{PIN}\n" for line in tested.splitlines() if line.partition("==")[0] in names)
     edits.tell(f"write {FILE}, which pins {spec}")
     edits.created.append(FILE)
-    if vendoring.is_vendored(edits.root):
-        edits.tell("remove citasks/")
     if not edits.dry_run:
         files.write_text(edits.root / FILE, f"{source}{SEAL}{_compute_seal(source, pins)}\n")
-        vendoring.remove(edits.root)
     return pins
 
 
@@ -97,6 +109,10 @@ def _spell_exactly(edits: Edits, spec: str, scratch: Path) -> str:
     wheel = Path(host.path_in_url(spec) if address.scheme == "file" else spec).expanduser().resolve()
     if not wheel.is_file():
         raise UsageError(f"--from got {spec!r}, which is no file, URL or exact version.", FORMS)
+    if wheel.is_relative_to(edits.root / "citasks"):
+        raise UsageError(
+            "--from got a file in citasks/, which a pin replaces.", "Move it elsewhere, or use --one-file."
+        )
     if not wheel.is_relative_to(edits.root) or git(edits.root, "check-ignore", wheel):
         edits.ask(
             "Git will not bring the wheel to other machines. Commit it in the project, and pin that:",

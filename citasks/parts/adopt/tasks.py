@@ -9,6 +9,7 @@ from citasks.core.command import command, project_root
     help={
         "provider": "Also write the pipeline file of github, azure, gitlab, buildkite, jenkins or circleci.",
         "from": "Pin a wheel (a path, a URL or citasks==X) or a git+ URL, in place of the vendored folder.",
+        "one-file": "Vendor citasks as one wheel, in place of its source files.",
         "upgrade": "Replace the project's citasks with this one or --from's. Refuses to lose local edits.",
         "force": "With --upgrade: replace it in spite of local edits.",
         "dry-run": "Show what would be written.",
@@ -21,8 +22,17 @@ def init(
     force: bool = False,
     dry_run: bool = False,
     from_: str = "",
+    one_file: bool = False,
 ) -> None:
     """Vendor or pin citasks in this project, and draft its configuration."""
     from citasks.parts.adopt.init import adopt
 
-    adopt(project_root(context), provider=provider, upgrade=upgrade, force=force, dry_run=dry_run, spec=from_)
+    adopt(
+        project_root(context),
+        provider=provider,
+        upgrade=upgrade,
+        force=force,
+        dry_run=dry_run,
+        spec=from_,
+        one_file=one_file,
+    )

@@ -4,16 +4,18 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from citasks.core.base import files
+from citasks.core.base import console, files
 from citasks.core.base.errors import CitasksError, UsageError
 from citasks.core.base.version import HOME, VERSION
-from citasks.parts.adopt import marks
+from citasks.parts.adopt import marks, own_wheel
 from citasks.parts.adopt.edits import Edits, read_if_there
 
 RECORD = "vendored.json"
 FORMAT = 1
 # Projects commonly ignore names such as data/, parts/ and core, which would drop folders of the copy.
 GITIGNORE = "!*\n__pycache__/\n"
+# A project's rules for line endings or for LFS would change the wheel, or leave it out of a checkout.
+WHEEL_ATTRIBUTES = "*.whl binary -filter\n"
 
 
 def is_vendored(root: Path) -> bool:
@@ -21,28 +23,30 @@ def is_vendored(root: Path) -> bool:
     target = root / "citasks"
     if (target / "sessions.py").is_file():
         return True
-    if target.is_file() or _read_contents(target):
+    if target.is_file() or not all(_is_of_one_file(root, name) for name in _read_contents(target)):
         raise CitasksError(f"{target} exists and is not a copy of citasks.", "Move it away.")
     return False
 
 
 def vendor(edits: Edits) -> None:
-    """Write the vendored folder. The new one is complete before an old one goes."""
+    contents = read_own_files()
+    lines = sum(content.count(b"\n") for content in contents.values())
     action = "replace citasks/ with" if is_vendored(edits.root) else "copy into citasks/"
-    edits.tell(f"{action} citasks {VERSION}")
-    edits.created.append("citasks/")
-    if edits.dry_run:
-        return
-    new = edits.root / ".citasks-new"
-    contents = _add_marks(_read_contents(HOME))
-    files.remove_tree(new, ignore_errors=True)
-    for name, content in contents.items():
-        (new / name).parent.mkdir(parents=True, exist_ok=True)
-        (new / name).write_bytes(content)
-    (new / ".gitignore").write_text(GITIGNORE)
-    files.write_json(new / RECORD, FORMAT, {"version": VERSION, "files": _compute_checksums(contents)})
-    remove(edits.root)
-    new.rename(edits.root / "citasks")
+    edits.tell(f"{action} citasks {VERSION}: {len(contents)} files with {lines:,} lines")
+    console.say("    (`init --upgrade --one-file` puts one wheel in their place, for a small pull request)")
+    _replace_folder(edits, contents, {"version": VERSION, "files": _compute_checksums(contents)})
+
+
+def vendor_wheel(edits: Edits, wheel: bytes) -> None:
+    """Leave only the wheel in the vendored folder, which the project's tools are told to pass over."""
+    action = "replace citasks/ with" if is_vendored(edits.root) else "write"
+    edits.tell(f"{action} citasks/{own_wheel.NAME}, {len(wheel) / 1e6:.1f} MB")
+    _replace_folder(edits, {own_wheel.NAME: wheel, ".gitattributes": WHEEL_ATTRIBUTES.encode()})
+
+
+def read_own_files() -> dict[str, bytes]:
+    """Read this citasks as it is vendored. That is the same from a clone, a wheel and a vendored folder."""
+    return _add_marks(_read_contents(HOME))
 
 
 def remove(root: Path) -> None:
@@ -66,7 +70,7 @@ def refuse_local_edits(root: Path) -> None:
     """Raise if an upgrade would lose a file. A deleted one, as of a part, is no loss and comes back."""
     target = root / "citasks"
     record = files.read_json(target / RECORD, FORMAT) if (target / RECORD).exists() else {}
-    written = record.get("files") or _compute_checksums(_add_marks(_read_contents(HOME)))
+    written = record.get("files") or _compute_checksums(read_own_files())
     present = _compute_checksums(_read_contents(target) if record else _add_marks(_read_contents(target)))
     edited = sorted(name for name in present if present[name] != written.get(name))
     if set(read_if_there(target / ".gitignore").split()) - set(GITIGNORE.split()):
@@ -77,6 +81,33 @@ def refuse_local_edits(root: Path) -> None:
             "\n  ".join([f"These files in citasks/ {how}:", *edited]),
             "Keep your changes elsewhere, then upgrade with --force.",
         )
+
+
+def _replace_folder(
+    edits: Edits, contents: Mapping[str, bytes], record: Mapping[str, object] | None = None
+) -> None:
+    """Write the vendored folder. The new one is complete before an old one goes."""
+    edits.created.append("citasks/")
+    if edits.dry_run:
+        return
+    new = edits.root / ".citasks-new"
+    files.remove_tree(new, ignore_errors=True)
+    for name, content in contents.items():
+        (new / name).parent.mkdir(parents=True, exist_ok=True)
+        (new / name).write_bytes(content)
+    (new / ".gitignore").write_text(GITIGNORE)
+    if record:
+        files.write_json(new / RECORD, FORMAT, record)
+    remove(edits.root)
+    new.rename(edits.root / "citasks")
+
+
+def _is_of_one_file(root: Path, name: str) -> bool:
+    """Say whether `vendor_wheel` wrote this file of the folder. The pin has the wheel's checksum."""
+    path = root / "citasks" / name
+    if name == ".gitattributes":
+        return path.read_bytes().split() == WHEEL_ATTRIBUTES.encode().split()
+    return files.sha256_of(path) in read_if_there(root / "citasks.py")
 
 
 def _read_contents(folder: Path) -> dict[str, bytes]:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -184,3 +185,48 @@ def test_a_bundle_carries_citasks_itself(pinned, tmp_path):
     shutil.rmtree(pinned.root / "wheels")
     elsewhere = {"CITASKS_CACHE": str(tmp_path / "other"), "CITASKS_BUNDLE": str(tmp_path / "bundle")}
     pinned.run(*CITASKS, "nox", env=elsewhere).expect(0)
+
+
+def own_wheel_of(project):
+    (wheel,) = project.root.glob("citasks/*.whl")
+    return wheel
+
+
+def test_one_file_is_small_and_survives_a_projects_rules_for_git(stranger):
+    rules = {".gitignore": "*.whl\nwheels/\n", ".gitattributes": "* text eol=lf\n"}
+    stranger.write(FILES | rules)
+    stranger.run("git", "init", "-q").expect(0)
+    stranger.env |= OFFLINE
+    assert "would write citasks/citasks-" in stranger.init("--one-file", "--dry-run").expect(0).stdout
+    assert not (stranger.root / "citasks").exists()
+    assert "Git ignores" not in stranger.init("--one-file").expect(0).stdout
+    stranger.run("git", "add", "-A").expect(0)
+    changes = stranger.run("git", "diff", "--cached", "--numstat").stdout.splitlines()
+    assert sum(int(line.split()[0]) for line in changes if line[0] != "-") < 170
+    shutil.rmtree(stranger.root / "citasks")
+    stranger.run("git", "checkout", "--", "citasks").expect(0)
+    assert "Run standard" in stranger.run(*CITASKS, "nox", "-l").expect(0).stdout
+    assert "Give one of them" in stranger.init("--one-file", "--from", "a.whl").expect(2).stderr
+    assert (
+        "Move it elsewhere" in stranger.init("--upgrade", "--from", own_wheel_of(stranger)).expect(2).stderr
+    )
+    stranger.write({"citasks/notes.txt": "mine"})
+    assert "Move it away" in stranger.init("--upgrade").expect(1).stderr
+
+
+def test_one_file_has_the_same_bytes_from_every_form_and_upgrades_both_ways(stranger, tmp_path):
+    stranger.write(FILES)
+    stranger.init("--one-file").expect(0)
+    from_clone, at_first = own_wheel_of(stranger).read_bytes(), texts(stranger)
+    installed = tmp_path / "installed"
+    options = ["--offline", "--no-deps", "-p", sys.executable, "--target", installed]
+    stranger.run(BIN / "uv", "pip", "install", *options, own_wheel_of(stranger)).expect(0)
+
+    said = stranger.run(*CITASKS, "init", "--upgrade").expect(0).stdout
+    assert re.search(r"\d+ files with [\d,]+ lines\n.*--one-file", said)
+    assert "citasks.py" not in texts(stranger) and not list(stranger.root.glob("citasks/*.whl"))
+    assert "Add --upgrade" in stranger.init("--one-file").expect(2).stderr
+    for citasks in (CITASKS, (sys.executable, installed / "citasks")):
+        stranger.run(*citasks, "init", "--upgrade", "--one-file").expect(0)
+        assert own_wheel_of(stranger).read_bytes() == from_clone
+        assert texts(stranger) == at_first
