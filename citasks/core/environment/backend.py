@@ -22,6 +22,7 @@ from citasks.core.requirements import pyproject
 from citasks.core.requirements.lines import RequirementLine, Role, parse
 
 CALLER = Path(__file__).parent.parent / "guest/backend.py"
+COULD_NOT_BUILD = "could not build the wheel of"
 # Variables that differ between any two commands. Builds do not get them, so no wheel depends on them.
 INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "CITASKS_RUN", process.COMMAND)
 
@@ -66,7 +67,7 @@ class Backend:
         )
         if not completed.ok or (into and answer.read_text() == "[]" and not any(into.glob("*.whl"))):
             lines = [f"  {line}" for line in completed.output.splitlines()[-process.SHOWN_LINES :]]
-            cause = "\n".join([f"{order['backend']} could not build the wheel of {self.folder}:", *lines])
+            cause = "\n".join([f"{order['backend']} {COULD_NOT_BUILD} {self.folder}:", *lines])
             raise BuildFailed(cause, _advise_on_failure(completed.output))
         return [parse(text, order["backend"]) for text in json.loads(answer.read_text())]
 

@@ -41,6 +41,7 @@ class Options:
     replayed: SavedLocks | None = None
     report: Path | None = None  # the folder that gets their locks
     editable: bool = False  # install the local packages' folders, in place of their wheels
+    build_limits: tuple[str, ...] = ()  # further constraints on the tools of isolated builds
 
 
 class LocalPackage(NamedTuple):
@@ -218,7 +219,9 @@ def make_recipe(cell: Cell, held: ExitStack, label: str, options: Options, torch
         cell, {name: value for name, value in variables.items() if name != "VIRTUAL_ENV"}
     )
     asked = requested.read(cell, base.release)
-    asked = replace(asked, lines=(*map(_sdk_line, sdk_wheels), *asked.lines))
+    asked = replace(
+        asked, lines=(*map(_sdk_line, sdk_wheels), *asked.lines, *map(_build_limit, options.build_limits))
+    )
     if bundle := network.bundle():
         places = indexes.of_bundle(bundle)
     else:
@@ -309,6 +312,10 @@ def _find_base_interpreter(
 
 def _decides_torch(wheel: Wheel) -> bool:
     return "torch" in (wheel.name, *(line.name for line in wheel.requires))
+
+
+def _build_limit(text: str) -> RequirementLine:
+    return replace(parse(text, "citasks", constraint=True), role=Role.BUILD_CONSTRAINT)
 
 
 def _sdk_line(wheel: Wheel) -> RequirementLine:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from citasks.core.base.errors import CitasksError
+from citasks.parts.bisect.build_tools import find_build_tool
 from citasks.parts.bisect.commits import find_commit
 from citasks.parts.bisect.ends import NAME_ONE, lock_as_of
 from citasks.parts.bisect.findings import Finding, known_failure
@@ -92,7 +93,7 @@ def _cross_ends(trials: Trials, good: Point, bad: Point) -> Iterator[Finding]:
     if not (packages or commits):  # the test may be younger than the good run
         commits = first_edge(*by_commits, start=Verdict.SKIP)
     if not (packages or commits):
-        yield _explain_missing_edge(trials, good, bad)
+        yield find_build_tool(trials, good, bad) or _explain_missing_edge(trials, good, bad)
     if packages and packages[1] == bad:
         yield from _search_packages(trials, *packages, bad)
     if commits:

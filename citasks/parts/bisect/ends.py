@@ -20,7 +20,8 @@ from citasks.core.environment import saved_lock
 from citasks.core.environment.checkout import checkout_fingerprint
 from citasks.core.environment.lock import Lock
 from citasks.core.environment.make import locked
-from citasks.core.environment.recipe import Options, Recipe, make_recipe
+from citasks.core.environment.recipe import Options, Recipe, builds_against_torch, make_recipe
+from citasks.core.environment.resolve import resolve
 from citasks.core.environment.resolver import resolver_for
 from citasks.core.environment.torch_index import nightly_date
 from citasks.core.reports import store
@@ -43,17 +44,38 @@ class End:
 def bad_end(project: Project, trials: Trials) -> End:
     """Take the checkout as it is, unless the report is of another commit that the repository has."""
     failure, clone = trials.failure, trials.clone
-    lock = saved_lock.in_folder(failure.folder, trials.root)[failure.lock_file].lock
     title, run = f"run {failure.result.run}", _load_latest_run(failure.folder)
     is_checkout = failure.result.sources == checkout_fingerprint(project)
     committed = run.origin.commit if run and not run.origin.dirty else ""
     commit = commit_of(project.root, committed) if committed and not is_checkout else ""
     if commit:
-        return End(Point(commit, lock), title, "The checkout differs from that run, whose commit is used.")
+        remark = "The checkout differs from that run, whose commit is used."
+        return End(_make_bad_point(trials, commit), title, remark)
     remark = ""
     if not (is_checkout or failure.result.request.editable):
         remark = "The checkout differs from that run, and is used as it is."
-    return End(Point(clone.snapshot(fetched_folders(failure.cell, clone.source)), lock), title, remark)
+    snapshot = clone.snapshot(fetched_folders(failure.cell, clone.source))
+    return End(_make_bad_point(trials, snapshot), title, remark)
+
+
+def complete_lock(bad: End, good: End) -> End:
+    """Give a run whose wheel did not build the good end's packages, besides those that its build had."""
+    packages = {package.name: package for end in (good, bad) for package in end.point.lock.packages}
+    return replace(bad, point=replace(bad.point, lock=Lock(tuple(sorted(packages.values())))))
+
+
+def _make_bad_point(trials: Trials, commit: str) -> Point:
+    """Take the report's lock. Without one, only a build against torch had packages of the cell's."""
+    failure = trials.failure
+    if failure.has_lock:
+        return Point(commit, saved_lock.in_folder(failure.folder, trials.root)[failure.lock_file].lock)
+    with trials.quietly("resolving what the build had"), ExitStack() as held:
+        _, cell = trials.project_at(commit)
+        recipe = make_recipe(cell, held, "", Options())
+        if recipe.uses_existing_packages or not builds_against_torch(cell, cell.root):
+            return Point(commit, Lock(()))
+        recipe = replace(recipe, torch_builds=(cell.root,))
+        return Point(commit, resolve(recipe, recipe.request()))
 
 
 def good_end(trials: Trials, bad: Point, good: str) -> End | None:
@@ -88,7 +110,7 @@ def _find_end_of_day(trials: Trials, bad: Point, day: datetime.date) -> End:
     # A snapshot has the date of its parent, but its changes may be from today.
     commit = trials.clone.without_snapshot(found) if found else listed("--max-parents=0")
     lock = lock_as_of(trials, found or bad.commit, day)
-    return End(Point(commit, lock), f"the sources and packages of {day}", remark)
+    return End(Point(commit, lock, day=day), f"the sources and packages of {day}", remark)
 
 
 def _find_last_good_run(failure: Failure, commit: str = "") -> Run | None:
@@ -139,7 +161,11 @@ def _make_end(
         remarks.append("This repository lacks its commit, so only the packages are compared.")
     elif run and run.origin.dirty:
         remarks.append("It had changes that were not committed, which are left out.")
-    return End(Point(commit or bad.commit, lock), title, " ".join(remarks))
+    day = None
+    with suppress(KeyError, ValueError):
+        # A build tool that came out later on the run's own day must not count as good.
+        day = datetime.date.fromisoformat(locks[failure.lock_file].origin["date"]) - datetime.timedelta(1)
+    return End(Point(commit or bad.commit, lock, day=day), title, " ".join(remarks))
 
 
 def _find_end_of_commit(trials: Trials, bad: Point, commit: str) -> End:
@@ -149,7 +175,8 @@ def _find_end_of_commit(trials: Trials, bad: Point, commit: str) -> End:
         return _find_end_of_run(trials, bad, run)
     title, day = trials.clone.describe(commit), trials.clone.day(commit)
     try:
-        return End(Point(commit, lock_as_of(trials, commit, day)), f"{title}, with the packages of {day}")
+        point = Point(commit, lock_as_of(trials, commit, day), day=day)
+        return End(point, f"{title}, with the packages of {day}")
     except CitasksError as error:
         why = " ".join(error.cause.split())[:300]
         return End(Point(commit, bad.lock), title, f"Only the sources are compared. {why}")

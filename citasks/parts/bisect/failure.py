@@ -11,6 +11,7 @@ from citasks.core.base.errors import UsageError
 from citasks.core.base.results import SETUP, Case, CaseKind, CellResult
 from citasks.core.config.model import Cell
 from citasks.core.config.suites import Suite
+from citasks.core.environment.backend import COULD_NOT_BUILD
 from citasks.core.environment.saved_lock import file_name
 from citasks.core.guest.selection import is_named
 from citasks.core.reports import store
@@ -56,6 +57,11 @@ class Failure:
     @property
     def lock_file(self) -> str:
         return file_name(self.suite.name if self.suite and self.suite.has_own_environment else "")
+
+    @property
+    def has_lock(self) -> bool:
+        """A run whose wheel did not build has none, as the wheel names the dependencies."""
+        return (self.folder / self.lock_file).is_file()
 
     def file_of(self, case: Case) -> str:
         """Spell the argument by which pytest collects a case's file. Where that is unknown, it is empty."""
@@ -135,10 +141,10 @@ def _with_lock(failure: Failure) -> Failure:
             f"{label} ran with --no-venv, so its environment cannot be made again.",
             "Run it without that flag.",
         )
-    if not (failure.folder / failure.lock_file).is_file():
+    if not failure.has_lock and COULD_NOT_BUILD not in failure.case.message:
         raise UsageError(
             f"The report of {label} has no {failure.lock_file}, so there is no run to repeat. "
             f"It says: {reason(failure.case)}",
-            "Mend what keeps the requirements from resolving or building, and run the cell again.",
+            "Mend what keeps the requirements from resolving, and run the cell again.",
         )
     return failure

@@ -23,7 +23,7 @@ from citasks.core.requirements import uv_config
 from citasks.parts.bisect import answers
 from citasks.parts.bisect.clone import Clone
 from citasks.parts.bisect.diagnosis import diagnose
-from citasks.parts.bisect.ends import NAME_ONE, End, bad_end, good_end
+from citasks.parts.bisect.ends import NAME_ONE, End, bad_end, complete_lock, good_end
 from citasks.parts.bisect.failure import Failure, first_failure, reason
 from citasks.parts.bisect.findings import Finding
 from citasks.parts.bisect.merging import answers_file
@@ -133,6 +133,8 @@ def _find_ends(project: Project, trials: Trials, orders: Orders) -> tuple[End | 
     orders.say(f"bad:  {bad.title}. {bad.remark}".rstrip())
     good = good_end(trials, bad.point, orders.good)
     orders.say(f"good: {good.title}. {good.remark}".rstrip() if good else f"No good run is known. {NAME_ONE}")
+    if good and not failure.has_lock:
+        bad = complete_lock(bad, good)
     return good, bad
 
 
@@ -144,7 +146,8 @@ def _open_trials(failure: Failure, orders: Orders, log: Path) -> Iterator[Trials
     name = files.digest(
         root, result.label, result.started, failure.suite_name, failure.title, orders.arguments
     )
-    indirect = saved_lock.in_folder(failure.folder, root)[failure.lock_file].origin.get("indirect", {})
+    saved = saved_lock.in_folder(failure.folder, root).get(failure.lock_file)
+    indirect = saved.origin.get("indirect", {}) if saved else {}
     with cache.open_entry("bisections", name, doing="bisecting this failure") as entry, ExitStack() as held:
         held.callback(lambda: None if (entry.path / MEMORY).exists() else entry.clear())
         clones = entry.path / "clone"

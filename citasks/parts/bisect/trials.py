@@ -1,11 +1,12 @@
 """Runs trials. Each installs some sources and packages apart from the checkout, and runs the test there."""
 
+import datetime
 import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -48,11 +49,13 @@ class Point:
     lock: Lock
     before: tuple[str, ...] = ()  # the ids of the tests to run first
     imports: tuple[str, ...] = ()  # further files to collect
+    build_limits: tuple[str, ...] = ()  # without them, isolated builds get today's tools
+    day: datetime.date | None = field(default=None, compare=False)  # whose build tools served a good end
 
     @property
     def key(self) -> str:
         packages = sorted((package.name, package.version, package.url) for package in self.lock.packages)
-        return files.digest(self.commit, packages, self.before, self.imports)
+        return files.digest(self.commit, packages, self.before, self.imports, self.build_limits)
 
 
 class Result(NamedTuple):
@@ -177,7 +180,9 @@ class Trials:
     def _installed(self, point: Point) -> Iterator[tuple[Project, Cell, Environment]]:
         project, cell = self.project_at(point.commit)
         replayed = {file_name(""): SavedLock(point.lock, {"indirect": self.indirect})}
-        with prepare_environment(cell, Options(replayed=replayed)) as environment:
+        with prepare_environment(
+            cell, Options(replayed=replayed, build_limits=point.build_limits)
+        ) as environment:
             yield project, cell, environment
 
     def _run_suite(self, project: Project, cell: Cell, environment: Environment, point: Point) -> list[Case]:

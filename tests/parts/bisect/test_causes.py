@@ -193,6 +193,51 @@ def test_an_environment_that_fails_its_proof(planted):
     assert culprits(planted.fail().bisect()) == [[("a", "1.1", "1.2")]]
 
 
+def require_tools(planted, statement, *tools):
+    """Make the build require these tools, and run a statement before it packs the wheel."""
+    for tool in tools:
+        planted.index.add(tool, "1.0")
+    settings = (planted.root / "pyproject.toml").read_text()
+    backend = (planted.root / "backend.py").read_text() + f"\nimport tool\n{statement}\n"
+    files = {
+        "pyproject.toml": settings.replace("requires = []", f"requires = {[*tools]}"),
+        "backend.py": backend,
+    }
+    planted.commit("Build with tools", files, date="2020-03-01")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["raise SystemExit('ValueError: planted')", "open('pkg/__init__.py', 'w').write('BROKEN = True')"],
+    ids=["no wheel", "a wrong wheel"],
+)
+def test_a_build_tool_is_found_and_its_limit_mends_the_cell(planted, statement):
+    planted.begin(check("pkg.BROKEN"), requires="a")
+    require_tools(planted, f"if tool.__version__ >= '1.2': {statement}", "bystander", "tool")
+    planted.release("bystander", [1])
+    planted.release("tool", [1, 2, 3])
+    answer = planted.fail().bisect()
+    assert culprits(answer) == [[("tool", "1.1", "1.2")]]
+    settings = (planted.root / "pyproject.toml").read_text()
+    planted.configure(f"{settings}[tool.uv]\n{answer['findings'][0]['paste']}\n")
+    planted.nox().expect(0)
+
+
+def test_a_tool_of_a_build_without_isolation_is_found(planted):
+    planted.begin(check("False"), 'build-isolation = false\nsuites.unit.command = "python check.py"', "a")
+    require_tools(
+        planted, "if tool.__version__ >= '1.2': raise SystemExit('planted')", "setuptools", "wheel", "tool"
+    )
+    planted.release("tool", [1, 2, 3])
+    assert culprits(planted.fail().bisect()) == [[("tool", "1.1", "1.2")]]
+
+
+def test_a_commit_that_breaks_the_build_is_found(planted):
+    planted.begin(check("False"), requires="a")
+    commits(planted, 3, c1={"backend.py": "raise SystemExit('planted')"})
+    assert culprits(planted.fail().bisect()) == [["c1"]]
+
+
 def test_two_tests_that_pollute_only_together_also_with_a_new_package(planted, draw):
     polluters = sorted(draw.sample(range(6), 2))
     tests = "".join(f"def test_{n}(): os.environ['P{n}'] = '1'\n" for n in range(6))
