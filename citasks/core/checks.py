@@ -79,7 +79,7 @@ def _run(recording: Recording, check: Check, options: Options) -> Case:
                 environment.watch.check()
             return case
     except CitasksError as error:
-        console.error(str(error))
+        recording.tell_error(CHECKS, check.name, error)
         return Case.of_error(case.classname, case.name, error)
     finally:
         remove_scratch(folder)

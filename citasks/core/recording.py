@@ -67,6 +67,8 @@ class Recording:
         self.fails_merge = False  # a part has failed the merge that followed it
         self.is_discarded = False  # it turned out to be a listing, and leaves no report
         self.selects_all = False  # its arguments can at most stop it early
+        self.awaits_summary = False  # which then tells its errors, outside any fold of the log
+        self.held_errors: dict[tuple[str, str], str] = {}  # for that summary, by suite and case
         self._flags = flags
 
     @property
@@ -126,8 +128,17 @@ class Recording:
         self.add(replace(result, narrowed=self.result.narrowed and suite in self.result.request.required))
 
     def add_error(self, suite: str, name: str, error: BaseException) -> None:
-        console.error(str(error))
+        self.tell_error(suite, name, error)
         self.add_cases(suite, [replace(Case.of_error(suite, name, error), kind=CaseKind.PROBLEM)])
+
+    def tell_error(self, suite: str, name: str, error: BaseException) -> None:
+        """Have the log say a case's error once: in the run's summary, or at once if none will follow."""
+        if self.is_discarded or not self.awaits_summary:
+            console.error(str(error))
+            return
+        self.held_errors[suite, name] = str(error)
+        if suite != SETUP:
+            console.say(f"The summary below has the error of {suite}.")
 
     def add_excuse(self, suite: str, reason: str) -> None:
         case = Case(suite, suite, Outcome.SKIPPED, message=reason, kind=CaseKind.EXCUSED)
@@ -231,6 +242,7 @@ def record(
         folders = [store.folder_of(project.reports, replace(result, narrowed=kind)) for kind in (False, True)]
         held.callback(mask_reports, project.reports, folders)
         recording = held.enter_context(begin(project, result, rerun, flags, waits=waits))
+        recording.awaits_summary = summarize
         recording.checkout = Checkout.of(project.root)
         try:
             yield recording
@@ -248,6 +260,7 @@ def record(
             raise
         finally:
             if not recording.is_discarded:
+                recording.awaits_summary = False
                 _finish(recording)
                 announce(CellSummary(project, recording.result, recording), summarize=summarize)
                 if merges:

@@ -167,8 +167,9 @@ def _open_environment(cell: Cell, label: str, options: Options, torch: str = "")
                 console.note(note)
         made = _make_even_offline(recipe, options.report, held)
         python, facts = made.python, made.facts
-        _warn_of_idle_rules(cell, recipe.request(made.local), facts)
+        _warn_of_overruled_bounds(cell, recipe.request(made.local), facts)
         if not label:
+            _warn_of_idle_drops(made)
             _warn_of_idle_pins(recipe, facts)
         if not made.recipe.offline:  # offline, what is removed cannot be fetched again
             cache_pruning.prune_daily()
@@ -208,22 +209,42 @@ def _make_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> 
     except network.NoNetwork as error:
         if recipe.offline:
             raise
+        console.say("trying again with the caches alone")
+        try:
+            made = make(replace(recipe, offline=True), report, held)
+        except CitasksError as from_cache:
+            is_same_lack = (
+                isinstance(from_cache, network.NoNetwork) or from_cache.next_step == network.advice()
+            )
+            cause = error.cause if is_same_lack else f"{error.cause}\n{from_cache.cause}"
+            raise CitasksError(cause, error.next_step) from None
         detail = " ".join(map(str.strip, re.findall(r"(?i).*(?:fetch|cannot).*", error.cause)))
         console.warn(f"an index cannot be reached, so only the caches are used. {detail}")
-        try:
-            return make(replace(recipe, offline=True), report, held)
-        except CitasksError as from_cache:
-            raise CitasksError(f"{error.cause}\n{from_cache.cause}", error.next_step) from None
+        return made
 
 
-def _warn_of_idle_rules(cell: Cell, request: ResolveInput, facts: ProbeResult) -> None:
-    """Warn of a `drop` that nothing asks for, and of the bounds that the cell's axes overrule."""
-    asked = {line.name for line in request.lines}
-    asked.update(*(distribution["requires"] for distribution in facts.distributions.values()))
+def _warn_of_idle_drops(made: InstalledEnvironment) -> None:
+    """Warn of a `drop` that nothing asks for, where all that the cell asks for is known.
+
+    Only uv learns the name behind a bare URL, and what a suite's own requirements bring.
+    """
+    recipe, cell = made.recipe, made.recipe.cell
+    lines = [*recipe.lines(made.local), *recipe.request(made.local).lines]
+    built = {package.folder for package in made.local if package.wheel}
+    has_bare_url = any(line.url and not line.name and line.folder not in built for line in lines)
+    if has_bare_url or any(suite.has_own_environment for suite in cell.suites):
+        return
+    asked = {line.name for line in lines}
+    asked.update(*(distribution["requires"] for distribution in made.facts.distributions.values()))
+    for warning in adjust.unmatched(cell.settings.drop, asked):
+        console.warn(warning)
+
+
+def _warn_of_overruled_bounds(cell: Cell, request: ResolveInput, facts: ProbeResult) -> None:
     bounds = adjust.outside_bounds(request.lines, "torch", facts.torch["version"]) if cell.torch else []
     for line in requested.list_axis_lines(cell):
         bounds += adjust.outside_bounds(request.lines, line.name, facts.packages[line.name])
-    for warning in (*adjust.unmatched(cell.settings.drop, asked), *bounds):
+    for warning in bounds:
         console.warn(warning)
 
 
@@ -246,4 +267,5 @@ def _warn_of_idle_pins(recipe: Recipe, facts: ProbeResult) -> None:
             names = {line.name for line in lines if not line.constraint}
             idle = [line for line in idle if line.name not in names]
     for line in idle:
-        console.warn(f"nothing installs {line.name} in {cell.name}, so the pin {line.text} changes nothing")
+        place = f"the main environment of {cell.name}"
+        console.warn(f"nothing installs {line.name} in {place}, so the pin {line.text} changes nothing there")

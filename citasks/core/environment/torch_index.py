@@ -166,11 +166,10 @@ def _read_pages_of_build(session: http_client.Session, url: str, build: str) -> 
 
     # PyTorch's index answers 403 for what it lacks. From a mirror, that may be a refusal of the login.
     absent = (403, 404) if url.startswith(OFFICIAL) else (404,)
-    torch = _tagged_or_plain(_parse_links(*_read_page(session, f"{url}/torch/", absent)), {build} - {""})
+    of_any_build = _parse_links(*_read_page(session, f"{url}/torch/", absent))
+    torch = _tagged_or_plain(of_any_build, {build} - {""})
     if not torch:
-        raise CitasksError(
-            f"{without_credentials(url)} has no {build} build of torch.".replace("  ", " "), NEXT_STEP
-        )
+        raise _explain_missing_build(session, url, build, of_any_build)
     tags = {build, *(link.tag for link in torch)} - {""}
     listed = re.findall(r">\s*(\w[\w.-]*)/?\s*</a>", _read_optional_page(session, f"{url}/")[1])
     of_torch = [name for name in listed if belongs_to_torch(name, build)]
@@ -189,6 +188,24 @@ def _read_pages_of_build(session: http_client.Session, url: str, build: str) -> 
     with ThreadPoolExecutor(10) as pool:  # as many as the session keeps connections
         pages = dict(zip(names, pool.map(read, names), strict=True))
     return {"torch": torch, **{canonicalize_name(name): links for name, links in pages.items() if links}}
+
+
+def _explain_missing_build(
+    session: http_client.Session, url: str, build: str, others: list[_Link]
+) -> CitasksError:
+    """Say no more than was seen. A user's index may hold the build in a place where none is looked for."""
+    shown = without_credentials(url)
+    lacks = f"{shown} has no {build} build of torch".replace("  ", " ")
+    if others:
+        return CitasksError(f"{lacks}; it has {', '.join(sorted({link.tag for link in others}))}.", NEXT_STEP)
+    if url.startswith(OFFICIAL):
+        return CitasksError(f"{lacks}.", NEXT_STEP)
+    if not _read_page(session, f"{url}/")[1]:
+        return CitasksError(f"{lacks}, as it is missing or empty.", "Check `torch-index` and `cuda`.")
+    return CitasksError(
+        f"{shown}/torch/ is missing, or lists no file of torch.",
+        "Name an index in `torch-index`: it has a page or a subfolder for each package, such as torch/.",
+    )
 
 
 def _tagged_or_plain(links: Iterable[_Link], tags: set[str]) -> list[_Link]:
@@ -226,6 +243,8 @@ def _read_page(
             return url, (folder / "index.html").read_text(encoding="utf-8", errors="replace")
         return url, "".join(f'<a href="{file.as_uri()}">{file.name}</a>' for file in sorted(folder.glob("*")))
     next_step = "Check the network and the credentials, or name a mirror in `torch-index`."
+    if url.startswith(OFFICIAL) and "/nightly/" not in url:
+        next_step += " Or remove the cell's `cuda`, to take torch from the default index."
     try:
         response = session.request("GET", url, headers={"Accept": "text/html"}, timeout=120)
     except http_client.RequestFailed as error:

@@ -52,6 +52,11 @@ def explanation(case: Case) -> str:
     return str([line, *_EXCEPTION.findall(f"{case.detail}\n{rest if has_traceback else ''}")][-1]).strip()
 
 
+def whole_message(case: Case) -> str:
+    """Return the case's message, or what it introduces if it ends in a colon."""
+    return explanation(case) if case.message.endswith(":") else case.message
+
+
 def cause_key(message: str, test: str) -> str:
     """Make a key that is the same for failures that differ only in sizes, addresses and temporary paths.
 

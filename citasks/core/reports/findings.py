@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from citasks.core.base import console
-from citasks.core.base.results import Case, CaseKind, CellResult
+from citasks.core.base.results import CHECKS, SETUP, Case, CaseKind, CellResult
 from citasks.core.config.model import Project
 from citasks.core.reports.causes import Cause
 from citasks.core.reports.overview import Overview
@@ -34,6 +34,10 @@ class CellSummary:
     # Each is given a suite's name and a failure of it, and words what it knows of that.
     commentators: list[Callable[[str, Case], str]] = field(default_factory=list)
 
+    @property
+    def held_errors(self) -> dict[tuple[str, str], str]:
+        return self.recording.held_errors if self.recording else {}
+
 
 def sections_of_cell(summary: CellSummary) -> list[Section]:
     result = summary.result
@@ -48,6 +52,7 @@ def sections_of_cell(summary: CellSummary) -> list[Section]:
         Section(heading=heading, ok=result.ok, table=[columns, *rows]),
         describe_skips(skip_reasons),
         _describe_failures(summary),
+        _describe_errors(summary),
         Section([Entry(note) for note in cell_notes(result)]),
         *summary.sections,
     ]
@@ -71,10 +76,23 @@ def _describe_failures(summary: CellSummary) -> Section:
     causes = [(suite, case) for suite, case in failures if case.kind is not CaseKind.NOT_RUN]
     entries = []
     for suite, case in causes[:MOST_FAILURES] or failures[:1]:
-        details = [case.message[:300], *(comment(suite, case) for comment in summary.commentators)]
+        message = "" if (suite, case.name) in summary.held_errors else case.message[:300]
+        details = [message, *(comment(suite, case) for comment in summary.commentators)]
         entries.append(Entry(f"{case.outcome.name} {case.title}", details, case.rerun, "rerun: "))
     total = sum(suite.counts.failed + suite.counts.errors for suite in result.suites)
     return Section(shortened(entries, MOST_FAILURES, "tests that failed or were not run", total))
+
+
+def _describe_errors(summary: CellSummary) -> Section:
+    """Give each error whole, with its next step, and once even if it stopped several suites."""
+    stopped: dict[str, list[str]] = {}
+    for (suite, name), text in summary.held_errors.items():
+        stopped.setdefault(text, []).append(name if suite in (SETUP, CHECKS) else suite)
+    entries = []
+    for text, names in stopped.items():
+        subject = f"\nThis is the error of {', '.join(names)}." if len(summary.held_errors) > 1 else ""
+        entries.append(Entry(text + subject))
+    return Section(entries, alert=console.error)
 
 
 def _describe_sources(overview: Overview) -> Section:

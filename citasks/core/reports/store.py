@@ -27,6 +27,7 @@ from citasks.core.base.results import (
     list_suite_properties,
 )
 from citasks.core.reports import migrations, skips
+from citasks.core.reports.causes import whole_message
 from citasks.core.reports.junit import STORED, JUnitSuite
 from citasks.core.reports.junit.write import writing
 from citasks.core.reports.migrations import EARLIER_CASES
@@ -136,7 +137,7 @@ def write_suite(
     def note_case(case: Case) -> Case:
         skips.count_skip(skip_reasons, case)
         if case.outcome.is_bad and len(failures) < MOST_FAILURES:
-            failures.append(replace(case, detail="", output="", attempts=()))
+            failures.append(replace(case, message=whole_message(case), detail="", output="", attempts=()))
         return case
 
     with writing(folder / name / JUNIT, STORED) as writer, files.replacing(folder / name / CASES) as file:
