@@ -26,13 +26,15 @@ def init(
 ) -> None:
     """Vendor or pin citasks in this project, and draft its configuration."""
     from citasks.parts.adopt.init import adopt
+    from citasks.parts.adopt.vendoring import LAST_STEPS
 
-    adopt(
-        project_root(context),
-        provider=provider,
-        upgrade=upgrade,
-        force=force,
-        dry_run=dry_run,
-        spec=from_,
-        one_file=one_file,
-    )
+    with LAST_STEPS:
+        adopt(
+            project_root(context),
+            provider=provider,
+            upgrade=upgrade,
+            force=force,
+            dry_run=dry_run,
+            spec=from_,
+            one_file=one_file,
+        )

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from citasks.core.base import console, files
@@ -16,6 +17,8 @@ FORMAT = 1
 GITIGNORE = "!*\n__pycache__/\n"
 # A project's rules for line endings or for LFS would change the wheel, or leave it out of a checkout.
 WHEEL_ATTRIBUTES = "*.whl binary -filter\n"
+# The task leaves this as it ends. A copy that replaces itself needs its modules and templates until then.
+LAST_STEPS = ExitStack()
 
 
 def is_vendored(root: Path) -> bool:
@@ -49,17 +52,31 @@ def read_own_files() -> dict[str, bytes]:
     return _add_marks(_read_contents(HOME))
 
 
-def remove(root: Path) -> None:
+def remove(root: Path, successor: Path | None = None) -> None:
+    """Remove the vendored folder, and put any `successor` in its place."""
+    if _is_running_from(root):
+        LAST_STEPS.callback(_remove_now, root, successor)
+    else:
+        _remove_now(root, successor)
+
+
+def _remove_now(root: Path, successor: Path | None) -> None:
     target, old = root / "citasks", root / ".citasks-old"
     files.remove_tree(old, ignore_errors=True)
     if target.is_symlink():
         target.unlink()
     elif target.exists():
         files.remove_tree(target.rename(old), ignore_errors=True)
+    if successor:
+        successor.rename(target)
+
+
+def _is_running_from(root: Path) -> bool:
+    return (root / "citasks").resolve() == HOME.resolve()
 
 
 def refuse_self_upgrade(root: Path) -> None:
-    if (root / "citasks").resolve() == HOME.resolve():
+    if _is_running_from(root):
         raise UsageError(
             "This is the vendored copy, which cannot upgrade itself.",
             "Install the newer citasks elsewhere, and run its `citasks init --upgrade` here.",
@@ -98,8 +115,7 @@ def _replace_folder(
     (new / ".gitignore").write_text(GITIGNORE)
     if record:
         files.write_json(new / RECORD, FORMAT, record)
-    remove(edits.root)
-    new.rename(edits.root / "citasks")
+    remove(edits.root, successor=new)
 
 
 def _is_of_one_file(root: Path, name: str) -> bool:

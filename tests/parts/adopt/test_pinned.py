@@ -230,3 +230,11 @@ def test_one_file_has_the_same_bytes_from_every_form_and_upgrades_both_ways(stra
         stranger.run(*citasks, "init", "--upgrade", "--one-file").expect(0)
         assert own_wheel_of(stranger).read_bytes() == from_clone
         assert texts(stranger) == at_first
+
+
+def test_a_vendored_copy_that_replaces_itself_can_still_write_a_pipeline(stranger):
+    stranger.write(FILES)
+    stranger.init().expect(0)
+    stranger.run(*CITASKS, "init", "--upgrade", "--one-file", "--provider", "gitlab").expect(0)
+    assert {".gitlab-ci.yml", "citasks.py"} <= set(texts(stranger))
+    assert own_wheel_of(stranger) and "citasks/sessions.py" not in texts(stranger)
