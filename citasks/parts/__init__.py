@@ -22,10 +22,11 @@ CATALOG = {
     },
     "changed": {"suite": ["when-changed"], "flags": ["--changed-since"]},
     "pipelines": {
+        "project": ["pipeline"],
         "suite": ["optional-on-forks"],
-        "profile": ["on", "schedule", "runs-on", "self-hosted-forks"],
+        "profile": ["on", "schedule", "drafts", "runs-on", "self-hosted-forks"],
         "profile_aliases": ["auto"],
-        "tasks": ["matrix"],
+        "tasks": ["matrix", "notify-slack", "pipeline"],
     },
     "bisect": {"profile": ["bisect-minutes"], "tasks": ["bisect"]},
     "page": {

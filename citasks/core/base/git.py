@@ -27,3 +27,9 @@ def top_of(folder: Path) -> Path | None:
 def commit_of(folder: Path, ref: str) -> str:
     """Return the commit that `ref` names, or nothing."""
     return git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}").strip()
+
+
+def repository_of(root: Path) -> Path:
+    """Return the top of the repository that holds the project, or else the project's own folder."""
+    levels = git(root, "rev-parse", "--show-cdup").count("../")
+    return root.resolve().parents[levels - 1] if levels and not git(root, "check-ignore", ".") else root

@@ -133,9 +133,13 @@ def check_names(names: Iterable[str], known: Collection[str], path: str) -> None
             raise Invalid(path, f"nothing is named {name!r}.", did_you_mean(name, known))
 
 
+def is_variable(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", name))
+
+
 def check_variable(key: str, name: str | None) -> None:
     # The value is not shown: it may be the secret itself, put here by mistake.
-    if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
+    if name is not None and not is_variable(name):
         raise Invalid(key, "this is no variable's name.", 'Give the name alone, such as "STORAGE_KEY".')
 
 

@@ -73,6 +73,7 @@ def _walk(top: Path) -> Iterator[Path]:
     seen = set()
     for name, subfolders, names in os.walk(top, followlinks=True):
         folder = Path(name).resolve()
+        subfolders[:] = store.without_earlier_attempts(subfolders)
         if folder in seen:  # a link that leads in a circle
             subfolders.clear()
         elif store.RECORD in names:

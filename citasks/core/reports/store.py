@@ -7,7 +7,7 @@ import os
 import types
 import typing
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -124,7 +124,19 @@ def cell_folders(reports: Path) -> list[Path]:
         if RECORD in names:
             found.append(Path(folder))
             subfolders.clear()
+        subfolders[:] = without_earlier_attempts(subfolders)
     return sorted(found)
+
+
+def without_earlier_attempts(names: Sequence[str]) -> list[str]:
+    """Of folders that are named `JOB@attempt-N`, keep only the last of each job."""
+    attempts = [(name, *name.rpartition("@attempt-")[::2]) for name in names]
+    numbered = sorted(
+        (int(number), job, name) for name, job, number in attempts if job and number.isdecimal()
+    )
+    last = {job: name for _, job, name in numbered}
+    earlier = {name for _, job, name in numbered if name != last[job]}
+    return [name for name in names if name not in earlier]
 
 
 def write_suite(

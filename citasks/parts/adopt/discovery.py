@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from citasks.core.base.git import repository_of
 from citasks.parts.adopt.edits import read_if_there
-from citasks.parts.adopt.layout import repository_of
 from citasks.parts.adopt.pytest_settings import read_settings
 
 TEST_FILES = ("test_*.py", "*_test.py", "*_tests.py", "test*.py")

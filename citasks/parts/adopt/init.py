@@ -5,12 +5,11 @@ from pathlib import Path
 
 from citasks.core.base import console, host
 from citasks.core.base.errors import UsageError
-from citasks.core.base.git import git, top_of
+from citasks.core.base.git import git, repository_of, top_of
 from citasks.parts.adopt import marks, pinning, vendoring
 from citasks.parts.adopt.draft import write_draft
 from citasks.parts.adopt.edits import Edits
 from citasks.parts.adopt.exclusions import keep_out_of_tools
-from citasks.parts.adopt.layout import repository_of
 from citasks.parts.adopt.pipelines import check_provider, write_pipeline
 from citasks.parts.adopt.survey import read_metadata, survey
 from citasks.parts.adopt.wheel_exclusion import keep_out_of_wheel
@@ -63,14 +62,14 @@ def adopt(
     write_fronts(edits)
     ignore_outputs(edits)
     keep_out_of_wheel(edits, metadata, found.package)
-    pipeline_step = write_pipeline(edits, provider) if provider else ""
-    keep_out_of_tools(edits, metadata)
     next_step = "Now run:\n  python3 -m citasks nox"
     is_configured = "citasks" in metadata.table("tool")
     if is_configured:
         edits.tell("keep [tool.citasks] as it is")
     else:
         next_step += write_draft(edits, metadata, found)
+    pipeline_step = write_pipeline(edits, provider) if provider else ""
+    keep_out_of_tools(edits, metadata)
     ask_to_add_ignored(edits)
     if is_configured and provider:
         next_step = ('Deal with each "To do" above. ' if edits.left_to_do else "") + pipeline_step

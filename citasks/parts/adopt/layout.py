@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
-from citasks.core.base.git import git
 from citasks.parts.adopt.edits import read_if_there
 
 PLACES = ("src", ".", "lib", "python")
@@ -82,9 +81,3 @@ def projects_in(root: Path) -> list[Path]:
         found += filter(is_project, level)
         level = [path for path in level if path not in found]
     return found
-
-
-def repository_of(root: Path) -> Path:
-    """Return the top of the repository that holds the project, or else the project's own folder."""
-    levels = git(root, "rev-parse", "--show-cdup").count("../")
-    return root.resolve().parents[levels - 1] if levels and not git(root, "check-ignore", ".") else root

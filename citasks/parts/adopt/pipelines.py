@@ -7,14 +7,16 @@ from pathlib import Path
 
 from citasks.core.base import host
 from citasks.core.base.errors import UsageError, did_you_mean
+from citasks.core.base.git import git, repository_of
 from citasks.core.config.load import load
+from citasks.core.config.model import Project
 from citasks.parts.adopt.edits import Edits, read_if_there
-from citasks.parts.adopt.layout import repository_of
-from citasks.parts.pipelines import triggers
-from citasks.parts.pipelines.keys import TriggerKeys
+from citasks.parts.pipelines import triggers, workflow_files
+from citasks.parts.pipelines.keys import PipelineKeys, TriggerKeys
+from citasks.parts.pipelines.secrets import list_secrets
 from citasks.parts.pipelines.triggers import PULL_REQUEST, PUSH, SCHEDULE
+from citasks.parts.pipelines.workflow import TEMPLATES, Workflows
 
-TEMPLATES = Path(__file__).parent.parent / "pipelines/templates"
 GITLAB_INCLUDE = "include:\n  - local: .gitlab/citasks-*.yml\n"
 NIGHTLY = "17 3 * * *"  # of the templates and the draft; on the hour, GitHub delays or drops scheduled runs
 NOT_WRITTEN = "No pipeline file was written."
@@ -37,23 +39,6 @@ class Pipeline:
 
 
 PIPELINES = {
-    "github": Pipeline(
-        ".github/workflows/citasks.yml",
-        ".github/workflows/citasks-SLUG.yml",
-        (
-            (r"^name: tests", "name: tests of FOLDER"),
-            (r"^jobs:", r"defaults:\n  run:\n    working-directory: FOLDER\n\n\g<0>"),
-            (r"^  report:", r"\g<0>\n    name: report of FOLDER"),  # a required check goes by this name alone
-            (r"(?<=path: )(test-reports|\.nox)|(?<=\}/)\.nox", r"FOLDER/\g<0>"),
-            (r"citasks-(?=compiler)", r"\g<0>SLUG-"),
-        ),
-        without={
-            PULL_REQUEST: (r"^  pull_request:\n", ""),
-            PUSH: (r"^  push:\n.*\n", ""),
-            SCHEDULE: (r"^  schedule:\n", ""),
-        },
-        schedule=r"^    - cron: .*\n",
-    ),
     "azure": Pipeline(
         "azure-pipelines.yml",
         "azure-pipelines-SLUG.yml",
@@ -122,20 +107,63 @@ PIPELINES = {
 
 
 def check_provider(provider: str) -> None:
-    if provider and provider not in PIPELINES:
-        raise UsageError(f"There is no pipeline file for {provider!r}.", did_you_mean(provider, PIPELINES))
+    known = ["github", *PIPELINES]
+    if provider and provider not in known:
+        raise UsageError(f"There is no pipeline file for {provider!r}.", did_you_mean(provider, known))
 
 
 def write_pipeline(edits: Edits, provider: str) -> str:
     """Write the provider's file unless it exists, and return a line that says what to do with it next."""
-    pipeline = PIPELINES[provider]
-    template = next(TEMPLATES.glob(f"{provider}.*"))
     try:
         project = load(edits.root, required=False)
+        if provider == "github":
+            return _write_workflows(edits, project)
     except UsageError as error:
         edits.ask(f"{NOT_WRITTEN} Mend the configuration, and run init again:", str(error))
         return NOT_WRITTEN
+    if unhonoured := _list_keys_for_github(project):
+        edits.ask(
+            f"The file for {provider} does not honour these. Add them to it by hand:", "\n".join(unhonoured)
+        )
+    return _write_from_template(edits, provider, project)
+
+
+def _write_workflows(edits: Edits, project: Project) -> str:
+    workflows = Workflows.of(edits.root)
+    texts = workflows.spell(project)
+    for name, text in texts.items():
+        path = workflows.top / name
+        if text and not path.exists():
+            edits.create(host.relative_path(path.resolve(), edits.root.resolve()), workflow_files.sign(text))
+        elif not workflow_files.is_current(path, text):
+            edits.ask(f"Your {name} was kept. Bring it up to date with:", workflow_files.COMMAND)
+        elif text:
+            edits.tell(f"keep {name} as it is")
+    names = " and ".join(name for name, text in texts.items() if text)
+    return f"Commit and push {names}. Then make its job `{workflows.required_check}` the required check."
+
+
+def _list_keys_for_github(project: Project) -> list[str]:
+    """List what the configuration asks of a pipeline, and only the workflow for GitHub does."""
+    pipeline, usual = PipelineKeys.of(project).pipeline, PipelineKeys().pipeline
+    found = [f"pipeline.{key}" for key, value in vars(pipeline).items() if value != getattr(usual, key)]
+    for name, profile in project.profiles.items():
+        keys = TriggerKeys.of(profile)
+        found += [
+            f"profiles.{name}.on: {event}" for event in keys.on or () if event not in (PULL_REQUEST, PUSH)
+        ]
+        found += [] if keys.drafts else [f"profiles.{name}.drafts"]
+    found += [f"the secret {name}" for name in list_secrets(project)]
+    return found + (["container"] if project.footprint.contained else [])
+
+
+def _write_from_template(edits: Edits, provider: str, project: Project) -> str:
+    pipeline = PIPELINES[provider]
+    template = next(TEMPLATES.glob(f"{provider}.*"))
     text = template.read_text(encoding="utf-8")
+    default = git(edits.root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").strip().partition("/")[2]
+    if re.fullmatch(r"[\w./-]+", default) and default != "master":
+        text = re.sub(r"\bmain\b", default, text)
     top = repository_of(edits.root)
     crons = [NIGHTLY]
     if project.cells:  # otherwise the draft is yet to be written, and the template has its triggers

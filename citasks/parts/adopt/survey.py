@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from citasks.core.base import host
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.files import read_toml
+from citasks.core.base.git import repository_of
 from citasks.core.requirements import poetry, pyproject, uv_settings
 from citasks.core.requirements.lines import RequirementLine, parse
 from citasks.core.requirements.reading import read_file
@@ -248,7 +249,7 @@ def _find_local_packages(root: Path, package: str, lines: Lines) -> list[str]:
         uv = uv_settings.read(root)
         if uv.members:
             return [] if package else [name for name, folder in uv.members.items() if folder != root]
-        top = layout.repository_of(root)
+        top = repository_of(root)
         siblings = {
             pyproject.name_of(project): project
             for project in layout.projects_in(top)

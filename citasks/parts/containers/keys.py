@@ -7,7 +7,9 @@ from typing import Literal
 
 from citasks.core.base.errors import did_you_mean
 from citasks.core.base.gpu_vendors import VENDORS
+from citasks.core.config.axes import Axes
 from citasks.core.config.keys import Keys
+from citasks.core.config.profiles import selects
 from citasks.core.config.schema import Invalid, Seconds, check_form
 from citasks.core.config.variables import WithVariables
 
@@ -19,6 +21,7 @@ class Container(WithVariables):
     EXPANDED = (*BUILD_KEYS, "gpus", "shm-size", "volumes", "python", "options")
 
     image: str | None = None  # with a `dockerfile`, the repository that caches what is built
+    cells: tuple[str, ...] | None = None  # that a pipeline runs in it; left out: all for Linux
     engine: Literal["docker", "podman"] | None = None
 
     dockerfile: str | None = None
@@ -66,6 +69,10 @@ class Container(WithVariables):
             # The entry is not shown, as a secret's value is what people put here by mistake.
             if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in names):
                 raise Invalid(key, "an entry is not a variable's name.", "Use only letters, digits and _.")
+
+    def is_for(self, cell: Axes) -> bool:
+        is_chosen = self.cells is None or any(selects(selector, cell) for selector in self.cells)
+        return is_chosen and cell.os not in ("macos", "windows")
 
 
 @dataclass(frozen=True)

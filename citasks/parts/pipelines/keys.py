@@ -1,25 +1,38 @@
-"""The keys that say when a profile runs and on which machines, and what a fork may leave out."""
+"""The keys that say when a profile runs and on which machines, what a fork may leave out, and `pipeline`."""
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from citasks.core.config.axes import Axes
 from citasks.core.config.keys import Keys
 from citasks.core.config.profiles import selects
-from citasks.core.config.schema import Invalid, Machines
+from citasks.core.config.schema import Invalid, Machines, check_variable
+
+if TYPE_CHECKING:
+    from citasks.parts.pipelines.triggers import Trigger
 
 AUTO = "auto"  # in place of a profile's name: the one for whatever started the pipeline
+LABEL, TAG = "label:", "tag:"
+# GitHub's patterns for branches and tags, in which ? and + follow a character or a set of them.
+_PATTERN = r"(\*|([\w./-]|\[(0-9|a-z|A-Z|[A-Za-z0-9])+\])[?+]?)+"
 
 
 @dataclass(frozen=True)
 class TriggerKeys(Keys):
-    on: tuple[Literal["pull-request", "push"], ...] | None = None  # left out: both, unless it has a schedule
+    on: tuple[str, ...] | None = None  # left out: pull requests and pushes, unless it has a schedule
     schedule: str = ""
+    drafts: bool = True
     runs_on: Machines = Machines(())  # noqa: RUF009
     self_hosted_forks: Literal["fail", "skip", "run"] = "fail"
 
     def __post_init__(self) -> None:
+        for event in self.on or ():
+            if not re.fullmatch(rf"pull-request|push|merge-queue|{LABEL}\S.*|{TAG}{_PATTERN}", event):
+                next_step = (
+                    'Write "pull-request", "push", "merge-queue", "label:NAME" or a pattern as in "tag:v*".'
+                )
+                raise Invalid("on", f"{event!r} is no event.", next_step)
         if self.schedule and not re.fullmatch(r"[\d*,/-]+( [\d*,/-]+){4}", self.schedule, re.ASCII):
             problem = f"{self.schedule!r} is no cron line."
             raise Invalid("schedule", problem, 'Write it in numbers: "17 3 * * 1".')
@@ -33,6 +46,12 @@ class TriggerKeys(Keys):
             return (*(self.on or ()), "schedule")
         return ("pull-request", "push") if self.on is None else self.on
 
+    def fits(self, trigger: "Trigger") -> bool:
+        if trigger.tag:
+            patterns = (event.removeprefix(TAG) for event in self.events if event.startswith(TAG))
+            return any(_matches(pattern, trigger.tag) for pattern in patterns)
+        return trigger.event in self.events and trigger.cron in ("", self.schedule)
+
     def labels(self, cell: Axes) -> tuple[str, ...]:
         """Name the machines that `runs-on` gives the cell. Without labels, it takes the default."""
         return next((labels for selector, labels in self.runs_on if selects(selector, cell)), ())
@@ -41,3 +60,36 @@ class TriggerKeys(Keys):
 @dataclass(frozen=True)
 class ForkKeys(Keys):
     optional_on_forks: bool = False
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    provider: Literal["github"] = "github"
+    branches: tuple[str, ...] = ("main", "master")  # whose pushes start it
+    keep: tuple[str, ...] = ()
+    codecov: bool = False
+    slack: str | None = None
+
+    def __post_init__(self) -> None:
+        check_variable("slack", self.slack)
+        if not self.branches:
+            raise Invalid(
+                "branches", "an empty list names no branch.", 'Take "push" out of the profiles\' `on`.'
+            )
+        for branch in self.branches:
+            if not re.fullmatch(f"!?{_PATTERN}", branch):
+                raise Invalid("branches", f"{branch!r} is no pattern.", 'Write it as in "release/*".')
+        for path in self.keep:
+            if not re.fullmatch(r"[\w~/.]([\w /.*@+=-]*[\w/*])?", path) or ".." in path.split("/"):
+                next_step = 'Write it as in "~/.cache/torch" or "data/raw", with no variable and no "..".'
+                raise Invalid("keep", f"a cache cannot hold {path!r}.", next_step)
+
+
+@dataclass(frozen=True)
+class PipelineKeys(Keys):
+    pipeline: Pipeline = Pipeline()
+
+
+def _matches(pattern: str, name: str) -> bool:
+    meanings = {"**": ".*", "*": "[^/]*", ".": r"\."}
+    return bool(re.fullmatch(re.sub(r"\*\*?|\.", lambda found: meanings[found[0]], pattern), name))

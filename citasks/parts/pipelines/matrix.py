@@ -3,18 +3,22 @@
 import json
 import re
 import shlex
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from citasks.core.base import files
 from citasks.core.base.errors import UsageError, did_you_mean
 from citasks.core.base.git import git
 from citasks.core.base.results import CHECKS, USUAL_AXES
 from citasks.core.config.model import Cell, Project
 from citasks.core.config.profiles import VARIABLE, Profile
+from citasks.core.config.suites import with_needs
 from citasks.parts.pipelines import triggers
 from citasks.parts.pipelines.forks import is_kept_off
 from citasks.parts.pipelines.jobs import MOST_JOBS, RemoteJob, choose_cells, plan_jobs, shards_of
 from citasks.parts.pipelines.keys import TriggerKeys
+from citasks.parts.pipelines.secrets import list_secrets_of_cell
 
 RUN_JOB = 'python3 -m citasks nox -s "$MATRIX_CELL" -- --shard "$MATRIX_SHARD"'
 RUN_PROFILES_JOB = f'{RUN_JOB} --changed-since "$MATRIX_BASE"'
@@ -34,6 +38,7 @@ class MatrixJob:
     values: Mapping[str, str]
     remote: RemoteJob | None = None  # none for the checks
     labels: tuple[str, ...] = ()  # of its machine; none for the default one
+    for_github: Mapping[str, object] = field(default_factory=dict)  # what only its workflow reads
 
     @property
     def name(self) -> str:
@@ -81,7 +86,32 @@ def plan_matrix(
     if base:
         # A commit is the same for all jobs. An agent that keeps its clone has the branch as it last saw it.
         base = git(project.root, "merge-base", "HEAD", base).strip() or base
-    return [replace(job, values={**job.values, "profile": profile.name, "base": base}) for job in jobs]
+    return [
+        replace(
+            job,
+            values={**job.values, "profile": profile.name, "base": base},
+            for_github=_list_needs(project, profile, job),
+        )
+        for job in jobs
+    ]
+
+
+def _list_needs(project: Project, profile: Profile, job: MatrixJob) -> dict[str, object]:
+    """Say which secrets, container and cache the job gets."""
+    cell = job.remote.cell if job.remote else None
+    if not cell or is_kept_off(TriggerKeys.of(profile), cell):
+        return {"secrets": list(project.secrets), "container": "", "cache": "", "saves": False}
+    names = with_needs(cell.suites, profile.suites_of(cell))
+    suites = [suite for suite in cell.suites if suite.name in names]
+    is_contained = cell.name in project.footprint.contained
+    # An entry of GitHub's cache never changes, so there is a new one each week, and for a new configuration.
+    configuration = files.sha256_of(project.root / "pyproject.toml")
+    return {
+        "secrets": list_secrets_of_cell(project, suites, is_contained=is_contained),
+        "container": "yes" if is_contained else "",
+        "cache": f"{time.strftime('%G-%V', time.gmtime())}-{configuration[:8]}",
+        "saves": triggers.current().is_of_default_branch,
+    }
 
 
 def render(provider: str, jobs: Sequence[MatrixJob], options: JobOptions) -> str:
@@ -151,7 +181,8 @@ def _spell_json(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
 
 
 def _spell_github(jobs: Sequence[MatrixJob], options: JobOptions) -> str:
-    return json.dumps({"include": [_with_machine(job, _github_machine(job.labels)) for job in jobs]})
+    entries = [{**_with_machine(job, _github_machine(job.labels)), **job.for_github} for job in jobs]
+    return json.dumps({"include": entries})
 
 
 def _github_machine(labels: Sequence[str]) -> object:

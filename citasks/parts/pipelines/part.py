@@ -4,19 +4,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from citasks.core.config.keys import Footprint
 from citasks.core.config.load import PATH, check_selectors
 from citasks.core.config.model import Project
 from citasks.core.config.profiles import Profile
 from citasks.core.config.schema import Invalid
 from citasks.core.part import Part
-from citasks.parts.pipelines.keys import AUTO, ForkKeys, TriggerKeys
+from citasks.parts.pipelines.keys import AUTO, ForkKeys, PipelineKeys, TriggerKeys
 
 if TYPE_CHECKING:
     from citasks.core.cell_run import Absence, CellRun
 
 
 class PipelinesPart(Part):
-    keys = {"profile": TriggerKeys, "suite": ForkKeys}
+    keys = {"project": PipelineKeys, "profile": TriggerKeys, "suite": ForkKeys}
 
     def link(self, project: Project) -> Project:
         for name, profile in project.profiles.items():
@@ -27,6 +28,8 @@ class PipelinesPart(Part):
                 )
             selectors = [selector for selector, _ in TriggerKeys.of(profile).runs_on]
             check_selectors(project, selectors, f"{path}.runs-on")
+        in_project = tuple(path for path in PipelineKeys.of(project).pipeline.keep if path[0] not in "~/")
+        project = project.with_footprint(Footprint(writes=in_project))
         return replace(project, profile_aliases={**project.profile_aliases, AUTO: _triggered_profile})
 
     def excuse(self, run: "CellRun") -> Mapping[str, "Absence"]:

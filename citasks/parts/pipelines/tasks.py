@@ -1,10 +1,10 @@
-"""The task matrix."""
+"""The tasks matrix, pipeline and notify-slack."""
 
 from collections.abc import Sequence
 
 from invoke import Context
 
-from citasks.core.command import command, load_project, whole_number
+from citasks.core.command import command, load_project, project_root, whole_number
 from citasks.parts.pipelines.options import CELL, PROFILE, SHARDS
 
 
@@ -43,3 +43,29 @@ def matrix(
         sharded = [job.remote.cell for job in matrix_jobs if job.remote and job.remote.shard]
         jobs.share_durations(project, sharded)
     console.emit(render(provider, matrix_jobs, JobOptions(command, queue, folder)))
+
+
+@command(
+    help={
+        "check": "Write nothing, and exit 1 if the workflow is out of date.",
+        "force": "Also replace a file that was edited, or that this task did not write.",
+    }
+)
+def pipeline(context: Context, check: bool = False, force: bool = False) -> None:
+    """Write the workflow for GitHub from the configuration."""
+    from citasks.parts.pipelines.workflow_files import check_workflows, write_workflows
+
+    project = load_project(context)
+    if check:
+        check_workflows(project)
+    else:
+        write_workflows(project, force=force)
+
+
+@command()
+def notify_slack(context: Context) -> None:
+    """Send the causes of the merged run's failure to the webhook in SLACK_WEBHOOK."""
+    from citasks.core.config.model import REPORTS
+    from citasks.parts.pipelines.slack import notify
+
+    notify(project_root(context) / REPORTS)

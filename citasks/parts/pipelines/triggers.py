@@ -3,12 +3,13 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from citasks.core.base.errors import UsageError, did_you_mean
+from citasks.parts.pipelines.keys import LABEL, TAG
 
-PULL_REQUEST, PUSH, SCHEDULE = "pull-request", "push", "schedule"
+PULL_REQUEST, PUSH, SCHEDULE, MERGE_QUEUE = "pull-request", "push", "schedule", "merge-queue"
 FORK = "fork"  # in CITASKS_EVENT, a pull request from a fork
 # GitHub's and Azure's images, and GitLab's tags. Anyone may call a machine `ubuntu-gpu` or `ubuntu-4090`.
 IMAGES = r"(ubuntu|windows|macos)-(latest|slim|\d\d(\.04)?|20(19|2\d))(-(arm|intel|x?large))?"
@@ -28,20 +29,38 @@ class Trigger:
     is_fork: bool = False
     base: str = ""  # the git ref that a pull request would be merged into
     cron: str = ""  # the schedule that fired, where the provider tells
+    labels: tuple[str, ...] = ()  # of a pull request
+    tag: str = ""  # that was pushed
+    is_of_default_branch: bool = False  # where the provider tells
+
+    def __str__(self) -> str:
+        if self.cron or self.tag:
+            return f"the schedule {self.cron!r}" if self.cron else f"the tag {self.tag!r}"
+        return f"a {self.event.replace('-', ' ')}"
 
     @property
     def variables(self) -> dict[str, str]:
         """What tells a job in a container, which has none of the provider's variables."""
-        return {"CITASKS_EVENT": FORK if self.is_fork else self.event}
+        event = FORK if self.is_fork else TAG + self.tag if self.tag else self.event
+        return {"CITASKS_EVENT": "\n".join([event, *(LABEL + label for label in self.labels)])}
 
 
 def current() -> Trigger:
-    if said := _variable("CITASKS_EVENT"):
-        known = (PULL_REQUEST, FORK, PUSH, SCHEDULE)
-        if said not in known:
-            raise UsageError(f"CITASKS_EVENT is {said!r}.", did_you_mean(said, known))
-        return Trigger(PULL_REQUEST, is_fork=True) if said == FORK else Trigger(said)
+    if said := _variable("CITASKS_EVENT").strip():
+        return _read_own_variable(said.split("\n"))
     return next((read() for variable, read in _READERS.items() if _variable(variable)), Trigger())
+
+
+def _read_own_variable(lines: list[str]) -> Trigger:
+    event, known = lines[0], (PULL_REQUEST, FORK, PUSH, SCHEDULE, MERGE_QUEUE)
+    labels = tuple(line.removeprefix(LABEL) for line in lines if line.startswith(LABEL))
+    if event.startswith(TAG):
+        return Trigger(tag=event.removeprefix(TAG))
+    if labels or event == FORK:
+        return Trigger(PULL_REQUEST, is_fork=event == FORK, labels=labels)
+    if event not in known:
+        raise UsageError(f"CITASKS_EVENT is {event!r}.", did_you_mean(event, known))
+    return Trigger(event)
 
 
 def is_self_hosted(labels: tuple[str, ...]) -> bool:
@@ -58,14 +77,23 @@ def _read_github() -> Trigger:
         payload = json.loads(Path(file).read_bytes()) if file else {}
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read GITHUB_EVENT_PATH: {error}.", "Set CITASKS_EVENT.") from None
-    if _variable("GITHUB_EVENT_NAME") == "schedule":
-        return Trigger(SCHEDULE, cron=payload.get("schedule", ""))
+    event, ref = _variable("GITHUB_EVENT_NAME"), _variable("GITHUB_REF")
+    if event == "schedule":
+        return Trigger(SCHEDULE, cron=payload.get("schedule", ""), is_of_default_branch=True)
+    if event == "merge_group":
+        return Trigger(MERGE_QUEUE)
     if pull := payload.get("pull_request"):
         source = pull["head"]["repo"] or {}  # a deleted fork is null
-        return _pull_request(
-            source.get("full_name") != pull["base"]["repo"]["full_name"], pull["base"]["ref"]
-        )
-    return Trigger()
+        is_foreign = source.get("full_name") != pull["base"]["repo"]["full_name"]
+        is_dependabots = (
+            pull.get("user", {}).get("login") == "dependabot[bot]"
+        )  # which gets no secrets either
+        labels = tuple(label["name"] for label in pull.get("labels", ()))
+        return replace(_pull_request(is_foreign or is_dependabots, pull["base"]["ref"]), labels=labels)
+    if event == "push" and ref.startswith("refs/tags/"):
+        return Trigger(tag=ref.removeprefix("refs/tags/"))
+    default = payload.get("repository", {}).get("default_branch")
+    return Trigger(is_of_default_branch=ref == f"refs/heads/{default}")
 
 
 def _read_azure() -> Trigger:
@@ -102,13 +130,13 @@ def _read_buildkite() -> Trigger:
 
 
 def _read_circleci() -> Trigger:
-    """No variable names the base. The pipeline file passes the trigger's type on."""
+    """No variable names the base. The pipeline file passes on the trigger's type and the default branch."""
     if _variable("PIPELINE_TRIGGER_TYPE") == "schedule":
         return Trigger(SCHEDULE)
     is_fork = bool(_variable("CIRCLE_PR_NUMBER"))  # only a fork's pull request has it
     if is_fork or _variable("CIRCLE_PULL_REQUEST"):
         return Trigger(PULL_REQUEST, is_fork)
-    return _of_branch(_variable("CIRCLE_BRANCH"))
+    return _of_branch(_variable("CIRCLE_BRANCH"), _variable("PIPELINE_DEFAULT_BRANCH"))
 
 
 def _read_jenkins() -> Trigger:
@@ -118,7 +146,7 @@ def _read_jenkins() -> Trigger:
     return _pull_request(bool(_variable("CHANGE_FORK")), _variable("CHANGE_TARGET"))
 
 
-def _of_branch(branch: str, default: str = "") -> Trigger:
+def _of_branch(branch: str, default: str) -> Trigger:
     """A pull request that is opened later starts no build, and takes the verdict of its branch's."""
     return Trigger(PUSH if branch in ("", default, "main", "master") else PULL_REQUEST)
 

@@ -204,7 +204,8 @@ def test_in_an_adopted_project_the_last_line_says_what_to_do_with_the_pipeline_f
 
     assert last_line("circleci", TEST).startswith("  python3 -m citasks nox")
     assert last_line("github") == (
-        "Commit and push .github/workflows/citasks.yml. Then make its job `report` the required check."
+        "Commit and push .github/workflows/citasks.yml and .github/workflows/citasks.scheduled.yml. "
+        "Then make its job `report` the required check."
     )
     assert "keep .github/workflows/citasks.yml as it is" in init({}, provider="github")
     assert "In Azure DevOps, create a pipeline from azure-pipelines.yml." in last_line("azure")

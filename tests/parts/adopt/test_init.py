@@ -120,7 +120,13 @@ def test_existing_fronts_are_kept_and_the_shown_lines_add_ours_beside_theirs(str
     [
         ("data/\nreports\n*.json\n*.html", []),
         ("parts/\ncore\ncoverage/\nenvironment/\nrequirements/*/", []),
-        ("*.txt\n*.yml", ["requirements/citasks.txt", ".github/workflows/citasks.yml"]),
+        (
+            "*.txt\n*.yml",
+            [
+                "requirements/citasks.txt",
+                *(f".github/workflows/citasks{kind}.yml" for kind in ("", ".scheduled")),
+            ],
+        ),
         ("/c*\n*.toml", ["citasks/", "pyproject.toml", "':!*.pyc'"]),
     ],
 )

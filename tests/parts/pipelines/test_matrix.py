@@ -10,7 +10,6 @@ from tests.workspace import BIN, REPOSITORY, need
 
 PIPELINES = REPOSITORY / "citasks/parts/pipelines/templates"
 SCHEMAS = {
-    "github": ["--builtin-schema=vendor.github-workflows"],
     "azure": ["--builtin-schema=vendor.azure-pipelines", "--regex-variant=nonunicode"],
     "gitlab": ["--builtin-schema=vendor.gitlab-ci"],
     "buildkite": ["--builtin-schema=vendor.buildkite"],
@@ -51,9 +50,7 @@ def passes(*command):
 def test_a_pipeline_file_and_the_matrix_in_it_fit_the_providers_schema(workspace, tmp_path, provider):
     workspace.configure(CELLS)
     filled = pipeline(provider)
-    if provider == "github":
-        filled["jobs"]["tests"]["strategy"]["matrix"] = matrix(workspace, provider, "--profile=pr")
-    elif provider == "azure":
+    if provider == "azure":
         filled["jobs"][1]["strategy"]["matrix"] = matrix(workspace, provider, "--profile=pr")
     elif provider != "circleci":
         filled = matrix(workspace, provider, "--profile=pr")
@@ -65,15 +62,11 @@ def test_a_pipeline_file_and_the_matrix_in_it_fit_the_providers_schema(workspace
 def test_githubs_file_passes_actionlint_and_reads_only_keys_that_the_matrix_has(workspace, tmp_path):
     need("actionlint")
     workspace.configure(CELLS)
-    text = (PIPELINES / "github.yml").read_text()
+    workspace.invoke("pipeline").expect(0)
+    text = (workspace.root / ".github/workflows/citasks.yml").read_text()
     filled = re.sub(r"\$\{\{ fromJSON.*", json.dumps(matrix(workspace, "github", "--profile=pr")), text)
     (tmp_path / "filled.yml").write_text(filled)
-    passes(
-        "actionlint",
-        PIPELINES / "github.yml",
-        tmp_path / "filled.yml",
-        REPOSITORY / ".github/workflows/tests.yml",
-    )
+    passes("actionlint", tmp_path / "filled.yml", REPOSITORY / ".github/workflows/tests.yml")
 
 
 def test_the_matrix_is_every_cell_times_every_shard(workspace):

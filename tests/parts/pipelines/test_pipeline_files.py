@@ -152,12 +152,6 @@ def test_a_cron_line_that_no_profile_has_is_an_error(workspace):
 
 def test_init_writes_the_profiles_triggers(workspace):
     crons = ["5 2 * * *", "0 4 * * 0"]
-    on = written(workspace, "github", PR + SCHEDULES)["on"]
-    assert list(on) == ["pull_request", "schedule", "workflow_dispatch"]
-    assert on["schedule"] == [{"cron": cron} for cron in crons]
-    assert list(written(workspace, "github", SCHEDULES)["on"]) == ["schedule", "workflow_dispatch"]
-    assert list(written(workspace, "github", "")["on"]) == ["pull_request", "push", "workflow_dispatch"]
-
     azure = written(workspace, "azure", SCHEDULES)
     assert (azure["pr"], azure["trigger"]) == ("none", "none")
     assert [(each["cron"], each["displayName"], each["always"]) for each in azure["schedules"]] == [
@@ -180,20 +174,29 @@ def test_init_says_which_schedules_nothing_would_start(workspace):
         write_pipeline(edits, provider)
         return "".join(edits.left_to_do)
 
-    written(workspace, "github", PR)
-    assert not left_to_do("github")
+    written(workspace, "azure", PR)
+    assert not left_to_do("azure")
     workspace.configure(CELLS + SCHEDULES)
-    assert re.search(r"does not start these schedules.*5 2 \* \* \*", left_to_do("github"), re.DOTALL)
+    assert re.search(r"does not start these schedules.*5 2 \* \* \*", left_to_do("azure"), re.DOTALL)
     assert re.search(r"among the project's settings.*0 4 \* \* 0", left_to_do("buildkite"), re.DOTALL)
     workspace.configure("[tool.citasks]\nshard = 1")
-    assert "Mend the configuration" in left_to_do("azure")
-    assert not (workspace.root / "azure-pipelines.yml").exists()
+    assert "Mend the configuration" in left_to_do("jenkins")
+    assert not (workspace.root / "Jenkinsfile").exists()
+
+
+def test_another_providers_file_has_the_default_branch_and_names_what_it_cannot_honour(workspace):
+    git = "git init -q && git symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/dev"
+    workspace.run("sh", "-c", git).expect(0)
+    workspace.configure(CELLS + '[tool.citasks]\npipeline.codecov = true\nprofiles.p.on = ["push", "tag:v*"]')
+    write_pipeline(edits := Edits(workspace.root), "circleci")
+    assert edits.left_to_do[0].split()[-3:] == ["pipeline.codecov", "profiles.p.on:", "tag:v*"]
+    assert 'PIPELINE_DEFAULT_BRANCH: "dev"' in (workspace.root / ".circleci/config.yml").read_text()
 
 
 def test_a_schedule_that_is_only_a_part_of_another_in_the_file_is_missing(workspace):
-    written(workspace, "github", SCHEDULES.replace("5 2", "15 2"))
+    written(workspace, "azure", SCHEDULES.replace("5 2", "15 2"))
     workspace.configure(CELLS + SCHEDULES)
-    write_pipeline(edits := Edits(workspace.root), "github")
+    write_pipeline(edits := Edits(workspace.root), "azure")
     assert [request.splitlines()[2:-1] for request in edits.left_to_do] == [["    5 2 * * *"]]
 
 
@@ -209,7 +212,7 @@ def test_a_new_projects_file_has_the_schedule_of_its_draft(tmp_path):
     (tmp_path / "new/tests").mkdir(parents=True)
     (tmp_path / "new/tests/test_it.py").write_text("def test_it(): pass")
     adopt(tmp_path / "new", provider="github", upgrade=False, force=False, dry_run=False)
-    on = YAML(typ="safe").load(tmp_path / "new" / PIPELINES["github"].file)["on"]
+    on = YAML(typ="safe").load(tmp_path / "new/.github/workflows/citasks.scheduled.yml")["on"]
     assert on["schedule"] == [{"cron": TriggerKeys.of(load(tmp_path / "new").profile("nightly")).schedule}]
 
 
@@ -225,8 +228,11 @@ def test_every_change_for_a_subfolder_finds_its_place_and_spares_the_providers_v
     assert adapted.count("core/.nox/history") == text.count(".nox/history")
 
 
-def test_every_job_has_a_time_limit_and_the_tests_get_history_and_submodules():
-    github, azure, gitlab = pipeline("github"), pipeline("azure"), pipeline("gitlab")
+def test_every_job_has_a_time_limit_and_the_tests_get_history_and_submodules(workspace):
+    workspace.configure(CELLS)
+    workspace.invoke("pipeline").expect(0)
+    github = YAML(typ="safe").load(workspace.root / ".github/workflows/citasks.yml")
+    azure, gitlab = pipeline("azure"), pipeline("gitlab")
     assert all("timeout-minutes" in job for job in github["jobs"].values())
     assert all("timeoutInMinutes" in job for job in azure["jobs"])
     assert all("timeout" in job for job in gitlab.values() if "script" in job)

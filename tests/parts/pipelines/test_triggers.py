@@ -47,6 +47,7 @@ BRANCH = "BUILDKITE=true;BUILDKITE_SOURCE=webhook;BUILDKITE_PIPELINE_DEFAULT_BRA
         f"{BRANCH}feature": Trigger("pull-request"),
         f"{BRANCH}v1;BUILDKITE_TAG=v1": PUSH,
         "CIRCLECI=true;PIPELINE_TRIGGER_TYPE=github_app;CIRCLE_BRANCH=main": PUSH,
+        "CIRCLECI=true;CIRCLE_BRANCH=dev;PIPELINE_DEFAULT_BRANCH=dev": PUSH,
         "CIRCLECI=true;CIRCLE_BRANCH=feature": Trigger("pull-request"),
         "CIRCLECI=true;PIPELINE_TRIGGER_TYPE=schedule;CIRCLE_PULL_REQUEST=url": SCHEDULE,
         "CIRCLECI=true;CIRCLE_PULL_REQUEST=url": Trigger("pull-request"),
@@ -72,11 +73,27 @@ def test_githubs_event_file_tells_the_trigger(monkeypatch, tmp_path):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_EVENT_PATH", str(tmp_path / "event"))
     assert trigger("workflow_dispatch", "{}") == PUSH
-    assert trigger("schedule", '{"schedule": "5 2 * * *"}') == Trigger("schedule", cron="5 2 * * *")
+    assert trigger("schedule", '{"schedule": "5 2 * * *"}') == Trigger(
+        "schedule", cron="5 2 * * *", is_of_default_branch=True
+    )
+    assert trigger("merge_group", "{}") == Trigger("merge-queue")
+    for ref, expected in {
+        "heads/dev": Trigger(is_of_default_branch=True),
+        "heads/main": PUSH,
+        "tags/v1": Trigger(tag="v1"),
+    }.items():
+        monkeypatch.setenv("GITHUB_REF", f"refs/{ref}")
+        assert trigger("push", '{"repository": {"default_branch": "dev"}}') == expected
     ours = {"full_name": "us/project"}
     for source, expected in ((ours, OWN), ({"full_name": "them/project"}, FORK), (None, FORK)):
         pull = {"head": {"repo": source}, "base": {"repo": ours, "ref": "main"}}
         assert trigger("pull_request", json.dumps({"pull_request": pull})) == expected
+    pull = {
+        "head": {"repo": ours},
+        "base": {"repo": ours, "ref": "main"},
+        "user": {"login": "dependabot[bot]"},
+    }
+    assert trigger("pull_request", json.dumps({"pull_request": pull})) == FORK
     with pytest.raises(UsageError, match="Cannot read GITHUB_EVENT_PATH"):
         trigger("push", "")
 

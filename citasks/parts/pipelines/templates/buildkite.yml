@@ -21,5 +21,6 @@ steps:
       # Each job's own merged files have the same names, so only the cells' folders are fetched.
       - buildkite-agent artifact download "test-reports/*/*" .
       - python3 -m citasks merge-reports --expect-all
+    # The cells' folders are in the build already, and a job may upload only 5,000 files.
     artifact_paths:
-      - test-reports/**/*
+      - test-reports/*

@@ -15,6 +15,7 @@ executors:
       CITASKS_PROFILE: << pipeline.parameters.profile >>
       CITASKS_HISTORY: /tmp/history
       PIPELINE_TRIGGER_TYPE: << pipeline.trigger.type >>
+      PIPELINE_DEFAULT_BRANCH: "main"
 
 commands:
   restore-history:

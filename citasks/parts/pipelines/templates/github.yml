@@ -1,12 +1,8 @@
-# The profiles in pyproject.toml say what runs, when, and on which machines. The triggers here must match them.
-name: tests
+---
+name: %name
 
-on:
-  pull_request:
-  push:
-    branches: [main, master]
-  schedule:
-    - cron: "17 3 * * *"
+"on":
+  %triggers
   workflow_dispatch:
     inputs:
       profile:
@@ -18,36 +14,43 @@ permissions:
 
 # A push to a pull request cancels its earlier run. No other run is cancelled.
 concurrency:
-  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  group: %{slug}-${{ github.event.pull_request.number || github.run_id }}
   cancel-in-progress: true
 
 env:
   CITASKS_PROFILE: ${{ inputs.profile || 'auto' }}
-  CITASKS_HISTORY: ${{ github.workspace }}/.nox/history
+  CITASKS_HISTORY: ${{ github.workspace }}/%{folder}.nox/history
+
+defaults:
+  run:
+    shell: bash
+    %working_directory
 
 jobs:
   plan:
+    %plan_condition
     runs-on: ubuntu-latest
     timeout-minutes: 10
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
     steps:
-      - uses: actions/checkout@v7
+      - uses: %checkout
         with:
           persist-credentials: false
-      - uses: actions/cache/restore@v5
+      - uses: %restore
         with:
-          path: .nox/history
-          key: citasks-history-
+          path: %{folder}.nox/history
+          key: %{slug}-history-
       - id: plan
         run: |
-          matrix=$(python3 -m citasks matrix --provider github --share-durations)
-          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
-      # All shards must split by the same durations, though the history may change while they wait.
-      - uses: actions/upload-artifact@v7
+          python3 -m citasks pipeline --check
+          jobs=$(python3 -m citasks matrix --provider github --share-durations)
+          echo "matrix=$jobs" >> "$GITHUB_OUTPUT"
+      # All shards split by these durations, though the history may change.
+      - uses: %upload
         with:
           name: split
-          path: test-reports/split.json
+          path: %{folder}test-reports/split.json
           if-no-files-found: ignore
           overwrite: true
 
@@ -60,80 +63,89 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     steps:
-      - uses: actions/checkout@v7
+      - uses: %checkout
         with:
-          fetch-depth: 0 # with the tags, and the branch that a pull request is compared with
+          fetch-depth: 0
           submodules: recursive
           persist-credentials: false
-      - uses: actions/setup-python@v6
-        if: runner.os == 'Windows' # whose own Python may be too old, or lack the name python3
+      %windows_python
+      - uses: %restore
         with:
-          python-version: "3.12"
-      - uses: actions/cache/restore@v5
-        with:
-          path: .nox/history
-          key: citasks-history-
+          path: %{folder}.nox/history
+          key: %{slug}-history-
           enableCrossOsArchive: true
-      - uses: actions/cache@v5
-        if: runner.environment == 'github-hosted' # other machines keep the whole cache
+      - id: kept
+        if: matrix.cache && runner.environment != 'self-hosted'
+        uses: %restore
         with:
-          path: ~/.cache/ccache
-          key: citasks-compiler-${{ matrix.cell }}@${{ github.sha }}
-          restore-keys: citasks-compiler-${{ matrix.cell }}@
-      - uses: actions/download-artifact@v8
+          path: |
+            %kept
+          key: %{slug}-kept-${{ matrix.cell }}@${{ matrix.cache }}
+          restore-keys: %{slug}-kept-${{ matrix.cell }}@
+      - uses: %download
         with:
-          pattern: split # unlike a name, a pattern may match nothing
-          path: test-reports
-      - uses: actions/download-artifact@v8
-        if: github.run_attempt != '1'
+          pattern: split
+          path: %{folder}test-reports
+      - if: github.run_attempt != '1'
+        uses: %download
         with:
-          pattern: job-${{ matrix.job }}
-          path: .nox/earlier
-      # With exec, the signal of a cancelled job reaches citasks and not just the shell.
-      - run: >-
-          exec python3 -m citasks nox -s "$MATRIX_CELL" -- --shard "$MATRIX_SHARD"
-          --changed-since "$MATRIX_BASE" --resume-report .nox/earlier
-        shell: bash
+          pattern: job-${{ matrix.job }}@*
+          path: %{folder}.nox/earlier
+      # With exec, the signal of a cancelled job reaches citasks.
+      - run: |
+          set -- nox -s "$MATRIX_CELL" -- --shard "$MATRIX_SHARD"
+          %in_container
+          exec python3 -m citasks "$@" \
+            --changed-since "$MATRIX_BASE" --resume-report .nox/earlier
         env:
           MATRIX_CELL: ${{ matrix.cell }}
           MATRIX_SHARD: ${{ matrix.shard }}
           MATRIX_BASE: ${{ matrix.base }}
-      - uses: actions/upload-artifact@v7
-        if: always()
+          %variables
+      - if: matrix.saves && steps.kept.outcome == 'success' && steps.kept.outputs.cache-hit != 'true'
+        uses: %save
         with:
-          name: job-${{ matrix.job }}
-          path: test-reports
+          path: |
+            %kept
+          key: %{slug}-kept-${{ matrix.cell }}@${{ matrix.cache }}
+      - if: always()
+        uses: %upload
+        with:
+          name: job-${{ matrix.job }}@attempt-${{ github.run_attempt }}
+          path: %{folder}test-reports
           include-hidden-files: true
-          overwrite: true
 
-  # Make this the required check: it also fails when a cell, a shard or a check is missing.
+  # Make this the required check. It also fails when a job is missing.
   report:
+    name: %report
     needs: tests
-    if: always() # a required check that is skipped counts as passed
+    # A required check that is skipped counts as passed.
+    if: %report_condition
     runs-on: ubuntu-latest
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v7
+      - uses: %checkout
         with:
           persist-credentials: false
-      - uses: actions/cache/restore@v5
+      - uses: %restore
         with:
-          path: .nox/history
-          key: citasks-history-
-      - uses: actions/download-artifact@v8
+          path: %{folder}.nox/history
+          key: %{slug}-history-
+      - uses: %download
         with:
           pattern: job-*
-          path: test-reports/jobs
+          path: %{folder}test-reports/jobs
       - run: python3 -m citasks merge-reports --expect-all
-      - uses: actions/cache/save@v5
-        if: always()
+      - if: always()
+        uses: %save
         with:
-          path: .nox/history
-          key: citasks-history-${{ github.run_id }}-${{ github.run_attempt }}
-      - uses: actions/upload-artifact@v7
-        if: always()
+          path: %{folder}.nox/history
+          key: %{slug}-history-${{ github.run_id }}-${{ github.run_attempt }}
+      - if: always()
+        uses: %upload
         with:
           name: test-reports
-          path: test-reports
+          path: %{folder}test-reports
           include-hidden-files: true
           overwrite: true
+      %publishing
