@@ -1,4 +1,4 @@
-"""Finds a project's tests, and reads their text and that of the scripts that run them."""
+"""Finds a project's tests, and reads their text."""
 
 import re
 import shlex
@@ -7,15 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from citasks.core.base.git import repository_of
 from citasks.parts.adopt.edits import read_if_there
 from citasks.parts.adopt.pytest_settings import read_settings
 
 TEST_FILES = ("test_*.py", "*_test.py", "*_tests.py", "test*.py")
-SCRIPTS = (
-    *(".github/workflows/*", ".gitlab-ci.yml", "azure-pipelines*", ".azure*/*", ".circleci/*"),
-    *(".buildkite/*", "Jenkinsfile", "Makefile", "justfile", "tox.ini", "noxfile.py"),
-)
 PLUGINS = {  # by the option or key that needs each
     r"--cov\b": "pytest-cov",
     r"-n ?(\d|auto|logical)|--numprocesses|--dist\b": "pytest-xdist",
@@ -32,13 +27,22 @@ class Tests:
     folders: tuple[str, ...]
     arguments: tuple[str, ...]  # none if `testpaths` is set, or if no folder stands out
     sources: Mapping[str, str]  # the text of each Python file, by its path
-    scripts: Mapping[str, str]  # the text of each of CI's files, by its path
 
     @property
     def addopts(self) -> str:
         value = self.settings.get("addopts", "")
-        text = value if isinstance(value, str) else shlex.join(value)
-        return re.sub(r"'-m[ =]+", "-m '", text)  # a list may have the option and its value as one word
+        return value if isinstance(value, str) else shlex.join(value)
+
+    @property
+    def markers(self) -> list[str]:
+        """The project's own markers that its tests use."""
+        listed = self.settings.get("markers", ())
+        text = "\n".join(self.sources.values())
+        lines = listed if isinstance(listed, str) else "\n".join(listed)
+        names = re.findall(r"(?m)^\s*(\w+)", lines) + re.findall(r"""["']markers["'],\s*["'](\w+)""", text)
+        return sorted(
+            set(names + re.findall(r"\bnot (\w+)", self.addopts)) & set(re.findall(r"\bmark\.(\w+)", text))
+        )
 
     @property
     def plugins(self) -> list[str]:
@@ -69,10 +73,4 @@ def find_tests(root: Path, package: str) -> Tests:
         *(file for folder in inside for file in sorted(root.glob(f"{folder}/**/*.py"))),
     ]
     sources = {file.relative_to(root).as_posix(): read_if_there(file) for file in files}
-    scripts = {
-        file.relative_to(folder).as_posix(): read_if_there(file)
-        for folder in (repository_of(root), root)
-        for pattern in SCRIPTS
-        for file in sorted(folder.glob(pattern))
-    }
-    return Tests(settings, folders, arguments, sources, scripts)
+    return Tests(settings, folders, arguments, sources)

@@ -1,16 +1,18 @@
-"""Drafts a project's first `[tool.citasks]`, with cells for its locked, newest and oldest torch."""
+"""Drafts a project's first `[tool.citasks]`: from its workflows, or else from its metadata."""
 
 import datetime
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from citasks.core.base import console, torch_releases
+from citasks.core.base import console, host, torch_releases
 from citasks.core.base.files import toml_pairs
-from citasks.core.base.git import git
+from citasks.core.base.git import git, repository_of
 from citasks.core.base.torch_releases import Release
 from citasks.core.config.axes import Axes
 from citasks.core.config.matrix import driver_python
@@ -18,22 +20,49 @@ from citasks.core.environment import interpreters
 from citasks.core.requirements.adjust import can_be_lowered
 from citasks.core.requirements.lines import RequirementLine, parse
 from citasks.core.requirements.torch_family import FAMILY
-from citasks.parts.adopt import markers, omissions
+from citasks.parts.adopt import omissions
 from citasks.parts.adopt.edits import Edits, read_if_there
 from citasks.parts.adopt.lock_choice import choose_lock
 from citasks.parts.adopt.pipelines import NIGHTLY
 from citasks.parts.adopt.survey import Metadata, Survey
+from citasks.parts.adopt.workflows.model import Repository
+from citasks.parts.adopt.workflows.takeover import take_over
 
 DORMANT_DAYS = 365
 PYTHONS = tuple(f"3.{minor}" for minor in range(20, 5, -1))
+LONGEST_LINE = 110
 COMMENTS = {
-    "as-of": " # packages as they were at the last commit; remove it for today's",
-    "cuda": " # for a job without a GPU; a CUDA build takes 7 GB",
+    "as-of": " # packages as they were then; remove it for today's",
+    'variant = "local"': " # in no profile; its torch comes from the default index",
 }
 
 
-def write_draft(edits: Edits, metadata: Metadata, found: Survey) -> str:
-    """Append the draft, note what it leaves out, and return the arguments for nox's first run."""
+@dataclass(frozen=True)
+class Draft:
+    arguments: str  # for nox's first run
+    verdicts: str  # what has become of each job of the project's workflows
+    provider: str  # whose pipeline the table describes, if any
+
+
+def write_draft(edits: Edits, metadata: Metadata, found: Survey) -> Draft:
+    """Append the draft, and note what it leaves out."""
+    top = repository_of(edits.root)
+    folder = host.relative_path(edits.root.resolve(), top.resolve())
+    taken = take_over(Repository(top, folder, metadata), _is_installed)
+    omissions.note_package(edits, metadata, found)
+    if taken.table:
+        table, arguments = {"package": found.package, **taken.table}, f" -s {taken.first_cell}"
+    else:
+        table, arguments = _draft_plainly(edits, metadata, found)
+    text = "# The jobs that citasks runs. `python3 -m citasks plan` shows what each cell does.\n"
+    text += "\n".join(_spell_tables(table))
+    edits.append("pyproject.toml", text, "[tool.citasks]")
+    console.say(f"\n{text}")
+    return Draft(arguments, taken.verdicts, table.get("pipeline", {}).get("provider", ""))
+
+
+def _draft_plainly(edits: Edits, metadata: Metadata, found: Survey) -> tuple[dict[str, Any], str]:
+    """Draft one suite, and cells for the locked, the newest and the oldest torch."""
     root = edits.root
     as_of = last_commit_if_dormant(root)
     allowed = _parse_specifiers(metadata.requires_python)
@@ -45,41 +74,51 @@ def write_draft(edits: Edits, metadata: Metadata, found: Survey) -> str:
     if lock.name:
         locked = ".".join(lock.versions.get("torch", "").split(".")[:2]) or cells[0].torch
         others = [cell for cell in cells if not f"{cell.torch}.".startswith(f"{locked}.")]
-        cells = [Axes.of(lock.python, locked, locked and "cpu"), *others]
-    apart = markers.set_apart(found.tests)
-    runnable = ["standard", *(marker.suite for marker in apart if not marker.needs)]
-    settings = {
+        cells = [Axes.of(lock.python, locked), *others]
+    blocks: list[dict[str, object]] = [
+        {axis: [value] for axis, value in cell.axes.items() if value} for cell in cells
+    ]
+    if lock.name:
+        for block in blocks[1:]:
+            block["lock"] = False
+    table = {
         "package": found.package,
         "lock": lock.name,
         **found.chosen,
         "as-of": as_of,
-        "only-suites": runnable if len(runnable) <= len(apart) else None,
+        "matrix": blocks,
+        "suites": {"standard": {"pytest": found.tests.arguments}},
+        "profiles": {
+            "pr": {"cells": [cells[0].name], "checks": True},
+            "nightly": {"cells": ["*"], "schedule": NIGHTLY, "bisect-minutes": 20},
+        },
     }
-    tables = [_spell_table("[tool.citasks]", {key: value for key, value in settings.items() if value})]
-    for cell in cells:
-        block: dict[str, object] = {axis: [value] for axis, value in cell.axes.items() if value}
-        if lock.name and cell is not cells[0]:
-            block["lock"] = False
-        tables.append(_spell_table("[[tool.citasks.matrix]]", block))
-    suites = markers.suites(found.tests, apart)
-    tables += [_spell_table(f"[tool.citasks.suites.{name}]", suite) for name, suite in suites.items()]
-    tables.append(_spell_table("[tool.citasks.profiles.pr]", {"cells": [cells[0].name], "checks": True}))
-    nightly = {"cells": ["*"], "schedule": NIGHTLY, "bisect-minutes": 20}
-    tables.append(_spell_table("[tool.citasks.profiles.nightly]", nightly))
-    text = "# The jobs that citasks runs. `python3 -m citasks plan` shows what each cell does.\n"
-    text += "\n".join(tables)
-    edits.append("pyproject.toml", text, "[tool.citasks]")
-    console.say(f"\n{text}")
-    omissions.note(edits, metadata, found, apart, cells[0], lock.versions)
-    arguments = f" -s {cells[0].name}" if edits.left_to_do or len(cells) > 1 else ""
-    if len(runnable) > 1:
-        arguments += " -- --suite standard"
-    return arguments
+    omissions.note(edits, metadata, found, cells[0], lock.versions)
+    return table, f" -s {cells[0].name}" if edits.left_to_do or len(cells) > 1 else ""
+
+
+def _spell_tables(table: Mapping[str, Any]) -> Iterator[str]:
+    named = ("suites", "checks", "profiles")
+    own = {key: value for key, value in table.items() if value and key not in ("matrix", "pipeline", *named)}
+    yield _spell_table("[tool.citasks]", own)
+    for block in table["matrix"]:
+        yield _spell_table("[[tool.citasks.matrix]]", block)
+    for kind in named:
+        for name, keys in table.get(kind, {}).items():
+            yield _spell_table(f"[tool.citasks.{kind}.{name}]", keys)
+    if "pipeline" in table:
+        yield _spell_table("[tool.citasks.pipeline]", table["pipeline"])
 
 
 def _spell_table(header: str, keys: Mapping[str, object]) -> str:
-    lines = (f"{toml_pairs({key: value}).rstrip()}{COMMENTS.get(key, '')}\n" for key, value in keys.items())
-    return f"{header}\n{''.join(lines)}"
+    lines = [header]
+    for key, value in keys.items():
+        line = toml_pairs({key: value}).rstrip()
+        if isinstance(value, list) and len(line) > LONGEST_LINE:
+            entries = (toml_pairs({key: entry}).rstrip().removeprefix(f"{key} = ") for entry in value)
+            line = "\n".join([f"{key} = [", *(f"    {entry}," for entry in entries), "]"])
+        lines.append(line + next((text for start, text in COMMENTS.items() if line.startswith(start)), ""))
+    return "\n".join(lines) + "\n"
 
 
 def _find_torch_lines(
@@ -125,14 +164,14 @@ def choose_cells(
         if release.version in bounds and _choose_python(release.pythons, pythons)
     ]
     if not allowed:
-        return [Axes.of(driver_python(), "latest", "cpu")]
+        return [Axes.of(driver_python(), "latest")]
     newest, oldest = allowed[-1], allowed[0]
     # Companions often lack wheels for a release's newest Python, and before 3.8 the build tools are too old.
     python = _choose_python([driver_python(), *newest.pythons[-2::-1], *newest.pythons], pythons, newest)
-    cells = [Axes.of(python, _spell_release(newest, existing, bounds), "cpu")]
+    cells = [Axes.of(python, _spell_release(newest, existing, bounds))]
     label = _spell_release(oldest, existing, bounds)
     if any(map(can_be_lowered, torch)) and label != cells[0].torch:
-        cells.append(Axes.of(_choose_python(["3.8", "3.7", *oldest.pythons], pythons, oldest), label, "cpu"))
+        cells.append(Axes.of(_choose_python(["3.8", "3.7", *oldest.pythons], pythons, oldest), label))
     return cells
 
 

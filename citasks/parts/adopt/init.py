@@ -64,10 +64,14 @@ def adopt(
     keep_out_of_wheel(edits, metadata, found.package)
     next_step = "Now run:\n  python3 -m citasks nox"
     is_configured = "citasks" in metadata.table("tool")
+    verdicts = ""
     if is_configured:
         edits.tell("keep [tool.citasks] as it is")
     else:
-        next_step += write_draft(edits, metadata, found)
+        draft = write_draft(edits, metadata, found)
+        next_step += draft.arguments
+        verdicts = draft.verdicts
+        provider = provider or draft.provider
     pipeline_step = write_pipeline(edits, provider) if provider else ""
     keep_out_of_tools(edits, metadata)
     ask_to_add_ignored(edits)
@@ -75,6 +79,8 @@ def adopt(
         next_step = ('Deal with each "To do" above. ' if edits.left_to_do else "") + pipeline_step
     for request in edits.left_to_do:
         console.say(f"\nTo do: {request}".rstrip())
+    if verdicts:
+        console.say(f"\nYour workflows' jobs:\n{verdicts}")
     console.say("\nNothing was changed." if dry_run else f"\n{next_step}")
 
 

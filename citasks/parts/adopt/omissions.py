@@ -11,7 +11,6 @@ from packaging.utils import canonicalize_name
 from citasks.core.base.git import git
 from citasks.core.config.axes import Axes
 from citasks.parts.adopt.edits import Edits, read_if_there
-from citasks.parts.adopt.markers import GPU, Marker
 from citasks.parts.adopt.survey import Metadata, Survey
 
 ToDo = tuple[str, str]  # what to do, and the lines to add
@@ -27,6 +26,7 @@ DISTRIBUTIONS = {  # whose import name says too little
     "yaml": "pyyaml",
 }
 ALWAYS_THERE = ("pytest", "packaging", "torch", "typing-extensions")
+OPTIONAL_IMPORT = r"""(?m)(?:importorskip\(\s*["']|^[ \t]+(?:import |from (?=\S+ import )))(\w+)"""
 DOWNLOADS = (
     r"from_pretrained\(|_hub_download\(|snapshot_download\(|load_dataset\(|_from_url\(|hub\.load\("
     r"|urlretrieve\(|urlopen\(|requests\.get\(|download=True|pretrained=True"
@@ -45,36 +45,28 @@ OTHER_TOOLS = {  # a file, and the sign that it describes an environment
 OTHER_TABLES = ("tox", "pixi", "hatch.envs", "pdm.dev-dependencies")
 
 
-def note(
-    edits: Edits,
-    metadata: Metadata,
-    found: Survey,
-    apart: Sequence[Marker],
-    cell: Axes,
-    locked: Collection[str],
-) -> None:
+def note(edits: Edits, metadata: Metadata, found: Survey, cell: Axes, locked: Collection[str]) -> None:
+    """Note what a draft that follows no workflow leaves out."""
     for what, lines in (
-        *_note_package(metadata, found),
         *_note_requirements(edits.root, metadata, found, locked),
         *_note_other_tools(edits.root, metadata),
-        *_note_data(found),
-        *_note_idle_suites(edits.root, apart, cell),
+        *_note_downloads(found),
+        *_note_markers(found),
+        *_note_builds(edits.root, cell),
     ):
         edits.ask(what, lines)
 
 
-def _note_package(metadata: Metadata, found: Survey) -> Iterator[ToDo]:
+def note_package(edits: Edits, metadata: Metadata, found: Survey) -> None:
     if metadata.is_buildable and not found.package:
-        yield (
-            "No package was found, so no wheel is built or tested. Give its import name:",
-            'package = "NAME"',
-        )
+        what = "No package was found, so no wheel is built or tested. Give its import name:"
+        edits.ask(what, 'package = "NAME"')
     if found.children:
         children = _join_first(found.children, 20)
-        yield f"These are projects of their own. To test one, run init in it: {children}.", ""
+        edits.ask(f"These are projects of their own. To test one, run init in it: {children}.", "")
 
 
-def _find_unlisted_imports(root: Path, found: Survey, asked: Collection[str]) -> set[str]:
+def _find_unlisted_imports(root: Path, found: Survey, imports: set[str], asked: Collection[str]) -> set[str]:
     """Name the packages that tests import and nothing asks for.
 
     Whatever the package itself imports is taken to come with its dependencies, if it has any.
@@ -82,7 +74,7 @@ def _find_unlisted_imports(root: Path, found: Survey, asked: Collection[str]) ->
     local = {segment.removesuffix(".py") for path in found.tests.sources for segment in Path(path).parts}
     local |= {path.stem for pattern in ("*", "src/*") for path in root.glob(pattern)}
     installed = found.package_imports if found.has_dependencies else set()
-    modules = found.test_imports - installed - local - sys.stdlib_module_names
+    modules = imports - installed - local - sys.stdlib_module_names
     names = {str(canonicalize_name(DISTRIBUTIONS.get(module, module))) for module in modules}
     return {name for name in names if not any(f"-{name}-" in f"-{listed}-" for listed in asked)}
 
@@ -92,7 +84,17 @@ def _note_requirements(
 ) -> Iterator[ToDo]:
     asked = {*ALWAYS_THERE, canonicalize_name(metadata.name), *(line.name for line in found.lines)}
     asked.update(found.chosen.get("install", ()))
-    missing = _find_unlisted_imports(root, found, asked)
+    # A bare URL brings a package that is most likely named as its repository is.
+    asked.update(
+        canonicalize_name(re.sub(r"(\.git)?([@#][^/]*)?$", "", line.url)).rpartition("/")[2]
+        for line in found.lines
+        if line.url
+    )
+    needed = _find_unlisted_imports(root, found, found.test_imports, asked)
+    optional = {
+        module for text in found.tests.sources.values() for module in re.findall(OPTIONAL_IMPORT, text)
+    }
+    missing = needed | _find_unlisted_imports(root, found, optional, asked)
     rows = []
     # An offer that is not for tests is named only for an import that no earlier offer brings.
     for key, name in sorted(
@@ -108,7 +110,7 @@ def _note_requirements(
             missing -= new
     if rows:
         yield "Some tests may need these too. Add each that you want to its key:", "\n".join(sorted(rows))
-    if unlisted := sorted(missing - set(locked)):
+    if unlisted := sorted((missing & needed) - set(locked)):
         what = "Tests import these, and no requirement names them. Add those that no dependency brings:"
         yield what, f"install = {json.dumps(unlisted)}"
     computed = (metadata.setup_py or {}).get("extras_require", {})
@@ -132,33 +134,31 @@ def _note_other_tools(root: Path, metadata: Metadata) -> Iterator[ToDo]:
         yield f"Nothing was taken from {', '.join(names)}. Packages that tests need go into {keys}.", ""
 
 
-def _note_data(found: Survey) -> Iterator[ToDo]:
-    block = '[tool.citasks.data.NAME]\nurl = "{}"\ninto = "FOLDER"'
-    archive = r"(?:wget|curl)\b.*?(https?://[^\s\"'$]+\.(?:zip|tar|tar\.gz|tgz))(?![\w.])"
-    urls = {url: path for path, text in found.tests.scripts.items() for url in re.findall(archive, text)}
-    for url, path in urls.items():
-        yield f"{path} downloads an archive. If tests read it, add:", block.format(url)
+def _note_downloads(found: Survey) -> Iterator[ToDo]:
     files = [path for path, text in found.tests.sources.items() if re.search(DOWNLOADS, text)]
     if files:
         what = f"Tests seem to download models or data, in {_join_first(files, 3)}."
         yield f"{what} Give their jobs the network, or declare the files in [tool.citasks.data].", ""
 
 
-def _note_idle_suites(root: Path, apart: Sequence[Marker], cell: Axes) -> Iterator[ToDo]:
-    for_gpus = [marker.suite for marker in apart if marker.needs == GPU]
-    has_kernels = cell.torch and git(root, "ls-files", "*.cu")
-    if for_gpus or has_kernels:
-        idle = f"runs the suite {_join_first(for_gpus)}" if for_gpus else "builds your CUDA sources"
-        axes = f'python = ["{cell.python}"]\n'
-        if cell.torch:
-            axes += f'torch = ["{cell.torch}"]\n'
-        suites = json.dumps(["standard", *for_gpus])
-        block = f'[[tool.citasks.matrix]]\n{axes}variant = "gpu"\nonly-suites = {suites}'
-        yield f"No cell {idle}. For a job with a GPU, add:", block
-    for marker in apart:
-        if marker.needs not in ("", GPU):
-            what = f"No cell runs the suite {marker.suite}, which needs {marker.needs}."
-            yield f"{what} Add it to `only-suites` where a job has that.", ""
+def _note_markers(found: Survey) -> Iterator[ToDo]:
+    if found.tests.markers:
+        what = (
+            "`standard` runs what a plain pytest runs, so it may leave out or skip tests with these markers:"
+        )
+        suite = '[tool.citasks.suites.NAME]\npytest = ["-m", "MARKER"]'
+        yield (
+            f"{what} {', '.join(found.tests.markers)}. To run such tests, add a suite with all they need:",
+            suite,
+        )
+
+
+def _note_builds(root: Path, cell: Axes) -> Iterator[ToDo]:
+    if cell.torch and git(root, "ls-files", "*.cu"):
+        yield "Your CUDA sources need a machine with a toolkit. Name it in each profile:", 'runs-on = "LABEL"'
+    elif cell.torch:
+        what = "torch comes from the default index, with 7 GB for CUDA on Linux."
+        yield f"{what} If jobs need no GPU and reach PyTorch's own index, add to each block:", 'cuda = "cpu"'
 
 
 def _join_first(names: Sequence[str], most: int = 5) -> str:

@@ -282,5 +282,5 @@ def _parse_requirements(root: Path, texts: Iterable[str]) -> Lines:
 
 def _read_if_possible(read: Callable[[], Iterable[RequirementLine]]) -> Lines:
     with suppress(CitasksError):  # the first run names the line
-        return [line for line in read() if line.name]
+        return [line for line in read() if line.name or line.url]
     return []

@@ -45,7 +45,7 @@ def test_the_first_cell_has_the_locked_torch_on_a_python_that_the_lock_covers(st
         {"pyproject.toml": PROJECT + "dependencies = ['torch']", "uv.lock": LOCK, "pylock.toml": "", **FLAT}
     )
     first, newest = load(stranger.root).cells
-    assert (first.name, first.settings.lock, newest.settings.lock) == ("py3.12-torch2.9-cpu", "uv.lock", "")
+    assert (first.name, first.settings.lock, newest.settings.lock) == ("py3.12-torch2.9", "uv.lock", "")
     assert "For a cell that follows pylock.toml" in said
 
 
@@ -68,9 +68,15 @@ def test_what_a_package_without_dependencies_imports_is_named_if_tests_need_it(i
     assert ('install = ["numpy"]' in init({"pyproject.toml": PROJECT + declared, **sources})) == is_named
 
 
-def test_a_marker_with_a_reserved_name_gets_a_suite_with_another(stranger, init):
-    init({"pytest.ini": "[pytest]\naddopts = -m 'not setup'", **TEST})
-    assert list(load(stranger.root).suites) == ["standard", "marked-setup"]
+def test_an_extra_for_optional_imports_is_named_and_a_package_from_a_bare_url_is_not(init):
+    files = {
+        "pyproject.toml": PROJECT + "optional-dependencies.bells = ['zarr']",
+        "requirements-dev.txt": "git+https://example.com/acme/side-kick.git@v1",
+        "tests/test_a.py": "import side_kick\ndef test_a():\n    pytest.importorskip('zarr')",
+    }
+    said = init({**files, **FLAT})
+    assert 'extras: "bells" has zarr' in said
+    assert "install = " not in said
 
 
 def test_uvs_older_spelling_of_the_dev_group_is_taken(stranger, init):
@@ -95,7 +101,7 @@ def test_extras_that_setup_py_computes_are_found_without_running_it(stranger, in
     """
     said = init({"setup.py": setup, "pyproject.toml": "build-system.requires = ['torch<2.5']", **FLAT})
     (cell,) = load(stranger.root).cells
-    assert (cell.settings.extras, cell.torch, cell.cuda) == (("testing",), "2.4", "cpu")
+    assert (cell.settings.extras, cell.torch, cell.cuda) == (("testing",), "2.4", "")
     assert '"test_plots" has matplotlib\n' in said
 
 
@@ -128,34 +134,13 @@ def test_a_poetry_project_without_a_package_names_its_groups(stranger, init):
     assert load(stranger.root).settings.groups == ("test", "main")
 
 
-def test_marked_tests_are_in_one_suite_each_and_those_for_a_gpu_in_no_cell(stranger, init):
-    conftest = """
-        import pytest
-        def pytest_addoption(parser):
-            parser.addoption("--runslow", action="store_true")
-        def pytest_runtest_setup(item):
-            if "slow" in item.keywords and not item.config.getoption("--runslow"):
-                pytest.skip()
-    """
-    tests = """
-        from pytest import mark
-        @mark.unit
-        def test_plain(): pass
-        @mark.slow
-        def test_slow(): pass
-        @mark.slow
-        @mark.gpu
-        def test_both(): pass
-    """
-    ini = "[pytest]\naddopts = -m 'not gpu'\nmarkers =\n slow\n gpu\n unit"
-    said = init({"pytest.ini": ini, "tests/conftest.py": conftest, "tests/test_a.py": tests})
-    assert "No cell runs the suite gpu" in said
-    assert said.rstrip().endswith("-- --suite standard")
-    project = load(stranger.root)
-    assert [suite.name for suite in project.cells[0].suites] == ["standard", "slow"]
-    for suite, test in {"standard": "plain", "slow": "slow", "gpu": "both"}.items():
-        ran = stranger.run(BIN / "pytest", "-v", *project.suites[suite].pytest).expect(0).stdout
-        assert f"test_{test} PASSED" in ran and "1 passed, 2 deselected" in ran
+def test_markers_get_a_to_do_and_no_suite_that_would_run_them_on_every_pull_request(stranger, init):
+    files = {
+        "pytest.ini": "[pytest]\naddopts = -m 'not slow'\nmarkers =\n two_gpus: a pair\n unused",
+        "tests/test_a.py": "@mark.slow\n@mark.two_gpus\ndef test_a(): pass",
+    }
+    assert "these markers: slow, two_gpus." in init(files)
+    assert [suite.pytest for suite in load(stranger.root).suites.values()] == [("tests",)]
 
 
 @pytest.fixture

@@ -1,0 +1,199 @@
+"""Sorts the calls of a step's script: those that install, those that test, and those that are idle."""
+
+import copy
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, replace
+
+from citasks.parts.adopt.workflows import installs, recipes
+from citasks.parts.adopt.workflows.documents import Unreadable, read_text
+from citasks.parts.adopt.workflows.expressions import UNKNOWN
+from citasks.parts.adopt.workflows.model import PYTHON_VERSION, TESTS, Command, Run
+from citasks.parts.adopt.workflows.shell import ASSIGNMENT, Call, Shell
+
+DEEPEST = 5  # of scripts and recipes that call each other
+# These only show something, tidy the machine, or do what citasks does itself.
+IDLE_FORMS = (
+    r"echo|printf|cat|ls|pwd|df|du|free|set|true|:|which|printenv|date|uname|nproc|lscpu|sleep|tput|tree",
+    r"grep|head|tail|sort|wc|cut|tr|awk|sha\w+sum|nvidia-smi|swapoff|chmod|chown|codecov|coveralls",
+    r"(apt|apt-get|brew) (-\S+ )*(update|upgrade|clean|autoremove|remove|purge|cleanup)|sed .*/etc/apt/\S+",
+    r"rm( -\w+)* [/$~\ufffd].*|find /(opt|usr)\S*|docker (rmi|(image|system|builder) prune)",
+    r"(uv )?pip (list|freeze|show|cache|config list)|uv (cache|tree|python list)|python -m (venv|ensurepip)",
+    r"git (config|log|status|rev-parse)|pre-commit install(-hooks)?|curl .*astral\.sh/uv.*|sh$",
+    r"coverage (xml|html|combine|report(?!.*fail-under))|(source|\.) \S*activate|conda (activate|info|list)",
+    r"\S+ (--version|-V)$|python -m torch.utils.collect_env|deactivate",
+    r"python -c (?!.*(assert|exit|raise))import [\w, ]+; *print\(.*",
+)
+IDLE = re.compile(f"({'|'.join(IDLE_FORMS)})( |$)", re.DOTALL)
+# A suite must not do these, as they change the machine or its environment, or need the runner.
+NOT_FOR_A_SUITE = re.compile(
+    r"(?<![\w./-])(sudo|apt|apt-get|add-apt-repository|brew|choco|docker|conda|mamba|micromamba|pixi|pip3?|uvx?"
+    r"|poetry|pdm|hatch|[tn]ox|npm|gh|aws|modal|source|eval)(?![\w./-])|GITHUB_|RUNNER_|\ufffd"
+)
+NEEDS_THE_SHELL = (
+    "exit",
+    "[",
+    "[[",
+    ".",
+    "unset",
+    "pushd",
+    "popd",
+    "ulimit",
+    "trap",
+    "git",
+    "rm",
+    "mv",
+    "sed",
+)
+PUBLISHES = re.compile(r"twine upload|\w+ publish|gh-deploy|git push|docker push|gh release|mike deploy")
+
+
+@dataclass
+class Reader:
+    run: Run
+    lasting: dict[str, str]  # the variables that later steps get
+
+    def take_script(self, script: str, shell: Shell, depth: int = 0) -> list[str]:
+        """Add what the script does to the run, and return the calls that could not be added."""
+        if depth > DEEPEST:
+            raise Unreadable
+        before = len(self.run.commands)
+        start = copy.deepcopy(shell)
+        missed = []
+        for call in shell.read(script):
+            try:
+                self._take_call(call, depth)
+            except Unreadable as error:
+                missed.append(str(error) or " ".join(call.words))
+        is_self_contained = depth == 0 and TESTS.search(script) and not NOT_FOR_A_SUITE.search(script)
+        if missed and is_self_contained and not self.run.locate(start.folder).startswith(("..", "/")):
+            del self.run.commands[before:]
+            self._add(Call(["bash", "-eo", "pipefail", "-c", script.strip()], start.env, start.folder, True))
+            return []
+        return missed
+
+    def _take_call(self, call: Call, depth: int) -> None:
+        words = _spell_plainly(call.words)
+        text = " ".join(words)
+        if PUBLISHES.search(text):
+            self.run.settings["publishes"] = True
+        if "GITHUB_ENV" in call.output and (assignment := ASSIGNMENT.fullmatch(" ".join(words[1:]))):
+            self.lasting[assignment[1]] = assignment[2] if call.is_plain else UNKNOWN
+            return
+        writes_file = not re.search(r"^$|^/(dev|etc)/|GITHUB_(OUTPUT|STEP_SUMMARY|PATH)", call.output)
+        is_optional = call.may_fail or "GITHUB_STEP_SUMMARY" in call.output
+        if IDLE.match(text) and not writes_file:
+            return
+        if is_optional and not re.search(r"pytest|unittest| install ", text):
+            return
+        if not call.is_plain or UNKNOWN in text + call.folder or writes_file:
+            raise Unreadable
+        call = replace(call, words=words)
+        match words:
+            case (
+                ["pip", "install", *rest]
+                | ["uv", "pip" | "tool", "install", *rest]
+                | ["pipx", "install", *rest]
+            ):
+                installs.take_pip(self.run, call, installs.split_options(rest)[0])
+            case ["uv", "sync", *rest]:
+                installs.take_sync(self.run, call, installs.split_options(rest)[0], "uv.lock")
+            case ["poetry", "install", *rest]:
+                installs.take_sync(self.run, call, installs.split_options(rest)[0], "poetry.lock")
+            case ["uv", "venv", *rest] | ["uv", "python", "install" | "pin", *rest]:
+                for version in filter(PYTHON_VERSION.fullmatch, rest):
+                    self.run.axes["python"] = version
+            case ["uv", "run", *rest] | ["uvx", *rest]:
+                self._take_uv_run(call, rest, depth)
+            case ["poetry", "run", *rest] if rest:
+                self._take_call(replace(call, words=rest), depth)
+            case [manager, *rest] if manager in installs.SYSTEM_MANAGERS and "install" in rest:
+                installs.take_system_packages(self.run, manager, rest[rest.index("install") + 1 :])
+            case ["eval", *rest]:
+                self._take_inner(" ".join(rest), call, depth)
+            case ["tox", *rest]:
+                self._take_inner(recipes.spell_tox(self._read(call, "tox.ini"), rest), call, depth)
+            case ["make", *_]:
+                self._take_make(call, depth)
+            case ["bash" | "sh", file, *_] | [file, *_] if file.endswith(".sh"):
+                self._take_file(call, file, depth)
+            case _ if words[0] in NEEDS_THE_SHELL or NOT_FOR_A_SUITE.match(words[0]):
+                raise Unreadable
+            case _:
+                self._add(call)
+
+    def _take_uv_run(self, call: Call, arguments: list[str], depth: int) -> None:
+        options, words = installs.split_options(arguments, until_command=True)
+        given = {name for name, _ in options}
+        if not words:
+            raise Unreadable
+        if call.words[0] == "uvx":
+            tool = [] if "--from" in given else [("", words[0].replace("@", "=="))]
+            installs.take_pip(self.run, call, [*options, *tool])
+            words[0] = words[0].partition("@")[0]
+        elif given & {"--no-sync", "--no-project"} or "UV_NO_SYNC" in call.env:
+            installs.take_pip(self.run, call, options)
+        else:
+            installs.take_sync(self.run, call, options, "uv.lock")
+        self._take_call(replace(call, words=["python", *words] if words[0].endswith(".py") else words), depth)
+
+    def _take_make(self, call: Call, depth: int) -> None:
+        try:
+            script = recipes.spell_make(self._read(call, "Makefile"), call.words[1:], call.env)
+        except Unreadable:
+            if re.search("install|setup|env", " ".join(call.words)):
+                raise
+            self._add(call)
+        else:
+            self._take_inner(script, call, depth)
+
+    def _take_file(self, call: Call, file: str, depth: int) -> None:
+        script = self._read(call, file)
+        if not script:
+            raise Unreadable
+        arguments = call.words[call.words.index(file) + 1 :]
+        self._take_inner(script.replace('"$@"', shlex.join(arguments)), call, depth, arguments)
+
+    def _take_inner(self, script: str, call: Call, depth: int, arguments: list[str] | None = None) -> None:
+        """Take what a recipe or a script does. One that is unclear but installs nothing is called."""
+        before = len(self.run.commands)
+        numbered = {str(number): word for number, word in enumerate(arguments or (), 1)}
+        missed = self.take_script(script, Shell(dict(call.env), call.folder, numbered), depth + 1)
+        if not missed:
+            return
+        if call.words[0] in ("tox", "eval") or re.search(
+            r"\bsudo |(pip3?|conda|brew) install|uv (run|sync)", script
+        ):
+            raise Unreadable(f"{missed[0]} in {' '.join(call.words)}")
+        del self.run.commands[before:]
+        self._add(call)
+
+    def _read(self, call: Call, name: str) -> str:
+        repository = self.run.repository
+        return read_text(
+            repository.top, posixpath.join(repository.folder, self.run.locate(call.folder, name))
+        )
+
+    def _add(self, call: Call) -> None:
+        folder = self.run.locate(call.folder)
+        if folder.startswith(("..", "/")):
+            raise Unreadable(f"{' '.join(call.words)}, outside the project")
+        if re.search(r"\bpip\b", " ".join(call.words)):  # a runner's Python has it, and a cell's has not
+            self.run.install["pip"] = "pip"
+        self.run.commands.append(Command(tuple(call.words), call.env, folder))
+
+
+def _spell_plainly(words: list[str]) -> list[str]:
+    """Spell the many ways to start Python, pip and pytest alike."""
+    while len(words) > 1 and words[0] in ("sudo", "time", "-E"):
+        words = words[1:]
+    program = re.sub(r"^(/usr)?/bin/|(?<=^python)3[\d.]*$|(?<=^pip)3$|(?<=^py)\.(?=test$)", "", words[0])
+    match [program, *words[1:]]:
+        case ["python", "-mpip" | "-mpytest" as option, *rest]:
+            return [option[2:], *rest]
+        case ["python", "-m", "pip" | "pytest" | "uv" | "tox" | "coverage" as module, *rest]:
+            return _spell_plainly([module, *rest])
+        case ["coverage", "run", *rest] if "pytest" in rest:
+            return [*rest[rest.index("pytest") :], "--cov"]
+    return [program, *words[1:]]

@@ -1,0 +1,231 @@
+"""Understands the commands that install: those of pip, uv, Poetry and the systems' package managers."""
+
+import re
+from collections.abc import Sequence
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from citasks.core.base.torch_releases import COMPANIONS
+from citasks.core.environment.indexes import PYTORCH_HOST
+from citasks.parts.adopt.workflows.documents import Unreadable, as_list
+from citasks.parts.adopt.workflows.model import PYTHON_VERSION, Run
+from citasks.parts.adopt.workflows.shell import Call
+
+Options = list[tuple[str, str]]  # a word that is no option has an empty name
+
+SYSTEM_MANAGERS = {"apt": "apt", "apt-get": "apt", "brew": "brew", "choco": "choco"}
+REPLACED_TOOLS = ("pip", "uv", "wheel", "virtualenv", "poetry", "tox", "tox-uv", "codecov", "coveralls")
+INDEXES = ("-i", "--index-url", "--extra-index-url", "--index", "-f", "--find-links")
+LISTS = {
+    "--extra": "extras",
+    "--extras": "extras",
+    "-E": "extras",
+    "--group": "groups",
+    "--only-group": "groups",
+}
+IDLE_WITH_VALUE = (
+    "-P",
+    "--upgrade-package",
+    "--progress-bar",
+    "--upgrade-strategy",
+    "--index-strategy",
+    "--timeout",
+    "--retries",
+    "--cache-dir",
+)
+WITH_VALUE = (
+    *(
+        *INDEXES,
+        *LISTS,
+        *IDLE_WITH_VALUE,
+        "-r",
+        "--requirement",
+        "-c",
+        "--constraint",
+        "-e",
+        "--editable",
+        "-p",
+    ),
+    *(
+        "--python",
+        "--resolution",
+        "--exclude-newer",
+        "--torch-backend",
+        "--with",
+        "--from",
+        "--excludes",
+        "--no-group",
+    ),
+)
+VARIABLES = {  # that stand for an option
+    **dict.fromkeys(
+        ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"), "--index"
+    ),
+    "PIP_FIND_LINKS": "--find-links",
+    "PIP_CONSTRAINT": "--constraint",
+    "UV_PYTHON": "--python",
+    "UV_RESOLUTION": "--resolution",
+    "UV_EXCLUDE_NEWER": "--exclude-newer",
+    "UV_TORCH_BACKEND": "--torch-backend",
+}
+IDLE = re.compile(
+    r"-[Uqvn]+|--(upgrade|quiet|verbose|system|user|no-cache(-dir)?|(force-)?reinstall|prefer-binary|locked|frozen"
+    r"|no-progress|no-interaction|no-ansi|break-system-packages|active|dev|no-dev|no-default-groups|no-sync"
+    r"|no-project|isolated|no-index|no-root|no-editable|exact|inexact|)"
+)
+
+
+def split_options(words: Sequence[str], *, until_command: bool = False) -> tuple[Options, list[str]]:
+    options: Options = []
+    rest = list(words)
+    while rest and (rest[0].startswith("-") or not until_command):
+        word = rest.pop(0)
+        name, _, value = word.partition("=")
+        if not word.startswith("-"):
+            options.append(("", word))
+        else:
+            options.append((name, rest.pop(0) if word in WITH_VALUE and rest else value))
+    return options, rest
+
+
+def take_system_packages(run: Run, manager: str, words: Sequence[str]) -> None:
+    names = [word for word in words if not word.startswith("-")]
+    plain = [name for name in names if re.fullmatch(r"[A-Za-z][\w.+@-]*", name)]
+    run.system_packages.setdefault(SYSTEM_MANAGERS[manager], []).extend(plain)
+    if plain != names:
+        raise Unreadable
+
+
+def take_sync(run: Run, call: Call, options: Options, lock: str) -> None:
+    """Take `uv sync`, `uv run` or `poetry install`, which install the project with its usual groups."""
+    metadata = run.repository.metadata
+    if run.locate(call.folder).startswith(("..", "/")):
+        raise Unreadable
+    run.installs_project = True
+    if (run.repository.top / run.repository.folder / lock).is_file():
+        run.settings["lock"] = lock
+    given = {name for name, _ in options}
+    usual = metadata.table("tool", "uv").get("default-groups", ["dev"])
+    if lock == "poetry.lock":
+        tables = metadata.table("tool", "poetry", "group")
+        usual = [name for name in metadata.groups if not tables.get(name, {}).get("optional")]
+        options = [("--group" if name == "--with" else name, value) for name, value in options]
+    if not given & {"--no-dev", "--no-default-groups", "--only-group"}:
+        run.add("groups", *(name for name in metadata.groups if usual == "all" or name in as_list(usual)))
+    take_pip(run, call, [(name, value) for name, value in options if name != "--no-group"])
+    run.lists["groups"] = [
+        name for name in run.lists.get("groups", ()) if ("--no-group", name) not in options
+    ]
+
+
+def take_pip(run: Run, call: Call, options: Options) -> None:
+    """Take all that can be taken, and then refuse the call if there was more."""
+    metadata = run.repository.metadata
+    options = [
+        *options,
+        *((name, call.env[variable]) for variable, name in VARIABLES.items() if variable in call.env),
+    ]
+    indexes = [value for name, value in options if name in INDEXES]
+    is_whole = True
+    named = []
+    for name, value in options:
+        if name in ("", "-e", "--editable", "--with", "--from"):
+            named.append(_take_requirement(run, call, value))
+        elif name in LISTS:
+            run.add(LISTS[name], *re.split("[, ]+", value))
+        elif name in ("-r", "--requirement") and value == "pyproject.toml":
+            named.append(_take_requirement(run, call, "."))
+        elif name in ("-r", "--requirement"):
+            run.add("requirements", _locate_file(run, call, value))
+        elif name in ("-c", "--constraint"):
+            run.install[value] = f"-c {_locate_file(run, call, value)}"
+        elif name == "--all-extras":
+            run.add("extras", *metadata.extras)
+        elif name == "--all-groups":
+            run.add("groups", *metadata.groups)
+        elif name in ("-p", "--python") and PYTHON_VERSION.fullmatch(value):
+            run.axes["python"] = value
+        elif name == "--resolution":
+            run.settings |= {"resolve": "oldest"} if value.startswith("lowest") else {}
+        elif name == "--exclude-newer":
+            run.settings["as-of"] = value
+        elif name == "--no-build-isolation":
+            run.settings["build-isolation"] = False
+        elif name == "--torch-backend":
+            indexes += [f"{PYTORCH_HOST}/whl/{value}"]
+        elif name == "--pre":
+            run.install |= {} if PYTORCH_HOST in "".join(indexes) else {name: name}
+        elif name == "--no-deps":  # for the project itself, its dependencies are there already
+            is_whole &= all(text.startswith(".") for key, text in options if key in ("", "-e"))
+        elif not (IDLE.fullmatch(name) or name in (*INDEXES, *IDLE_WITH_VALUE, "-p", "--python")):
+            is_whole = False
+    for index in indexes:
+        if PYTORCH_HOST in index:
+            _take_torch_index(run, index, has_torch="torch" in named)
+        else:
+            is_find_links = ("-f", index) in options or ("--find-links", index) in options
+            run.install[index] = f"{'--find-links' if is_find_links else '--extra-index-url'} {index}"
+    if not is_whole:
+        raise Unreadable
+
+
+def _locate_file(run: Run, call: Call, path: str) -> str:
+    located = run.locate(call.folder, path)
+    file = (run.repository.top / run.repository.folder / located).resolve()
+    if not file.exists() or not file.is_relative_to(run.repository.top.resolve()):
+        raise Unreadable  # the job makes it
+    return located
+
+
+def _take_requirement(run: Run, call: Call, text: str) -> str:
+    """Take a folder, a URL or a named requirement, and return the name of the last kind."""
+    if re.fullmatch(r"(git\+)?https?://\S+", text):
+        run.install[text] = text
+        return ""
+    if re.match(r"\.|[\w.-]*/", text):
+        path, bracket, extras = text.partition("[")
+        located = _locate_file(run, call, path)
+        if located == ".":
+            run.installs_project = True
+            _take_extras(run, re.findall(r"[\w.-]+", extras))
+        else:
+            run.install[located] = f"./{located}{bracket}{extras}"
+        return ""
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise Unreadable from None
+    name = canonicalize_name(requirement.name)
+    exact = re.fullmatch(r"==(\d+\.\d+)(\.\d+|\.\*)?(?:\+(\w+))?", str(requirement.specifier))
+    if name == canonicalize_name(run.repository.metadata.name):
+        if not requirement.url:
+            raise Unreadable  # it tests a release, and not the checkout
+        run.installs_project = True
+        _take_extras(run, list(requirement.extras))
+    elif name == "torch" and exact:
+        run.axes["torch"] = exact[1] + (exact[2] or ".0").removesuffix(".*")
+        _take_torch_index(run, f"/{exact[3]}", has_torch=True)
+    elif name in COMPANIONS and exact:  # the cell's torch decides its version
+        run.install[name] = name
+    elif name not in REPLACED_TOOLS and (requirement.specifier or requirement.url or name not in run.install):
+        run.install[name] = text
+    return name
+
+
+def _take_extras(run: Run, names: Sequence[str]) -> None:
+    """pip passes over an extra that does not exist, while citasks refuses it."""
+    declared = run.repository.metadata.table("project", "optional-dependencies")
+    known = set(map(canonicalize_name, declared))
+    run.add("extras", *(name for name in names if not known or canonicalize_name(name) in known))
+
+
+def _take_torch_index(run: Run, url: str, *, has_torch: bool) -> None:
+    build = re.search(r"/(?:(cpu|rocm[\d.]+)|cu(\d+)(\d))\b", url)
+    if not build:
+        return
+    run.axes["cuda"] = build[1] or f"{build[2]}.{build[3]}"
+    if "/nightly/" in url and has_torch:
+        run.axes["torch"] = "nightly"
+    elif run.install.get("torch", "torch") == "torch":
+        run.axes.setdefault("torch", "latest")

@@ -1,0 +1,233 @@
+"""Lists the jobs of a repository's workflows, each with a run for every event and point of its matrix."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from citasks.parts.adopt.workflows import events
+from citasks.parts.adopt.workflows.commands import Reader
+from citasks.parts.adopt.workflows.documents import (
+    Unreadable,
+    as_list,
+    as_table,
+    as_text,
+    read_text,
+    read_yaml,
+)
+from citasks.parts.adopt.workflows.events import Event
+from citasks.parts.adopt.workflows.expressions import SECRET, Open, fill, holds, is_unknown
+from citasks.parts.adopt.workflows.model import LINTERS, RUNNERS, TESTS, Job, Repository, Run
+from citasks.parts.adopt.workflows.steps import CHANGE_FILTERS, DEEPEST, assume_changes, read_env, take_steps
+from citasks.parts.pipelines.triggers import is_self_hosted
+
+MOST_POINTS = 1_000  # of a matrix, before `exclude`
+MOST_STEPS = 30_000  # that are followed in one workflow, over all its events and points
+RUNNER_NAMES = {"linux": "Linux", "linux-arm": "Linux", "macos": "macOS", "windows": "Windows"}
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What a workflow's jobs have from outside: from the event, or from the job that calls it."""
+
+    title: str
+    template: Run
+    budget: Iterator[None]
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    depth: int = 0
+
+
+def read_jobs(repository: Repository) -> list[Job]:
+    found = sorted((repository.top / ".github/workflows").glob("*.y*ml"))
+    paths = [f".github/workflows/{file.name}" for file in found if not file.name.startswith("citasks")]
+    jobs = []
+    workflows = {}
+    for path in paths:
+        try:
+            workflows[path] = read_yaml(repository.top, path)
+        except Unreadable as error:
+            jobs.append(Job(path.rpartition("/")[2], may_test=True, gaps=[str(error)]))
+    texts = "\n".join(read_text(repository.top, path) for path in workflows)
+    called = [workflow for path, workflow in workflows.items() if f"./{path}" in texts]
+    for path, workflow in workflows.items():
+        is_only_called = (
+            set(events.read_triggers(workflow)) <= set(events.ON_REQUEST) and f"./{path}" in texts
+        )
+        if not is_only_called:
+            labels = sorted(set(events.find_labels(as_text([workflow, called]))))
+            jobs += _read_workflow(repository, path.rpartition("/")[2], workflow, labels)
+    return jobs
+
+
+def _read_workflow(
+    repository: Repository, file: str, workflow: Mapping[str, Any], labels: list[str]
+) -> list[Job]:
+    triggers = events.read_triggers(workflow)
+    starts = list(events.list_events(triggers, labels))
+    jobs = {
+        f"{file}: {name}": Job(f"{file}: {name}", _may_test(f"{file} {name}", job))
+        for name, job in as_table(workflow.get("jobs")).items()
+    }
+    budget = _count_steps()
+    for event in starts:
+        if isinstance(event, Event):
+            template = Run(repository, "", event, events.read_paths(triggers))
+            _read_runs(jobs, workflow, Caller(f"{file}: ", template, budget))
+    # A job that calls a workflow is listed as that one's jobs.
+    listed = [job for job in jobs.values() if job.gaps or not any(f"{job.title}/" in title for title in jobs)]
+    for job in listed:
+        job.gaps += [f"no profile can start on {start}" for start in starts if isinstance(start, str)]
+        if not job.runs and not job.gaps:
+            job.gaps.append("its condition is never met" if starts else "it starts only by hand")
+    return listed or [Job(file, may_test=True, gaps=["it has no jobs"])]
+
+
+def _count_steps() -> Iterator[None]:
+    yield from itertools.repeat(None, MOST_STEPS)
+    raise Unreadable("its workflow has too many steps")
+
+
+def _may_test(name: str, job: object) -> bool:
+    calls = as_text([as_table(step).get("run") for step in as_list(as_table(job).get("steps"))])
+    is_named_so = TESTS.search(f"{name} {as_table(job).get('uses')}") or re.search("lint|integration", name)
+    return bool(is_named_so or re.search(RUNNERS, calls) or LINTERS.search(calls))
+
+
+def _read_runs(jobs: dict[str, Job], workflow: Mapping[str, Any], caller: Caller) -> None:
+    tables = {name: as_table(table) for name, table in as_table(workflow.get("jobs")).items()}
+    filters = [name for name, table in tables.items() if CHANGE_FILTERS.search(as_text(table))]
+    needs = {name: assume_changes() if name in filters else Open({"result": "success"}) for name in tables}
+    for name, table in tables.items():
+        title = caller.title + name
+        job = jobs.setdefault(title, Job(title, _may_test(title, table)))
+        contexts = Open({"github": caller.template.event.github, "inputs": caller.inputs, "needs": needs})
+        contexts |= {"secrets": Open({}, lambda secret: SECRET + secret), "budget": caller.budget}
+        contexts["env"] = read_env(workflow.get("env"), contexts)
+        condition = as_text(table.get("if"))
+        skips_drafts = caller.template.skips_drafts or "pull_request.draft" in condition
+        gaps = [
+            f"the job {other} chooses by the changed files, and the draft runs it all"
+            for other in filters
+            if f"needs.{other}.outputs" in as_text(table)
+        ]
+        template = replace(
+            caller.template, name=name, skips_drafts=skips_drafts, gaps=caller.template.gaps + gaps
+        )
+        try:
+            is_on = holds(table.get("if"), contexts)
+            if is_on is None:
+                raise Unreadable(f"only a run can judge its condition `{condition}`")
+            points = (
+                list_points(fill(as_table(table.get("strategy")).get("matrix"), contexts)) if is_on else []
+            )
+        except Unreadable as error:
+            job.gaps.append(str(error))
+            continue
+        for point in points:
+            at_point = Open({**contexts, "matrix": point, "steps": Open({})})
+            try:
+                next(caller.budget)
+                if "uses" in table:
+                    _follow_call(jobs, table, at_point, replace(caller, title=f"{title}/", template=template))
+                else:
+                    job.runs.append(_read_run(template, workflow, table, at_point))
+            except Unreadable as error:
+                job.gaps.append(str(error))
+            except StopIteration:
+                job.gaps.append("its workflow has too many steps")
+
+
+def list_points(matrix: object) -> list[dict[str, Any]]:
+    """Expand `strategy.matrix`. An `include` extends the points that it fits, or else is a new one."""
+    table = as_table(matrix)
+    if any(isinstance(value, str) and is_unknown(value) for value in (matrix, *table.values())):
+        raise Unreadable("only a run can tell its matrix")
+    axes = {name: as_list(values) for name, values in table.items() if name not in ("include", "exclude")}
+    entries = [as_table(entry) for entry in as_list(table.get("include"))]
+    if math.prod(map(len, axes.values())) + len(entries) > MOST_POINTS:
+        raise Unreadable(f"its matrix has more than {MOST_POINTS:,} points")
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    points = [
+        point for point in points if not any(_has(point, entry) for entry in as_list(table.get("exclude")))
+    ]
+    original = list(points) if axes else []
+    for entry in entries:
+        fitting = [
+            point for point in original if all(point[key] == entry[key] for key in entry if key in axes)
+        ]
+        for point in fitting:
+            point.update(entry)
+        if not fitting:
+            points.append(entry)
+    return points[1:] if entries and not axes else points
+
+
+def _has(value: object, wanted: object) -> bool:
+    if isinstance(value, dict) and isinstance(wanted, dict):
+        return all(_has(value.get(key), item) for key, item in wanted.items())
+    return value == wanted
+
+
+def _follow_call(jobs: dict[str, Job], table: Mapping[str, Any], contexts: Open, caller: Caller) -> None:
+    path = as_text(table["uses"])
+    workflow = read_yaml(caller.template.repository.top, path) if path.startswith("./") else {}
+    if not workflow or caller.depth >= DEEPEST:
+        raise Unreadable(f"it calls {path.partition('@')[0]}, which cannot be followed")
+    declared = as_table(as_table(events.read_triggers(workflow).get("workflow_call")).get("inputs"))
+    inputs = {name: fill(as_table(keys).get("default"), contexts) for name, keys in declared.items()}
+    inputs |= as_table(fill(table.get("with"), contexts))
+    _read_runs(jobs, workflow, replace(caller, inputs=inputs, depth=caller.depth + 1))
+
+
+def _read_run(template: Run, workflow: Mapping[str, Any], table: Mapping[str, Any], contexts: Open) -> Run:
+    run = Run(template.repository, template.name, template.event, template.paths, template.skips_drafts)
+    run.gaps += template.gaps
+    _take_machine(run, fill(table.get("runs-on"), contexts))
+    contexts["runner"] = Open({"os": RUNNER_NAMES[run.axes["os"]]})
+    contexts["env"] = contexts["env"] | read_env(as_table(table.get("container")).get("env"), contexts)
+    contexts["env"] |= read_env(table.get("env"), contexts)
+    _take_container(run, fill(table.get("container"), contexts))
+    if table.get("services"):
+        run.gaps.append(f"it has the services {', '.join(as_table(table['services']))}")
+    if fill(table.get("continue-on-error"), contexts) is True:
+        run.settings["advisory"] = True
+    defaults = [as_table(as_table(owner.get("defaults")).get("run")) for owner in (workflow, table)]
+    folder = as_text(fill((defaults[0] | defaults[1]).get("working-directory"), contexts))
+    take_steps(Reader(run, {}), table.get("steps"), contexts, folder or ".")
+    if run.settings.get("publishes"):
+        raise Unreadable("it publishes")
+    step_gaps = run.gaps[len(template.gaps) :]
+    is_useful = any(command.is_test or LINTERS.search(" ".join(command.words)) for command in run.commands)
+    if not is_useful or not (run.install or run.installs_project or run.lists or "python" in run.axes):
+        telling = [gap for gap in step_gaps if TESTS.search(gap) or LINTERS.search(gap)]
+        raise Unreadable([*telling, *step_gaps, "it runs no tests"][0])
+    # Half of a job is worth having for its tests, but not for scripts that may need the other half.
+    if step_gaps and not any(command.calls_runner for command in run.commands):
+        raise Unreadable(step_gaps[0])
+    return run
+
+
+def _take_machine(run: Run, given: object) -> None:
+    if isinstance(given, dict) and "group" in given:
+        raise Unreadable(f"it runs on the group {as_text(given['group'])}, and `runs-on` takes only labels")
+    labels = tuple(map(as_text, as_list(given.get("labels") if isinstance(given, dict) else given)))
+    if not labels or is_unknown(labels):
+        raise Unreadable("only a run can tell its machine")
+    text = " ".join(labels).lower()
+    linux = "linux-arm" if re.search(r"\b(arm(64)?|aarch64)\b", text) else "linux"
+    run.axes["os"] = next((name for name in ("macos", "windows") if name in text), linux)
+    if is_self_hosted(labels) or not re.match(r"ubuntu|\w+-latest$", text):
+        run.labels = labels
+
+
+def _take_container(run: Run, given: object) -> None:
+    image = as_text(given.get("image") if isinstance(given, dict) else given)
+    if is_unknown(image):
+        raise Unreadable("only a run can tell its image")
+    if plain := re.match(r"python:(3\.\d+)", image):
+        run.axes["python"] = plain[1]
+    elif image:
+        run.settings["image"] = image
+        run.gaps.append("its cell gets an environment of its own, without the packages of the image")
