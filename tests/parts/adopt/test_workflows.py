@@ -130,6 +130,8 @@ def test_each_event_runs_what_it_ran_before_and_no_more(init):
               - run: pip install . && pytest tests
               - if: github.event_name == 'schedule' || matrix.python == 3.12
                 run: pytest -m slow
+          gate: {if: github.event_name == 'schedule', runs-on: ubuntu-latest}
+          late: {needs: gate, runs-on: ubuntu-latest, steps: [run: uv run -p 3.13 --no-dev pytest late]}
           soak:
             if: contains(github.event.pull_request.labels.*.name, 'soak') || github.ref_type == 'tag'
             runs-on: [self-hosted, big]
@@ -141,7 +143,7 @@ def test_each_event_runs_what_it_ran_before_and_no_more(init):
     project, said = init({CI: text, ".github/workflows/other.yml": by_hand})
     usual = {("py3.11", "tests"), ("py3.12", "tests"), ("py3.12", "-m slow")}
     assert list_work(project, "pull-request") == list_work(project, "merge-queue") == usual
-    assert list_work(project, "0 3 * * 1") == {*usual, ("py3.11", "-m slow")}
+    assert list_work(project, "0 3 * * 1") == {*usual, ("py3.11", "-m slow"), ("py3.13", "late")}
     assert list_work(project, "label:soak") == {("py3.10", "-m soak")}
     assert list_work(project, "tag:v*") == {*usual, ("py3.10", "-m soak")}
     assert not TriggerKeys.of(project.profiles["pr"]).drafts
@@ -184,6 +186,7 @@ def test_the_draft_runs_the_tests_of_the_workflow_and_init_runs_nothing(stranger
         ("{name: More, run: 'if probe; then pip install six; fi'}", '"More" calls'),
         ("{name: More, run: 'pip install --no-binary :all: six'}", '"More" calls `pip install'),
         ("{name: More, run: docker run image pytest}", '"More" calls `docker run'),
+        ("{name: More, run: make install-tests}", '"More" calls `make install-tests`'),
         ("{name: More, shell: python, run: import tests}", '"More" is no shell script'),
         ("{run: pytest more, env: {TOKEN: '${{ secrets.OTHER }}'}}", "TOKEN comes from a secret of another"),
         ("{run: pytest more --cov-fail-under=90}", "must become `fail_under`"),
@@ -198,7 +201,7 @@ def test_a_step_that_is_not_understood_is_named(init, step, reason):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (workflow(INSTALL, "pytest", job="if: vars.NIGHT"), "only a run can judge its condition"),
+        (workflow(INSTALL, "pytest", job="if: vars.NIGHT"), "only a run can judge the condition"),
         (workflow(INSTALL, "pytest", on="issue_comment"), "the event issue_comment"),
         (workflow(INSTALL, "pytest", on="{pull_request: {branches: [old]}}"), "a pull request to old"),
         (workflow(INSTALL, "pytest", "twine upload dist/*"), "it publishes"),

@@ -14,6 +14,8 @@ from citasks.core.config.profiles import selects
 from citasks.parts.adopt.workflows.model import Run
 from citasks.parts.adopt.workflows.suites import Table, find_shared_variables
 
+MOST_PAIRED = 100  # words of a selector that are tried with `and`
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -96,7 +98,7 @@ class Selectors:
         self.axes: Mapping[Cell, Axes] = {cell: Axes(blank | dict(cell.point)) for cell in cells}
         tags = dict.fromkeys(tag for axes in self.axes.values() for tag in axes.tags)
         words = {word: self._select(word) for word in ("*", *tags, *(f"not {tag}" for tag in tags))}
-        pairs = itertools.combinations(words, 2)
+        pairs = itertools.combinations(list(words)[:MOST_PAIRED], 2)
         self.choices: dict[str, Any] = {
             **words,
             **{axes.name: self._select(axes.name) for axes in self.axes.values()},

@@ -4,10 +4,10 @@ import copy
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from citasks.parts.adopt.workflows import installs, recipes
-from citasks.parts.adopt.workflows.documents import Unreadable, read_text
+from citasks.parts.adopt.workflows.documents import Budget, Unreadable, read_text
 from citasks.parts.adopt.workflows.expressions import UNKNOWN
 from citasks.parts.adopt.workflows.model import PYTHON_VERSION, TESTS, Command, Run
 from citasks.parts.adopt.workflows.shell import ASSIGNMENT, Call, Shell
@@ -16,43 +16,31 @@ DEEPEST = 5  # of scripts and recipes that call each other
 # These only show something, tidy the machine, or do what citasks does itself.
 IDLE_FORMS = (
     r"echo|printf|cat|ls|pwd|df|du|free|set|true|:|which|printenv|date|uname|nproc|lscpu|sleep|tput|tree",
-    r"grep|head|tail|sort|wc|cut|tr|awk|sha\w+sum|nvidia-smi|swapoff|chmod|chown|codecov|coveralls",
+    r"grep (?!-q).*|head|tail|sort|wc|cut|tr|awk|sha\w+sum|nvidia-smi|swapoff|chmod|chown",
     r"(apt|apt-get|brew) (-\S+ )*(update|upgrade|clean|autoremove|remove|purge|cleanup)|sed .*/etc/apt/\S+",
-    r"rm( -\w+)* [/$~\ufffd].*|find /(opt|usr)\S*|docker (rmi|(image|system|builder) prune)",
+    r"rm( -\w+)* ([/$~\ufffd].*|\.?venv)|find /(opt|usr)\S*|docker (rmi|(image|system|builder) prune)",
     r"(uv )?pip (list|freeze|show|cache|config list)|uv (cache|tree|python list)|python -m (venv|ensurepip)",
     r"git (config|log|status|rev-parse)|pre-commit install(-hooks)?|curl .*astral\.sh/uv.*|sh$",
     r"coverage (xml|html|combine|report(?!.*fail-under))|(source|\.) \S*activate|conda (activate|info|list)",
-    r"\S+ (--version|-V)$|python -m torch.utils.collect_env|deactivate",
-    r"python -c (?!.*(assert|exit|raise))import [\w, ]+; *print\(.*",
+    r"(python|pip|uv|conda|nvcc|gcc|cmake|pytest) (--version|-V+)|python -m torch.utils.collect_env",
+    r"python -c (?!.*(assert|exit|raise))import (sys|platform|torch)[\w, ]*; *print\(.*|deactivate",
 )
 IDLE = re.compile(f"({'|'.join(IDLE_FORMS)})( |$)", re.DOTALL)
 # A suite must not do these, as they change the machine or its environment, or need the runner.
 NOT_FOR_A_SUITE = re.compile(
-    r"(?<![\w./-])(sudo|apt|apt-get|add-apt-repository|brew|choco|docker|conda|mamba|micromamba|pixi|pip3?|uvx?"
-    r"|poetry|pdm|hatch|[tn]ox|npm|gh|aws|modal|source|eval)(?![\w./-])|GITHUB_|RUNNER_|\ufffd"
+    r"(?<![\w./-])(sudo|apt|apt-get|add-apt-repository|brew|choco|docker|conda|mamba|micromamba|pixi|coveralls"
+    r"|pip3?|uvx?|poetry|pdm|hatch|[tn]ox|npm|gh|aws|modal|source|eval)(?![\w./-])|GITHUB_|RUNNER_|\ufffd"
 )
-NEEDS_THE_SHELL = (
-    "exit",
-    "[",
-    "[[",
-    ".",
-    "unset",
-    "pushd",
-    "popd",
-    "ulimit",
-    "trap",
-    "git",
-    "rm",
-    "mv",
-    "sed",
-)
+NEEDS_THE_SHELL = re.compile(r"exit|\[+|\.|unset|pushd|popd|ulimit|trap|git|rm|mv|sed")
+INSTALLS = re.compile(r"\bsudo |(pip3?|conda|brew) install|uv (run|sync)|(?m:^make .*(install|setup|env))")
 PUBLISHES = re.compile(r"twine upload|\w+ publish|gh-deploy|git push|docker push|gh release|mike deploy")
 
 
 @dataclass
 class Reader:
     run: Run
-    lasting: dict[str, str]  # the variables that later steps get
+    budget: Budget
+    lasting: dict[str, str] = field(default_factory=dict)  # the variables that later steps get
 
     def take_script(self, script: str, shell: Shell, depth: int = 0) -> list[str]:
         """Add what the script does to the run, and return the calls that could not be added."""
@@ -62,11 +50,13 @@ class Reader:
         start = copy.deepcopy(shell)
         missed = []
         for call in shell.read(script):
+            self.budget.spend()
             try:
                 self._take_call(call, depth)
             except Unreadable as error:
                 missed.append(str(error) or " ".join(call.words))
-        is_self_contained = depth == 0 and TESTS.search(script) and not NOT_FOR_A_SUITE.search(script)
+        needs_runner = NOT_FOR_A_SUITE.search(script) or INSTALLS.search(script)
+        is_self_contained = depth == 0 and TESTS.search(script) and not needs_runner
         if missed and is_self_contained and not self.run.locate(start.folder).startswith(("..", "/")):
             del self.run.commands[before:]
             self._add(Call(["bash", "-eo", "pipefail", "-c", script.strip()], start.env, start.folder, True))
@@ -85,6 +75,11 @@ class Reader:
         is_optional = call.may_fail or "GITHUB_STEP_SUMMARY" in call.output
         if IDLE.match(text) and not writes_file:
             return
+        if words[0] == "codecov":
+            self.run.pipeline["codecov"] = True
+            return
+        if words[0] == "coveralls":
+            raise Unreadable
         if is_optional and not re.search(r"pytest|unittest| install ", text):
             return
         if not call.is_plain or UNKNOWN in text + call.folder or writes_file:
@@ -97,6 +92,8 @@ class Reader:
                 | ["pipx", "install", *rest]
             ):
                 installs.take_pip(self.run, call, installs.split_options(rest)[0])
+            case ["python", "setup.py", "install" | "develop"]:
+                installs.take_pip(self.run, call, [("", ".")])
             case ["uv", "sync", *rest]:
                 installs.take_sync(self.run, call, installs.split_options(rest)[0], "uv.lock")
             case ["poetry", "install", *rest]:
@@ -118,7 +115,7 @@ class Reader:
                 self._take_make(call, depth)
             case ["bash" | "sh", file, *_] | [file, *_] if file.endswith(".sh"):
                 self._take_file(call, file, depth)
-            case _ if words[0] in NEEDS_THE_SHELL or NOT_FOR_A_SUITE.match(words[0]):
+            case _ if NEEDS_THE_SHELL.fullmatch(words[0]) or NOT_FOR_A_SUITE.match(words[0]):
                 raise Unreadable
             case _:
                 self._add(call)
@@ -142,8 +139,8 @@ class Reader:
         try:
             script = recipes.spell_make(self._read(call, "Makefile"), call.words[1:], call.env)
         except Unreadable:
-            if re.search("install|setup|env", " ".join(call.words)):
-                raise
+            if INSTALLS.search(" ".join(call.words)):
+                raise Unreadable from None
             self._add(call)
         else:
             self._take_inner(script, call, depth)
@@ -162,9 +159,7 @@ class Reader:
         missed = self.take_script(script, Shell(dict(call.env), call.folder, numbered), depth + 1)
         if not missed:
             return
-        if call.words[0] in ("tox", "eval") or re.search(
-            r"\bsudo |(pip3?|conda|brew) install|uv (run|sync)", script
-        ):
+        if call.words[0] in ("tox", "eval") or INSTALLS.search(f"{shlex.join(call.words)}\n{script}"):
             raise Unreadable(f"{missed[0]} in {' '.join(call.words)}")
         del self.run.commands[before:]
         self._add(call)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,18 @@ PLAIN_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None, 
 
 class Unreadable(Exception):
     """Says why a workflow, a job or a recipe cannot be understood."""
+
+
+@dataclass
+class Budget:
+    """Ends the reading of a workflow whose matrices and calls multiply without measure."""
+
+    left: int = 100_000
+
+    def spend(self) -> None:
+        self.left -= 1
+        if self.left < 0:
+            raise Unreadable("its workflow has too many steps")
 
 
 def read_text(top: Path, path: str) -> str:

@@ -3,13 +3,14 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from citasks.parts.adopt.workflows import events
 from citasks.parts.adopt.workflows.commands import Reader
 from citasks.parts.adopt.workflows.documents import (
+    Budget,
     Unreadable,
     as_list,
     as_table,
@@ -24,7 +25,6 @@ from citasks.parts.adopt.workflows.steps import CHANGE_FILTERS, DEEPEST, assume_
 from citasks.parts.pipelines.triggers import is_self_hosted
 
 MOST_POINTS = 1_000  # of a matrix, before `exclude`
-MOST_STEPS = 30_000  # that are followed in one workflow, over all its events and points
 RUNNER_NAMES = {"linux": "Linux", "linux-arm": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
@@ -34,7 +34,8 @@ class Caller:
 
     title: str
     template: Run
-    budget: Iterator[None]
+    budget: Budget
+    secrets: Open = field(default_factory=lambda: Open({}, lambda name: SECRET + name))
     inputs: Mapping[str, Any] = field(default_factory=dict)
     depth: int = 0
 
@@ -70,7 +71,7 @@ def _read_workflow(
         f"{file}: {name}": Job(f"{file}: {name}", _may_test(f"{file} {name}", job))
         for name, job in as_table(workflow.get("jobs")).items()
     }
-    budget = _count_steps()
+    budget = Budget()
     for event in starts:
         if isinstance(event, Event):
             template = Run(repository, "", event, events.read_paths(triggers))
@@ -84,11 +85,6 @@ def _read_workflow(
     return listed or [Job(file, may_test=True, gaps=["it has no jobs"])]
 
 
-def _count_steps() -> Iterator[None]:
-    yield from itertools.repeat(None, MOST_STEPS)
-    raise Unreadable("its workflow has too many steps")
-
-
 def _may_test(name: str, job: object) -> bool:
     calls = as_text([as_table(step).get("run") for step in as_list(as_table(job).get("steps"))])
     is_named_so = TESTS.search(f"{name} {as_table(job).get('uses')}") or re.search("lint|integration", name)
@@ -99,44 +95,55 @@ def _read_runs(jobs: dict[str, Job], workflow: Mapping[str, Any], caller: Caller
     tables = {name: as_table(table) for name, table in as_table(workflow.get("jobs")).items()}
     filters = [name for name, table in tables.items() if CHANGE_FILTERS.search(as_text(table))]
     needs = {name: assume_changes() if name in filters else Open({"result": "success"}) for name in tables}
+    known = {"github": caller.template.event.github, "inputs": caller.inputs, "secrets": caller.secrets}
+    contexts = Open({**known, "needs": needs})
     for name, table in tables.items():
         title = caller.title + name
         job = jobs.setdefault(title, Job(title, _may_test(title, table)))
-        contexts = Open({"github": caller.template.event.github, "inputs": caller.inputs, "needs": needs})
-        contexts |= {"secrets": Open({}, lambda secret: SECRET + secret), "budget": caller.budget}
-        contexts["env"] = read_env(workflow.get("env"), contexts)
-        condition = as_text(table.get("if"))
-        skips_drafts = caller.template.skips_drafts or "pull_request.draft" in condition
+        conditions = _list_conditions(name, tables)
         gaps = [
             f"the job {other} chooses by the changed files, and the draft runs it all"
             for other in filters
             if f"needs.{other}.outputs" in as_text(table)
         ]
-        template = replace(
-            caller.template, name=name, skips_drafts=skips_drafts, gaps=caller.template.gaps + gaps
-        )
+        template = replace(caller.template, name=name, gaps=caller.template.gaps + gaps)
+        template.skips_drafts |= "pull_request.draft" in as_text(conditions)
         try:
-            is_on = holds(table.get("if"), contexts)
-            if is_on is None:
-                raise Unreadable(f"only a run can judge its condition `{condition}`")
-            points = (
-                list_points(fill(as_table(table.get("strategy")).get("matrix"), contexts)) if is_on else []
-            )
+            caller.budget.spend()
+            contexts["env"] = read_env(workflow.get("env"), contexts)
+            points = _list_starts(table, conditions, contexts)
         except Unreadable as error:
             job.gaps.append(str(error))
             continue
         for point in points:
             at_point = Open({**contexts, "matrix": point, "steps": Open({})})
             try:
-                next(caller.budget)
+                caller.budget.spend()
                 if "uses" in table:
                     _follow_call(jobs, table, at_point, replace(caller, title=f"{title}/", template=template))
                 else:
-                    job.runs.append(_read_run(template, workflow, table, at_point))
+                    job.runs.append(_read_run(replace(caller, template=template), workflow, table, at_point))
             except Unreadable as error:
                 job.gaps.append(str(error))
-            except StopIteration:
-                job.gaps.append("its workflow has too many steps")
+
+
+def _list_conditions(name: str, tables: Mapping[str, Mapping[str, Any]]) -> list[Any]:
+    """A job is skipped along with one that it needs, unless its own condition asks about failures."""
+    names = [name]
+    for listed in names:  # it grows meanwhile
+        if not re.search(r"(always|cancelled|failure)\(", as_text(tables[listed].get("if"))):
+            needed = map(as_text, as_list(tables[listed].get("needs")))
+            names += [other for other in needed if other in tables and other not in names]
+    return [tables[listed].get("if") for listed in names]
+
+
+def _list_starts(table: Mapping[str, Any], conditions: list[Any], contexts: Open) -> list[dict[str, Any]]:
+    verdicts = [holds(condition, contexts) for condition in conditions]
+    if False in verdicts:
+        return []
+    if None in verdicts:
+        raise Unreadable(f"only a run can judge the condition `{conditions[verdicts.index(None)]}`")
+    return list_points(fill(as_table(table.get("strategy")).get("matrix"), contexts))
 
 
 def list_points(matrix: object) -> list[dict[str, Any]]:
@@ -178,10 +185,12 @@ def _follow_call(jobs: dict[str, Job], table: Mapping[str, Any], contexts: Open,
     declared = as_table(as_table(events.read_triggers(workflow).get("workflow_call")).get("inputs"))
     inputs = {name: fill(as_table(keys).get("default"), contexts) for name, keys in declared.items()}
     inputs |= as_table(fill(table.get("with"), contexts))
-    _read_runs(jobs, workflow, replace(caller, inputs=inputs, depth=caller.depth + 1))
+    secrets = Open(as_table(fill(table.get("secrets"), contexts)), caller.secrets.rest)
+    _read_runs(jobs, workflow, replace(caller, inputs=inputs, secrets=secrets, depth=caller.depth + 1))
 
 
-def _read_run(template: Run, workflow: Mapping[str, Any], table: Mapping[str, Any], contexts: Open) -> Run:
+def _read_run(caller: Caller, workflow: Mapping[str, Any], table: Mapping[str, Any], contexts: Open) -> Run:
+    template = caller.template
     run = Run(template.repository, template.name, template.event, template.paths, template.skips_drafts)
     run.gaps += template.gaps
     _take_machine(run, fill(table.get("runs-on"), contexts))
@@ -195,11 +204,14 @@ def _read_run(template: Run, workflow: Mapping[str, Any], table: Mapping[str, An
         run.settings["advisory"] = True
     defaults = [as_table(as_table(owner.get("defaults")).get("run")) for owner in (workflow, table)]
     folder = as_text(fill((defaults[0] | defaults[1]).get("working-directory"), contexts))
-    take_steps(Reader(run, {}), table.get("steps"), contexts, folder or ".")
+    take_steps(Reader(run, caller.budget), table.get("steps"), contexts, folder or ".")
     if run.settings.get("publishes"):
         raise Unreadable("it publishes")
     step_gaps = run.gaps[len(template.gaps) :]
-    is_useful = any(command.is_test or LINTERS.search(" ".join(command.words)) for command in run.commands)
+    is_named_so = run.installs_project and TESTS.search(caller.title + run.name)
+    is_useful = any(
+        is_named_so or command.is_test or LINTERS.search(" ".join(command.words)) for command in run.commands
+    )
     if not is_useful or not (run.install or run.installs_project or run.lists or "python" in run.axes):
         telling = [gap for gap in step_gaps if TESTS.search(gap) or LINTERS.search(gap)]
         raise Unreadable([*telling, *step_gaps, "it runs no tests"][0])

@@ -15,7 +15,7 @@ TESTS = re.compile(
 PYTHON_VERSION = re.compile(r"3\.\d+(\.\d+)?t?")
 RUNNERS = r"pytest|unittest|run_?\w*tests|\bmake \S*test"
 LINTERS = re.compile(
-    r"\b(ruff|flake8|black|isort|mypy|pyright|pylint|pyre|pyrefly|ty|codespell|pre-commit|prek|ufmt)\b"
+    r"\b(ruff|flake8|black|isort|mypy|pyright|pylint|pyre|pyrefly|ty|codespell|pre-commit|prek|ufmt|lint|quality)\b"
 )
 
 

@@ -1,8 +1,9 @@
-"""Spells a call of make or tox as the shell script that it stands for."""
+"""Spells a call of make or tox as the shell script that it stands for, if the file is plain enough."""
 
 import configparser
 import re
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from citasks.parts.adopt.workflows.documents import LARGEST, Unreadable
@@ -25,26 +26,27 @@ def spell_make(makefile: str, arguments: Sequence[str], env: Mapping[str, str]) 
         return found[3] if bool(variables.get(found[2])) != bool(found[1]) else found[4] or ""
 
     text = re.sub(MAKE_CONDITION, choose_branch, makefile.replace("\\\n", " "))
-    for name, operator, value in re.findall(r"(?m)^ *(?:export +)?(\w+) *([:?+]?)= *([^#\n]*)", text):
-        is_set_twice = len(re.findall(rf"(?m)^\s*{name} *[:?+]?=", text)) > 1
+    assignments = re.findall(r"(?m)^ *(\w+) *([:?+]?)= *([^#\n]*)", text)
+    counts = Counter(name for name, _, _ in assignments)
+    for name, operator, value in assignments:
         if operator != "?" or name not in env:
-            variables[name] = UNKNOWN if is_set_twice else value.strip()
+            variables[name] = UNKNOWN if counts[name] > 1 else value.strip()
     variables |= dict(word.split("=", 1) for word in arguments if "=" in word)
     targets = [word for word in arguments if "=" not in word]
     if not 0 < len(targets) <= MOST_TARGETS or re.search(r"(?m)^(-?include|export) ", text):
-        raise Unreadable("the Makefile is not plain")
+        raise Unreadable
     lines = []
     for target in targets:
         rules = re.findall(
             rf"(?m)^{re.escape(target)} *:(?!=)([^#\n]*).*\n?((?:[\t#].*\n?|\n|if.*\n)*)", text
         )
         if len(rules) != 1 or re.search(r"(?m)^if.*\n\t", rules[0][1]):
-            raise Unreadable(f"the Makefile has no plain rule for {target}")
+            raise Unreadable
         before, recipe = rules[0]
         lines += [f"make {name}" for name in before.split() if name != "FORCE"]
         for prefix, line in re.findall(r"(?m)^\t\s*([@+-]*)(.+)", recipe):
             if re.search(r"\bcd ", line) and len(recipe.strip().splitlines()) > 1:
-                raise Unreadable("each line of a recipe starts in the Makefile's folder")
+                raise Unreadable  # each line starts in the Makefile's folder again
             lines.append(line + (" || true" if "-" in prefix else ""))
     return _expand_make("\n".join(lines), variables)
 
@@ -62,7 +64,7 @@ def _expand_make(text: str, variables: Mapping[str, str]) -> str:
     text = text.replace("$$", "\0")
     for _ in range(MOST_PASSES):
         if text.count("$") * max(map(len, variables.values())) > LARGEST:
-            raise Unreadable("the Makefile's variables are too long")
+            raise Unreadable
         text = re.sub(r"\$\(([^$()]+)\)|\$\{(\w+)\}", replace, text)
     return text.replace("$", UNKNOWN).replace("\0", "$")
 
@@ -73,14 +75,14 @@ def spell_tox(ini: str, arguments: Sequence[str]) -> str:
         parser.read_string(ini)
         name = arguments[arguments.index("-e") + 1]
     except (configparser.Error, ValueError, IndexError):
-        raise Unreadable("tox is not given one environment") from None
+        raise Unreadable from None
     keys: dict[str, str] = {}
     for section in ("testenv", f"testenv:{name}"):
         if parser.has_section(section):
             keys |= parser[section]
     text = "\n".join(keys.values())
     if "commands" not in keys or "," in name or re.search(r"(?m)^[\w!,{}.-]+: |\{(?!posargs)", text):
-        raise Unreadable("tox.ini is not plain")
+        raise Unreadable
 
     def list_lines(*names: str) -> list[str]:
         text = "\n".join(keys.get(key, "") for key in names).replace("\\\n", " ")

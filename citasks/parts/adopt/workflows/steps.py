@@ -32,7 +32,7 @@ def take_steps(reader: Reader, steps: object, contexts: Open, folder: str = ".",
     run = reader.run
     outer_env = contexts["env"]
     for step in map(as_table, as_list(steps)):
-        next(contexts["budget"])
+        reader.budget.spend()
         contexts["env"] = outer_env | reader.lasting
         contexts["env"] |= read_env(step.get("env"), contexts)
         name = _name_step(fill(step, contexts))

@@ -104,9 +104,9 @@ def _read_pytest(run: Run, words: Sequence[str]) -> Table:
 
 
 def _find_topic(command: Command) -> str:
-    operands = [
-        word for word in command.words[1:] if re.fullmatch(r"[\w./][\w./-]*", word) and not word.isdigit()
-    ]
+    if "-c" in command.words:
+        return "script"
+    operands = [word for word in command.words[1:] if re.fullmatch(r"[A-Za-z][\w./-]*", word)]
     return [command.words[0], *operands][:2][-1].rstrip("/").rpartition("/")[2].removesuffix(".py")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from citasks.core.base.errors import UsageError
 from citasks.core.base.files import parse_toml, toml_pairs
 from citasks.core.config.load import parse
+from citasks.parts.adopt.workflows.events import PULL_REQUEST
 from citasks.parts.adopt.workflows.expressions import UNKNOWN
 from citasks.parts.adopt.workflows.jobs import read_jobs
 from citasks.parts.adopt.workflows.model import Job, Repository
@@ -27,8 +28,10 @@ class Takeover:
 def take_over(repository: Repository, is_installed: Callable[[str], bool]) -> Takeover:
     jobs = read_jobs(repository)
     taken: list[Job] = []
+    if not any(run.event.name == PULL_REQUEST for job in jobs for run in job.runs):
+        _leave_out_labels(jobs)
     # The jobs of pull requests come first, so that their cells and suites get the plainest names.
-    for job in sorted(jobs, key=lambda job: -sum(run.event.name == "pull-request" for run in job.runs)):
+    for job in sorted(jobs, key=lambda job: -sum(run.event.name == PULL_REQUEST for run in job.runs)):
         for run in job.runs:
             sift_variables(run)
         if job.runs and _is_accepted(repository, [job], job):
@@ -46,6 +49,14 @@ def take_over(repository: Repository, is_installed: Callable[[str], bool]) -> Ta
         if others := [pattern for pattern in run.event.branches if pattern not in branches]:
             run.gaps.append(f"`branches` is for all jobs, and lacks its pushes to {', '.join(others)}")
     return Takeover(table, first_cell, _spell_verdicts(jobs))
+
+
+def _leave_out_labels(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        kept = [run for run in job.runs if not run.event.name.startswith("label:")]
+        if len(kept) < len(job.runs):
+            job.gaps.append("a label can only add to a profile for pull requests, and there is none")
+        job.runs = kept
 
 
 def _is_accepted(repository: Repository, jobs: Sequence[Job], blamed: Job) -> bool:
