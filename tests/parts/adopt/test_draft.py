@@ -176,7 +176,7 @@ def test_the_root_of_a_monorepo_names_its_packages_which_come_from_the_checkout(
 )
 def test_a_subfolders_pipeline_file_is_at_the_root_and_works_in_the_subfolder(monorepo, init, provider, file):
     init({}, "libs/core", provider)
-    text = (monorepo / file).read_text()
+    text = (monorepo / file).read_text().replace('"', "")
     assert "libs/core/test-reports" in text
     assert any(f"{words} libs/core" in text for words in ("cd", "working-directory:", "workingDirectory:"))
     if provider in SCHEMAS:
