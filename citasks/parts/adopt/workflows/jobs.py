@@ -102,7 +102,7 @@ def _read_runs(jobs: dict[str, Job], workflow: Mapping[str, Any], caller: Caller
         job = jobs.setdefault(title, Job(title, _may_test(title, table)))
         conditions = _list_conditions(name, tables)
         gaps = [
-            f"the job {other} chooses by the changed files, and the draft runs it all"
+            f"the job {other} chooses by the changed files, which the draft does not"
             for other in filters
             if f"needs.{other}.outputs" in as_text(table)
         ]

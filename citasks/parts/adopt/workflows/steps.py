@@ -51,7 +51,7 @@ def take_steps(reader: Reader, steps: object, contexts: Open, folder: str = ".",
             script = form.format(as_text(inputs.get(key, default)))
         if CHANGE_FILTERS.search(action):
             contexts["steps"][as_text(step.get("id"))] = assume_changes()
-            run.gaps.append(f'the step "{name}" chooses by the changed files, and the draft runs it all')
+            run.gaps.append(f'the step "{name}" chooses by the changed files, which the draft does not')
         elif script and not re.match(r"(bash|sh|pwsh)\b|$", as_text(step.get("shell"))):
             run.gaps.append(f'the step "{name}" is no shell script')
         elif script:
