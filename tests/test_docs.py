@@ -21,6 +21,7 @@ from citasks.parts.data.keys import Data
 from citasks.parts.devices.keys import Hardware
 from citasks.parts.known_failures.keys import KnownFailure
 from citasks.parts.mounts.keys import Mount
+from citasks.parts.pipelines.keys import Pipeline
 from citasks.parts.slurm.keys import Slurm
 from citasks.parts.system_packages.keys import SystemPackages
 from citasks.tasks import namespace
@@ -83,6 +84,7 @@ TABLES = {
         | {"format": load.FORMAT, "secrets": (), "durations": Project.durations},
         dict,
     ),
+    "pipeline": Table(["Pipeline keys"], defaults(Pipeline), lambda keys: {"pipeline": keys}),
     "sdk": Table(["SDK keys"], defaults(Sdk), lambda keys: {"sdk": keys}, "archive = 'a'"),
     "system-packages": Table(
         ["System package keys"], defaults(SystemPackages), lambda keys: {"system-packages": keys}

@@ -36,7 +36,7 @@ class Footprint:
     tools: tuple[str, ...] = ()  # packages that the environment must have
     credentials: tuple[str, ...] = ()  # variables whose secrets are for citasks, never for builds or tests
     secrets: tuple[str, ...] = ()  # variables that a pipeline must give to the `contained` cells
-    caches: tuple[str, ...] = ()  # folders that a pipeline may keep between runs, and show to forks
+    caches: tuple[str, ...] = ()  # folders that a pipeline may keep between runs
     contained: tuple[str, ...] = ()  # the cells that a pipeline runs with `run-container`
     evidence: tuple[str, ...] = ()  # globs in the suite's report folder, for files that belong to its passes
     has_outside_files: bool = False  # they may change while the checkout does not

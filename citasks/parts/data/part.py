@@ -31,7 +31,7 @@ class DataPart(Part):
             writes=tuple(data.into for data in tables if data.into),
             checkouts=tuple(data.into for data in tables if data.git),
             credentials=_token_variables(tables),
-            caches=_list_public_caches(project),
+            caches=("~/.cache/huggingface/hub",) if any(data.hub for data in tables) else (),
         )
         checkouts = _place_checkouts(project)
         project = project.map_suites(partial(_link_suite, project)).with_footprint(footprint)
@@ -92,13 +92,6 @@ def _place_checkouts(project: Project) -> dict[str, str]:
                 "Give it a folder of its own.",
             )
     return {f"data.{name}": str(folder) for name, folder in checkouts.items()}
-
-
-def _list_public_caches(project: Project) -> tuple[str, ...]:
-    """List the Hub's cache, unless a token may have put private models into it."""
-    secrets = {*project.secrets, *(name for suite in project.suites.values() for name in suite.secrets)}
-    has_models = any(data.hub for data in DataKeys.of(project).data.values())
-    return ("~/.cache/huggingface/hub",) if has_models and "HF_TOKEN" not in secrets else ()
 
 
 def _token_variables(tables: Iterable[Data]) -> tuple[str, ...]:

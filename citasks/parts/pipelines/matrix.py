@@ -106,11 +106,12 @@ def _list_needs(project: Project, profile: Profile, job: MatrixJob) -> dict[str,
     is_contained = cell.name in project.footprint.contained
     # An entry of GitHub's cache never changes, so there is a new one each week, and for a new configuration.
     configuration = files.sha256_of(project.root / "pyproject.toml")
+    secrets = list_secrets_of_cell(project, suites, is_contained=is_contained)
     return {
-        "secrets": list_secrets_of_cell(project, suites, is_contained=is_contained),
+        "secrets": secrets,
         "container": "yes" if is_contained else "",
         "cache": f"{time.strftime('%G-%V', time.gmtime())}-{configuration[:8]}",
-        "saves": triggers.current().is_of_default_branch,
+        "saves": triggers.current().is_of_default_branch and not secrets,  # forks can read the cache
     }
 
 

@@ -55,7 +55,9 @@ def _join_profiles(project: Project, profiles: Sequence[Profile]) -> Profile:
         for profile in reversed(profiles)
         for cell in project.cells_of(profile)
     }
-    suites = tuple(dict.fromkeys(name for profile in profiles for name in profile.suites or ()))
+    suites = (
+        name for profile in profiles for cell in project.cells_of(profile) for name in profile.suites_of(cell)
+    )
     for_forks = {
         TriggerKeys.of(profile).self_hosted_forks for profile in profiles if TriggerKeys.of(profile).runs_on
     }
@@ -63,7 +65,7 @@ def _join_profiles(project: Project, profiles: Sequence[Profile]) -> Profile:
         profiles[0],
         name=AUTO,
         cells=tuple(machines),
-        suites=suites if all(profile.suites for profile in profiles) else None,
+        suites=tuple(dict.fromkeys(suites)) or None,
         checks=NamesOrAll(tuple(dict.fromkeys(name for profile in profiles for name in profile.checks))),
         shards=max(profile.shards for profile in profiles),
     )

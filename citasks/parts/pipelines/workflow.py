@@ -113,11 +113,16 @@ class Workflows:
                 *([f"MATRIX_CONTAINER: {_expression('matrix.container')}"] if has_containers else []),
                 *map(_give_secret, list_secrets(project)),
             ],
-            # Under another name, a draft's skipped job cannot pass for the required check.
-            "report": _expression(f"{IS_DRAFT} && 'draft' || '{check}'") if skips_drafts else check,
+            "report": _name_report(check, skips_drafts or not set(pipeline.branches) <= {"main", "master"}),
             "report_condition": f"always() && !{IS_DRAFT}" if skips_drafts else "always()",
             "publishing": list(_list_publishing_steps(project, folder)),
         }
+
+
+def _name_report(check: str, may_mislead: bool) -> str:
+    """Keep a draft's skipped job, and a push to a pull request's branch, from passing for the check."""
+    is_required = f"(github.event.merge_group || github.event.pull_request && !{IS_DRAFT})"
+    return _expression(f"{is_required} && '{check}' || 'result'") if may_mislead else check
 
 
 def _list_triggers(project: Project, profiles: Sequence[TriggerKeys]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from citasks.parts.adopt.init import adopt
 from citasks.parts.adopt.workflows.expressions import UNKNOWN, Open, fill
 from citasks.parts.adopt.workflows.jobs import list_points
 from citasks.parts.adopt.workflows.shell import Shell
+from citasks.parts.containers.keys import ContainerKeys
 from citasks.parts.pipelines.keys import PipelineKeys, TriggerKeys
 from tests.parts.adopt.test_init import FLAT, PROJECT
 
@@ -296,3 +297,26 @@ def test_an_expression_has_its_value_or_is_unknown(expression, value):
 def test_a_scripts_calls_are_sure_only_where_they_are(script, calls):
     found = Shell({}, ".").read(script)
     assert ["?" * (not call.is_plain) + "|".join(call.words) for call in found] == calls
+
+
+@pytest.mark.parametrize(
+    ("step", "job", "reason"),
+    [
+        ("pytest tests", "environment: approved", "it has an `environment`"),
+        ("""{ if: "github.base_ref == 'release'", run: pytest slow }""", "", "the branch release apart"),
+        ("python check_api.py >> $GITHUB_STEP_SUMMARY", "", "check_api.py"),
+    ],
+)
+def test_what_the_draft_leaves_out_keeps_a_job_from_being_taken_over(init, step, job, reason):
+    _, said = init({CI: workflow(INSTALL, "pytest tests", step, job=job)})
+    assert reason in said and "taken over" not in said
+
+
+def test_a_container_keeps_its_gpus_and_a_runner_group_its_name(init):
+    job = "runs-on: { group: big }\n    container: { image: acme/ci, options: --gpus all }"
+    project, _ = init({CI: workflow(INSTALL, "pytest tests", job=job)})
+    (cell,) = project.cells
+    assert project.footprint.contained == (cell.name,) and ContainerKeys.of(project).container.gpus == (
+        "all",
+    )
+    assert TriggerKeys.of(project.profiles["pr"]).labels(cell) == ("group=big",)

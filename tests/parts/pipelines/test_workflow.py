@@ -107,11 +107,29 @@ def test_each_event_gets_its_jobs_and_each_job_only_what_it_needs(workspace, mon
         plan(workspace, monkeypatch, "tag:v1-2")
 
 
-def test_the_hubs_cache_is_kept_unless_a_token_may_have_filled_it(workspace):
-    for table, is_kept in [(FULL, True), (FULL.replace("INDEX_TOKEN", "HF_TOKEN"), False)]:
-        workspace.configure(table)
-        workspace.invoke("pipeline").expect(0)
-        assert ("~/.cache/huggingface/hub" in (workspace.root / MAIN).read_text()) == is_kept
+def test_only_the_default_branchs_jobs_without_secrets_write_the_cache(workspace, monkeypatch):
+    workspace.configure(
+        FULL.replace('secrets = ["INDEX_TOKEN"]', "") + 'main = { on = "push", suites = "s" }'
+    )
+    for name, value in {"GITHUB_ACTIONS": "true", "GITHUB_REF": "refs/heads/main"}.items():
+        monkeypatch.setenv(name, value)
+    workspace.write({"event.json": '{"repository": {"default_branch": "main"}}'})
+    monkeypatch.setenv("GITHUB_EVENT_PATH", str(workspace.root / "event.json"))
+    saving = {name for name, job in plan(workspace, monkeypatch, "").items() if job["saves"]}
+    assert saving == {"py3.12-linux", "py3.12-windows"}
+    workspace.invoke("pipeline").expect(0)
+    assert "~/.cache/huggingface/hub" in (workspace.root / MAIN).read_text()
+
+
+def test_a_label_brings_no_suite_that_its_profile_does_not_run(workspace, monkeypatch):
+    workspace.configure(FULL + 'deep = { on = "label:deep", cells = [], checks = true }')
+    assert plan(workspace, monkeypatch, "label:deep")["py3.12-linux"]["secrets"] == ["INDEX_TOKEN"]
+
+
+def test_a_push_to_any_branch_does_not_report_the_required_check(workspace):
+    workspace.configure(PLAIN + 'pipeline.branches = "**"')
+    workspace.invoke("pipeline").expect(0)
+    assert read(workspace)["jobs"]["report"]["name"].endswith("draft) && 'report' || 'result' }}")
 
 
 def test_only_an_unedited_file_is_replaced_without_force(workspace):

@@ -23,7 +23,7 @@ IDLE_FORMS = (
     r"git (config|log|status|rev-parse)|pre-commit install(-hooks)?|curl .*astral\.sh/uv.*|sh$",
     r"coverage (xml|html|combine|report(?!.*fail-under))|(source|\.) \S*activate|conda (activate|info|list)",
     r"(python|pip|uv|conda|nvcc|gcc|cmake|pytest) (--version|-V+)|python -m torch.utils.collect_env",
-    r"python -c (?!.*(assert|exit|raise))import (sys|platform|torch)[\w, ]*; *print\(.*|deactivate",
+    r"python -c (?!.*(assert|exit|raise))import(,? *(sys|platform|torch))+; *print\(.*|deactivate",
 )
 IDLE = re.compile(f"({'|'.join(IDLE_FORMS)})( |$)", re.DOTALL)
 # A suite must not do these, as they change the machine or its environment, or need the runner.
@@ -72,7 +72,6 @@ class Reader:
             self.lasting[assignment[1]] = assignment[2] if call.is_plain else UNKNOWN
             return
         writes_file = not re.search(r"^$|^/(dev|etc)/|GITHUB_(OUTPUT|STEP_SUMMARY|PATH)", call.output)
-        is_optional = call.may_fail or "GITHUB_STEP_SUMMARY" in call.output
         if IDLE.match(text) and not writes_file:
             return
         if words[0] == "codecov":
@@ -80,8 +79,11 @@ class Reader:
             return
         if words[0] == "coveralls":
             raise Unreadable
-        if is_optional and not re.search(r"pytest|unittest| install ", text):
-            return
+        if not re.search(r"pytest|unittest| install ", text):
+            if call.may_fail:
+                return
+            if "GITHUB_STEP_SUMMARY" in call.output:
+                raise Unreadable
         if not call.is_plain or UNKNOWN in text + call.folder or writes_file:
             raise Unreadable
         call = replace(call, words=words)

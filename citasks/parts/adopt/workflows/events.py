@@ -32,6 +32,13 @@ def find_labels(text: str) -> list[str]:
     return re.findall(r"(?:labels\.\*\.name *,|label\.name *==) *'([^']+)'", text)
 
 
+def find_other_branches(text: str, event: Event) -> list[str]:
+    """List the branches that conditions ask for, and on which the event is never judged."""
+    named = re.findall(r"github\.(?:ref *== *'refs/heads/|(?:ref_name|base_ref) *== *')([^']+)'", text)
+    judged = ("main", "master", event.github["ref_name"], event.github["base_ref"])
+    return [name for name in dict.fromkeys(named) if name not in judged]
+
+
 def list_events(triggers: Mapping[str, Any], labels: Iterable[str]) -> Iterator[Event | str]:
     """List the events. A text in place of one names a trigger that no profile can have."""
     for trigger, given in triggers.items():

@@ -106,6 +106,10 @@ def _read_runs(jobs: dict[str, Job], workflow: Mapping[str, Any], caller: Caller
             for other in filters
             if f"needs.{other}.outputs" in as_text(table)
         ]
+        gaps += [
+            f"it treats the branch {branch} apart, which the draft does not"
+            for branch in events.find_other_branches(as_text(table), caller.template.event)
+        ]
         template = replace(caller.template, name=name, gaps=caller.template.gaps + gaps)
         template.skips_drafts |= "pull_request.draft" in as_text(conditions)
         try:
@@ -207,6 +211,8 @@ def _read_run(caller: Caller, workflow: Mapping[str, Any], table: Mapping[str, A
     take_steps(Reader(run, caller.budget), table.get("steps"), contexts, folder or ".")
     if run.settings.get("publishes"):
         raise Unreadable("it publishes")
+    if table.get("environment"):
+        raise Unreadable("it has an `environment`, whose approvals and secrets the pipeline lacks")
     step_gaps = run.gaps[len(template.gaps) :]
     is_named_so = run.installs_project and TESTS.search(caller.title + run.name)
     is_useful = any(
@@ -222,9 +228,9 @@ def _read_run(caller: Caller, workflow: Mapping[str, Any], table: Mapping[str, A
 
 
 def _take_machine(run: Run, given: object) -> None:
-    if isinstance(given, dict) and "group" in given:
-        raise Unreadable(f"it runs on the group {as_text(given['group'])}, and `runs-on` takes only labels")
     labels = tuple(map(as_text, as_list(given.get("labels") if isinstance(given, dict) else given)))
+    if isinstance(given, dict) and "group" in given:
+        labels = (f"group={as_text(given['group'])}", *labels)
     if not labels or is_unknown(labels):
         raise Unreadable("only a run can tell its machine")
     text = " ".join(labels).lower()
@@ -242,4 +248,8 @@ def _take_container(run: Run, given: object) -> None:
         run.axes["python"] = plain[1]
     elif image:
         run.settings["image"] = image
+        options = as_text(as_table(given).get("options"))
+        run.has_gpus = "--gpus" in options
+        if re.sub(r"--(gpus|shm-size|ipc)[ =]\S+", "", options).strip() or as_table(given).get("volumes"):
+            run.gaps.append("its container's `options` and `volumes` are not drafted, except for its GPUs")
         run.gaps.append("its cell gets an environment of its own, without the packages of the image")

@@ -59,6 +59,7 @@ class Run:
     install: dict[str, str] = field(default_factory=dict)  # by the package's name
     system_packages: dict[str, list[str]] = field(default_factory=dict)
     installs_project: bool = False
+    has_gpus: bool = False  # in its container
     commands: list[Command] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
     pipeline: dict[str, object] = field(default_factory=dict)

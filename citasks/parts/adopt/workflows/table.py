@@ -53,6 +53,9 @@ def build_table(jobs: Sequence[Job], is_installed: Callable[[str], bool]) -> tup
     table["checks"] = {check.name: check.keys for check in checks}
     table["profiles"] = _build_profiles(runs, suites, checks, selectors)
     table["pipeline"] = _build_pipeline(runs)
+    if contained := [cell for cell in cells if "image" in cell.settings]:
+        table["container"] = {"image": contained[0].settings["image"], "cells": selectors.spell(contained)}
+        table["container"] |= {"gpus": "all"} if any(run.has_gpus for run in runs) else {}
     return table, selectors.axes[first].name if first else ""
 
 
