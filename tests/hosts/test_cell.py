@@ -208,8 +208,8 @@ def test_the_report_merges_with_this_machines(run_on, own, host, project, tmp_pa
     shutil.copytree(
         project.root, merging.root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("test-reports")
     )
-    shutil.copytree(run_on(own)[0].root / "test-reports", tmp_path / "reports/own")
-    shutil.copytree(project.root / "test-reports", tmp_path / "reports/other")
+    for name, tested in {own.name: run_on(own)[0], host.name: project}.items():
+        shutil.copytree(tested.root / "test-reports", tmp_path / "reports" / name)
     merging.citasks("merge-reports", "--expect-all", "--source", tmp_path / "reports", code=1)
     summary = merging.read_json("test-reports/summary.json")
     ran = len({own.name, host.name})

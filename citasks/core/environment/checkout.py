@@ -42,7 +42,7 @@ def checkout_fingerprint(project: Project) -> str:
     written = [pattern for cell in project.cells for pattern in written_by(cell)]
     code = _list_code_at_start(root, (REPORTS, *written))
     kind = "git" if blobs else "files"
-    blobs |= {name: _blob_id(root / name) for name in code if name not in blobs}
+    blobs |= {name: _blob_id(root, name) for name in code if name not in blobs}
     return f"{kind}:{files.digest({name: blob for name, blob in blobs.items() if blob})}"
 
 
@@ -58,7 +58,7 @@ def _list_tracked_blobs(root: Path) -> dict[str, str]:
     if not blobs:
         return {}
     for name in filter(None, git(root, "ls-files", "-z", "--modified", ":/").split("\0")):
-        blobs[name] = _blob_id(root / name)
+        blobs[name] = _blob_id(root, name)
     for name in submodules:  # git does not call a submodule modified for an edit in it
         if (root / name / ".git").exists():
             blobs[name] = files.digest(_list_tracked_blobs(root / name))
@@ -76,15 +76,16 @@ def _list_code_at_start(root: Path, written: tuple[str, ...]) -> list[str]:
     return [name for name in code if not name.startswith(reports)]
 
 
-def _blob_id(path: Path) -> str:
+def _blob_id(root: Path, name: str) -> str:
     """Name a file's content as git does, which stores code without CR. A file that is gone has no name."""
+    path = root / name
     with suppress(OSError):
         size = path.stat().st_size
         if size > LARGEST_HASHED:
             content = files.sha256_of(path).encode()
         else:
             content = path.read_bytes()
-            if CODE.search(path.name):
+            if CODE.search(name):
                 content = content.replace(b"\r\n", b"\n")
             size = len(content)
         return hashlib.sha1(b"blob %d\0%s" % (size, content), usedforsecurity=False).hexdigest()

@@ -133,11 +133,12 @@ class GitHub:
             "\n".join(f"{line.get('job', '').strip()}: {line['msg'].rstrip()}" for line in lines) + ran.stderr
         )
         print(log)
-        results = {
-            line.get("matrix", {}).get("job") or line["jobID"]: line["jobResult"]
-            for line in lines
-            if line.get("jobResult") not in (None, "skipped")
-        }
+        # act gives a matrix's job the failure of any other that has ended before it, so go by the steps.
+        results = {}
+        for line in lines:
+            name = line.get("matrix", {}).get("job") or line.get("jobID")
+            if line.get("stepResult") in ("success", "failure") and results.get(name) != "failure":
+                results[name] = line["stepResult"]
         copy = self.folder / f"run-{self._runs}-{attempt}"
         (self.store / "artifacts").mkdir(parents=True, exist_ok=True)
         return Run(log, results, shutil.copytree(self.store / "artifacts", copy))
