@@ -20,12 +20,13 @@ from citasks.core.environment.clean_copy import out_of_the_copy
 from citasks.core.environment.indexes import PYTORCH_HOST
 from citasks.core.environment.lock import File, GitUrl, LockedPackage, public_url
 from citasks.core.environment.project_lock import ProjectLock
+from citasks.core.environment.unfollowed import note_unfollowed
 from citasks.core.environment.uv import accepted
 from citasks.core.environment.uv_request import uv_input
 from citasks.core.environment.wheel_metadata import Wheel
 from citasks.core.requirements import pyproject, uv_config, uv_settings
 from citasks.core.requirements.lines import RequirementLine, Role, Source, parse
-from citasks.core.requirements.reading import LOCK_NAMES, follow, read_file
+from citasks.core.requirements.reading import follow, read_file
 from citasks.core.requirements.torch_family import FAMILY
 from citasks.core.requirements.uv_settings import UvSettings
 
@@ -155,7 +156,7 @@ def read(cell: Cell, python: str, *, offline: bool = False) -> CellRequirements:
         if line not in of_project and (line.role is Role.OVERRIDE or line.applies(python))
     ]
     requested = CellRequirements(
-        cell, python, (), extras, uv, _with_compiled(lock, lines), tuple(_note_unfollowed(cell, whole, lock))
+        cell, python, (), extras, uv, _with_compiled(lock, lines), tuple(note_unfollowed(cell, whole, lock))
     )
     lines = requested.located(
         (_leave_version_to_lock(line, cell, requested.lock) for line in lines), root, extras
@@ -320,36 +321,3 @@ def _overrule_overrides(lines: list[RequirementLine], cell: Cell) -> Iterator[Re
             yield line
         elif not (cell.torch and line.name in FAMILY):
             yield line.with_specifier(pins[line.name]) if line.name in pins else line
-
-
-def _note_passed_over(cell: Cell, uv: UvSettings) -> Iterator[str]:
-    pairs = uv.passed_over
-    if cell.root != uv.top:  # uv reads only the settings of a workspace's root
-        for file in filter(Path.is_file, (cell.root / "uv.toml", cell.root / "pyproject.toml")):
-            settings = uv_config.settings_in(file)
-            are_explicit = all(index.get("explicit") for index in settings.get("index", ()))
-            if file.name == "pyproject.toml" and are_explicit:
-                settings.pop("index", None)  # explicit indexes serve the member's sources
-            pairs += [(str(file), key) for key in settings]
-    by_file: dict[str, list[str]] = {}
-    for origin, key in dict.fromkeys(pairs):
-        by_file.setdefault(origin.removeprefix(f"{cell.root}{os.sep}"), []).append(key)
-    for origin, names in by_file.items():
-        yield f"These settings of uv in {origin} are not followed: {', '.join(names)}."
-
-
-def _note_unfollowed(cell: Cell, uv: UvSettings, lock: ProjectLock) -> Iterator[str]:
-    if cell.settings.lock is None and not lock.title and not cell.is_for_tools:
-        found = (
-            path
-            for folder in (cell.root, uv.top)
-            for name in LOCK_NAMES
-            for path in sorted(folder.glob(name))
-        )
-        name = next((host.relative_path(path, cell.root) for path in found), "")
-        if name:
-            yield f'{name} is not used: set lock = "{name}" to install its versions, or lock = false.'
-    yield from _note_passed_over(cell, uv)
-    tied = [name for name in FAMILY if name in uv.sources]
-    if cell.torch and tied:
-        yield f"The cell chooses where {', '.join(tied)} comes from, in place of [tool.uv.sources]."

@@ -18,10 +18,11 @@ from citasks.core.config.model import Project
 from citasks.core.config.schema import Command
 from citasks.core.config.suites import Check
 from citasks.core.environment.prepare import check_environment
-from citasks.parts.data.download import RECORD, TRANSIENT_STATUSES, TransientError
+from citasks.parts.data.download import RECORD
 from citasks.parts.data.hub_access import DEFAULT_BRANCH, OFFLINE, HubAccess, model_folder
 from citasks.parts.data.keys import Data, Fetched, is_commit
 from citasks.parts.data.retries import with_retries
+from citasks.parts.data.transfer import TRANSIENT_STATUSES, TransientError
 
 GUEST = Path(__file__).with_name("guest_hub.py")
 TOOL = Check("hub", Command(("python",)), requires=("huggingface_hub>=1.2",))

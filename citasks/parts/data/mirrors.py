@@ -13,9 +13,9 @@ from pathlib import Path
 from citasks.core.base import cache, files, masking, network, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.git import FROM_A_HOOK
-from citasks.parts.data.download import TransientError
 from citasks.parts.data.keys import Data, is_commit
 from citasks.parts.data.retries import with_retries
+from citasks.parts.data.transfer import TransientError
 
 LONGEST_COMMAND = 3600  # seconds
 ANY_OWNER = "safe.directory=*"  # a container's user need not own the cache or the bundle

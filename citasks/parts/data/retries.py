@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from citasks.parts.data import download
+from citasks.parts.data import transfer
 
 T = TypeVar("T")
 
@@ -13,8 +13,8 @@ def with_retries(attempt: Callable[[], T], retries: int) -> T:
     for failures in range(1, retries + 1):
         try:
             return attempt()
-        except download.TransientError as error:
-            if error.retry_after > download.LONGEST_RETRY_AFTER:
+        except transfer.TransientError as error:
+            if error.retry_after > transfer.LONGEST_RETRY_AFTER:
                 raise
-            time.sleep(download.announce_pause(error, failures))
+            time.sleep(transfer.announce_pause(error, failures))
     return attempt()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from citasks.core.base import mount_table
-from citasks.parts.data import download
+from citasks.parts.data import transfer
 from tests.parts.data import servers
 from tests.workspace import need, need_root
 
@@ -16,7 +16,7 @@ PASSWORD = "pl4nted+s3cret/with,comma=="
 def direct_and_brisk(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(download, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(transfer, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture
