@@ -1,15 +1,14 @@
-"""Signals, kills and measures a set of running processes."""
+"""Signals, kills and measures a set of running processes.
+
+psutil is imported late, as it would slow the start of every command.
+"""
 
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from citasks.core.base import host
-
-if TYPE_CHECKING:
-    pass  # the functions import it late, as it slows the start of every command
 
 
 class ProcessTree:

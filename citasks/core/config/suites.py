@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Literal
 from citasks.core.config.keys import GIVEN, WithKeys
 from citasks.core.config.profiles import selects
 from citasks.core.config.programs import Program, Programs
-from citasks.core.config.schema import Arguments, Command, Count, Invalid, Seconds, Version, Workers
+from citasks.core.config.schema import (
+    Arguments,
+    Command,
+    Count,
+    Invalid,
+    Seconds,
+    Version,
+    Workers,
+    is_variable,
+)
 
 if TYPE_CHECKING:
     from citasks.core.config.axes import Axes
@@ -79,7 +88,7 @@ class Suite(WithKeys):
             raise Invalid(
                 "cells", "with an empty list it would never run.", "Name a cell, or remove the key."
             )
-        if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in self.secrets):
+        if not all(map(is_variable, self.secrets)):
             # The entry is not shown, as a secret's value is what people put here by mistake.
             raise Invalid("secrets", "an entry is not a variable's name.", "Use only letters, digits and _.")
         if (self.ranks or 0) > MOST_RANKS:

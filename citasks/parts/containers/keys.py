@@ -1,6 +1,5 @@
 """The keys of `[tool.citasks.container]`, and a cell's `image`."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,7 +9,7 @@ from citasks.core.base.gpu_vendors import VENDORS
 from citasks.core.config.axes import Axes
 from citasks.core.config.keys import Keys
 from citasks.core.config.profiles import selects
-from citasks.core.config.schema import Invalid, Seconds, check_form
+from citasks.core.config.schema import Invalid, Seconds, check_form, is_variable
 from citasks.core.config.variables import WithVariables
 
 BUILD_KEYS = ("image", "dockerfile", "context", "build-args", "build-options")
@@ -67,7 +66,7 @@ class Container(WithVariables):
             )
         for key, names in {"env": self.env, "pass-env": self.pass_env, "secrets": self.secrets}.items():
             # The entry is not shown, as a secret's value is what people put here by mistake.
-            if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in names):
+            if not all(map(is_variable, names)):
                 raise Invalid(key, "an entry is not a variable's name.", "Use only letters, digits and _.")
 
     def is_for(self, cell: Axes) -> bool:

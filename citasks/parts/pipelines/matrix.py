@@ -82,21 +82,26 @@ def plan_matrix(
         jobs.append(
             MatrixJob({"job": CHECKS, "cell": CHECKS, "shard": "1/1", **dict.fromkeys(USUAL_AXES, "")})
         )
-    base = triggers.current().base
+    trigger = triggers.current()
+    base = trigger.base
     if base:
         # A commit is the same for all jobs. An agent that keeps its clone has the branch as it last saw it.
         base = git(project.root, "merge-base", "HEAD", base).strip() or base
+    # An entry of GitHub's cache never changes, so there is a new one each week, and for a new configuration.
+    cache = f"{time.strftime('%G-%V', time.gmtime())}-{files.sha256_of(project.root / 'pyproject.toml')[:8]}"
     return [
         replace(
             job,
             values={**job.values, "profile": profile.name, "base": base},
-            for_github=_list_needs(project, profile, job),
+            for_github=_list_needs(project, profile, job, trigger, cache),
         )
         for job in jobs
     ]
 
 
-def _list_needs(project: Project, profile: Profile, job: MatrixJob) -> dict[str, object]:
+def _list_needs(
+    project: Project, profile: Profile, job: MatrixJob, trigger: triggers.Trigger, cache: str
+) -> dict[str, object]:
     """Say which secrets, container and cache the job gets."""
     cell = job.remote.cell if job.remote else None
     if not cell or is_kept_off(TriggerKeys.of(profile), cell):
@@ -104,14 +109,12 @@ def _list_needs(project: Project, profile: Profile, job: MatrixJob) -> dict[str,
     names = with_needs(cell.suites, profile.suites_of(cell))
     suites = [suite for suite in cell.suites if suite.name in names]
     is_contained = cell.name in project.footprint.contained
-    # An entry of GitHub's cache never changes, so there is a new one each week, and for a new configuration.
-    configuration = files.sha256_of(project.root / "pyproject.toml")
     secrets = list_secrets_of_cell(project, suites, is_contained=is_contained)
     return {
         "secrets": secrets,
         "container": "yes" if is_contained else "",
-        "cache": f"{time.strftime('%G-%V', time.gmtime())}-{configuration[:8]}",
-        "saves": triggers.current().is_of_default_branch and not secrets,  # forks can read the cache
+        "cache": cache,
+        "saves": trigger.is_of_default_branch and not secrets,  # forks can read the cache
     }
 
 

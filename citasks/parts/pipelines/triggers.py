@@ -85,9 +85,8 @@ def _read_github() -> Trigger:
     if pull := payload.get("pull_request"):
         source = pull["head"]["repo"] or {}  # a deleted fork is null
         is_foreign = source.get("full_name") != pull["base"]["repo"]["full_name"]
-        is_dependabots = (
-            pull.get("user", {}).get("login") == "dependabot[bot]"
-        )  # which gets no secrets either
+        # Dependabot's pull requests get no secrets either.
+        is_dependabots = pull.get("user", {}).get("login") == "dependabot[bot]"
         labels = tuple(label["name"] for label in pull.get("labels", ()))
         return replace(_pull_request(is_foreign or is_dependabots, pull["base"]["ref"]), labels=labels)
     if event == "push" and ref.startswith("refs/tags/"):

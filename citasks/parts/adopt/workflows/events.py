@@ -8,8 +8,9 @@ from typing import Any
 
 from citasks.parts.adopt.workflows.documents import as_list, as_table, as_text
 from citasks.parts.adopt.workflows.expressions import OWN_NAME, Open
+from citasks.parts.pipelines.keys import LABEL, TAG
+from citasks.parts.pipelines.triggers import MERGE_QUEUE, PULL_REQUEST, PUSH
 
-PULL_REQUEST = "pull-request"
 SCHEDULE = "schedule:"  # followed by the cron line
 MAIN_BRANCHES = ("main", "master", "develop", "dev")
 ON_REQUEST = ("workflow_dispatch", "workflow_call")
@@ -50,13 +51,13 @@ def list_events(triggers: Mapping[str, Any], labels: Iterable[str]) -> Iterator[
                 cron = as_text(as_table(entry).get("cron"))
                 yield Event(SCHEDULE + _spell_in_numbers(cron), _describe(trigger, {"schedule": cron}))
         elif trigger == "merge_group":
-            yield Event("merge-queue", _describe(trigger, {}, "refs/heads/gh-readonly-queue/main"))
+            yield Event(MERGE_QUEUE, _describe(trigger, {}, "refs/heads/gh-readonly-queue/main"))
         elif trigger == "push":
             for tag in map(as_text, as_list(filters.get("tags"))):
-                yield Event(f"tag:{tag}", _describe(trigger, {}, f"refs/tags/{tag}"))
+                yield Event(TAG + tag, _describe(trigger, {}, f"refs/tags/{tag}"))
             if "tags" in filters and not _read_filter(filters, "branches"):
                 continue
-            push = Event("push", _describe(trigger, {}, f"refs/heads/{branch}"), tuple(patterns))
+            push = Event(PUSH, _describe(trigger, {}, f"refs/heads/{branch}"), tuple(patterns))
             yield push if branch else f"a push to {', '.join(patterns)}"
         elif trigger == "pull_request" and branch:
             yield from _list_pull_requests(as_list(filters.get("types")), labels, branch)
@@ -94,7 +95,7 @@ def _list_pull_requests(types: list[str], labels: Iterable[str], base: str) -> I
     if is_for_commits or "labeled" in types:
         for name in labels:
             action = "labeled" if "labeled" in types else "synchronize"
-            yield Event(f"label:{name}", describe(action, [name]))
+            yield Event(LABEL + name, describe(action, [name]))
     else:
         yield f"a pull request that is {' or '.join(map(as_text, types))}"
 

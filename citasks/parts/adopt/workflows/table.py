@@ -9,10 +9,11 @@ from typing import Any
 from citasks.core.base.version import release_numbers
 from citasks.core.config.load import RESERVED_SUITES
 from citasks.parts.adopt.workflows.cells import Cell, Selectors, join_blocks, make_cell
-from citasks.parts.adopt.workflows.events import PULL_REQUEST, SCHEDULE
+from citasks.parts.adopt.workflows.events import SCHEDULE
 from citasks.parts.adopt.workflows.model import RUNNERS, Job, Run
 from citasks.parts.adopt.workflows.suites import Table, list_checks, list_secrets, list_suites
-from citasks.parts.pipelines.triggers import is_self_hosted
+from citasks.parts.pipelines.keys import LABEL
+from citasks.parts.pipelines.triggers import PULL_REQUEST, is_self_hosted
 
 PROFILE_NAMES = {PULL_REQUEST: "pr", "schedule": "nightly"}
 
@@ -85,12 +86,12 @@ def _gather_work(jobs: Sequence[Job], secrets: Sequence[str]) -> tuple[list[Work
         cell = cell.with_axis("variant", variants[cell.environment])
         for name, keys in list_suites(run, secrets):
             suite = suites.setdefault(json.dumps(keys), Work(name, keys))
-            is_label = run.event.name.startswith("label:")  # its profile adds to that of pull requests
+            is_label = run.event.name.startswith(LABEL)  # its profile adds to that of pull requests
             if not (is_label and cell in suite.cells.get(PULL_REQUEST, ())):
                 suite.cells.setdefault(run.event.name, []).append(cell)
     for check in checks.values():
         if PULL_REQUEST in check.cells:
-            check.cells = {event: [] for event in check.cells if not event.startswith("label:")}
+            check.cells = {event: [] for event in check.cells if not event.startswith(LABEL)}
     return list(suites.values()), list(checks.values())
 
 

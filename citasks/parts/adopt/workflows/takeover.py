@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from citasks.core.base.errors import UsageError
 from citasks.core.base.files import parse_toml, toml_pairs
 from citasks.core.config.load import parse
-from citasks.parts.adopt.workflows.events import PULL_REQUEST
 from citasks.parts.adopt.workflows.expressions import UNKNOWN
 from citasks.parts.adopt.workflows.jobs import read_jobs
 from citasks.parts.adopt.workflows.model import Job, Repository
 from citasks.parts.adopt.workflows.suites import Table, sift_variables
 from citasks.parts.adopt.workflows.table import build_table
+from citasks.parts.pipelines.keys import LABEL
+from citasks.parts.pipelines.triggers import PULL_REQUEST
 
 WIDTH = 110
 LONGEST_REASON = 200
@@ -53,7 +54,7 @@ def take_over(repository: Repository, is_installed: Callable[[str], bool]) -> Ta
 
 def _leave_out_labels(jobs: Sequence[Job]) -> None:
     for job in jobs:
-        kept = [run for run in job.runs if not run.event.name.startswith("label:")]
+        kept = [run for run in job.runs if not run.event.name.startswith(LABEL)]
         if len(kept) < len(job.runs):
             job.gaps.append("a label can only add to a profile for pull requests, and there is none")
         job.runs = kept
