@@ -49,7 +49,7 @@ class TriggerKeys(Keys):
     def fits(self, trigger: "Trigger") -> bool:
         if trigger.tag:
             patterns = (event.removeprefix(TAG) for event in self.events if event.startswith(TAG))
-            return any(_matches(pattern, trigger.tag) for pattern in patterns)
+            return any(matches(pattern, trigger.tag) for pattern in patterns)
         return trigger.event in self.events and trigger.cron in ("", self.schedule)
 
     def labels(self, cell: Axes) -> tuple[str, ...]:
@@ -90,6 +90,9 @@ class PipelineKeys(Keys):
     pipeline: Pipeline = Pipeline()
 
 
-def _matches(pattern: str, name: str) -> bool:
+def matches(pattern: str, name: str) -> bool:
+    """Whether one of GitHub's patterns takes the branch or tag."""
+    if not re.fullmatch(_PATTERN, pattern):
+        return False
     meanings = {"**": ".*", "*": "[^/]*", ".": r"\."}
     return bool(re.fullmatch(re.sub(r"\*\*?|\.", lambda found: meanings[found[0]], pattern), name))

@@ -190,6 +190,10 @@ def test_the_draft_runs_the_tests_of_the_workflow_and_init_runs_nothing(stranger
         ("{name: More, run: make install-tests}", '"More" calls `make install-tests`'),
         ("{name: More, shell: python, run: import tests}", '"More" is no shell script'),
         ("{run: pytest more, env: {TOKEN: '${{ secrets.OTHER }}'}}", "TOKEN comes from a secret of another"),
+        ("{name: More, run: pytest more, continue-on-error: true}", '"More" may fail'),
+        ("{name: More, run: mkdir ~/data}", '"More" calls `mkdir'),
+        ("{name: More, run: git clone https://example.com/acme/thing}", '"More" calls `git clone'),
+        ("echo six > more.txt", "it writes more.txt"),
         ("{run: pytest more --cov-fail-under=90}", "must become `fail_under`"),
     ],
 )
@@ -320,3 +324,28 @@ def test_a_container_keeps_its_gpus_and_a_runner_group_its_name(init):
         "all",
     )
     assert TriggerKeys.of(project.profiles["pr"]).labels(cell) == ("group=big",)
+
+
+def test_written_lists_lone_packages_clones_and_homebrews_folders_become_keys(init):
+    steps = (
+        "echo 'six<2' > pins.txt && printf 'numba\\nllvmlite\\n' > out.txt",
+        "uv pip install '.[test]' -c pins.txt --excludes out.txt",
+        "pip install --no-deps idna",
+        "git clone --depth 1 -b v2 https://example.com/acme/pictures.git samples",
+        'echo "DYLD_LIBRARY_PATH=$(brew --prefix libomp)/lib:$DYLD_LIBRARY_PATH" >> $GITHUB_ENV',
+        "pytest tests",
+    )
+    project, said = init({CI: workflow(*steps, job="runs-on: macos-15")})
+    settings = project.cells[0].settings
+    assert (settings.pin, settings.drop, settings.install) == (("six<2",), ("llvmlite", "numba"), ())
+    assert settings.env == {"DYLD_LIBRARY_PATH": "/opt/homebrew/opt/libomp/lib:"}
+    assert 'post-install = ["pip install --no-deps idna"]' in said
+    assert 'git = "https://example.com/acme/pictures.git" revision = "v2" into = "samples"' in said
+    assert 'data = ["samples"]' in said and "taken over ci.yml: unit" in said
+
+
+@pytest.mark.parametrize(("first", "shards"), [("true", 3), ("python prepare.py", 1)])
+def test_jobs_that_only_call_pytest_stay_as_many(init, first, shards):
+    job = "strategy: {matrix: {group: [a, b, c]}}"
+    project, _ = init({CI: workflow(INSTALL, first, "pytest -m ${{ matrix.group }}", job=job)})
+    assert (len(project.cells), project.profiles["pr"].shards) == (1, shards)

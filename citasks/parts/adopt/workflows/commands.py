@@ -6,6 +6,8 @@ import re
 import shlex
 from dataclasses import dataclass, field, replace
 
+from packaging.utils import canonicalize_name
+
 from citasks.parts.adopt.workflows import installs, recipes
 from citasks.parts.adopt.workflows.documents import Budget, Unreadable, read_text
 from citasks.parts.adopt.workflows.expressions import UNKNOWN
@@ -32,7 +34,13 @@ NOT_FOR_A_SUITE = re.compile(
     r"|pip3?|uvx?|poetry|pdm|hatch|[tn]ox|npm|gh|aws|modal|source|eval)(?![\w./-])|GITHUB_|RUNNER_|\ufffd"
 )
 NEEDS_THE_SHELL = re.compile(r"exit|\[+|\.|unset|pushd|popd|ulimit|trap|git|rm|mv|sed")
-INSTALLS = re.compile(r"\bsudo |(pip3?|conda|brew) install|uv (run|sync)|(?m:^make .*(install|setup|env))")
+INSTALLS = re.compile(
+    r"\bsudo |git clone|(pip3?|conda|brew) install|uv (run|sync)|(?m:^make .*(install|setup|env))"
+)
+CLONE = re.compile(
+    r"(--depth[ =]1 |(-b|--branch)[ =](?P<revision>\S+) )*"
+    r"(?P<url>https://\S+/(?P<name>[\w.-]+?)(\.git)?)( (?P<folder>\w[\w./-]*))?"
+)
 PUBLISHES = re.compile(r"twine upload|\w+ publish|gh-deploy|git push|docker push|gh release|mike deploy")
 
 
@@ -84,10 +92,18 @@ class Reader:
                 return
             if "GITHUB_STEP_SUMMARY" in call.output:
                 raise Unreadable
-        if not call.is_plain or UNKNOWN in text + call.folder or writes_file:
+        if not call.is_plain or UNKNOWN in text + call.folder:
             raise Unreadable
         call = replace(call, words=words)
         match words:
+            case ["echo" | "printf" | "touch", *_] if (call.output or words[-1]).endswith(".txt"):
+                installs.take_written_list(self.run, call)
+            case _ if writes_file:
+                raise Unreadable
+            case ["pip", "install", *rest] | ["uv", "pip", "install", *rest] if installs.adds_alone(rest):
+                self.run.add("post-install", shlex.join(["pip", "install", *rest]))
+            case ["git", "clone", *rest]:
+                self._take_clone(call, rest)
             case (
                 ["pip", "install", *rest]
                 | ["uv", "pip" | "tool", "install", *rest]
@@ -137,6 +153,21 @@ class Reader:
             installs.take_sync(self.run, call, options, "uv.lock")
         self._take_call(replace(call, words=["python", *words] if words[0].endswith(".py") else words), depth)
 
+    def _take_clone(self, call: Call, arguments: list[str]) -> None:
+        found = CLONE.fullmatch(" ".join(arguments))
+        if not found:
+            raise Unreadable
+        into = self.run.locate(call.folder, found["folder"] or found["name"])
+        is_itself = canonicalize_name(found["name"]) == canonicalize_name(self.run.repository.metadata.name)
+        if into.startswith((".", "/")) or is_itself:
+            raise Unreadable
+        revision = {"revision": found["revision"]} if found["revision"] else {}
+        self.run.data[canonicalize_name(into.replace("/", "-"))] = {
+            "git": found["url"],
+            **revision,
+            "into": into,
+        }
+
     def _take_make(self, call: Call, depth: int) -> None:
         try:
             script = recipes.spell_make(self._read(call, "Makefile"), call.words[1:], call.env)
@@ -157,8 +188,10 @@ class Reader:
     def _take_inner(self, script: str, call: Call, depth: int, arguments: list[str] | None = None) -> None:
         """Take what a recipe or a script does. One that is unclear but installs nothing is called."""
         before = len(self.run.commands)
-        numbered = {str(number): word for number, word in enumerate(arguments or (), 1)}
-        missed = self.take_script(script, Shell(dict(call.env), call.folder, numbered), depth + 1)
+        variables = self.run.runner_variables | {
+            str(number): word for number, word in enumerate(arguments or (), 1)
+        }
+        missed = self.take_script(script, Shell(dict(call.env), call.folder, variables), depth + 1)
         if not missed:
             return
         if call.words[0] in ("tox", "eval") or INSTALLS.search(f"{shlex.join(call.words)}\n{script}"):

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
 from citasks.parts.adopt.workflows.documents import as_list, as_table, as_text
 from citasks.parts.adopt.workflows.expressions import OWN_NAME, Open
-from citasks.parts.pipelines.keys import LABEL, TAG
+from citasks.parts.pipelines.keys import LABEL, TAG, matches
 from citasks.parts.pipelines.triggers import MERGE_QUEUE, PULL_REQUEST, PUSH
 
 SCHEDULE = "schedule:"  # followed by the cron line
@@ -45,7 +44,7 @@ def list_events(triggers: Mapping[str, Any], labels: Iterable[str]) -> Iterator[
     for trigger, given in triggers.items():
         filters = as_table(given)
         patterns = _read_filter(filters, "branches") or ["**"]
-        branch = next((name for name in MAIN_BRANCHES if _matches(name, patterns)), "")
+        branch = next((name for name in MAIN_BRANCHES if _is_chosen(name, patterns)), "")
         if trigger == "schedule":
             for entry in as_list(given):
                 cron = as_text(as_table(entry).get("cron"))
@@ -120,8 +119,8 @@ def _read_filter(filters: Mapping[str, Any], key: str) -> list[str]:
     return ["**", *ignored] if ignored else [as_text(pattern) for pattern in as_list(filters.get(key))]
 
 
-def _matches(name: str, patterns: list[str]) -> bool:
-    matching = [pattern for pattern in patterns if fnmatchcase(name, pattern.removeprefix("!"))]
+def _is_chosen(name: str, patterns: list[str]) -> bool:
+    matching = [pattern for pattern in patterns if matches(pattern.removeprefix("!"), name)]
     return bool(matching) and not matching[-1].startswith("!")
 
 

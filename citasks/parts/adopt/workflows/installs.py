@@ -24,6 +24,7 @@ LISTS = {
     "--group": "groups",
     "--only-group": "groups",
 }
+FILE_KEYS = {"-c": "pin", "--constraint": "pin", "--excludes": "drop"}  # for the lines of a written file
 IDLE_WITH_VALUE = (
     "-P",
     "--upgrade-package",
@@ -35,28 +36,12 @@ IDLE_WITH_VALUE = (
     "--cache-dir",
 )
 WITH_VALUE = (
-    *(
-        *INDEXES,
-        *LISTS,
-        *IDLE_WITH_VALUE,
-        "-r",
-        "--requirement",
-        "-c",
-        "--constraint",
-        "-e",
-        "--editable",
-        "-p",
-    ),
-    *(
-        "--python",
-        "--resolution",
-        "--exclude-newer",
-        "--torch-backend",
-        "--with",
-        "--from",
-        "--excludes",
-        "--no-group",
-    ),
+    *INDEXES,
+    *LISTS,
+    *FILE_KEYS,
+    *IDLE_WITH_VALUE,
+    *("-r", "--requirement", "-e", "--editable", "-p", "--python", "--with", "--from"),
+    *("--resolution", "--exclude-newer", "--torch-backend", "--no-group"),
 )
 VARIABLES = {  # that stand for an option
     **dict.fromkeys(
@@ -87,6 +72,28 @@ def split_options(words: Sequence[str], *, until_command: bool = False) -> tuple
         else:
             options.append((name, rest.pop(0) if word in WITH_VALUE and rest else value))
     return options, rest
+
+
+def adds_alone(words: Sequence[str]) -> bool:
+    """Whether pip is to add packages of the index without their dependencies, for which there is no key."""
+    names = [word for word in words if word != "--no-deps"]
+    return names != list(words) and all(re.fullmatch(r"[A-Za-z][\w.=<>-]*", name) for name in names)
+
+
+def take_written_list(run: Run, call: Call) -> None:
+    """Take a file of requirements that the job writes itself."""
+    match call.words:
+        case ["touch", path]:
+            text = ""
+        case ["echo", "-e", text] | ["printf", text]:
+            path, text = call.output, text.replace("\\n", "\n")
+        case ["echo", text]:
+            path = call.output
+        case _:
+            raise Unreadable
+    if run.locate(call.folder, path) in run.written or _is_in_repository(run, run.locate(call.folder, path)):
+        raise Unreadable
+    run.written[run.locate(call.folder, path)] = [line for line in text.splitlines() if line]
 
 
 def take_system_packages(run: Run, manager: str, words: Sequence[str]) -> None:
@@ -134,6 +141,8 @@ def take_pip(run: Run, call: Call, options: Options) -> None:
             named.append(_take_requirement(run, call, value))
         elif name in LISTS:
             run.add(LISTS[name], *re.split("[, ]+", value))
+        elif name in FILE_KEYS and run.locate(call.folder, value) in run.written:
+            run.add(FILE_KEYS[name], *run.written.pop(run.locate(call.folder, value)))
         elif name in ("-r", "--requirement") and value == "pyproject.toml":
             named.append(_take_requirement(run, call, "."))
         elif name in ("-r", "--requirement"):
@@ -172,10 +181,14 @@ def take_pip(run: Run, call: Call, options: Options) -> None:
 
 def _locate_file(run: Run, call: Call, path: str) -> str:
     located = run.locate(call.folder, path)
-    file = (run.repository.top / run.repository.folder / located).resolve()
-    if not file.exists() or not file.is_relative_to(run.repository.top.resolve()):
+    if not _is_in_repository(run, located):
         raise Unreadable  # the job makes it
     return located
+
+
+def _is_in_repository(run: Run, located: str) -> bool:
+    file = (run.repository.top / run.repository.folder / located).resolve()
+    return file.exists() and file.is_relative_to(run.repository.top.resolve())
 
 
 def _take_requirement(run: Run, call: Call, text: str) -> str:

@@ -25,7 +25,6 @@ from citasks.parts.adopt.workflows.steps import CHANGE_FILTERS, DEEPEST, assume_
 from citasks.parts.pipelines.triggers import is_self_hosted
 
 MOST_POINTS = 1_000  # of a matrix, before `exclude`
-RUNNER_NAMES = {"linux": "Linux", "linux-arm": "Linux", "macos": "macOS", "windows": "Windows"}
 
 
 @dataclass(frozen=True)
@@ -198,7 +197,7 @@ def _read_run(caller: Caller, workflow: Mapping[str, Any], table: Mapping[str, A
     run = Run(template.repository, template.name, template.event, template.paths, template.skips_drafts)
     run.gaps += template.gaps
     _take_machine(run, fill(table.get("runs-on"), contexts))
-    contexts["runner"] = Open({"os": RUNNER_NAMES[run.axes["os"]]})
+    contexts["runner"] = Open({"os": run.runner_variables["RUNNER_OS"]})
     contexts["env"] = contexts["env"] | read_env(as_table(table.get("container")).get("env"), contexts)
     contexts["env"] |= read_env(table.get("env"), contexts)
     _take_container(run, fill(table.get("container"), contexts))
@@ -208,12 +207,14 @@ def _read_run(caller: Caller, workflow: Mapping[str, Any], table: Mapping[str, A
         run.settings["advisory"] = True
     defaults = [as_table(as_table(owner.get("defaults")).get("run")) for owner in (workflow, table)]
     folder = as_text(fill((defaults[0] | defaults[1]).get("working-directory"), contexts))
+    before_steps = len(run.gaps)
     take_steps(Reader(run, caller.budget), table.get("steps"), contexts, folder or ".")
+    run.gaps += [f"it writes {path}" for path in run.written]
     if run.settings.get("publishes"):
         raise Unreadable("it publishes")
     if table.get("environment"):
         raise Unreadable("it has an `environment`, whose approvals and secrets the pipeline lacks")
-    step_gaps = run.gaps[len(template.gaps) :]
+    step_gaps = run.gaps[before_steps:]
     is_named_so = run.installs_project and TESTS.search(caller.title + run.name)
     is_useful = any(
         is_named_so or command.is_test or LINTERS.search(" ".join(command.words)) for command in run.commands

@@ -14,6 +14,8 @@ TESTS = re.compile(
 )
 PYTHON_VERSION = re.compile(r"3\.\d+(\.\d+)?t?")
 RUNNERS = r"pytest|unittest|run_?\w*tests|\bmake \S*test"
+RUNNER_NAMES = {"linux": "Linux", "linux-arm": "Linux", "macos": "macOS", "windows": "Windows"}
+ARM_MAC = r"macos-(1[4-9]|2\d)(-xlarge)?"  # GitHub's own, as is macos-latest
 LINTERS = re.compile(
     r"\b(ruff|flake8|black|isort|mypy|pyright|pylint|pyre|pyrefly|ty|codespell|pre-commit|prek|ufmt|lint|quality)\b"
 )
@@ -55,9 +57,11 @@ class Run:
     axes: dict[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] = ()  # of a machine that is not the usual one for its system
     settings: dict[str, object] = field(default_factory=dict)  # keys of a matrix block
-    lists: dict[str, list[str]] = field(default_factory=dict)  # its extras, groups and requirement files
+    lists: dict[str, list[str]] = field(default_factory=dict)  # the block's keys that take names
     install: dict[str, str] = field(default_factory=dict)  # by the package's name
     system_packages: dict[str, list[str]] = field(default_factory=dict)
+    written: dict[str, list[str]] = field(default_factory=dict)  # lists that no installation has read yet
+    data: dict[str, dict[str, str]] = field(default_factory=dict)
     installs_project: bool = False
     has_gpus: bool = False  # in its container
     commands: list[Command] = field(default_factory=list)
@@ -76,9 +80,19 @@ class Run:
         return posixpath.relpath(posixpath.join("/workspace", folder, path), project)
 
     @property
+    def runner_variables(self) -> dict[str, str]:
+        known = {
+            "RUNNER_OS": RUNNER_NAMES[self.axes["os"]],
+            "GITHUB_EVENT_NAME": self.event.github["event_name"],
+        }
+        if self.axes["os"] == "macos" and all(re.fullmatch(ARM_MAC, label) for label in self.labels):
+            known |= {"HOMEBREW_PREFIX": "/opt/homebrew", "DYLD_LIBRARY_PATH": ""}
+        return known
+
+    @property
     def is_check(self) -> bool:
         """Whether it only lints, and needs nothing but its linters."""
-        needs_more = self.installs_project or any(self.lists.values()) or self.system_packages
+        needs_more = self.installs_project or any(self.lists.values()) or self.system_packages or self.data
         is_plain = all(command.folder == "." and not command.is_test for command in self.commands)
         has_secrets = any(SECRET in value for command in self.commands for value in command.env.values())
         return is_plain and not (needs_more or has_secrets) and "torch" not in self.axes

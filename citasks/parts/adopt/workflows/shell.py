@@ -143,11 +143,13 @@ class Shell:
                 return found[0][1:]
             if echo := re.fullmatch(r"""\$\(echo ("[^"()]*"|[^\s()]+) *\| *tr '(.)' '(.)'\)""", found[0]):
                 return " ".join(self._expand(echo[1])).replace(echo[2], echo[3])
-            value = (self.env | self.variables).get(found[1] or found[2] or "", UNKNOWN)
+            if formula := re.fullmatch(r"\$\(brew --prefix ([\w@.-]+)\)", found[0]):
+                return f"{self.variables.get('HOMEBREW_PREFIX', UNKNOWN)}/opt/{formula[1]}"
+            value = (self.variables | self.env).get(found[1] or found[2] or "", UNKNOWN)
             return value if len(value) * len(token) < LARGEST else UNKNOWN
 
         variable = rf"""\\[$"\\]|\$\{{(\w+)\}}|\$(\w+)|{SUBSTITUTION}|\$\{{[^}}]*\}}|\$[@*?#]"""
-        text = ""
+        text = UNKNOWN if token.startswith("~") else ""
         for piece in re.findall(
             rf"""'[^']*'|"(?:{SUBSTITUTION}|\\.|[^"\\])*"|(?:{SUBSTITUTION}|\\.|[^'"\\])+""", token, re.DOTALL
         ):

@@ -56,12 +56,11 @@ def take_steps(reader: Reader, steps: object, contexts: Open, folder: str = ".",
             run.gaps.append(f'the step "{name}" is no shell script')
         elif script:
             place = as_text(fill(step.get("working-directory"), contexts)) or folder
-            known = {
-                "RUNNER_OS": contexts["runner"]["os"],
-                "GITHUB_EVENT_NAME": contexts["github"]["event_name"],
-            }
-            missed = reader.take_script(script, Shell(dict(contexts["env"]), place, known))
+            before = len(run.commands)
+            missed = reader.take_script(script, Shell(dict(contexts["env"]), place, run.runner_variables))
             run.gaps += [f'the step "{name}" calls `{call}`' for call in missed[:1]]
+            if run.commands[before:] and fill(step.get("continue-on-error"), contexts):
+                run.gaps.append(f'the step "{name}" may fail, while its suite may not')
         elif action.startswith("./"):
             _take_composite(reader, action, inputs, contexts, depth)
         elif not _take_action(run, action.lower(), inputs, contexts["env"]):

@@ -55,6 +55,7 @@ def list_suites(run: Run, secrets_of_all: Sequence[str]) -> Iterator[tuple[str, 
             **(_read_pytest(run, command.words[1:]) if command.words[0] == "pytest" else {}),
             "env": env,
             "cwd": command.folder if command.folder != "." else "",
+            "data": list(run.data),
             "secrets": [name for name in list_secrets(command.env) if name not in secrets_of_all],
             "when-changed": [_locate_pattern(run, pattern) for pattern in run.paths],
         }

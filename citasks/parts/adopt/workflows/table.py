@@ -51,6 +51,7 @@ def build_table(jobs: Sequence[Job], is_installed: Callable[[str], bool]) -> tup
         | ({"cells": selectors.spell(suite.all_cells)} if cells != suite.all_cells else {})
         for suite in suites
     }
+    table["data"] = {name: keys for run in runs for name, keys in run.data.items()}
     table["checks"] = {check.name: check.keys for check in checks}
     table["profiles"] = _build_profiles(runs, suites, checks, selectors)
     table["pipeline"] = _build_pipeline(runs)
@@ -212,6 +213,7 @@ def _build_profiles(
         keys: Table = {
             "suites": chosen if chosen != possible else [],
             "checks": [check.name for check in checks if event in check.cells],
+            "shards": _count_shards([run for run in runs if run.event.name == event], cells),
             "runs-on": _list_machines(cells, selectors),
         }
         keys = {"cells": selectors.spell(cells), **{key: value for key, value in keys.items() if value}}
@@ -236,6 +238,13 @@ def _build_profiles(
         if event == PULL_REQUEST and tests and all(run.skips_drafts for run in tests):
             profile["drafts"] = False
     return profiles
+
+
+def _count_shards(runs: Sequence[Run], cells: Sequence[Cell]) -> int | None:
+    """Keep as many jobs as there were, if each only calls pytest. Other commands may need each other."""
+    programs = [[command.words[0] for command in run.commands] for run in runs if not run.is_check]
+    shards = len(programs) // max(len(cells), 1)
+    return shards if shards > 1 and all(called == ["pytest"] for called in programs) else None
 
 
 def _list_machines(cells: Iterable[Cell], selectors: Selectors) -> Table:
