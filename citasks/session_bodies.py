@@ -39,6 +39,7 @@ def cell_session(
     passed = is_left = False
     try:
         selection = _read_selection(project, cell, session)
+        _heed_test_path(project, cell, selection, session)
         run = CellRun(project, cell, selection, selection.suites(cell))
         stage = Stage(run)
         passed = run_cell(run, _as_steps(before, stage), _as_steps(after, stage))
@@ -67,6 +68,26 @@ def _heed_systems(project: Project, cell: Cell, session: nox.Session) -> None:
         session.skip(f"it is for {cell.os}")
     elif not (_names_sessions(session) or _yet_to_start(project, session)):
         note_other_systems(project.cells_of(profile) if profile else project.default_cells)
+
+
+def _heed_test_path(project: Project, cell: Cell, selection: Selection, session: nox.Session) -> None:
+    """Skip a cell that has only commands if the command line names tests. Refuse it if no cell runs them."""
+    # Only pytest could tell a later path from an option's value, and such a cell may have no pytest.
+    path = next(iter(selection.arguments), "-")
+    if path.startswith("-") or any(suite.pytest is not None for suite in selection.suites(cell)):
+        return
+    runner = session._runner
+    is_worker = runner.global_config.parallel_worker  # it is not told what else the command runs
+    for other in project.cells:
+        is_chosen = is_worker or other.id in runner.manifest or other.name in runner.manifest
+        names = Selection.parse(session.posargs).within(selection.profile, other).names
+        tested = [suite.name for suite in other.suites if suite.pytest is not None]
+        if is_chosen and other.runs_here and set(tested) & set(names or tested):
+            session.skip(f"it runs only commands, which cannot be narrowed to {path}")
+    raise UsageError(
+        f"{path} is for pytest, but the suites that would run in {cell.name} are only commands.",
+        "Choose a suite that has `pytest`, or use `python3 -m citasks exec -- pytest PATH`.",
+    )
 
 
 def _install_cell(project: Project, cell: Cell, session: nox.Session) -> None:

@@ -80,6 +80,8 @@ def ask_pytest(run: CellRun, recording: Recording) -> bool:
         recording.is_discarded = True
         run.recording = None
         return False
+    if run.selection.arguments and all(suite.pytest is None for suite in run.suites):
+        console.say("These suites are commands, which do not get the arguments for pytest.")
     names = tuple(run.shares)
     if names != recording.result.request.planned:  # the other suites do not hold its paths
         recording.update(request=replace(recording.result.request, planned=names, only=names))

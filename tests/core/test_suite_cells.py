@@ -25,6 +25,28 @@ def test_a_suite_runs_only_in_its_cells_and_is_expected_only_there(workspace):
     workspace.invoke("run-suite", "docs", "--python", sys.executable).expect(0)
 
 
+def test_a_path_runs_no_commands_in_a_cell_without_pytest(workspace):
+    workspace.write({"tests/test_one.py": "def test_one(): pass"})
+    workspace.configure("""
+        [tool.citasks]
+        matrix = [{ variant = ["a", "b"] }]
+        suites.unit = { pytest = ["tests"], cells = "a" }
+        suites.docs = { command = ["python", "-c", "open('built', 'w')"], cells = "b" }
+        profiles.docs.cells = ["b"]
+    """)
+    path, built = "tests/test_one.py", workspace.root / "built"
+
+    for flags in ([], ["-j", "2"]):
+        assert "cannot be narrowed" in workspace.nox(*flags, "--", path).expect(0).text
+        assert workspace.outcomes("test-reports/narrowed/junit.xml") == [("test_one", "passed")]
+    assert "are only commands" in workspace.nox("-t", "b", "--", path).expect(2).text
+    workspace.nox("--", path, env={"CITASKS_PROFILE": "docs"}).expect(2)
+    assert not built.exists()
+
+    assert "do not get the arguments" in workspace.nox("-t", "b", "--", "-k", "one").expect(0).text
+    assert built.exists()
+
+
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("unit", "docs", "message"),
