@@ -180,7 +180,7 @@ def _linked_profile(project: Project, profile: Profile) -> Profile:
 def check_selectors(project: Project, selectors: Iterable[str], path: str) -> None:
     for selector in selectors:
         if " or " in selector:
-            raise Invalid(path, f"{selector!r} has `or`.", "Give a list, which selects what any entry does.")
+            raise Invalid(path, f"{selector!r} has `or`.", "Give each side an entry, or a key, of its own.")
         terms = [term.removeprefix("not ") for term in selector.split(" and ")]
         if terms != [selector]:  # a mistyped word after `not` would select every cell
             check_selectors(project, terms, path)

@@ -34,7 +34,10 @@ class ResolveInput:
         for line in self.lines:
             is_moved = line.name in FAMILY and line.pinned_version not in ("", versions.get(line.name))
             options.setdefault(line.name, []).extend(() if is_moved else line.options)
-        pins = [RequirementLine("", options=tuple(options.get("", ())))]
+        # An exact version needs no --pre, and `uv pip sync` refuses it.
+        pins = [
+            RequirementLine("", options=tuple(pair for pair in options.get("", ()) if pair[0] != "--pre"))
+        ]
         pins += [line for line in self.lines if line.role is Role.BUILD_CONSTRAINT]
         for package in self.with_secrets(lock).packages:
             its_options = options.get(package.name, [])

@@ -99,7 +99,8 @@ def _draft_plainly(edits: Edits, metadata: Metadata, found: Survey) -> tuple[dic
 
 def _spell_tables(table: Mapping[str, Any]) -> Iterator[str]:
     named = ("data", "suites", "checks", "profiles")
-    own = {key: value for key, value in table.items() if value and key not in ("matrix", "pipeline", *named)}
+    given = {key: value for key, value in table.items() if value or value is False}
+    own = {key: value for key, value in given.items() if key not in ("matrix", "pipeline", *named)}
     yield _spell_table("[tool.citasks]", own)
     for block in table["matrix"]:
         yield _spell_table("[[tool.citasks.matrix]]", block)

@@ -31,7 +31,8 @@ def find_package(root: Path, name: str, places: Sequence[str]) -> str:
     candidates = (*packages, *without_init, *modules)
     exact = [candidate for candidate in candidates if candidate.replace(".", "_").lower() == wanted]
     likely = [package for package in packages if "." not in package or package.split(".")[0] in wanted]
-    best = exact or get_close_matches(wanted, likely or packages or modules, n=1, cutoff=0)
+    stems = [package for package in likely if wanted.startswith(f"{package}_")]  # acme of acme_torch
+    best = exact or stems or get_close_matches(wanted, likely or packages or modules, n=1, cutoff=0)
     return best[0] if best else ""
 
 

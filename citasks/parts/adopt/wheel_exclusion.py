@@ -30,7 +30,7 @@ def keep_out_of_wheel(edits: Edits, metadata: Metadata, package: str) -> None:
     if metadata.table("project"):
         given.discard("ext_modules")  # beside that table, it leaves automatic discovery on
     folders = metadata.table("tool", "setuptools", "package-dir") or metadata.option("package_dir")
-    if given == {"package_dir"} and isinstance(folders, dict) and folders.get("") in (".", "./", ""):
+    if given == {"package_dir"} and folders in ({"": "."}, {"": "./"}, {"": ""}):
         edits.ask(
             f"{SWEPT_UP} In pyproject.toml, add:", '[tool.setuptools.packages.find]\nexclude = ["citasks*"]'
         )

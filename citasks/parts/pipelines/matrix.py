@@ -17,7 +17,7 @@ from citasks.core.config.suites import with_needs
 from citasks.parts.pipelines import triggers
 from citasks.parts.pipelines.forks import is_kept_off
 from citasks.parts.pipelines.jobs import MOST_JOBS, RemoteJob, choose_cells, plan_jobs, shards_of
-from citasks.parts.pipelines.keys import TriggerKeys
+from citasks.parts.pipelines.keys import PipelineKeys, TriggerKeys
 from citasks.parts.pipelines.secrets import list_secrets_of_cell
 
 RUN_JOB = 'python3 -m citasks nox -s "$MATRIX_CELL" -- --shard "$MATRIX_SHARD"'
@@ -110,11 +110,13 @@ def _list_needs(
     suites = [suite for suite in cell.suites if suite.name in names]
     is_contained = cell.name in project.footprint.contained
     secrets = list_secrets_of_cell(project, suites, is_contained=is_contained)
+    # Forks can read the cache. So what a secret has fetched goes there only in folders that the user named.
+    is_vouched_for = bool(PipelineKeys.of(project).pipeline.keep) and not project.footprint.caches
     return {
         "secrets": secrets,
         "container": "yes" if is_contained else "",
         "cache": cache,
-        "saves": trigger.is_of_default_branch and not secrets,  # forks can read the cache
+        "saves": trigger.is_of_default_branch and (not secrets or is_vouched_for),
     }
 
 

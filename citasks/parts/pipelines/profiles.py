@@ -41,7 +41,7 @@ def find_profile(project: Project, trigger: Trigger) -> Profile | None:
     fitting = [name for name in keys if keys[name].fits(trigger)]
     names = [name for name in fitting if keys[name].on or keys[name].schedule] or fitting[:1]
     if len(names) > 1:
-        next_step = f"Give each its own `on` or `schedule`, or name one in {VARIABLE}."
+        next_step = f"Name one in {VARIABLE}. In a pipeline, each needs its own `on` or `schedule`."
         raise UsageError(f"The profiles {' and '.join(names)} all run on {trigger}.", next_step)
     if not names and trigger.event == MERGE_QUEUE:
         return find_profile(project, Trigger(PULL_REQUEST))

@@ -96,7 +96,7 @@ def test_a_selector_may_have_and_and_not(load):
         ('variables.os = "1"', "", "another axis has this name"),
         ('variables.A = "postgres://bob:FAKEPW987654@db/x"', "", "holds a credential"),
         ('variables.HF_TOKEN = "hf_abcdefghijklmnop1234"', "", "holds a credential"),
-        ('os = ["linux", "macos"]', 'profiles.p.cells = "linux or macos"', "Give a list"),
+        ('os = ["linux", "macos"]', 'profiles.p.cells = "linux or macos"', "Give each side"),
         ("variables.A = true", "", "expected a string"),
         ('variables.A = ["x y", "x-y"]', "", "is already in"),
         (f'variables.A = "{"x" * 130}"', "", "more than 130 characters"),

@@ -335,3 +335,8 @@ def test_a_group_for_another_python_is_refused(project):
     assert version(project, 'groups = ["test"]', rest=tables) == "2022"
     with pytest.raises(UsageError, match=r"The group new is for Python >=3\.9"):
         version(project, 'groups = ["test"]', rest=tables, python=OLD)
+
+
+def test_pre_lets_a_cell_install_a_prerelease(project, index):
+    index.add("inner", "2023rc1")
+    assert version(project, 'install = ["inner", "--pre"]') == "2023rc1"

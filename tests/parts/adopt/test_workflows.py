@@ -182,7 +182,7 @@ def test_the_draft_runs_the_tests_of_the_workflow_and_init_runs_nothing(stranger
     ("step", "reason"),
     [
         ("{name: More, if: vars.MORE == 'yes', run: pytest more}", '"More" has a condition'),
-        ("{name: More, run: 'pytest ${{ steps.find.outputs.files }}'}", '"More" calls `pytest $?`'),
+        ("{name: More, run: 'pytest ${{ steps.find.outputs.files }}'}", '"More" calls `pytest <unknown>`'),
         ("{name: More, uses: acme/fetch-data@v1}", '"More" uses acme/fetch-data'),
         ("{name: More, run: 'if probe; then pip install six; fi'}", '"More" calls'),
         ("{name: More, run: 'pip install --no-binary :all: six'}", '"More" calls `pip install'),
@@ -349,3 +349,58 @@ def test_jobs_that_only_call_pytest_stay_as_many(init, first, shards):
     job = "strategy: {matrix: {group: [a, b, c]}}"
     project, _ = init({CI: workflow(INSTALL, first, "pytest -m ${{ matrix.group }}", job=job)})
     assert (len(project.cells), project.profiles["pr"].shards) == (1, shards)
+
+
+CPU = "--index-url https://download.pytorch.org/whl/cpu"
+FILES = {
+    "uv.lock": "",
+    "old.txt": "torch==2.1.0",
+    "sub/pyproject.toml": "",
+    "tox.ini": "[testenv]\ncommands = pytest\n[testenv:pre]\npip_pre = true",
+}
+
+
+@pytest.mark.parametrize(
+    ("script", "job", "reason"),
+    [
+        ("uv sync --upgrade", "", "calls `uv sync"),
+        ("cd sub && uv sync", "", "calls `uv sync"),
+        ("pytest a\npip install 'six<2'", "", "changes its environment"),
+        (f"pip install -r old.txt {CPU}", "", "needs a `torch`"),
+        (f"pip install 'torch<2.4' {CPU}", "", "needs a `torch`"),
+        (f"pip install torch {CPU.replace('cpu', 'xpu')}", "", "calls `pip install"),
+        (f"pip install six {CPU.replace('cpu', 'nightly/cpu')}", "", "calls `pip install"),
+        ("pip install torch==2.3.0 && pip install -U torch", "", "calls `pip install -U"),
+        ("pip install --no-deps -r old.txt", "", "calls `pip install"),
+        ("PIP_PRE=1 pip install six", "", "reads PIP_PRE"),
+        ("uv venv --python pypy3.10", "", "calls `uv venv"),
+        ("tox -e pre", "", "calls `tox"),
+        ("tox -e a -e b", "", "calls `tox"),
+        ("python fetch.py || true", "", "calls `python fetch.py"),
+        ("true", "strategy: {matrix: {unused: [a, b]}}", "its matrix varies"),
+        ("true", "runs-on: [self-hosted]", "`self-hosted-forks`"),
+    ],
+)
+def test_an_installation_that_the_draft_would_change_is_named(init, script, job, reason):
+    _, said = init({**FILES, CI: workflow(INSTALL, script, "pytest tests", job=job)})
+    assert reason in said and "taken over" not in said
+
+
+@pytest.mark.parametrize(
+    "makefile",
+    [
+        "ifeq ($(SLOW),1)\nK = --runslow\nendif\ntest:\n\tpytest $(K)\n",
+        "override K = -m fast\ntest:\n\tpytest $(K)\n",
+        "test: ; pytest a\n",
+    ],
+)
+def test_make_itself_runs_a_rule_whose_words_are_not_certain(init, makefile):
+    _, said = init({"Makefile": makefile, CI: workflow(INSTALL, "make test")})
+    assert 'commands = ["make test"]' in said
+
+
+def test_the_python_the_isolation_and_the_only_paths_reach_the_draft(init):
+    script = "uv venv --python python3.12 && pip install --no-build-isolation ."
+    project, said = init({CI: workflow(script, "pytest", on="{pull_request: {paths: [tests/**]}}")})
+    assert (project.cells[0].python, project.cells[0].settings.build_isolation) == ("3.12", False)
+    assert 'when-changed = ["!**", "tests/**"]' in said

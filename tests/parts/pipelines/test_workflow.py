@@ -107,7 +107,9 @@ def test_each_event_gets_its_jobs_and_each_job_only_what_it_needs(workspace, mon
         plan(workspace, monkeypatch, "tag:v1-2")
 
 
-def test_only_the_default_branchs_jobs_without_secrets_write_the_cache(workspace, monkeypatch):
+def test_only_the_default_branch_writes_the_cache_and_with_a_secret_only_named_folders(
+    workspace, monkeypatch
+):
     workspace.configure(
         FULL.replace('secrets = ["INDEX_TOKEN"]', "") + 'main = { on = "push", suites = "s" }'
     )
@@ -119,6 +121,10 @@ def test_only_the_default_branchs_jobs_without_secrets_write_the_cache(workspace
     assert saving == {"py3.12-linux", "py3.12-windows"}
     workspace.invoke("pipeline").expect(0)
     assert "~/.cache/huggingface/hub" in (workspace.root / MAIN).read_text()
+
+    for keep, saves in (("[]", False), ('["weights"]', True)):
+        workspace.configure(f'{PLAIN}secrets = ["HF_TOKEN"]\npipeline.keep = {keep}')
+        assert {job["saves"] for job in plan(workspace, monkeypatch, "").values()} == {saves}
 
 
 def test_a_label_brings_no_suite_that_its_profile_does_not_run(workspace, monkeypatch):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from citasks.core.base.results import USUAL_AXES
+from citasks.core.base.torch_releases import COMPANIONS
 from citasks.core.config.axes import PACKAGES, VARIABLES, Axes
 from citasks.core.config.matrix import driver_python
 from citasks.core.config.profiles import selects
@@ -42,8 +43,11 @@ def make_cell(run: Run, siblings: Sequence[Run], *, has_systems: bool) -> Cell:
         if len(values) > 1 and all(re.fullmatch(r"[\w.]{1,16}", text) for text in values):
             point[f"{VARIABLES}.{name}"] = env.pop(name)
     install = dict(run.install)
+    if any(re.search(r"\bpip\b", " ".join(command.words)) for command in run.commands):
+        install["pip"] = "pip"  # a runner's Python has it, and a cell's has not
     if "torch" in point:
         install.pop("torch", None)
+        install |= {name: name for name in COMPANIONS if name in install}  # the cell's torch decides these
     for name, line in list(install.items()):
         exact = re.fullmatch(r"[\w.-]+==(\d+\.\d+\.\d+)", line)
         if exact and any(other.install.get(name, line) != line for other in siblings):

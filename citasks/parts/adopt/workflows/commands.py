@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from citasks.parts.adopt.workflows import installs, recipes
 from citasks.parts.adopt.workflows.documents import Budget, Unreadable, read_text
 from citasks.parts.adopt.workflows.expressions import UNKNOWN
-from citasks.parts.adopt.workflows.model import PYTHON_VERSION, TESTS, Command, Run
+from citasks.parts.adopt.workflows.model import TESTS, Command, Run
 from citasks.parts.adopt.workflows.shell import ASSIGNMENT, Call, Shell
 
 DEEPEST = 5  # of scripts and recipes that call each other
@@ -20,7 +20,8 @@ IDLE_FORMS = (
     r"echo|printf|cat|ls|pwd|df|du|free|set|true|:|which|printenv|date|uname|nproc|lscpu|sleep|tput|tree",
     r"grep (?!-q).*|head|tail|sort|wc|cut|tr|awk|sha\w+sum|nvidia-smi|swapoff|chmod|chown",
     r"(apt|apt-get|brew) (-\S+ )*(update|upgrade|clean|autoremove|remove|purge|cleanup)|sed .*/etc/apt/\S+",
-    r"rm( -\w+)* ([/$~\ufffd].*|\.?venv)|find /(opt|usr)\S*|docker (rmi|(image|system|builder) prune)",
+    r"rm( -\w+)* (/.*|\ufffd[^/]*|\ufffd/[.*].*|\.?venv)",
+    r"find /(opt|usr)\S*|docker (rmi|(image|system|builder) prune)",
     r"(uv )?pip (list|freeze|show|cache|config list)|uv (cache|tree|python list)|python -m (venv|ensurepip)",
     r"git (config|log|status|rev-parse)|pre-commit install(-hooks)?|curl .*astral\.sh/uv.*|sh$",
     r"coverage (xml|html|combine|report(?!.*fail-under))|(source|\.) \S*activate|conda (activate|info|list)",
@@ -74,6 +75,8 @@ class Reader:
     def _take_call(self, call: Call, depth: int) -> None:
         words = _spell_plainly(call.words)
         text = " ".join(words)
+        if call.is_plain and re.fullmatch(r"python3\.\d+", call.words[0]):
+            installs.take_python(self.run, call.words[0])
         if PUBLISHES.search(text):
             self.run.settings["publishes"] = True
         if "GITHUB_ENV" in call.output and (assignment := ASSIGNMENT.fullmatch(" ".join(words[1:]))):
@@ -87,11 +90,9 @@ class Reader:
             return
         if words[0] == "coveralls":
             raise Unreadable
-        if not re.search(r"pytest|unittest| install ", text):
-            if call.may_fail:
-                return
-            if "GITHUB_STEP_SUMMARY" in call.output:
-                raise Unreadable
+        is_aside = call.may_fail or "GITHUB_STEP_SUMMARY" in call.output
+        if is_aside and not re.search(r"pytest|unittest| install ", text):
+            raise Unreadable
         if not call.is_plain or UNKNOWN in text + call.folder:
             raise Unreadable
         call = replace(call, words=words)
@@ -117,8 +118,8 @@ class Reader:
             case ["poetry", "install", *rest]:
                 installs.take_sync(self.run, call, installs.split_options(rest)[0], "poetry.lock")
             case ["uv", "venv", *rest] | ["uv", "python", "install" | "pin", *rest]:
-                for version in filter(PYTHON_VERSION.fullmatch, rest):
-                    self.run.axes["python"] = version
+                for version in filter(re.compile(r"(python|pypy)?3\.").match, rest):
+                    installs.take_python(self.run, version)
             case ["uv", "run", *rest] | ["uvx", *rest]:
                 self._take_uv_run(call, rest, depth)
             case ["poetry", "run", *rest] if rest:
@@ -209,9 +210,9 @@ class Reader:
         folder = self.run.locate(call.folder)
         if folder.startswith(("..", "/")):
             raise Unreadable(f"{' '.join(call.words)}, outside the project")
-        if re.search(r"\bpip\b", " ".join(call.words)):  # a runner's Python has it, and a cell's has not
-            self.run.install["pip"] = "pip"
         self.run.commands.append(Command(tuple(call.words), call.env, folder))
+        if self.run.commands[-1].is_test:
+            self.run.tested_with.add(self.run.environment)
 
 
 def _spell_plainly(words: list[str]) -> list[str]:

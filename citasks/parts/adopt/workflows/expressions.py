@@ -169,6 +169,8 @@ def _call(function: str, arguments: list[Any]) -> Any:
             return re.sub(r"\{(\d+)\}", lambda field: as_text(arguments[int(field[1]) + 1]), first)
         case "join":
             return (last if arguments[1:] else ",").join(map(as_text, as_list(arguments[0])))
+        case "tojson":
+            return first
         case "fromjson":
             return parse_yaml(first, "the text for fromJSON")  # GitHub takes more than strict JSON
     return UNKNOWN

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from citasks.core.base.torch_releases import COMPANIONS
+from citasks.core.base import torch_releases
+from citasks.core.base.version import release_numbers
 from citasks.core.environment.indexes import PYTORCH_HOST
-from citasks.parts.adopt.workflows.documents import Unreadable, as_list
+from citasks.parts.adopt.workflows.documents import Unreadable, as_list, read_text
+from citasks.parts.adopt.workflows.expressions import is_unknown
 from citasks.parts.adopt.workflows.model import PYTHON_VERSION, Run
 from citasks.parts.adopt.workflows.shell import Call
 
@@ -54,6 +56,11 @@ VARIABLES = {  # that stand for an option
     "UV_EXCLUDE_NEWER": "--exclude-newer",
     "UV_TORCH_BACKEND": "--torch-backend",
 }
+IDLE_VARIABLES = re.compile(
+    r"\w*(CACHE|TIMEOUT|RETRIES|PROGRESS|SYSTEM|LINK_MODE|VERSION|STRATEGY|LOCKED|FROZEN|SYNC)\w*"
+)
+BUILD = r"/(?:(cpu|rocm[\d.]+)|cu(\d+)(\d))\b"
+UPGRADES = {"-U", "--upgrade", "-P", "--upgrade-package"}
 IDLE = re.compile(
     r"-[Uqvn]+|--(upgrade|quiet|verbose|system|user|no-cache(-dir)?|(force-)?reinstall|prefer-binary|locked|frozen"
     r"|no-progress|no-interaction|no-ansi|break-system-packages|active|dev|no-dev|no-default-groups|no-sync"
@@ -100,19 +107,32 @@ def take_system_packages(run: Run, manager: str, words: Sequence[str]) -> None:
     names = [word for word in words if not word.startswith("-")]
     plain = [name for name in names if re.fullmatch(r"[A-Za-z][\w.+@-]*", name)]
     run.system_packages.setdefault(SYSTEM_MANAGERS[manager], []).extend(plain)
-    if plain != names:
+    if plain != names or "-t" in words:
+        raise Unreadable
+
+
+def take_python(run: Run, given: str) -> None:
+    version = given.removeprefix("python")
+    if PYTHON_VERSION.fullmatch(version):
+        run.axes["python"] = version
+    elif version not in ("", "3") and "venv" not in version:
         raise Unreadable
 
 
 def take_sync(run: Run, call: Call, options: Options, lock: str) -> None:
     """Take `uv sync`, `uv run` or `poetry install`, which install the project with its usual groups."""
     metadata = run.repository.metadata
-    if run.locate(call.folder).startswith(("..", "/")):
+    folder = run.locate(call.folder)
+    if folder.startswith(("..", "/")) or (
+        folder != "." and _is_in_repository(run, f"{folder}/pyproject.toml")
+    ):
         raise Unreadable
     run.installs_project = True
-    if (run.repository.top / run.repository.folder / lock).is_file():
-        run.settings["lock"] = lock
     given = {name for name, _ in options}
+    if _is_in_repository(run, lock):
+        if given & UPGRADES:
+            raise Unreadable
+        run.settings["lock"] = lock
     usual = metadata.table("tool", "uv").get("default-groups", ["dev"])
     if lock == "poetry.lock":
         tables = metadata.table("tool", "poetry", "group")
@@ -134,6 +154,10 @@ def take_pip(run: Run, call: Call, options: Options) -> None:
         *((name, call.env[variable]) for variable, name in VARIABLES.items() if variable in call.env),
     ]
     indexes = [value for name, value in options if name in INDEXES]
+    if is_unknown(options):
+        raise Unreadable
+    variables = [name for name in call.env if name.startswith(("PIP_", "UV_")) and name not in VARIABLES]
+    run.gaps += [f"its installation reads {name}" for name in variables if not IDLE_VARIABLES.fullmatch(name)]
     is_whole = True
     named = []
     for name, value in options:
@@ -153,8 +177,8 @@ def take_pip(run: Run, call: Call, options: Options) -> None:
             run.add("extras", *metadata.extras)
         elif name == "--all-groups":
             run.add("groups", *metadata.groups)
-        elif name in ("-p", "--python") and PYTHON_VERSION.fullmatch(value):
-            run.axes["python"] = value
+        elif name in ("-p", "--python"):
+            take_python(run, value)
         elif name == "--resolution":
             run.settings |= {"resolve": "oldest"} if value.startswith("lowest") else {}
         elif name == "--exclude-newer":
@@ -166,14 +190,16 @@ def take_pip(run: Run, call: Call, options: Options) -> None:
         elif name == "--pre":
             run.install |= {} if PYTORCH_HOST in "".join(indexes) else {name: name}
         elif name == "--no-deps":  # for the project itself, its dependencies are there already
-            is_whole &= all(text.startswith(".") for key, text in options if key in ("", "-e"))
-        elif not (IDLE.fullmatch(name) or name in (*INDEXES, *IDLE_WITH_VALUE, "-p", "--python")):
+            is_whole &= all(text.startswith(".") for key, text in options if key in ("", "-e", "-r"))
+        elif not (IDLE.fullmatch(name) or name in (*INDEXES, *IDLE_WITH_VALUE)):
             is_whole = False
     for index in indexes:
+        is_find_links = ("-f", index) in options or ("--find-links", index) in options
+        if PYTORCH_HOST in index and is_find_links and not re.search(BUILD, index):
+            continue  # a page for all builds, of which only a pin chooses one
         if PYTORCH_HOST in index:
-            _take_torch_index(run, index, has_torch="torch" in named)
+            _take_torch_index(run, index, takes_nightly="torch" in named or ("--pre", "") in options)
         else:
-            is_find_links = ("-f", index) in options or ("--find-links", index) in options
             run.install[index] = f"{'--find-links' if is_find_links else '--extra-index-url'} {index}"
     if not is_whole:
         raise Unreadable
@@ -211,6 +237,13 @@ def _take_requirement(run: Run, call: Call, text: str) -> str:
         raise Unreadable from None
     name = canonicalize_name(requirement.name)
     exact = re.fullmatch(r"==(\d+\.\d+)(\.\d+|\.\*)?(?:\+(\w+))?", str(requirement.specifier))
+    is_pinned = run.install.get(name, text) != text or (
+        name == "torch" and run.axes.get("torch", "")[:1].isdigit()
+    )
+    if (name == "torch" and requirement.marker) or (
+        is_pinned and text == name and UPGRADES & set(call.words)
+    ):
+        raise Unreadable
     if name == canonicalize_name(run.repository.metadata.name):
         if not requirement.url:
             raise Unreadable  # it tests a release, and not the checkout
@@ -218,9 +251,8 @@ def _take_requirement(run: Run, call: Call, text: str) -> str:
         _take_extras(run, list(requirement.extras))
     elif name == "torch" and exact:
         run.axes["torch"] = exact[1] + (exact[2] or ".0").removesuffix(".*")
-        _take_torch_index(run, f"/{exact[3]}", has_torch=True)
-    elif name in COMPANIONS and exact:  # the cell's torch decides its version
-        run.install[name] = name
+        if exact[3]:
+            _take_torch_index(run, f"/{exact[3]}", takes_nightly=False)
     elif name not in REPLACED_TOOLS and (requirement.specifier or requirement.url or name not in run.install):
         run.install[name] = text
     return name
@@ -233,12 +265,30 @@ def _take_extras(run: Run, names: Sequence[str]) -> None:
     run.add("extras", *(name for name in names if not known or canonicalize_name(name) in known))
 
 
-def _take_torch_index(run: Run, url: str, *, has_torch: bool) -> None:
-    build = re.search(r"/(?:(cpu|rocm[\d.]+)|cu(\d+)(\d))\b", url)
-    if not build:
-        return
+def _take_torch_index(run: Run, url: str, *, takes_nightly: bool) -> None:
+    build = re.search(BUILD, url)
+    if not build or "/test/" in url or ("/nightly/" in url and not takes_nightly):
+        raise Unreadable
     run.axes["cuda"] = build[1] or f"{build[2]}.{build[3]}"
-    if "/nightly/" in url and has_torch:
+    if "/nightly/" in url:
         run.axes["torch"] = "nightly"
-    elif run.install.get("torch", "torch") == "torch":
+    else:
         run.axes.setdefault("torch", "latest")
+
+
+def check_latest_torch(run: Run) -> None:
+    """A build needs a version of torch. `latest` is only right where nothing holds torch back."""
+    repository = run.repository
+    files = [f"{repository.folder}/{name}" for name in run.lists.get("requirements", ())]
+    lines = [run.install.get("torch", ""), *(read_text(repository.top, name) for name in files)]
+    text = "\n".join(map(str, [*lines, *repository.metadata.dependencies]))
+    bounds = re.findall(
+        r"(?:==|<=?|~=) *(\d+(?:\.\d+)*)", " ".join(re.findall(r"(?m)^torch\b[^-;#\n]*", text))
+    )
+    newest = release_numbers(torch_releases.releases()[-1].version)
+    is_limited = any(release_numbers(bound) <= newest for bound in bounds)
+    if is_limited and run.axes.get("torch") == "latest":
+        del run.axes["torch"]
+        run.gaps.append(
+            "its torch comes from PyTorch's index, for which the cell needs a `torch` and a `cuda`"
+        )

@@ -20,9 +20,10 @@ from citasks.parts.adopt.workflows.documents import (
 )
 from citasks.parts.adopt.workflows.events import Event
 from citasks.parts.adopt.workflows.expressions import SECRET, Open, fill, holds, is_unknown
-from citasks.parts.adopt.workflows.model import LINTERS, RUNNERS, TESTS, Job, Repository, Run
+from citasks.parts.adopt.workflows.installs import check_latest_torch
+from citasks.parts.adopt.workflows.model import LINTERS, PYTHON_VERSION, TESTS, Job, Repository, Run
 from citasks.parts.adopt.workflows.steps import CHANGE_FILTERS, DEEPEST, assume_changes, read_env, take_steps
-from citasks.parts.pipelines.triggers import is_self_hosted
+from citasks.parts.pipelines.triggers import PULL_REQUEST, is_self_hosted
 
 MOST_POINTS = 1_000  # of a matrix, before `exclude`
 
@@ -87,7 +88,7 @@ def _read_workflow(
 def _may_test(name: str, job: object) -> bool:
     calls = as_text([as_table(step).get("run") for step in as_list(as_table(job).get("steps"))])
     is_named_so = TESTS.search(f"{name} {as_table(job).get('uses')}") or re.search("lint|integration", name)
-    return bool(is_named_so or re.search(RUNNERS, calls) or LINTERS.search(calls))
+    return bool(is_named_so or TESTS.search(calls) or LINTERS.search(calls))
 
 
 def _read_runs(jobs: dict[str, Job], workflow: Mapping[str, Any], caller: Caller) -> None:
@@ -225,7 +226,25 @@ def _read_run(caller: Caller, workflow: Mapping[str, Any], table: Mapping[str, A
     # Half of a job is worth having for its tests, but not for scripts that may need the other half.
     if step_gaps and not any(command.calls_runner for command in run.commands):
         raise Unreadable(step_gaps[0])
+    _name_differences(run)
+    check_latest_torch(run)
+    pinned = read_text(run.repository.top, ".python-version").strip()
+    if PYTHON_VERSION.fullmatch(pinned):
+        run.axes.setdefault("python", pinned)
     return run
+
+
+def _name_differences(run: Run) -> None:
+    """Name what citasks does in another way than the job, although every step was understood."""
+    if run.tested_with - {run.environment}:
+        run.gaps.append("it changes its environment after a test, while a cell installs everything first")
+    if run.system_packages and (is_self_hosted(run.labels) or "image" in run.settings):
+        run.gaps.append("its system packages must be on the machine or in the image beforehand")
+    if run.event.name == PULL_REQUEST and is_self_hosted(run.labels):
+        run.gaps.append("a fork's pull request fails on its machine, unless you set `self-hosted-forks`")
+    testers = [command.words[0] for command in run.commands if command.is_test]
+    if "codecov" in run.pipeline and testers and "pytest" not in testers:
+        run.gaps.append("Codecov gets only what suites with `coverage = true` measure")
 
 
 def _take_machine(run: Run, given: object) -> None:
@@ -242,7 +261,7 @@ def _take_machine(run: Run, given: object) -> None:
 
 
 def _take_container(run: Run, given: object) -> None:
-    image = as_text(given.get("image") if isinstance(given, dict) else given)
+    image = as_text(given.get("image") if isinstance(given, dict) else given).removeprefix("docker://")
     if is_unknown(image):
         raise Unreadable("only a run can tell its image")
     if plain := re.match(r"python:(3\.\d+)", image):

@@ -1,5 +1,6 @@
 """What a workflow's job was found to do."""
 
+import json
 import posixpath
 import re
 from dataclasses import dataclass, field
@@ -65,6 +66,7 @@ class Run:
     installs_project: bool = False
     has_gpus: bool = False  # in its container
     commands: list[Command] = field(default_factory=list)
+    tested_with: set[str] = field(default_factory=set)  # its `environment` at each of its tests
     keep: list[str] = field(default_factory=list)
     pipeline: dict[str, object] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)  # what the draft does not do as the job does
@@ -78,6 +80,11 @@ class Run:
             return posixpath.join(folder, path)
         project = posixpath.join("/workspace", self.checkout, self.repository.folder)
         return posixpath.relpath(posixpath.join("/workspace", folder, path), project)
+
+    @property
+    def environment(self) -> str:
+        lists = {key: names for key, names in self.lists.items() if names}
+        return json.dumps([self.axes, self.labels, self.settings, lists, self.install], sort_keys=True)
 
     @property
     def runner_variables(self) -> dict[str, str]:

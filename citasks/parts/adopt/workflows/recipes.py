@@ -1,6 +1,7 @@
 """Spells a call of make or tox as the shell script that it stands for, if the file is plain enough."""
 
 import configparser
+import itertools
 import re
 import shlex
 from collections import Counter
@@ -14,6 +15,8 @@ MOST_PASSES = 20  # over a recipe, for variables within variables
 MAKE_CONDITION = (
     r"(?m)^if(n?)def (\w+)\n((?:(?!if|else|endif).*\n)*)(?:else\n((?:(?!if|else|endif).*\n)*))?endif"
 )
+TOX_ARGUMENTS = r"-e|-[vq]+|--notest|--skip-[\w-]+|true|false|run|r"
+TOX_KEYS = r"commands(_pre)?|(set|pass)_?env|change_?dir|skip_install|description|(allow|white)list_externals"
 TOX_INSTALLS = {"deps": "{}", "extras": ".[{}]", "dependency_groups": "--group {}"}
 
 
@@ -31,7 +34,11 @@ def spell_make(makefile: str, arguments: Sequence[str], env: Mapping[str, str]) 
     for name, operator, value in assignments:
         if operator != "?" or name not in env:
             variables[name] = UNKNOWN if counts[name] > 1 else value.strip()
-    variables |= dict(word.split("=", 1) for word in arguments if "=" in word)
+    conditional = "\n".join(re.findall(r"(?ms)^ *if.*?^endif", text))
+    computed = re.findall(r"(?m)^(?:override |define |(?=\w+ *!=))(\w+)", text)
+    variables |= dict.fromkeys([*computed, *re.findall(r"(?m)^\s*(\w+) *[:?+]?=", conditional)], UNKNOWN)
+    given = [word for word in arguments if "=" in word]
+    variables |= dict(word.split("=", 1) for word in given)
     targets = [word for word in arguments if "=" not in word]
     if not 0 < len(targets) <= MOST_TARGETS or re.search(r"(?m)^(-?include|export) ", text):
         raise Unreadable
@@ -40,10 +47,10 @@ def spell_make(makefile: str, arguments: Sequence[str], env: Mapping[str, str]) 
         rules = re.findall(
             rf"(?m)^{re.escape(target)} *:(?!=)([^#\n]*).*\n?((?:[\t#].*\n?|\n|if.*\n)*)", text
         )
-        if len(rules) != 1 or re.search(r"(?m)^if.*\n\t", rules[0][1]):
+        if len(rules) != 1 or ";" in rules[0][0] or re.search(r"(?m)^if.*\n\t", rules[0][1]):
             raise Unreadable
         before, recipe = rules[0]
-        lines += [f"make {name}" for name in before.split() if name != "FORCE"]
+        lines += [f"make {name} {shlex.join(given)}" for name in before.split() if name != "FORCE"]
         for prefix, line in re.findall(r"(?m)^\t\s*([@+-]*)(.+)", recipe):
             if re.search(r"\bcd ", line) and len(recipe.strip().splitlines()) > 1:
                 raise Unreadable  # each line starts in the Makefile's folder again
@@ -81,7 +88,12 @@ def spell_tox(ini: str, arguments: Sequence[str]) -> str:
         if parser.has_section(section):
             keys |= parser[section]
     text = "\n".join(keys.values())
-    if "commands" not in keys or "," in name or re.search(r"(?m)^[\w!,{}.-]+: |\{(?!posargs)", text):
+    own = list(itertools.takewhile(lambda word: word != "--", arguments))
+    is_plain = all(re.fullmatch(TOX_ARGUMENTS, word) for word in own if word != name) and own.count("-e") == 1
+    has_factors = re.search(r"(?m)^[\w!,{}.-]+: |\{(?!posargs)", text) or "{" in "".join(parser.sections())
+    if "commands" not in keys or "," in name or has_factors or not is_plain:
+        raise Unreadable
+    if not all(key in TOX_INSTALLS or re.fullmatch(TOX_KEYS, key) for key in keys):
         raise Unreadable
 
     def list_lines(*names: str) -> list[str]:
@@ -89,6 +101,7 @@ def spell_tox(ini: str, arguments: Sequence[str]) -> str:
         return [line.strip() for line in text.splitlines() if line.strip()]
 
     lines = [f"export {re.sub(' *= *', '=', line, count=1)}" for line in list_lines("setenv", "set_env")]
+    lines += [f"uv python pin 3.{minor}" for minor in re.findall(r"\bpy3\.?(\d+)\b", name)]
     if keys.get("skip_install", "").lower() != "true":
         lines.append("pip install .")
     for key, form in TOX_INSTALLS.items():

@@ -116,7 +116,11 @@ def _take_action(run: Run, action: str, inputs: Mapping[str, Any], env: Mapping[
         version = as_text(inputs.get("python-version"))
         if PYTHON_VERSION.fullmatch(version):
             run.axes["python"] = version
-        return version in ("", "3.x", run.axes.get("python")) and "environment-file" not in inputs
+        has_file = "environment-file" in inputs or inputs.get("python-version-file") not in (
+            None,
+            ".python-version",
+        )
+        return version in ("", "3.x", run.axes.get("python")) and not has_file
     if action in ("actions/cache", "actions/cache/restore"):
         paths = [path for path in as_text(inputs.get("path")).split() if not PACKAGE_CACHES.search(path)]
         run.keep += [path.partition("/*")[0].rstrip("/") for path in paths]

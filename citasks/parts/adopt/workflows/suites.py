@@ -57,7 +57,7 @@ def list_suites(run: Run, secrets_of_all: Sequence[str]) -> Iterator[tuple[str, 
             "cwd": command.folder if command.folder != "." else "",
             "data": list(run.data),
             "secrets": [name for name in list_secrets(command.env) if name not in secrets_of_all],
-            "when-changed": [_locate_pattern(run, pattern) for pattern in run.paths],
+            "when-changed": _list_patterns(run),
         }
 
     groups = [(keys, list(commands)) for keys, commands in itertools.groupby(run.commands, describe)]
@@ -109,6 +109,12 @@ def _find_topic(command: Command) -> str:
         return "script"
     operands = [word for word in command.words[1:] if re.fullmatch(r"[A-Za-z][\w./-]*", word)]
     return [command.words[0], *operands][:2][-1].rstrip("/").rpartition("/")[2].removesuffix(".py")
+
+
+def _list_patterns(run: Run) -> list[str]:
+    """Every file counts for a cell with a wheel, so a list of the only paths first takes all out."""
+    patterns = [_locate_pattern(run, pattern) for pattern in run.paths]
+    return ["!**", *patterns] if patterns and patterns[0] != "**" else patterns
 
 
 def _locate_pattern(run: Run, pattern: str) -> str:

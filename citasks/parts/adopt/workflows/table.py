@@ -241,10 +241,10 @@ def _build_profiles(
 
 
 def _count_shards(runs: Sequence[Run], cells: Sequence[Cell]) -> int | None:
-    """Keep as many jobs as there were, if each only calls pytest. Other commands may need each other."""
-    programs = [[command.words[0] for command in run.commands] for run in runs if not run.is_check]
-    shards = len(programs) // max(len(cells), 1)
-    return shards if shards > 1 and all(called == ["pytest"] for called in programs) else None
+    """Keep as many jobs of pytest as there were. Shards would part a job's commands, if it has several."""
+    jobs = {(run.environment, repr(run.commands)): run.commands for run in runs if not run.is_check}.values()
+    shards = sum(commands[0].words[0] == "pytest" for commands in jobs) // max(len(cells), 1)
+    return shards if shards > 1 and all(len(commands) == 1 for commands in jobs) else None
 
 
 def _list_machines(cells: Iterable[Cell], selectors: Selectors) -> Table:

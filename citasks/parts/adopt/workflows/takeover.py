@@ -33,6 +33,8 @@ def take_over(repository: Repository, is_installed: Callable[[str], bool]) -> Ta
         _leave_out_labels(jobs)
     # The jobs of pull requests come first, so that their cells and suites get the plainest names.
     for job in sorted(jobs, key=lambda job: -sum(run.event.name == PULL_REQUEST for run in job.runs)):
+        if len({(run.event.name, run.environment, repr(run.commands)) for run in job.runs}) < len(job.runs):
+            job.gaps.append("its matrix varies something that the draft does not")
         for run in job.runs:
             sift_variables(run)
         if job.runs and _is_accepted(repository, [job], job):
@@ -99,7 +101,7 @@ def _spell_verdicts(jobs: Sequence[Job]) -> str:
 
 
 def _wrap(start: str, text: str) -> list[str]:
-    words = " ".join(text.replace(UNKNOWN, "$?").split())
+    words = " ".join(text.replace(UNKNOWN, "<unknown>").split())
     printable = "".join(letter if letter.isprintable() else "?" for letter in words)
     return textwrap.wrap(
         printable, WIDTH, initial_indent=f"  {start}", subsequent_indent=" " * 16, break_on_hyphens=False
