@@ -19,8 +19,8 @@ Body = Callable[..., None]
 Repeated = list[str] | None  # with any other default, invoke takes the option only once
 
 DRY_RUN = {"dry-run": "Show what would be done, and change nothing."}
-NAME = {"name": "Only this one. Repeat it for several."}
-CELL = {"cell": "The cell whose settings and placeholders apply."}
+NAME = {"name": "Only the table of this name. Repeat it for several. Default: all."}
+CELL = {"cell": "The cell whose settings and placeholders apply, where those differ between cells."}
 
 
 def command(*, needs_linux: bool = False, **options: Any) -> Callable[[Body], "Task[Body]"]:

@@ -8,9 +8,12 @@ from citasks.core.base.errors import UsageError
 from citasks.core.command import command, load_project, number, pytest_arguments, select_cells
 
 
-@command(iterable=["cell"], help={"cell": "A cell's id or name, or a group such as tests-3.8. Default: all."})
+@command(
+    iterable=["cell"],
+    help={"cell": "A cell's id or name, or a group such as tests-3.8. Repeat it for more. Default: all."},
+)
 def plan(context: Context, cell: list[str]) -> None:
-    """Show what each cell would do, without doing any of it."""
+    """Show what each cell would install and run."""
     from citasks.core.plan import show_plan
 
     for chosen in select_cells(load_project(context), cell):
@@ -25,7 +28,7 @@ def plan(context: Context, cell: list[str]) -> None:
     }
 )
 def run_suite(context: Context, name: str, python: str = "", shard: str = "") -> None:
-    """Run one suite in an existing environment, with reports."""
+    """Run one suite in an existing environment."""
     from citasks.core.base.results import Shard
     from citasks.core.existing import run_in_existing
     from citasks.core.selection import Selection, python_on_path
@@ -41,16 +44,18 @@ def run_suite(context: Context, name: str, python: str = "", shard: str = "") ->
     positional=["file"],
     help={
         "file": "A requirement file, or a pyproject.toml.",
-        "drop": "A package to leave out. May be repeated.",
-        "torch": "Pin torch and its companions to this version, such as 1.11.",
-        "oldest": "Pin each package to its lower bound.",
-        "output": "Write here, in place of standard output.",
+        "drop": "A package to leave out, though pip may still bring it as a dependency. May be repeated.",
+        "torch": "Pin torch and its companions to this version, such as 1.11, 1.11.0 or 1.11.0+cu113. "
+        "It adds torch if the file lacks it.",
+        "oldest": "Turn >=1.2 into ==1.2. No index is asked, so >3.1 only becomes 3.1.*.",
+        "output": "Write to this file, which must be neither an input nor tracked by git. Changed "
+        "constraints go to NAME-constraints.txt beside it. Default: standard output.",
     },
 )
 def adjust_requirements(
     context: Context, file: str, drop: list[str], torch: str = "", oldest: bool = False, output: str = ""
 ) -> None:
-    """Print a requirement file, includes followed, with packages dropped and torch pinned."""
+    """Print requirements with packages dropped and torch pinned."""
     from citasks.core.requirements.rewriting import Rules, rewrite
 
     names = [name.strip() for listed in drop for name in listed.split(",") if name.strip()]
@@ -59,13 +64,14 @@ def adjust_requirements(
 
 @command(
     help={
-        "older-than": "Remove what has not been used for this many days (default 30).",
-        "max-size": "Then remove the least recently used, down to this many GB (default: the cache's limit).",
+        "older-than": "Remove what has not been used for this many days. Default: 30.",
+        "max-size": "Then remove the least recently used, down to this many GB. "
+        "Default: CITASKS_CACHE_SIZE, or else 50.",
         "dry-run": "Only say what would go.",
     }
 )
 def prune_cache(context: Context, older_than: str = "30", max_size: str = "", dry_run: bool = False) -> None:
-    """Bound the cache of environments, wheels, SDKs and downloads."""
+    """Remove old environments, wheels, SDKs and downloads."""
     from citasks.core.base import cache, cache_pruning, console
 
     days = number(older_than, "--older-than")
@@ -83,9 +89,11 @@ def prune_cache(context: Context, older_than: str = "30", max_size: str = "", dr
 @command(
     iterable=["source"],
     help={
-        "source": "A folder, file or glob to merge; may be repeated. Default: test-reports.",
-        "output": "Where to write the merged JUnit file. Default: test-reports/junit.xml.",
-        "expect-all": "Fail unless every cell of the configuration has a report; in CI, one from this run.",
+        "source": "A folder, file or quoted glob to merge; may be repeated. One that matches nothing is "
+        "an error. Default: test-reports.",
+        "output": "Where to write the merged JUnit file. The other files stay in test-reports. "
+        "Default: test-reports/junit.xml.",
+        "expect-all": "Fail unless every suite of every cell has a whole report; in CI, one from this run.",
         "profile": "Expect that profile's cells, suites and checks. It implies --expect-all.",
     },
 )
@@ -96,7 +104,7 @@ def merge_reports(
     expect_all: bool = False,
     profile: str | None = None,
 ) -> None:
-    """Merge JUnit reports into one, with a summary; exit 1 if anything failed or is missing."""
+    """Merge JUnit reports; exit 1 if anything failed or is missing."""
     from citasks.core.publishing import publish_final
 
     if profile == "":

@@ -1,7 +1,11 @@
 """Makes the JSON schema of `[tool.citasks]` from the dataclasses. Run as a module, it prints the schema."""
 
+import ast
 import dataclasses
 import datetime
+import functools
+import inspect
+import itertools
 import json
 import sys
 import types
@@ -10,6 +14,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from citasks.core.config import load, points, schema
+from citasks.core.config.model import Project
 from citasks.core.config.profiles import Profile
 from citasks.core.config.programs import Program, Programs
 from citasks.core.config.settings import Settings
@@ -17,6 +22,16 @@ from citasks.core.config.suites import Check, Suite
 from citasks.core.part import Table, part_keys
 
 Schema = dict[str, Any]
+
+# The keys of `[tool.citasks]` that no dataclass has as a field.
+MEANINGS = {
+    "format": "The version of the configuration's format.",
+    "matrix": "Blocks, each of which makes a cell for every combination of its axes.",
+    "suites": "What runs in each cell, by name.",
+    "checks": "Commands that run once and not in each cell, by name.",
+    "profiles": "What a pipeline runs and when, by name.",
+}
+TAKES_PARAMETERS = "x-parameters"  # marks a key in whose value ${NAME} is expanded
 
 
 def one_or_list(item: Schema) -> Schema:
@@ -66,18 +81,19 @@ def render() -> str:
     }
     named = {key: {"type": "object", "additionalProperties": table} for key, table in tables.items()}
     ours = {
-        "format": {**_of_type(schema.Count), "maximum": load.FORMAT},
+        "format": {**_of_type(schema.Count), "maximum": load.FORMAT, "default": load.FORMAT},
         **shared,
         "matrix": one_or_list({"$ref": "#/definitions/matrix-block"}),
         **named,
-        **{key: _of_type(kind) for key, kind in load.PLAIN_KEYS.items()},
+        **{key: _of_key(Project, key) for key in load.PLAIN_KEYS},
         **_part_properties("project"),
     }
+    ours = _with_meanings(ours, MEANINGS)
     whole = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A pyproject.toml with [tool.citasks]",
         "properties": {"tool": {"properties": {"citasks": _table(ours)}}},
-        "definitions": {**settings, "matrix-block": _table(axes | shared)},
+        "definitions": {**settings, "matrix-block": _table(_with_meanings(axes, points.KEYS) | shared)},
     }
     return json.dumps(whole, indent=2) + "\n"
 
@@ -113,16 +129,38 @@ def _of_type(kind: Any) -> Schema:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         fields = schema.keys(kind)
         required = [key for key, f in fields.items() if f.default is f.default_factory is dataclasses.MISSING]
-        table = _table({key: _of_field(field) for key, field in fields.items()})
+        table = _table({key: _of_key(kind, key) for key in fields})
         if hasattr(kind, "ONE_OF"):
             table["oneOf"] = [{"required": keys} for keys in kind.ONE_OF]
         return table | ({"required": required} if required else {})
     return SIMPLE_TYPES[kind]
 
 
-def _of_field(field: dataclasses.Field[Any]) -> Schema:
-    has_default = isinstance(field.default, str | int | float)
-    return _of_type(field.type) | ({"default": field.default} if has_default else {})
+def _of_key(kind: type, key: str) -> Schema:
+    field = schema.keys(kind)[key]
+    rule = {"description": _read_docstrings(kind).get(field.name, ""), **_of_type(field.type)}
+    if isinstance(field.default, str | int | float | tuple) and field.default not in ("", ()):
+        rule["default"] = field.default
+    if key in getattr(kind, "EXPANDED", ()):
+        rule[TAKES_PARAMETERS] = True
+    return rule
+
+
+@functools.cache
+def _read_docstrings(kind: type) -> dict[str, str]:
+    """Map each field to the docstring under it, which Python keeps only in the source."""
+    (definition,) = ast.parse(inspect.getsource(kind)).body
+    assert isinstance(definition, ast.ClassDef)
+    docstrings = {}
+    for pair in itertools.pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                docstrings[name] = " ".join(text.split())
+    return docstrings
+
+
+def _with_meanings(properties: Schema, meanings: Mapping[str, str]) -> Schema:
+    return properties | {key: {"description": text, **properties[key]} for key, text in meanings.items()}
 
 
 def _table(properties: Schema) -> Schema:

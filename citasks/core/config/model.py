@@ -71,7 +71,9 @@ class Project(WithKeys):
     suites: Mapping[str, Suite] = field(default_factory=dict)
     checks: Mapping[str, Check] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
+    """Variables to mask, whatever their names."""
     durations: str = ".citasks-durations.json"
+    """The committed file that balances shards."""
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     # Names that stand for a profile which a part chooses.
     profile_aliases: Mapping[str, Callable[["Project"], Profile]] = field(default_factory=dict)

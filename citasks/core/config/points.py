@@ -36,7 +36,17 @@ PACKAGE_FORM = (
     r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?|latest|git\+(https?|ssh|file)://\S+",
     'Write "4.57", "4.57.1", "latest" or "git+https://example.com/repository@main".',
 )
-KEYS = (*FORMS, PACKAGES, VARIABLES, "exclude")
+# A block's own keys, each with its meaning for the JSON schema and the manual.
+KEYS = {
+    "python": 'Quoted versions: `["3.10", "3.14t"]`. Default: the running one.',
+    "torch": 'Versions: `["2.13", "2.9.1", "latest", "nightly", "installed"]`.',
+    "cuda": 'Builds of torch: `["cpu", "13.0", "rocm6.4"]`.',
+    "variant": "A label for cells whose other axes agree.",
+    "os": 'Systems: `["linux", "linux-arm", "macos", "windows"]`.',
+    PACKAGES: 'An axis for each package: `{ transformers = ["4.57", "latest"] }`.',
+    VARIABLES: 'An axis for each variable: `{ BACKEND = ["torch", "jax"] }`.',
+    "exclude": 'Combinations to remove: `[{ os = "macos", python = "3.12" }]`.',
+}
 
 
 def list_points(block: Mapping[str, Any], path: str) -> list[Point]:

@@ -16,7 +16,9 @@ LONGEST_LABEL = 100
 @dataclass(frozen=True)
 class Program:
     command: Command
+    """The program to run."""
     exit_code: int = 0
+    """The code with which it must end."""
     label: str = field(default="", metadata=GIVEN)  # tells it from the suite's others; a `command` has none
 
     def __post_init__(self) -> None:

@@ -18,9 +18,12 @@ END_OF_DAY = datetime.time(23, 59, 59, tzinfo=datetime.timezone.utc)
 class Sdk(WithVariables):
     EXPANDED = ("archive", "wheels", "source")
 
-    archive: str  # a glob that matches one archive, or one folder that is already unpacked
+    archive: str
+    """A glob for a vendor's archive or folder."""
     wheels: tuple[str, ...] = ()
+    """Globs for its wheels to install."""
     source: tuple[str, ...] = ()
+    """Its scripts for bash to source."""
 
 
 @dataclass(frozen=True)
@@ -28,30 +31,55 @@ class Settings(WithVariables, WithKeys):
     EXPANDED = ("torch-index", "wheel", "conda-packages")
 
     package: str | None = None
+    """The import name of the wheel to test."""
     requirements: tuple[str, ...] = ()
+    """Requirement files, or a `pyproject.toml`."""
     install: tuple[str, ...] = ()
+    """More requirement lines: `["timm>=0.6", "--pre"]`."""
     extras: tuple[str, ...] = ()
+    """The project's extras."""
     groups: tuple[str, ...] = ()
+    """The project's dependency groups."""
     drop: tuple[str, ...] = ()
+    """Packages to keep out."""
     pin: tuple[str, ...] = ()
+    """Constraints, which install nothing: `["protobuf<3.21"]`."""
     uninstall: tuple[str, ...] = ()
+    """Packages, or files listing them, that `--no-venv` removes first."""
     resolve: Literal["newest", "oldest"] = "newest"
+    """`"oldest"` takes the oldest allowed versions."""
     lock: FileOrFalse | None = None
+    """The lock file, or `false`."""
     as_of: datetime.date | Span | None = None
+    """Ignore later releases: `2022-07-13`, or `"2 days"` ago."""
     torch_index: str | None = None
+    """The index for torch: `"https://example.com/whl/{build}"`."""
     wheel: str | None = None
+    """A glob for one prebuilt wheel."""
     build_isolation: bool | None = None
+    """`false` builds everything against the cell's torch. Default: detected."""
     reuse_wheel: bool = False
+    """Vouch that the build reads only sources and variables."""
     post_install: Commands = NO_COMMANDS
+    """Commands to run in a new environment."""
     imports: tuple[str, ...] = ()
+    """Modules that must import."""
     backend: Literal["uv", "conda"] = "uv"
+    """What provides Python: this or `"conda"`."""
     conda_packages: tuple[str, ...] = ()
+    """What conda installs besides Python."""
     sdk: Sdk | None = None
+    """A vendor's archive of wheels and scripts."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """Variables for the build, `post-install` and suites."""
     unset: tuple[str, ...] = ()
+    """Variables to hide from the build, `post-install` and suites."""
     only_suites: tuple[str, ...] | None = None
+    """The suites that the cell runs."""
     default: bool | None = None
+    """Whether plain `nox` runs the cell. Any `true` excludes unmarked cells."""
     advisory: bool = False
+    """The cell never fails the run."""
     packages: tuple[str, ...] = field(
         default=(), metadata=GIVEN
     )  # the requirements that the cell's axes make

@@ -35,8 +35,11 @@ class Select:
     """A test is selected when any of these finds it."""
 
     marker: tuple[str, ...] = ()
+    """Keep tests with this marker."""
     skipif_keyword: tuple[str, ...] = ()
+    """Keep tests whose `skipif` has this keyword argument."""
     skipif_reason: tuple[str, ...] = ()
+    """Keep tests whose `skipif` reason holds this text."""
 
     def __post_init__(self) -> None:
         if not (self.marker or self.skipif_keyword or self.skipif_reason):
@@ -47,30 +50,55 @@ class Select:
 class Suite(WithKeys):
     name: str = field(metadata=GIVEN)
     pytest: Arguments | None = None
+    """pytest's arguments: `"tests -v"`."""
     command: Command | None = None
+    """A program, which counts as one test."""
     commands: Programs | None = None
-    cells: tuple[str, ...] | None = None  # selectors; left out: every cell
+    """Several programs: `["make test", { command = "tool --bad", exit-code = 2 }]`."""
+    cells: tuple[str, ...] | None = None
+    """The cells that run it. Default: all."""
     select: Select | None = None
+    """Keep only the tests that any of its keys finds."""
     skip: tuple[str, ...] = ()
+    """Tests to report as skipped: `["test_nvtx", "tests/flaky"]`."""
     isolate: bool = False
+    """Give each test its own process."""
     start: Literal["auto", "fresh"] = "auto"
+    """`"fresh"` never forks a test's process."""
     workers: Workers = ONE
+    """Tests at a time, or `"auto"`."""
     ranks: Count | None = None
+    """Run every test on this many ranks."""
     test_timeout: Seconds | None = None
+    """Seconds for one test, with its fixtures."""
     timeout: Seconds | None = None
+    """Seconds for the whole suite."""
     retries: int = 0
+    """Further tries for a failed test."""
     allow_empty: bool = False
+    """Pass even if no test ran."""
     max_skipped: int | None = None
+    """Fail with more skips than this."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """Variables to add."""
     unset: tuple[str, ...] = ()
+    """Variables to remove."""
     cwd: str = "."
+    """The folder in which it runs."""
     clean: tuple[str, ...] = ()
+    """Globs to delete before it starts."""
     requirements: tuple[str, ...] = ()
+    """Requirement files for this suite alone."""
     extras: tuple[str, ...] = ()
+    """Extras for this suite alone."""
     groups: tuple[str, ...] = ()
+    """Dependency groups for this suite alone."""
     needs: tuple[str, ...] = ()
+    """Suites that must pass first."""
     artifacts: tuple[str, ...] = ()
+    """Globs to copy into the report."""
     secrets: tuple[str, ...] = ()
+    """Variables that must be set, and are masked."""
 
     def __post_init__(self) -> None:
         if sum(given is not None for given in (self.pytest, self.command, self.commands)) != 1:
@@ -142,11 +170,17 @@ def in_every_shard(suites: Sequence[Suite]) -> set[str]:
 class Check:
     name: str = field(metadata=GIVEN)
     command: Command
+    """The program to run."""
     requires: tuple[str, ...] = ()
+    """What to install for it."""
     advisory: bool = False
+    """It never fails the run."""
     timeout: Seconds | None = None
-    python: Version | None = None  # left out: the one that runs citasks
+    """Seconds that it may take."""
+    python: Version | None = None
+    """Its Python version. Default: the running one."""
     cell: str | None = None  # a selector; once it is loaded, that cell's name
+    """The cell whose environment it gets."""
 
     def __post_init__(self) -> None:
         if self.cell is not None and self.python is not None:

@@ -12,7 +12,7 @@ from citasks.core.command import command, project_root
         "one-file": "Vendor citasks as one wheel, in place of its source files.",
         "upgrade": "Replace the project's citasks with this one or --from's. Refuses to lose local edits.",
         "force": "With --upgrade: replace it in spite of local edits.",
-        "dry-run": "Show what would be written.",
+        "dry-run": "Show the draft and what would be written, and change nothing.",
     }
 )
 def init(
@@ -24,7 +24,7 @@ def init(
     from_: str = "",
     one_file: bool = False,
 ) -> None:
-    """Vendor or pin citasks in this project, and draft its configuration."""
+    """Vendor or pin citasks, and draft the configuration."""
     from citasks.parts.adopt.init import adopt
     from citasks.parts.adopt.vendoring import LAST_STEPS
 

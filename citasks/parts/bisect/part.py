@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class BisectKeys(Keys):
     bisect_minutes: int = 0
+    """Minutes for a failed job to find the cause."""
 
 
 class BisectPart(Part):

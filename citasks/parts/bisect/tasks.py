@@ -12,12 +12,12 @@ from citasks.core.command import command, load_project, number, pytest_arguments
 @command(
     help={
         "good": "A report's folder, a git ref or a date at which it passed. Default: its last pass.",
-        "cell": "Take the failure from this cell.",
+        "cell": "Take the failure from this cell. Default: the report's first failure.",
         "suite": "Take the failure from this suite.",
         "test": "Take this test: any whole part of its id.",
         "report": "The folder with the failed run's report. Default: test-reports.",
         "repeats": "How often it runs to reproduce, and on each side to confirm the answer. Default: 5.",
-        "max_minutes": "Stop after this time, with what is known by then.",
+        "max_minutes": "Stop after this time, with what is known by then. The same command resumes it.",
         "dry_run": "Show what differs between the two runs, and about how many trials it takes.",
         "json": "Print the answer as JSON, and the progress to standard error.",
     }
@@ -34,7 +34,7 @@ def bisect(
     dry_run: bool = False,
     json: bool = False,
 ) -> None:
-    """Find the release, commit or test that makes a test fail; exit 1 if the cause stays unknown."""
+    """Find the release, commit or test behind a failure, or exit 1."""
     from citasks.core.base import console
     from citasks.parts.bisect import run
     from citasks.parts.bisect.failure import first_failure

@@ -11,10 +11,13 @@ from citasks.core.command import command, load_project, select_cells
 @command(
     iterable=["cell"],
     positional=[],
-    help={"output": "The folder to write, or a bundle to add to.", "cell": "As for plan. Default: all."},
+    help={
+        "output": "The folder to write, or a bundle to add to. It is required.",
+        "cell": "A cell's id or name, or a group such as tests-3.8. Repeat it for more. Default: all.",
+    },
 )
 def bundle(context: Context, cell: list[str], output: str = "") -> None:
-    """Write all that the cells and the checks need on a host without a network."""
+    """Write all that a host without a network needs."""
     from citasks.core.config.model import keep_runnable, note_other_systems
     from citasks.parts.bundle.write import write_bundle
 

@@ -12,6 +12,7 @@ from citasks.core.config.suites import Suite
 @dataclass(frozen=True)
 class ChangeKeys(Keys):
     when_changed: tuple[str, ...] | None = None
+    """Files that affect it, for `--changed-since`: `["src/**", "!**/*.md"]`."""
 
     def __post_init__(self) -> None:
         if self.when_changed is not None and all(pattern.startswith("!") for pattern in self.when_changed):

@@ -19,29 +19,50 @@ BUILD_KEYS = ("image", "dockerfile", "context", "build-args", "build-options")
 class Container(WithVariables):
     EXPANDED = (*BUILD_KEYS, "gpus", "shm-size", "volumes", "python", "options")
 
-    image: str | None = None  # with a `dockerfile`, the repository that caches what is built
-    cells: tuple[str, ...] | None = None  # that a pipeline runs in it; left out: all for Linux
+    image: str | None = None
+    """The image, or with `dockerfile` the repository that caches builds."""
+    cells: tuple[str, ...] | None = None
+    """The cells that GitHub's workflow runs in it. Default: Linux's."""
     engine: Literal["docker", "podman"] | None = None
+    """Default: docker if it is installed."""
 
     dockerfile: str | None = None
-    context: str | None = None  # left out: the Dockerfile's folder
+    """Build the image from this file."""
+    context: str | None = None
+    """The build's context. Default: the Dockerfile's folder."""
     build_args: Mapping[str, str] = field(default_factory=dict)
+    """The build's arguments."""
     build_options: tuple[str, ...] = ()
-    plain_http: bool | None = None  # left out: only for a registry on loopback
+    """More options for the engine's `build`."""
+    plain_http: bool | None = None
+    """The registry has no TLS. Default: only on loopback."""
 
     gpus: tuple[str, ...] = ()
-    gpu_vendor: str | None = None  # left out: as the cell's `cuda` says
+    """`"all"`, or indices and UUIDs. CPU cells get none."""
+    gpu_vendor: str | None = None
+    """`"amd"` or `"nvidia"`. Default: as `cuda` says."""
     reset_gpus: bool = False
+    """First reset those GPUs on the host."""
     shm_size: str | None = None
+    """The size of `/dev/shm`: `"1g"`. Default: half the memory."""
     volumes: tuple[str, ...] = ()
+    """Folders to mount: `["/data", "/opt/sdk:/sdk:ro"]`."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """Variables to set, which the log shows."""
     pass_env: tuple[str, ...] = ()
+    """Variables to copy from the host."""
     secrets: tuple[str, ...] = ()
+    """Variables to require, copy and mask."""
     timeout: Seconds | None = None
+    """Seconds for each container."""
     python: str = "python3"
+    """The image's Python that runs citasks."""
     venv: bool = True
-    user: Literal["caller", "root"] | None = None  # left out: root only where `venv` is false
+    """`false` installs into the image's `python`."""
+    user: Literal["caller", "root"] | None = None
+    """Who runs it. Default: root only without `venv`."""
     options: tuple[str, ...] = ()
+    """More options for the engine's `run`."""
 
     def __post_init__(self) -> None:
         if not (self.image or self.dockerfile):
@@ -77,8 +98,10 @@ class Container(WithVariables):
 @dataclass(frozen=True)
 class ContainerKeys(Keys):
     container: Container | None = None
+    """The container of `run-container`."""
 
 
 @dataclass(frozen=True)
 class ImageKeys(Keys):
-    image: str | None = None  # in place of what [tool.citasks.container] pulls or builds
+    image: str | None = None
+    """The cell's own image for `run-container`."""

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from citasks.parts.containers.keys import Container
 
 ENGINE = "docker or podman. Default: the configured one, or else the first on PATH."
-NO_PUSH = "Keep an image that had to be built on this machine."
+NO_PUSH = "Do not push an image that had to be built. Without this, a failed push fails the task."
 
 
 @command(
@@ -40,7 +40,7 @@ def run_container(
     dry_run: bool = False,
     profile: str = "",
 ) -> None:
-    """Run cells in the configured image, with docker or podman; the reports land on this machine."""
+    """Run cells in the configured image."""
     from citasks.core.base.results import Shard
     from citasks.parts.containers.container import run_jobs, show_jobs
     from citasks.parts.containers.keys import ContainerKeys
@@ -68,13 +68,14 @@ def run_container(
     iterable=["cell", "build_arg"],
     help={
         "cell": f"{CELL} Default: all.",
-        "image": "The repository that caches the image, such as ghcr.io/acme/ci.",
-        "dockerfile": "The Dockerfile.",
-        "context": "The build context. Default: the Dockerfile's folder.",
-        "build_arg": "NAME=VALUE. Repeat it for more.",
+        "image": "The repository that caches the image, such as ghcr.io/acme/ci. Default: the key `image`.",
+        "dockerfile": "The Dockerfile to build. Default: the key `dockerfile`.",
+        "context": "The build context. Default: the key `context`, or else the Dockerfile's folder.",
+        "build_arg": "NAME=VALUE, added to the key `build-args`. Repeat it for more.",
         "engine": ENGINE,
         "no_push": NO_PUSH,
-        "rebuild": "Build and push even if the image exists, with no cached layers.",
+        "rebuild": "Build with no cached layers and push, without asking the registry first. Use it for a "
+        "newer base image, or where the registry answers 401 until a first image exists.",
         "dry_run": "Show the build command and the image's name.",
     },
 )
@@ -90,7 +91,7 @@ def build_image(
     rebuild: bool = False,
     dry_run: bool = False,
 ) -> None:
-    """Use the local image, else pull it, else build and push it; its tag is a digest of its inputs."""
+    """Pull the image, or else build and push it."""
     from citasks.core.base import console, process
     from citasks.parts.containers.engine import find_engine
     from citasks.parts.containers.image import build_command, images_of, provide_image
@@ -125,7 +126,7 @@ def build_image(
     needs_linux=True,
     help={
         "image": "The repository, such as ghcr.io/acme/ci. Default: the configured one.",
-        "keep": "How many of the newest cache tags stay.",
+        "keep": "How many of the newest cache tags stay, beside those that this checkout uses. Default: 10.",
         "delete": "Really delete. Without it this is a dry run.",
         "dry_run": "Delete nothing, even with --delete.",
     },
@@ -133,7 +134,7 @@ def build_image(
 def prune_images(
     context: Context, image: str = "", keep: str = "10", delete: bool = False, dry_run: bool = False
 ) -> None:
-    """Show, or with --delete remove, the old cache tags of an image repository."""
+    """Show or delete a repository's old cached images."""
     from citasks.parts.containers import image_pruning
     from citasks.parts.containers.image import images_of
     from citasks.parts.containers.keys import ContainerKeys

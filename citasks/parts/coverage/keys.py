@@ -14,6 +14,7 @@ XML, HTML = "coverage.xml", "coverage-html"
 @dataclass(frozen=True)
 class CoverageKeys(Keys):
     coverage: bool = False
+    """Measure coverage."""
 
     def describe(self, cell: Cell) -> Iterator[str]:
         if self.coverage:

@@ -15,21 +15,33 @@ PLOTS = "curves.json"  # in a suite's folder
 @dataclass(frozen=True)
 class Curve:
     actual: str
+    """The file that this run writes."""
     baseline: str
+    """The file to compare it with."""
     tolerance: float = 0.0
+    """How far a point may deviate."""
     relative: bool = False
-    better: Literal["lower", "higher"] | None = None  # makes the tolerance one-sided
+    """The tolerance is a ratio of the baseline."""
+    better: Literal["lower", "higher"] | None = None
+    """Points on this side always pass."""
     tail: Count | None = None
-    series: tuple[str, ...] = ()  # left out: all that the baseline has
-    step: str = ""  # the column that points are matched by, where its name is not a usual one
+    """Compare only this many last points."""
+    series: tuple[str, ...] = ()
+    """Columns to compare. Default: all but steps, times and speeds."""
+    step: str = ""
+    """The column that matches points. Default: detected."""
     min_speed: float | None = None
-    speed: str = ""  # the throughput's column or key, where its name is not a usual one
-    history: str = ""  # left out: the project's history
+    """The least throughput, relative to the baseline's: `0.95`."""
+    speed: str = ""
+    """The throughput's key or column. Default: detected."""
+    history: str = ""
+    """A file for final values, relative to the project."""
 
 
 @dataclass(frozen=True)
 class CurveKeys(Keys):
     curve: Curve | None = None
+    """A loss curve to compare with a baseline."""
 
     def describe(self, cell: Cell) -> Iterator[str]:
         if self.curve:

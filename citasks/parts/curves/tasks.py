@@ -18,14 +18,14 @@ from citasks.core.command import command, load_project, number, whole_number
         "relative": "The tolerance is a ratio of the baseline: 0.01 is 1%.",
         "better": "lower or higher: a point on that side of the baseline always passes.",
         "tail": "Compare only the baseline's last N points.",
-        "series": "A series to compare; may be repeated. Default: all that the baseline has.",
+        "series": "A series to compare; may be repeated. Default: all but steps, epochs, times and speeds.",
         "step": "The column that points are matched by, if its name is not a usual one.",
         "min-speed": "The least throughput, as a ratio of the baseline's: 0.95.",
         "speed": "The throughput's key or column, if its name is not a usual one.",
-        "max-age": "Fail if the curve was written more than this many seconds ago.",
+        "max-age": "Fail if the curve was written more than this many seconds ago, also with --update.",
         "history": "The file that keeps each run's final values. Default: the project's history.",
         "name": "The comparison's name in the report. Default: from the curve's path.",
-        "update": "Make this run's curve the baseline, and compare nothing.",
+        "update": "Compare nothing, and make this curve the baseline, unless it is empty or not finite.",
     },
 )
 def compare_curve(
@@ -45,7 +45,7 @@ def compare_curve(
     name: str = "",
     update: bool = False,
 ) -> None:
-    """Compare a loss curve with its baseline, and add the result and its plot to the report."""
+    """Compare a loss curve with its baseline, and report it."""
     from citasks.core.base import console
     from citasks.core.config.schema import Count
     from citasks.parts.curves.check import update_baseline

@@ -36,17 +36,29 @@ class Data(WithVariables):
 
     name: str = field(metadata=GIVEN)
     url: str = ""
+    """A file's HTTP address or path."""
     into: str = ""
+    """The folder that receives a `url` or `git`."""
     sha256: str | None = None
+    """The file's hash."""
     token_env: str | None = None
+    """The variable with a token for the URL's query."""
     filename: str | None = None
+    """Another name for the file."""
     unpack: bool | None = None
-    timeout: Seconds = A_MINUTE  # of silence from the server
+    """Whether to unpack it. Default: by its name."""
+    timeout: Seconds = A_MINUTE
+    """Seconds that the server may stay silent."""
     retries: int = 4
+    """Further tries after a temporary failure."""
     hub: str = ""
+    """A model on the Hugging Face Hub."""
     git: str = ""
+    """A repository's address or path."""
     revision: str = ""
+    """A branch, tag or whole commit hash."""
     files: tuple[str, ...] = ()
+    """Patterns for a model's files. Default: all."""
 
     def __post_init__(self) -> None:
         add_credentials(self.git)  # the tests have its variable even in a run that fetches nothing
@@ -120,6 +132,7 @@ class Fetched:
 @dataclass(frozen=True)
 class DataKeys(Keys):
     data: Mapping[str, Data] = field(default_factory=dict)
+    """Downloads, models and repositories, by name."""
 
     def describe(self, cell: Cell) -> Iterator[str]:
         tables = data_of(cell)
@@ -133,7 +146,8 @@ class DataKeys(Keys):
 
 @dataclass(frozen=True)
 class SuiteDataKeys(Keys):
-    data: tuple[str, ...] | None = None  # left out: all data that no suite names
+    data: tuple[str, ...] | None = None
+    """The data it needs. Default: all that no suite names."""
 
 
 def data_of(cell: Cell) -> Mapping[str, Data]:

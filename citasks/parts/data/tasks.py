@@ -7,7 +7,7 @@ from citasks.core.command import CELL, DRY_RUN, NAME, Repeated, command, load_pr
 
 @command(help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
 def fetch_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
-    """Fetch the configured downloads, models and repositories, unless they are up to date."""
+    """Fetch downloads, models and repositories."""
     from citasks.core.base import console
     from citasks.core.table_tasks import named_tables, try_each
     from citasks.parts.data.fetch import fetch

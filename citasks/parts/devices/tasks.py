@@ -17,7 +17,7 @@ DEVICE = {"device": "Only this device, as `devices` lists it. Repeat it for seve
 
 @command(help={"json": "Print JSON in place of the table.", **CELL})
 def devices(context: Context, json: bool = False, cell: str = "") -> None:
-    """List the NVIDIA, AMD and Graphcore devices, their memory, and who holds them."""
+    """List GPUs and IPUs, and who holds them."""
     from citasks.core.base import console
     from citasks.core.base.gpu_vendors.base import Tools
     from citasks.parts.devices.devices import print_json, print_table, survey
@@ -39,7 +39,7 @@ def devices(context: Context, json: bool = False, cell: str = "") -> None:
 
 @command(needs_linux=True, help={**DEVICE, **CELL, **DRY_RUN}, iterable=["device"])
 def reset_ipus(context: Context, device: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
-    """Reset every Graphcore IPU, inside the configured SDK if there is one."""
+    """Reset the Graphcore IPUs."""
     from citasks.parts.devices import reset
     from citasks.parts.devices.keys import HardwareKeys
 
@@ -51,13 +51,17 @@ def reset_ipus(context: Context, device: Repeated = None, cell: str = "", dry_ru
 
 @command(
     needs_linux=True,
-    help={**DEVICE, "end-holders": "First end your own processes on those GPUs.", **DRY_RUN},
+    help={
+        **DEVICE,
+        "end-holders": "First end the processes on those GPUs, if all of them are your own user's.",
+        **DRY_RUN,
+    },
     iterable=["device"],
 )
 def reset_gpus(
     context: Context, device: Repeated = None, end_holders: bool = False, dry_run: bool = False
 ) -> None:
-    """Reset the visible NVIDIA or AMD GPUs, except those that are in use."""
+    """Reset the visible GPUs that are not in use."""
     import dataclasses
 
     from citasks.parts.devices import reset

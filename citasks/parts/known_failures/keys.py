@@ -11,9 +11,13 @@ NAME = "known_failures"  # in a suite's record
 @dataclass(frozen=True)
 class KnownFailure:
     test: str  # see `covers` in guest_rules.py
+    """A folder, file, test or glob: `"tests/test_export.py::test_onnx"`."""
     reason: str
-    until: Day  # the last day on which it holds, in UTC
+    """The text shown with each failure."""
+    until: Day
+    """The last day, in UTC: `2027-03-01`."""
     cells: tuple[str, ...] = ("*",)
+    """The cells in which it holds."""
 
     def __post_init__(self) -> None:
         if not self.test.replace(".py", "").strip("*/: "):
@@ -31,3 +35,4 @@ class KnownFailure:
 @dataclass(frozen=True)
 class KnownFailureKeys(Keys):
     known_failures: tuple[KnownFailure, ...] = ()
+    """Tests that may fail until a date."""

@@ -43,17 +43,29 @@ class Mount(WithVariables):
 
     name: str = field(metadata=GIVEN)
     source: str
+    """A share, export, bucket, container or folder: `"//server/share"`."""
     target: str
+    """An absent or empty folder outside the checkout."""
     secret_env: str | None = None
+    """The variable with the password, key or SAS."""
     kind: MountKind | None = None
+    """Default: as `source` suggests."""
     via: Literal["auto", "kernel", "rclone"] = "auto"
+    """What mounts SMB: `"kernel"` or `"rclone"`."""
     user: str | None = None
+    """The SMB user, or S3's access key id."""
     writable: bool = False
+    """Allow writing."""
     port: int | None = None
+    """The SMB or NFS port."""
     endpoint: str | None = None
+    """The address of an S3 server."""
     options: tuple[str, ...] = ()
+    """More options for a kernel mount: `["vers=3.0"]`."""
     rclone_flags: tuple[str, ...] = ()
+    """More flags for rclone."""
     timeout: Seconds = A_MINUTE
+    """Seconds for each command, and the first read."""
 
     def __post_init__(self) -> None:
         require_text(source=self.source, target=self.target)
@@ -102,6 +114,7 @@ class Mount(WithVariables):
 @dataclass(frozen=True)
 class MountKeys(Keys):
     mounts: Mapping[str, Mount] = field(default_factory=dict)
+    """Shares, buckets and folders to mount, by name."""
 
     def describe(self, cell: Cell) -> Iterator[str]:
         mounts = mounts_of(cell)
@@ -112,6 +125,7 @@ class MountKeys(Keys):
 @dataclass(frozen=True)
 class SuiteMountKeys(Keys):
     mounts: tuple[str, ...] = ()
+    """The mounts it needs."""
 
 
 def mounts_of(cell: Cell) -> Mapping[str, Mount]:

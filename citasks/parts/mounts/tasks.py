@@ -7,7 +7,7 @@ from citasks.core.command import CELL, DRY_RUN, NAME, Repeated, command, load_pr
 
 @command(needs_linux=True, help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
 def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
-    """Mount the configured shares and folders, and prove that they can be read."""
+    """Mount the configured shares and folders."""
     from citasks.core.base import console
     from citasks.core.table_tasks import named_tables, try_each
     from citasks.parts.mounts import mounting
@@ -25,7 +25,7 @@ def mount_data(context: Context, name: Repeated = None, cell: str = "", dry_run:
 
 @command(needs_linux=True, help={**NAME, **CELL, **DRY_RUN}, iterable=["name"])
 def unmount_data(context: Context, name: Repeated = None, cell: str = "", dry_run: bool = False) -> None:
-    """Undo mount-data. Other mounts at the same targets are left alone."""
+    """Undo mount-data, and leave other mounts alone."""
     from citasks.core.table_tasks import named_tables, try_each
     from citasks.parts.mounts import mounting
     from citasks.parts.mounts.keys import mounts_for, mounts_of

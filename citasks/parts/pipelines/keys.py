@@ -20,11 +20,19 @@ _PATTERN = r"(\*|([\w./-]|\[(0-9|a-z|A-Z|[A-Za-z0-9])+\])[?+]?)+"
 
 @dataclass(frozen=True)
 class TriggerKeys(Keys):
-    on: tuple[str, ...] | None = None  # left out: pull requests and pushes, unless it has a schedule
+    on: tuple[str, ...] | None = None
+    """Of `["pull-request", "push", "merge-queue", "label:NAME", "tag:v*"]`.
+
+    Default: the first two, unless scheduled.
+    """
     schedule: str = ""
+    """A cron line, in UTC."""
     drafts: bool = True
+    """Whether draft pull requests run, on GitHub."""
     runs_on: Machines = Machines(())  # noqa: RUF009
+    """Machines' labels, or a table by cells: `{ cuda13_0 = "gpu" }`."""
     self_hosted_forks: Literal["fail", "skip", "run"] = "fail"
+    """`"skip"` or `"run"` a fork's cells on your own machines."""
 
     def __post_init__(self) -> None:
         for event in self.on or ():
@@ -60,15 +68,21 @@ class TriggerKeys(Keys):
 @dataclass(frozen=True)
 class ForkKeys(Keys):
     optional_on_forks: bool = False
+    """A fork that lacks a secret leaves it out."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
     provider: Literal["github"] = "github"
-    branches: tuple[str, ...] = ("main", "master")  # whose pushes start it
+    """Whose file `pipeline` writes."""
+    branches: tuple[str, ...] = ("main", "master")
+    """The branches whose pushes start it."""
     keep: tuple[str, ...] = ()
+    """Folders that last between runs."""
     codecov: bool = False
+    """Send the coverage to Codecov."""
     slack: str | None = None
+    """The secret with a webhook for failed scheduled runs."""
 
     def __post_init__(self) -> None:
         check_variable("slack", self.slack)
@@ -88,6 +102,7 @@ class Pipeline:
 @dataclass(frozen=True)
 class PipelineKeys(Keys):
     pipeline: Pipeline = Pipeline()
+    """The workflow for GitHub."""
 
 
 def matches(pattern: str, name: str) -> bool:

@@ -11,10 +11,10 @@ from citasks.parts.pipelines.options import CELL, PROFILE, SHARDS
 @command(
     iterable=["cell"],
     help={
-        "provider": "github, azure, gitlab, buildkite, jenkins, circleci or json.",
+        "provider": "github, azure, gitlab, buildkite, jenkins, circleci or json. Default: json.",
         "profile": PROFILE,
         "shards": SHARDS,
-        "cell": f"{CELL} Default: all.",
+        "cell": f"{CELL} It leaves out the checks. Default: the profile's, or else all.",
         "command": "What a job runs, for gitlab and buildkite. It gets $MATRIX_CELL and $MATRIX_SHARD.",
         "queue": "The queue of agents, for buildkite.",
         "share_durations": "Write test-reports/split.json from the history. Every shard's job must get it.",
@@ -32,7 +32,7 @@ def matrix(
     folder: str = "",
     share_durations: bool = False,
 ) -> None:
-    """Print the cells, times the shards, as a CI provider takes them."""
+    """Print the jobs as a CI provider takes them."""
     from citasks.core.base import console
     from citasks.parts.pipelines import jobs
     from citasks.parts.pipelines.matrix import JobOptions, plan_matrix, render
@@ -52,7 +52,7 @@ def matrix(
     }
 )
 def pipeline(context: Context, check: bool = False, force: bool = False) -> None:
-    """Write the workflow for GitHub from the configuration."""
+    """Write the workflow for GitHub."""
     from citasks.parts.pipelines.workflow_files import check_workflows, write_workflows
 
     project = load_project(context)
@@ -64,7 +64,7 @@ def pipeline(context: Context, check: bool = False, force: bool = False) -> None
 
 @command()
 def notify_slack(context: Context) -> None:
-    """Send the causes of the merged run's failure to the webhook in SLACK_WEBHOOK."""
+    """Send a failed run's causes to SLACK_WEBHOOK."""
     from citasks.core.config.model import REPORTS
     from citasks.parts.pipelines.slack import notify
 

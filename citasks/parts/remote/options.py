@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from citasks.parts.remote.records import Plan
 
 JOB = {
-    "cell": f"{CELL} Default: the profile's, or else those that a bare nox runs.",
+    "cell": f"{CELL} `checks` stands for the checks, which run on this machine. "
+    "Default: the profile's, or else those that a bare nox runs.",
     "profile": PROFILE,
     "suite": "Run only this suite. Repeat it for more. Arguments after -- go to pytest.",
 }

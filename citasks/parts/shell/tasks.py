@@ -14,7 +14,7 @@ from citasks.core.command import command, load_project, pytest_arguments
     },
 )
 def exec_(context: Context, cell: str = "", suite: str = "", editable: bool = False) -> None:
-    """Run the command that follows --, or else a shell, in a cell's environment."""
+    """Run what follows --, or a shell, in a cell's environment."""
     from citasks.parts.shell.execute import execute
 
     raise Exit(code=execute(load_project(context), cell, suite, pytest_arguments(), editable=editable))

@@ -12,13 +12,21 @@ class Slurm(WithVariables):
     EXPANDED = ("partition", "gpu-type", "time", "python", "options")
 
     partition: str | None = None
-    gpus: int = 0  # for each job
+    """The partition that runs the jobs."""
+    gpus: int = 0
+    """GPUs for each job."""
     gpu_type: str | None = None
+    """The GPUs' type: `"a100"`."""
     time: str | None = None
+    """Each job's time limit: `"1:30:00"`."""
     at_once: Count | None = None
-    python: str | None = None  # left out: the one that submits
+    """The most jobs at a time."""
+    python: str | None = None
+    """The nodes' Python for citasks. Default: the submitting one."""
     venv: bool = True
+    """`false` installs one cell into the `python` on PATH."""
     options: tuple[str, ...] = ()
+    """More options for `sbatch`."""
 
     def __post_init__(self) -> None:
         check_form(
@@ -31,3 +39,4 @@ class Slurm(WithVariables):
 @dataclass(frozen=True)
 class SlurmKeys(Keys):
     slurm: Slurm = field(default_factory=Slurm)
+    """The jobs of `submit-slurm`."""

@@ -23,7 +23,7 @@ def submit_slurm(
     dry_run: bool = False,
     profile: str = "",
 ) -> None:
-    """Run cells, times shards, as a Slurm job array; wait for them, and merge their reports."""
+    """Run cells as Slurm jobs, and merge their reports."""
     from citasks.parts.pipelines.jobs import shards_of
     from citasks.parts.remote.records import run_recorded
     from citasks.parts.slurm.keys import SlurmKeys

@@ -19,8 +19,11 @@ NAME_FORMS = {
 @dataclass(frozen=True)
 class SystemPackages:
     apt: tuple[str, ...] | None = None
+    """Packages that apt must provide."""
     brew: tuple[str, ...] | None = None
+    """Packages that Homebrew must provide."""
     choco: tuple[str, ...] | None = None
+    """Packages that Chocolatey must provide."""
 
     def __post_init__(self) -> None:
         for manager, names in self.lists.items():
@@ -44,6 +47,7 @@ class SystemPackages:
 @dataclass(frozen=True)
 class SystemKeys(Keys):
     system_packages: SystemPackages = SystemPackages()
+    """What the host's package manager must provide."""
 
     def describe(self, cell: Cell) -> Iterator[str]:
         if self.system_packages.lists and not cell.runs_here:
