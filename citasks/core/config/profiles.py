@@ -22,13 +22,13 @@ class Profile(WithKeys):
 
     name: str = field(metadata=GIVEN)
     cells: tuple[str, ...] | None = None
-    """Names, ids, tags or globs: `["py3.11-*"]`. Default: plain `nox`'s."""
+    """Cells by name, id, tag or glob: `["py3.11-*"]`. Default: those of plain `nox`."""
     suites: tuple[str, ...] | None = None
     """Run only these suites."""
     checks: NamesOrAll = NamesOrAll(())  # noqa: RUF009
     """Checks to run, or `true` for all."""
     shards: Count = ONE
-    """Jobs for each cell."""
+    """How many jobs each cell is split into."""
 
     def __post_init__(self) -> None:
         if self.suites == ():

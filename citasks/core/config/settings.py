@@ -21,9 +21,9 @@ class Sdk(WithVariables):
     archive: str
     """A glob for a vendor's archive or folder."""
     wheels: tuple[str, ...] = ()
-    """Globs for its wheels to install."""
+    """Globs for the SDK's wheels to install."""
     source: tuple[str, ...] = ()
-    """Its scripts for bash to source."""
+    """The SDK's scripts, which bash sources in order."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Settings(WithVariables, WithKeys):
     EXPANDED = ("torch-index", "wheel", "conda-packages")
 
     package: str | None = None
-    """The import name of the wheel to test."""
+    """The import name that the wheel must hold. Without it or `wheel`, none is installed."""
     requirements: tuple[str, ...] = ()
     """Requirement files, or a `pyproject.toml`."""
     install: tuple[str, ...] = ()
@@ -47,25 +47,25 @@ class Settings(WithVariables, WithKeys):
     uninstall: tuple[str, ...] = ()
     """Packages, or files listing them, that `--no-venv` removes first."""
     resolve: Literal["newest", "oldest"] = "newest"
-    """`"oldest"` takes the oldest allowed versions."""
+    """Take the `"newest"` or the `"oldest"` allowed versions."""
     lock: FileOrFalse | None = None
-    """The lock file, or `false`."""
+    """The lock that gives the versions: `"uv.lock"`, or `false`."""
     as_of: datetime.date | Span | None = None
     """Ignore later releases: `2022-07-13`, or `"2 days"` ago."""
     torch_index: str | None = None
     """The index for torch: `"https://example.com/whl/{build}"`."""
     wheel: str | None = None
-    """A glob for one prebuilt wheel."""
+    """A glob for one prebuilt wheel. Default: built from your sources."""
     build_isolation: bool | None = None
     """`false` builds everything against the cell's torch. Default: detected."""
     reuse_wheel: bool = False
-    """Vouch that the build reads only sources and variables."""
+    """Keep the wheel: you vouch that its build reads only sources and variables."""
     post_install: Commands = NO_COMMANDS
     """Commands to run in a new environment."""
     imports: tuple[str, ...] = ()
-    """Modules that must import."""
+    """Modules that must import, or the cell fails."""
     backend: Literal["uv", "conda"] = "uv"
-    """What provides Python: this or `"conda"`."""
+    """What provides Python: `"uv"` or `"conda"`."""
     conda_packages: tuple[str, ...] = ()
     """What conda installs besides Python."""
     sdk: Sdk | None = None
@@ -75,7 +75,7 @@ class Settings(WithVariables, WithKeys):
     unset: tuple[str, ...] = ()
     """Variables to hide from the build, `post-install` and suites."""
     only_suites: tuple[str, ...] | None = None
-    """The suites that the cell runs."""
+    """The suites that the cell runs. Default: all."""
     default: bool | None = None
     """Whether plain `nox` runs the cell. Any `true` excludes unmarked cells."""
     advisory: bool = False

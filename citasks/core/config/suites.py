@@ -66,17 +66,17 @@ class Suite(WithKeys):
     start: Literal["auto", "fresh"] = "auto"
     """`"fresh"` never forks a test's process."""
     workers: Workers = ONE
-    """Tests at a time, or `"auto"`."""
+    """How many tests run at a time, or `"auto"`."""
     ranks: Count | None = None
-    """Run every test on this many ranks."""
+    """Run every test on this many ranks, up to 128."""
     test_timeout: Seconds | None = None
-    """Seconds for one test, with its fixtures."""
+    """Seconds for one test, with its fixtures. Collecting and ending each get 300 more."""
     timeout: Seconds | None = None
     """Seconds for the whole suite."""
     retries: int = 0
-    """Further tries for a failed test."""
+    """Further tries for a failed test, which is flaky if it then passes."""
     allow_empty: bool = False
-    """Pass even if no test ran."""
+    """Pass even if no test was selected, or all were skipped."""
     max_skipped: int | None = None
     """Fail with more skips than this."""
     env: Mapping[str, str] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Suite(WithKeys):
     cwd: str = "."
     """The folder in which it runs."""
     clean: tuple[str, ...] = ()
-    """Globs to delete before it starts."""
+    """Files and folders to delete first: `["logs", "**/*.ckpt"]`."""
     requirements: tuple[str, ...] = ()
     """Requirement files for this suite alone."""
     extras: tuple[str, ...] = ()
@@ -94,9 +94,9 @@ class Suite(WithKeys):
     groups: tuple[str, ...] = ()
     """Dependency groups for this suite alone."""
     needs: tuple[str, ...] = ()
-    """Suites that must pass first."""
+    """Suites that must pass first, or it is skipped."""
     artifacts: tuple[str, ...] = ()
-    """Globs to copy into the report."""
+    """Files and folders to copy into the report: `["*.prof"]`."""
     secrets: tuple[str, ...] = ()
     """Variables that must be set, and are masked."""
 
@@ -180,7 +180,7 @@ class Check:
     python: Version | None = None
     """Its Python version. Default: the running one."""
     cell: str | None = None  # a selector; once it is loaded, that cell's name
-    """The cell whose environment it gets."""
+    """The cell whose environment it gets, with `requires` added."""
 
     def __post_init__(self) -> None:
         if self.cell is not None and self.python is not None:

@@ -24,7 +24,7 @@ class Container(WithVariables):
     cells: tuple[str, ...] | None = None
     """The cells that GitHub's workflow runs in it. Default: Linux's."""
     engine: Literal["docker", "podman"] | None = None
-    """Default: docker if it is installed."""
+    """The container engine. Default: docker, if it is installed."""
 
     dockerfile: str | None = None
     """Build the image from this file."""
@@ -38,9 +38,9 @@ class Container(WithVariables):
     """The registry has no TLS. Default: only on loopback."""
 
     gpus: tuple[str, ...] = ()
-    """`"all"`, or indices and UUIDs. CPU cells get none."""
+    """Its GPUs: `"all"`, or indices and UUIDs. CPU cells get none."""
     gpu_vendor: str | None = None
-    """`"amd"` or `"nvidia"`. Default: as `cuda` says."""
+    """The GPUs' maker: `"amd"` or `"nvidia"`. Default: as `cuda` says."""
     reset_gpus: bool = False
     """First reset those GPUs on the host."""
     shm_size: str | None = None
@@ -60,7 +60,7 @@ class Container(WithVariables):
     venv: bool = True
     """`false` installs into the image's `python`."""
     user: Literal["caller", "root"] | None = None
-    """Who runs it. Default: root only without `venv`."""
+    """The user inside. Default: root only with `venv = false`."""
     options: tuple[str, ...] = ()
     """More options for the engine's `run`."""
 

@@ -29,11 +29,11 @@ class Curve:
     series: tuple[str, ...] = ()
     """Columns to compare. Default: all but steps, times and speeds."""
     step: str = ""
-    """The column that matches points. Default: detected."""
+    """The column that matches points. Default: a usual name, such as `step` or `epoch`."""
     min_speed: float | None = None
     """The least throughput, relative to the baseline's: `0.95`."""
     speed: str = ""
-    """The throughput's key or column. Default: detected."""
+    """The throughput's key or column. Default: a usual name, such as `samples_per_second`."""
     history: str = ""
     """A file for final values, relative to the project."""
 

@@ -38,9 +38,9 @@ class Data(WithVariables):
     url: str = ""
     """A file's HTTP address or path."""
     into: str = ""
-    """The folder that receives a `url` or `git`."""
+    """The folder that receives it, which `url` and `git` require."""
     sha256: str | None = None
-    """The file's hash."""
+    """The hash that the file must have."""
     token_env: str | None = None
     """The variable with a token for the URL's query."""
     filename: str | None = None

@@ -22,7 +22,7 @@ class Hardware:
     grace: float = 10
     """Seconds between SIGTERM and SIGKILL."""
     timeout: Seconds = A_MINUTE
-    """Seconds for each command."""
+    """Seconds for each command of a listing or reset."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class HardwareKeys(Keys):
 @dataclass(frozen=True)
 class ResetKeys(Keys):
     reset: Literal["ipus", "gpus"] | None = None
-    """Reset these before the suites."""
+    """Reset these devices before the suites."""
 
     def describe(self, cell: Cell) -> Iterator[str]:
         yield f"reset: {self.reset}"
@@ -43,7 +43,7 @@ class ResetKeys(Keys):
 @dataclass(frozen=True)
 class LeaseKeys(Keys):
     devices: int = 0  # once it is loaded, at least one for each rank
-    """GPUs to lease for each worker."""
+    """GPUs to lease for each worker, or for the suite."""
     gpu_memory: GpuMemory | None = None
     """GiB for each test, or `"auto"`, so that workers share GPUs."""
 

@@ -47,11 +47,11 @@ class Mount(WithVariables):
     target: str
     """An absent or empty folder outside the checkout."""
     secret_env: str | None = None
-    """The variable with the password, key or SAS."""
+    """The variable with the password, key or SAS. Default: anonymous access."""
     kind: MountKind | None = None
-    """Default: as `source` suggests."""
+    """The way to mount it. Default: as `source` suggests."""
     via: Literal["auto", "kernel", "rclone"] = "auto"
-    """What mounts SMB: `"kernel"` or `"rclone"`."""
+    """What mounts SMB: `"auto"`, `"kernel"` or `"rclone"`."""
     user: str | None = None
     """The SMB user, or S3's access key id."""
     writable: bool = False

@@ -21,18 +21,18 @@ _PATTERN = r"(\*|([\w./-]|\[(0-9|a-z|A-Z|[A-Za-z0-9])+\])[?+]?)+"
 @dataclass(frozen=True)
 class TriggerKeys(Keys):
     on: tuple[str, ...] | None = None
-    """Of `["pull-request", "push", "merge-queue", "label:NAME", "tag:v*"]`.
+    """Its events: `["pull-request", "push", "merge-queue", "label:NAME", "tag:v*"]`.
 
     Default: the first two, unless scheduled.
     """
     schedule: str = ""
-    """A cron line, in UTC."""
+    """A cron line, in UTC: `"17 3 * * *"`."""
     drafts: bool = True
     """Whether draft pull requests run, on GitHub."""
     runs_on: Machines = Machines(())  # noqa: RUF009
     """Machines' labels, or a table by cells: `{ cuda13_0 = "gpu" }`."""
     self_hosted_forks: Literal["fail", "skip", "run"] = "fail"
-    """`"skip"` or `"run"` a fork's cells on your own machines."""
+    """Whether a fork's cells for your own machines `"fail"`, `"skip"` or `"run"`."""
 
     def __post_init__(self) -> None:
         for event in self.on or ():
@@ -68,13 +68,13 @@ class TriggerKeys(Keys):
 @dataclass(frozen=True)
 class ForkKeys(Keys):
     optional_on_forks: bool = False
-    """A fork that lacks a secret leaves it out."""
+    """On a fork's pull request, a missing secret leaves it out."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
     provider: Literal["github"] = "github"
-    """Whose file `pipeline` writes."""
+    """The provider whose file `pipeline` writes."""
     branches: tuple[str, ...] = ("main", "master")
     """The branches whose pushes start it."""
     keep: tuple[str, ...] = ()
@@ -82,7 +82,7 @@ class Pipeline:
     codecov: bool = False
     """Send the coverage to Codecov."""
     slack: str | None = None
-    """The secret with a webhook for failed scheduled runs."""
+    """The secret with a webhook's URL, for failed scheduled runs."""
 
     def __post_init__(self) -> None:
         check_variable("slack", self.slack)

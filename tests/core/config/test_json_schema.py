@@ -23,12 +23,10 @@ def errors(toml):
     return [error.message for error in Draft7Validator(json.loads(SCHEMA)).iter_errors(as_editors_see_it)]
 
 
-def test_the_committed_schema_is_current(workspace):
+def test_the_module_prints_the_valid_schema(workspace):
     Draft7Validator.check_schema(json.loads(SCHEMA))
     printed = workspace.run(sys.executable, "-m", "citasks.core.config.json_schema").expect(0).stdout
-    assert printed == SCHEMA, (
-        "Run: python3 -m citasks.core.config.json_schema > citasks/resources/schema.json"
-    )
+    assert printed == SCHEMA, "Run: python -m docs.generate"
 
 
 @pytest.mark.parametrize("text", [*EXAMPLES, pytest.param(EXAMPLE_PROJECT, id="example")])
