@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from citasks.core.config import json_schema, points
-from citasks.core.config.json_schema import TAKES_PARAMETERS, Schema
+from citasks.config import json_schema
+from citasks.config.json_schema import TAKES_PARAMETERS, Schema
+from citasks.core.config import points
 from citasks.tasks import namespace
 
 ROOT = Path(__file__).parent.parent
@@ -32,7 +33,7 @@ TASKS = {
     "bundle": ("offline.md", "--output ../bundle"),
     "run-suite": ("suites.md", "special --python .venv/bin/python -- -k ddp"),
     "adjust-requirements": ("environments.md#requirements", "requirements.txt --drop horovod --torch 1.11"),
-    "prune-cache": ("environments.md", "--max-size 20"),
+    "prune-cache": ("concepts.md#the-cache", "--max-size 20"),
     "fetch-data": ("data.md#downloads", "--name legacy"),
     "mount-data": ("data.md#mounts", "--dry-run"),
     "unmount-data": ("data.md#mounts", "--name mnist"),
@@ -43,7 +44,7 @@ TASKS = {
     "compare-curve": ("curves.md", "--actual new.csv --baseline old.csv --tolerance 0.05"),
     "pipeline": ("ci.md#the-workflow-for-github", "--check"),
     "notify-slack": ("ci.md#the-workflow-for-github", ""),
-    "matrix": ("ci.md#shards", "--provider github --shards 2"),
+    "matrix": ("ci.md#other-providers", "--provider github --shards 2"),
     "build-image": ("containers.md", "--no-push"),
     "prune-images": ("containers.md", "--keep 20 --delete"),
     "run-container": ("containers.md", "--cell py3.8-torch1.11"),

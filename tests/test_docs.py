@@ -9,7 +9,8 @@ import pytest
 import tomli
 from invoke.parser import Parser
 
-from citasks.core.config import json_schema, load
+from citasks.config import json_schema
+from citasks.core.config import load
 from citasks.tasks import namespace
 from docs import generate
 from tests.workspace import REPOSITORY

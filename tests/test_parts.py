@@ -201,6 +201,6 @@ def test_the_manual_lists_what_each_part_needs():
     table = (
         (REPOSITORY / "docs/architecture.md").read_text().partition("## The parts")[2].partition("\n## ")[0]
     )
-    rows = re.findall(r"(?m)^\| `(\w+)` \|.*\|(.*)\|$", table)
+    rows = re.findall(r"(?m)^\| `(\w+)` \|(.*)\|$", table)
     listed = {name: re.findall(r"\w+", needs) for name, needs in rows}
-    assert listed == {name: sorted(part.needs) for name, part in parts().items()}
+    assert listed == {name: sorted(part.needs) for name, part in parts().items() if part.needs}

@@ -25,7 +25,7 @@ def errors(toml):
 
 def test_the_module_prints_the_valid_schema(workspace):
     Draft7Validator.check_schema(json.loads(SCHEMA))
-    printed = workspace.run(sys.executable, "-m", "citasks.core.config.json_schema").expect(0).stdout
+    printed = workspace.run(sys.executable, "-m", "citasks.config.json_schema").expect(0).stdout
     assert printed == SCHEMA, "Run: python -m docs.generate"
 
 
