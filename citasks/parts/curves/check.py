@@ -8,10 +8,10 @@ from citasks.core.base import console, files, process
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import Case, Outcome
 from citasks.core.selection import LAUNCHER
-from citasks.parts.curves.compare import Verdict, compare_series, compare_speed
+from citasks.parts.curves.compare import Verdict, compare_series, compare_speed, find_skipped
 from citasks.parts.curves.keys import Curve
-from citasks.parts.curves.plots import Plot, save_plots, thinned
-from citasks.parts.curves.series import SPEEDS, CurveData, read_curve
+from citasks.parts.curves.plots import Plot, save_plots, thin_series
+from citasks.parts.curves.series import SPEEDS, CurveData, Series, read_curve
 from citasks.parts.curves.tables import column_name
 from citasks.parts.history.remember import leave_for_history
 from citasks.parts.history.run_file import TREND
@@ -44,11 +44,7 @@ def check_curve(
         case = _make_case(Path(curve.actual).name, Verdict(False, error.cause, error.next_step))
         case.blocked_by = "" if (cwd / curve.actual).is_file() else suite_folder.name
         return [case]
-    finals = {
-        name: _find_final_value(actual, name)
-        for name, verdict in verdicts.items()
-        if verdict.worst_step is not None
-    }
+    finals = {name: verdict.final for name, verdict in verdicts.items() if verdict.final is not None}
     if finals and actual.speed:
         finals[SPEED] = actual.speed
     if curve.min_speed is not None:
@@ -72,7 +68,7 @@ def update_baseline(curve: Curve, cwd: Path, *, not_before: float) -> None:
     """Make the actual curve the baseline, unless it is one that no run could pass against."""
     actual = _read_actual(curve, cwd, not_before)
     for name in _choose_series(curve, actual):
-        actual.values(name)
+        actual.finite_values(name)
     with files.replacing(cwd / curve.baseline) as file:
         file.write((cwd / curve.actual).read_bytes())
 
@@ -122,10 +118,6 @@ def _describe_left_out(curve: Curve, baseline: CurveData) -> str:
         f"Left out of the comparison with {baseline.name}: {', '.join(names)}. "
         "To compare one, log it as a number at each step and list it in `series`."
     )
-
-
-def _find_final_value(actual: CurveData, name: str) -> float:
-    return max(actual.values(name).items())[1]
 
 
 def _trim_trend(runs: Sequence[CurveRun], names: Collection[str]) -> list[CurveRun]:
@@ -180,12 +172,15 @@ def _describe_plot(
     runs: list[CurveRun],
 ) -> Plot:
     """Describe a series for the page. The speed has only a trend, and a verdict only with `min-speed`."""
-    plot: Plot = {"name": name, **vars(verdict or Verdict(True, ""))}
+    verdict = verdict or Verdict(True, "")
+    plot: Plot = {"name": name, **vars(verdict)}
     plot["trend"] = [(run["run"], run["time"], run["values"][name]) for run in runs if name in run["values"]]
     if name == SPEED:
         floor = (curve.min_speed or 0) * (baseline.speed or 0)
         return plot | {"floor": floor if floor > 0 else None}
-    for key, data in {"actual": actual, "baseline": baseline}.items():
-        values = data.series[name].values if name in data.series else {}
-        plot[key] = thinned(values, (plot["worst_step"], plot["first_outside"]))
+    found, expected = (data.series.get(name, Series()).values for data in (actual, baseline))
+    marked = {verdict.first_step, verdict.worst_step, verdict.first_outside, *dict(verdict.faults)}
+    missing = [] if verdict.first_step is None else find_skipped(found, expected, verdict.first_step)
+    plot["actual"] = thin_series(found, marked, missing)
+    plot["baseline"] = thin_series(expected, marked)
     return plot | {"tolerance": curve.tolerance, "relative": curve.relative, "better": curve.better}

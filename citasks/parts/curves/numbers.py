@@ -49,6 +49,10 @@ def read_number(cell: object, mark: str) -> float | None:
         return None
 
 
+def spell_number(value: float) -> str:
+    return "NaN" if math.isnan(value) else str(value)
+
+
 def _bare(text: str) -> str:
     text = text.strip().removeprefix("'").replace("\u2212", "-")
     if wrapped := _WRAPPED.fullmatch(text):

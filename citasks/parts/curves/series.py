@@ -45,17 +45,22 @@ class CurveData:
         ]
 
     def values(self, name: str) -> dict[float, float]:
-        """Return a series in the order of its steps, or raise unless it is whole and finite."""
+        """Return a series in the order of its steps, or raise unless it could be read."""
         if name not in self.series:
             raise CitasksError(f"{self.name} has no series {name}.", did_you_mean(name, self.series))
         fault = self.series[name].fault
         if fault:
             raise CitasksError(f"{self.name} {fault}.")
-        values = dict(sorted(self.series[name].values.items()))
+        return dict(sorted(self.series[name].values.items()))
+
+    def finite_values(self, name: str) -> dict[float, float]:
+        """Return a series that is fit to be a baseline, or raise."""
+        values = self.values(name)
         for step, value in values.items():
             if not math.isfinite(value):
-                spelled = "NaN" if math.isnan(value) else value
-                raise CitasksError(f"{name} is {spelled} at step {step:.15g} in {self.name}.")
+                raise CitasksError(
+                    f"{name} is {numbers.spell_number(value)} at step {step:.15g} in {self.name}."
+                )
         return values
 
 

@@ -32,7 +32,7 @@ def test_the_page_leads_from_the_matrix_to_a_cause_and_its_rerun_command(visit, 
     assert unquote(log) == str(reports / "py3.8-torch1.12-cpu/standard/logs/pytest.log")
     cause.get_by_text("Copy").click()
     cause.get_by_text("Copied").wait_for()
-    assert page.locator(".plot.failed svg").count() == 2  # the curve and its trend
+    assert page.locator(".plot.failed .chart").count() == 2  # the curve and its trend
     page.locator(".tile.failed").first.click()
     expect(page.locator(".cause")).to_have_count(1)
     page.click("#scope")

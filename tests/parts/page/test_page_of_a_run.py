@@ -211,7 +211,7 @@ def test_a_curve_shows_its_first_step_outside_and_is_not_flattened(page):
     assert "off the chart: 1.23e+11 at step 4" in plot.locator("svg").first.text_content()
     plot.get_by_role("button", name="near the baseline").click()
     assert plot.locator(".baseline").first.bounding_box()["height"] < 5
-    left = plot.locator("svg").first.bounding_box()["x"]
+    left = plot.bounding_box()["x"]
     assert all(label.bounding_box()["x"] >= left for label in plot.locator("svg text").all())
 
 
