@@ -36,6 +36,7 @@ class Outcome(str, Enum):
 _BAD = frozenset([Outcome.FAILED, Outcome.ERROR])
 _PASSED = Outcome.PASSED  # a merge asks for it millions of times, and an enum's attributes are slow
 _SKIPPED = Outcome.SKIPPED
+_OUTCOME_NAMES = {outcome: outcome.value for outcome in Outcome}
 
 
 class CaseKind(str, Enum):
@@ -148,7 +149,7 @@ class Case:
             return "flaky" if self.attempts else "passed"
         if self.outcome is _SKIPPED and self.kind is CaseKind.TOLERATED:
             return "known"
-        return str(self.outcome.value)
+        return _OUTCOME_NAMES[self.outcome]
 
 
 _CASE_DEFAULTS = {entry.name: entry.default for entry in fields(Case)}
@@ -174,8 +175,14 @@ class Counts:
 
     @classmethod
     def of(cls, cases: Iterable[Case]) -> "Counts":
-        seen = Counter(case.status for case in cases)
-        passed = seen["passed"] + seen["flaky"]
+        seen: Counter[str] = Counter()
+        passed = 0
+        for case in cases:
+            if case.outcome is _PASSED and not case.attempts:
+                passed += 1
+            else:
+                seen[case.status] += 1
+        passed += seen["flaky"]
         return cls(passed, seen["failed"], seen["error"], seen["skipped"], seen["flaky"], seen["known"])
 
     @property

@@ -1,7 +1,8 @@
 """Merges what is there, writes the report in all its forms, and tells people of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import gc
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from citasks.core.base import console, ownership
@@ -112,6 +113,18 @@ def readable_files() -> list[str]:
     return [name for name in merged_files() if name.endswith(".html")]
 
 
+@contextmanager
+def _collecting_garbage_rarely() -> Iterator[None]:
+    """Cases form no cycles, and looking for some after every few hundred would take a fifth of a merge."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_collecting_garbage_rarely()
 def _write_merged_files(output: Path, merge: Merge, suites: Iterable[MergedSuite]) -> Overview:
     overview = Overview(merge)
     with writing(output, MERGED) as writer:

@@ -11,7 +11,8 @@ from citasks.core.base import masking
 LONGEST_LINE = 2_000  # characters of a name or a message
 
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]+")
+_ASCII_NOT_IN_XML = bytes(code for code in range(128) if _NOT_IN_XML.match(chr(code)))
 
 
 def tidy(text: str, limit: int = LONGEST_LINE) -> str:
@@ -29,6 +30,8 @@ def tidy_all(value: Any) -> Any:
     """Tidy the strings in JSON-like data without cutting them. Keys stay, as readers depend on them."""
     if isinstance(value, str):
         return tidy(value, sys.maxsize)
+    if value is None or isinstance(value, int):  # asking for a Mapping is slow
+        return value
     if isinstance(value, Mapping):
         return {key: tidy_all(item) for key, item in value.items()}
     if isinstance(value, float) and not math.isfinite(value):
@@ -41,6 +44,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def spell_out_controls(text: str) -> str:
+    if text.isascii() and len(text.encode().translate(None, _ASCII_NOT_IN_XML)) == len(text):
+        return text  # as nearly always, and this tells several times as fast as the pattern
     return _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], _COLOUR.sub("", text))
 
 

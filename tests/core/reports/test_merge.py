@@ -3,6 +3,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import xml.etree.ElementTree as ET
+from itertools import accumulate
 from pathlib import Path
 
 import junitparser
@@ -117,6 +119,54 @@ def test_a_file_past_the_size_limit_is_refused_unread(reports):
         file.truncate(xml_stream.LARGEST_FILE + 1)
     write_reports(reports)
     assert errors(reports) == ["The report huge.xml is larger than 1 GiB."]
+
+
+def test_a_first_tag_past_the_limit_is_refused_and_the_rest_merge(reports):
+    name = "x" * (xml_stream.LONGEST_HEAD - len('<testsuite name="">'))
+    contents = [f'<testsuite name="{name}{more}"><testcase/></testsuite>' for more in ("", "x")]
+    assert merge(reports, *contents).counts == Counts(passed=1, errors=1)
+    assert errors(reports) == [
+        "The report 1.xml has more than 10,000,000 characters in or before its first tag."
+    ]
+
+
+@pytest.mark.parametrize(
+    "markup",
+    ['<failure message="{}"/>', "<failure/><!--{}-->", "<failure/><?note {}?>", "<failure/><{}/>"],
+)
+def test_huge_markup_is_parsed_only_a_few_times_over(reports, monkeypatch, markup):
+    """expat begins an unfinished piece of markup again with each chunk, so that is the work that counts."""
+    chunks = []
+
+    class CountingParser(ET.XMLPullParser):
+        def feed(self, data):
+            chunks.append(len(data))
+            super().feed(data)
+
+    monkeypatch.setattr(ET, "XMLPullParser", CountingParser)
+    size = 8_000_000
+    content = f"<testsuite><testcase>{markup.format('x' * size)}</testcase><testcase/></testsuite>"
+    assert merge(reports, content).counts == Counts(passed=1, failed=1)
+    assert size < sum(accumulate(chunks)) < 6 * size
+
+
+def test_huge_names_and_texts_leave_a_small_report(reports):
+    huge = "a" + "x" * 1_500_000 + "z"
+    case = f'<testcase name="{huge}" file="{huge}"><failure message="{huge}">{huge}</failure></testcase>'
+    inner = '<testsuite name="inner"><testcase><failure/></testcase></testsuite>'
+    overview = merge(reports, f'<testsuite name="{huge}">{case}{inner}</testsuite>', f"<{huge}/>")
+    assert overview.counts == Counts(failed=2, errors=1)
+    assert errors(reports)[0].endswith("xz>.")
+    assert summary(reports)["failures"][1]["suite"].endswith("xz / inner")
+    assert max((reports / name).stat().st_size for name in ("summary.json", "index.html")) < 300_000
+
+
+@pytest.mark.parametrize("chunk_size", [1, 7, 11])
+def test_where_a_chunk_ends_changes_nothing(tmp_path, chunk_size):
+    file = tmp_path / "a.xml"
+    file.write_text(" " * 70_000 + "<a>" + "<b>&lt;&#27;\x1b[1;31mred\x00&#x1b;</b>" * 50 + "</a>")
+    events = list(xml_stream.read_events(file, chunk_size))
+    assert [element.text for element in events[0][1]] == ["<#27;red\\x00#x1b;"] * 50
 
 
 def test_the_cases_before_a_truncation_are_kept(reports):

@@ -10,6 +10,7 @@ from pathlib import Path
 from citasks.core.base.results import Case, Outcome
 from citasks.core.reports.junit import MERGED, OUTCOMES, STORED, JUnitSuite, spell_as_output
 from citasks.core.reports.junit.xml_stream import Unreadable, read_events
+from citasks.core.reports.text import LONGEST_LINE, tidy
 
 DEEPEST = 100  # elements inside one another
 SUITES = ("testsuites", "testsuite")
@@ -18,6 +19,8 @@ MOST_ATTEMPTS = 100
 LONGEST_TIME = 1e9  # seconds; anything longer is a clock's reading, not a duration
 
 _PASSED = Outcome.PASSED  # looked up once, as it is needed for every case
+_RANKS = {outcome: rank for rank, outcome in enumerate(OUTCOMES.values())}
+_STREAMS = ("system-out", "system-err")
 _ATTEMPTS = {
     **dict.fromkeys(["flakyFailure", "rerunFailure"], Outcome.FAILED),
     **dict.fromkeys(["flakyError", "rerunError"], Outcome.ERROR),
@@ -37,6 +40,11 @@ class _OpenSuite:
     suite: JUnitSuite
     inner_seconds: float = 0.0
     found: Counter[Outcome] = field(default_factory=Counter)  # the failures and errors that it lists
+    stdout: list[str] = field(default_factory=list)
+    stderr: list[str] = field(default_factory=list)
+
+    def join_streams(self) -> None:
+        self.suite.stdout, self.suite.stderr = "".join(self.stdout), "".join(self.stderr)
 
 
 def read_suites(path: Path, label: str) -> list[JUnitSuite]:
@@ -53,7 +61,7 @@ def read_suites(path: Path, label: str) -> list[JUnitSuite]:
 def read_root(path: Path) -> tuple[str, str]:
     """Return the root element's tag and name, or empty strings for a file that has none."""
     try:
-        with closing(read_events(path)) as events:
+        with closing(read_events(path, chunk_size=200)) as events:
             _, root = next(events)
     except Unreadable:
         return "", ""
@@ -70,6 +78,8 @@ class _Reader:
 
     def suites(self) -> list[JUnitSuite]:
         """Return the suites, without those that only held other suites."""
+        for unfinished in self._open:
+            unfinished.join_streams()
         return [
             suite
             for suite in self._suites
@@ -100,14 +110,15 @@ class _Reader:
 
     def _start(self, element: ET.Element, depth: int) -> None:
         element.tag = element.tag.rpartition("}")[2]  # drops a namespace
-        name = element.get("name", "")
         if depth == 0:
-            self._root_name = name
+            self._root_name = element.get("name", "")
             if element.tag not in SUITES:
                 raise Unreadable(
-                    f"is not JUnit XML: its root is <{element.tag}>", "Move it away, or narrow --source."
+                    f"is not JUnit XML: its root is <{tidy(element.tag, 100)}>",
+                    "Move it away, or narrow --source.",
                 )
         if element.tag in SUITES:
+            name = element.attrib["name"] = _shorten(element.get("name", ""))
             outer = [opened.element.get("name") for opened in self._open if opened.element.tag == "testsuite"]
             attributes = {key: element.attrib[key] for key in KEPT_ATTRIBUTES if key in element.attrib}
             suite = JUnitSuite(" / ".join(filter(None, [*outer, name])) or self._label, attributes=attributes)
@@ -122,22 +133,26 @@ class _Reader:
         current = self._open[-1]
         current.suite.cases.append(case)
         if case.outcome is not _PASSED:
-            current.found.update(result.outcome for result in (case, *case.further) if result.outcome.is_bad)
+            for result in (case, *case.further):
+                if result.outcome.is_bad:
+                    current.found[result.outcome] += 1
 
     def _read_suite_child(self, element: ET.Element) -> None:
-        suite = self._open[-1].suite
+        current = self._open[-1]
+        suite = current.suite
         if element.tag in ("failure", "error"):
             self._add(replace(_read_result(element), classname=suite.name, name="outside any test"))
         elif element.tag in ("properties", "property"):
             suite.properties += _read_properties(element)
         elif element.tag == "system-out":
-            suite.stdout += _text_of(element)
+            current.stdout.append(_text_of(element))
         elif element.tag == "system-err":
-            suite.stderr += _text_of(element)
+            current.stderr.append(_text_of(element))
 
     def _close(self) -> None:
         current = self._open[-1]
         element, suite = current.element, current.suite
+        current.join_streams()
         if self._root_name not in (MERGED, STORED):
             self._join_attempts(current)
         self._account_for_declared(current)
@@ -187,39 +202,44 @@ def _read_case(element: ET.Element) -> Case:
     if outcome and not results:
         results = [Case("", "", outcome, message=f"status: {status}")]
     if results:
-        worst, *further = sorted(results, key=lambda result: list(OUTCOMES.values()).index(result.outcome))
+        worst, *further = sorted(results, key=lambda result: _RANKS[result.outcome])
         _take_result(case, worst)
         case.further = tuple(further)
     file = get("file")
     if file:
-        case.file, case.line = file, _read_count(get("line", ""))
+        case.file, case.line = _shorten(file), _read_count(get("line", ""))
     return case
 
 
 def _read_children(element: ET.Element, case: Case) -> list[Case]:
     """Give `case` its output and attempts, and return its results."""
-    results = []
+    results, attempts, output, stderr = [], [], [], []
     for child in element:
         if child.tag in OUTCOMES:
             results.append(_read_result(child))
         elif child.tag in _ATTEMPTS:
-            case.attempts += (_read_result(child),)
+            attempts.append(_read_result(child))
         elif child.tag == "system-out":
-            case.output += _text_of(child)
+            output.append(_text_of(child))
         elif child.tag == "system-err":
-            case.stderr += _text_of(child)
+            stderr.append(_text_of(child))
         elif child.tag == "properties":
-            case.output += spell_as_output(_read_properties(child))
+            output.append(spell_as_output(_read_properties(child)))
         else:  # a result in a wrapper is still a result
             results += [_read_result(inner) for inner in child.iter() if inner.tag in ("failure", "error")]
+    case.attempts, case.output, case.stderr = tuple(attempts), "".join(output), "".join(stderr)
     return results
 
 
 def _read_result(element: ET.Element) -> Case:
     """Read a `<failure>` or the like, or a failed attempt, as a case without a name."""
-    streams = [child for child in element if child.tag in ("system-out", "system-err")]
-    rest = [_text_of(child) + (child.tail or "") for child in element if child not in streams]
-    text, output = (element.text or "") + "".join(rest), "\n".join(map(_text_of, streams))
+    texts, streams = [element.text or ""], []
+    for child in element:
+        if child.tag in _STREAMS:
+            streams.append(_text_of(child))
+        else:
+            texts += [_text_of(child), child.tail or ""]
+    text, output = "".join(texts), "\n".join(streams)
     if element.tag in OUTCOMES:
         outcome, text, output = OUTCOMES[element.tag], text + output, ""
     else:
@@ -240,6 +260,8 @@ def _join_pytest_cases(cases: list[Case], *, has_attempts: bool) -> list[Case]:
     An error in the teardown after a failure gets a case of its own. pytest-rerunfailures leaves each
     failed attempt as an empty case, which looks like a pass.
     """
+    if len({case.name for case in cases}) == len(cases):
+        return cases
     attempt = Case("", "", Outcome.FAILED, message="This attempt failed; pytest kept no details.")
     joined: list[Case] = []
     latest: dict[tuple[str, str], Case] = {}
@@ -290,6 +312,11 @@ def _read_seconds(text: str) -> float:
 def _read_count(text: str) -> int:
     digits = re.match(r"\d{1,12}", text.strip().replace(",", ""))
     return int(digits[0]) if digits else 0
+
+
+def _shorten(name: str) -> str:
+    """Cut a name that the summary and the page repeat. A short one is not masked yet, as it is compared."""
+    return tidy(name) if len(name) > LONGEST_LINE else name
 
 
 def _text_of(element: ET.Element) -> str:

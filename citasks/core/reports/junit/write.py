@@ -1,6 +1,5 @@
 """Streams suites into a file that satisfies the Jenkins schema, whatever the text in them."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +13,10 @@ from citasks.core.reports.text import LONGEST_LINE, tidy
 LONGEST_TEXT = 1_000_000  # characters; GitLab cannot parse a text of about 10 MB
 ROOM_FOR_TOTALS = 120  # totals stand before the cases, and are known only after them
 
+_PASSED = Outcome.PASSED  # looked up once, as it is needed for every case
 _TAGS = {outcome: tag for tag, outcome in OUTCOMES.items()}
 _IN_TEXT = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _IN_ATTRIBUTE = {**_IN_TEXT, '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
-_SPECIAL = re.compile('[&<>"\r\n\t]')
 
 
 class Writer:
@@ -32,7 +31,7 @@ class Writer:
         attributes = {"name": suite.name, **suite.attributes}
         totals_at = self.open(f"<testsuite{_format_attributes(attributes)}")
         self._write(_format_properties(suite.properties))
-        counts = Counts.of(map(self._add_case, cases))
+        counts = Counts.of(self._add_cases(cases))
         self._write(f"{_format_streams(suite.stdout, suite.stderr)}</testsuite>\n")
         skipped = counts.skipped + counts.known
         self.fill(totals_at, f'{_format_totals(counts, suite.seconds)} skipped="{skipped}"')
@@ -52,22 +51,28 @@ class Writer:
         self._write(totals)
         self._file.seek(end)
 
-    def _add_case(self, case: Case) -> Case:
-        names = f'classname="{_escape_attribute(case.classname)}" name="{_escape_attribute(case.name)}"'
-        start = f'<testcase {names} time="{case.seconds:.3f}"'
-        if case.outcome is Outcome.PASSED and not (
-            case.attempts or case.output or case.stderr or case.properties
-        ):
-            self._write(f"{start}/>\n")
-            return case
+    def _add_cases(self, cases: Iterable[Case]) -> Iterator[Case]:
+        """Write the cases, and yield each in turn."""
+        write = self._file.write
+        classname = escaped_classname = ""
+        for case in cases:
+            if case.classname != classname:
+                classname, escaped_classname = case.classname, _escape_attribute(case.classname)
+            name = _escape_attribute(case.name)
+            if case.outcome is not _PASSED or case.attempts or case.output or case.stderr or case.properties:
+                rest = f">{self._format_content(case)}</testcase>"
+            else:
+                rest = "/>"
+            names = f'classname="{escaped_classname}" name="{name}"'
+            write(f'<testcase {names} time="{case.seconds:.3f}"{rest}\n'.encode())
+            yield case
+
+    def _format_content(self, case: Case) -> str:
         if self._is_like_pytest:
             properties, output = _format_properties(case.properties), case.output
         else:
             properties, output = "", spell_as_output(case.properties) + case.output
-        self._write(
-            f"{start}>{properties}{_format_results(case)}{_format_streams(output, case.stderr)}</testcase>\n"
-        )
-        return case
+        return f"{properties}{_format_results(case)}{_format_streams(output, case.stderr)}"
 
     def _write(self, text: str) -> None:
         self._file.write(text.encode())
@@ -126,21 +131,23 @@ def _format_element(tag: str, text: str) -> str:
 
 def _format_attributes(attributes: dict[str, str]) -> str:
     return "".join(
-        f' {name}="{_escape_attribute(value, LONGEST_TEXT)}"' for name, value in attributes.items()
+        [f' {name}="{_escape_attribute(value, LONGEST_TEXT)}"' for name, value in attributes.items()]
     )
 
 
 def _escape_attribute(value: str, limit: int = 2 * LONGEST_LINE) -> str:
     """Escape an attribute's value. The default limit leaves room for what the merge adds to a name."""
-    return _SPECIAL.sub(_entity, tidy(value, limit))
-
-
-def _entity(match: re.Match[str]) -> str:
-    return _IN_ATTRIBUTE[match[0]]
+    value = tidy(value, limit)
+    if value.isprintable() and not ("&" in value or "<" in value or ">" in value or '"' in value):
+        return value
+    return _replace_characters(value, _IN_ATTRIBUTE)
 
 
 def _escape_text(text: str) -> str:
-    text = tidy(text, LONGEST_TEXT)
-    for character, entity in _IN_TEXT.items():
+    return _replace_characters(tidy(text, LONGEST_TEXT), _IN_TEXT) if text else ""
+
+
+def _replace_characters(text: str, entities: dict[str, str]) -> str:
+    for character, entity in entities.items():
         text = text.replace(character, entity)
     return text
