@@ -32,7 +32,6 @@ CATALOG = {
     "page": {
         "merged_files": {
             "index.html": "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-            "present.svg": 'width="1" height="1"/>',
         },
     },
     "shell": {"tasks": ["exec"]},

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from citasks.core.base.results import Case
+from citasks.core.reports.skips import word_reason
 from citasks.core.reports.text import tidy
 
 MOST_TESTS = 100_000  # with distinct names
@@ -32,7 +33,7 @@ class Listing:
                 self._left_out += 1
                 continue
             status = case.status
-            reason = self._reason(case.message) if status in ("skipped", "known") else 0
+            reason = self._reason(case) if status in ("skipped", "known") else 0
             test = tests.setdefault(key, len(tests))
             memory = f",{case.gpu_mib}" if case.gpu_mib else ""
             results.append(f"{test},{_CODES[status]},{case.seconds * 1000:.0f},{reason}{memory}")
@@ -65,7 +66,8 @@ class Listing:
         rows = "".join(f";{shard['results']}" for shard in shards)
         return any(row in rows for row in passes)
 
-    def _reason(self, message: str) -> int:
+    def _reason(self, case: Case) -> int:
         if len(self._reasons) >= MOST_TESTS:
             return 0
-        return self._reasons.setdefault(tidy(message, 200), len(self._reasons))
+        reason = word_reason(case) if case.is_skip else tidy(case.message, 200)
+        return self._reasons.setdefault(reason, len(self._reasons))

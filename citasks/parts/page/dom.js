@@ -22,6 +22,7 @@ const chip = (tone, text) => h(`span.chip.${tone}`, text);
 const number = (value) => value.toLocaleString("en-US");
 const plural = (count, word) => `${number(count)} ${word}${count === 1 ? "" : "s"}`;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
+const most = (items, valueOf) => items.reduce((found, item) => Math.max(found, valueOf(item)), 0);
 const unique = (values) => [...new Set(values)];
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const mib = (value) => `${number(value)} MiB of GPU memory`;
@@ -53,7 +54,18 @@ function groupBy(items, keyOf) {
 }
 
 // How far the reader has unfolded things, by their keys. It outlasts each drawing of the page.
-const unfolded = new Map();
+let unfolded = new Map();
+let isPaging = true;
+
+// The text of the nodes that `make` gives, with all that waits behind a button for more.
+function wholeText(make) {
+  isPaging = false;
+  const walker = document.createTreeWalker(h("div", make()), NodeFilter.SHOW_TEXT);
+  isPaging = true;
+  const texts = [];
+  while (walker.nextNode()) texts.push(walker.currentNode.data);
+  return texts.join(" ");
+}
 
 // Draws `size` items and a button for more, so that the document stays small whatever the report's size.
 function paged(key, parent, items, size, draw, holder = parent) {
@@ -70,8 +82,13 @@ function paged(key, parent, items, size, draw, holder = parent) {
     if (hadFocus) fill(drawn[0], { tabindex: -1 }, []).focus({ preventScroll: true });
     return shown;
   }
-  show(unfolded.get(`more ${key}`) ?? size);
+  show(isPaging ? (unfolded.get(`more ${key}`) ?? size) : items.length);
   return parent;
+}
+
+function pagedTable(key, items, size, drawRow) {
+  const table = h("table.rows");
+  return paged(key, h("div.card", table), items, size, drawRow, table);
 }
 
 // A fold whose content is made when it is first opened.
@@ -85,13 +102,4 @@ function fold(key, summary, content, open = false) {
   node.open = unfolded.get(key) ?? open;
   build();
   return node;
-}
-
-// A button that changes the view. Its key lets it keep the keyboard's focus when the page is drawn again.
-function choice(selector, changes, attributes, ...children) {
-  const onclick = () => {
-    if (location.hash === address(changes)) draw();
-    else location.hash = address(changes);
-  };
-  return h(selector, { "data-key": JSON.stringify(changes), onclick, ...attributes }, children);
 }

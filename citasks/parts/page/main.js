@@ -26,23 +26,17 @@ function draw() {
     .querySelector("main")
     .replaceChildren(
       ...shown.map(([id, title, [remark, ...content]]) =>
-        h("section", { id }, h("h2", title, h("small", remark)), content),
+        h("section", { id, tabindex: -1 }, h("h2", title, h("small", remark)), content),
       ),
     );
-  const link = ([at, title]) => {
-    const onclick = () => document.getElementById(at).scrollIntoView(); // also if the address stays the same
-    return h("a", { href: address({ at }), "data-key": at, onclick }, title);
-  };
+  const link = ([at, title]) => viewLink("a", { at }, {}, title);
   document.getElementById("links").replaceChildren(...shown.map(link));
   if (search.value !== view.q) search.value = view.q;
   scope.hidden = !(view.source || view.suite);
   scope.textContent = `${[view.source, view.suite].filter(Boolean).join(": ")} ✕`;
   missing.hidden = true;
-  const chosen = document.querySelector(".chosen");
-  const same =
-    focused && [...document.querySelectorAll("[data-key]")].find((node) => node.dataset.key === focused);
-  (chosen?.firstChild ?? same)?.focus?.({ preventScroll: true });
-  (chosen ?? (view.at ? document.getElementById(view.at) : null))?.scrollIntoView();
+  const controls = focused ? [...document.querySelectorAll("[data-key]")] : [];
+  controls.find((node) => node.dataset.key === focused)?.focus({ preventScroll: true });
 }
 
 // Some browsers give a file no storage. The choice then lasts until the page is closed.
@@ -61,16 +55,11 @@ document
   .addEventListener("click", () =>
     setTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark"),
   );
-scope.addEventListener("click", () => (location.hash = address({ source: "", suite: "", at: "matrix" })));
+scope.addEventListener("click", () => changeView({ source: "", suite: "" }, { control: scope }));
 missing.addEventListener("click", () => (missing.hidden = true));
 search.addEventListener("input", () => {
   // One search is one step back, however many letters it has.
-  history[view.q && search.value && !view.failure ? "replaceState" : "pushState"](
-    null,
-    "",
-    address({ q: search.value }),
-  );
-  draw();
+  changeView({ q: search.value }, { replace: view.q && search.value && !view.failure });
 });
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && event.target !== search) {
@@ -78,9 +67,10 @@ document.addEventListener("keydown", (event) => {
     search.focus();
   }
 });
-addEventListener("hashchange", draw);
+document.addEventListener("click", rememberFolds);
+addEventListener("popstate", openAddress);
 
 setTheme();
 document.querySelector("nav").hidden = false;
 drawTotals();
-draw();
+openAddress();

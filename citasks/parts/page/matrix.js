@@ -41,6 +41,7 @@ function drawTotals() {
 const earlierRun = (source) => source.records.find((record) => record.run !== data.run);
 
 const isBad = ({ counts }) => Number(counts.failed + counts.errors > 0);
+const listedSuites = groupBy(data.listing.suites, (suite) => `${suite.source} ${suite.suite}`);
 const findingsBySuite = groupBy(data.findings, (finding) => `${finding.source} ${finding.suite}`);
 
 // A tile's tone, its text, and the section that it leads to.
@@ -104,13 +105,19 @@ function provenance(source) {
   );
 }
 
+// Suites that the configuration does not name come last.
+function bySuiteOrder(a, b) {
+  const position = (name) => [...data.suiteOrder, name].indexOf(name);
+  return position(a) - position(b) || naturally(a, b);
+}
+
 function grid(cells) {
   const value = (cell, axis) => cell.records[0].axes[axis] ?? "";
   const used = unique(cells.flatMap((cell) => Object.keys(cell.records[0].axes)));
   const axes = used.filter((axis) => cells.some((cell) => value(cell, axis)));
   const shortName = (axis) => axis.split(".").pop();
   const point = (cell) => axes.map((axis) => value(cell, axis)).join(" ");
-  const suites = unique(cells.flatMap((cell) => cell.suites.map((suite) => suite.name)));
+  const suites = unique(cells.flatMap((cell) => cell.suites.map((suite) => suite.name))).sort(bySuiteOrder);
   const row = (cell) =>
     h(
       isBad(cell) ? "tr.bad" : "tr",
@@ -151,13 +158,14 @@ function grid(cells) {
 // The checks, single suites, and other tools' files: each has suites of its own.
 function others(sources) {
   const badFirst = (items) => [...items].sort((a, b) => isBad(b) - isBad(a));
+  const inOrder = (suites) => [...suites].sort((a, b) => bySuiteOrder(a.name, b.name));
   const row = (source) =>
     h(
       "tr",
       h("td", whole({ source: source.name }, h("code", wrapping(source.name)))),
       h(
         "td.suite",
-        paged(source.name, h("div.chips"), badFirst(source.suites), 8, (suite) =>
+        paged(source.name, h("div.chips"), badFirst(inOrder(source.suites)), 8, (suite) =>
           tile(source, suite, suite.name !== source.name),
         ),
       ),

@@ -9,13 +9,11 @@ if TYPE_CHECKING:
     from citasks.core.reports.merge import Merge
 
 PAGE = "index.html"
-PROBE = "present.svg"  # if the page cannot load this, it was downloaded without its folder
 
 
 class PagePart(Part):
     merged_files = {
         PAGE: "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-        PROBE: 'width="1" height="1"/>',
     }
 
     def on_merge(self, merge: "Merge") -> "MergeListener":

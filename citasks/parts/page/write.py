@@ -6,42 +6,53 @@ import json
 import os
 from collections.abc import Sequence
 from html import escape
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 from urllib.parse import quote
 
 from citasks.core.base import files, host
+from citasks.core.base.results import SETUP
 from citasks.core.reports.listener import MergeListener, Summary, View
 from citasks.core.reports.merge import MergedSuite
 from citasks.core.reports.overview import Finding, Overview
 from citasks.core.reports.skips import describe_skips
 from citasks.core.reports.text import tidy, tidy_all
-from citasks.parts.page.part import PAGE, PROBE
+from citasks.parts.page.part import PAGE
 
 HERE = Path(__file__).parent
-SCRIPTS = ("additions", "dom", "view", "tests", "matrix", "findings", "files", "machines")
+SCRIPTS = (
+    *("additions", "dom", "search", "view", "navigation", "results"),
+    *("tests", "matrix", "evidence", "findings", "files", "machines"),
+)
 MOST_FILES = 20_000  # that are linked, shared evenly among the suites
 MOST_PLAIN_FAILURES = 200
 TITLES = {"passed": "Passed", "failed": "Failed", "pending": "Passing so far", "empty": "No tests found"}
 
 
+class SuiteFolder(NamedTuple):
+    source: str
+    label: str  # the source with its shard
+    suite: str
+    path: Path
+
+
 class Page(MergeListener):
     def __init__(self) -> None:
-        self._folders: list[tuple[str, str, Path]] = []  # of the cells' suites, after their source and name
+        self._folders: list[SuiteFolder] = []
 
     def add(self, suite: MergedSuite, findings: Sequence[Finding]) -> None:
         if suite.folder:
-            self._folders.append((suite.source, suite.name, suite.folder))
+            self._folders.append(SuiteFolder(suite.source, suite.label, suite.name, suite.folder))
 
     def write(self, overview: Overview, summary: Summary) -> None:
         home = overview.merge.reports.resolve()
-        suites = [_list_files(*suite, home, MOST_FILES // len(self._folders)) for suite in self._folders]
-        data = _describe_report(overview, summary, home) | {"files": suites, "probe": PROBE}
+        suites = [_list_files(folder, home, MOST_FILES // len(self._folders)) for folder in self._folders]
+        data = _describe_report(overview, summary, home) | {"files": suites}
         for view in overview.views:
             data |= view.data
         data = tidy_all(data) | {"listing": overview.listing.describe()}
-        files.write_text(home / PROBE, '<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>')
         script = _join_scripts(overview.views)
         page = Template((HERE / "page.html").read_text(encoding="utf-8")).substitute(
             status=overview.status,
@@ -91,6 +102,7 @@ def _describe_report(overview: Overview, summary: Summary, home: Path) -> dict[s
         "run": overview.latest_run,
         "counts": vars(overview.counts),
         "sources": summary["sources"],
+        "suiteOrder": _order_suites(overview),
         "causes": [
             {
                 "message": cause.message,
@@ -107,8 +119,18 @@ def _describe_report(overview: Overview, summary: Summary, home: Path) -> dict[s
     }
 
 
-def _list_files(source: str, suite: str, folder: Path, home: Path, most: int) -> dict[str, object]:
+def _order_suites(overview: Overview) -> list[str]:
+    """Name the suites and checks as the configuration orders them, which each cell's record also tells."""
+    project = overview.merge.project
+    configured = [*project.suites, *project.checks] if project else []
+    recorded = {cell.request.required for cell in overview.cells.values()}
+    fullest_first = sorted(recorded, key=lambda names: (-len(names), names))
+    return list(dict.fromkeys(chain([SETUP], configured, *fullest_first)))
+
+
+def _list_files(suite: SuiteFolder, home: Path, most: int) -> dict[str, object]:
     """List a suite's logs and artifacts. Beyond `most`, its folder stands for them."""
+    folder = suite.path
     found = (path for pattern in ("*.log", "artifacts/**/*", "logs/*") for path in folder.glob(pattern))
     names = sorted(
         path.relative_to(folder).as_posix() for path in islice(filter(Path.is_file, found), most + 1)
@@ -117,8 +139,9 @@ def _list_files(source: str, suite: str, folder: Path, home: Path, most: int) ->
     if len(names) > most:
         links.append(("and more", _make_link(folder, home)))
     return {
-        "source": source,
-        "suite": suite,
+        "source": suite.source,
+        "label": suite.label,
+        "suite": suite.suite,
         "links": links,
         "hasLock": any(folder.parent.glob("pylock*.toml")),
     }

@@ -41,7 +41,7 @@ def test_the_users_files_in_the_report_folder_are_kept(workspace):
     (record,) = reports.glob("*/cell.json")
     reports.rename(workspace.root / "first")
     cell = record.parent.name
-    names = [".gitignore", "index.html", "summary.json", "durations.json", "present.svg"]
+    names = [".gitignore", "index.html", "summary.json", "durations.json"]
     names += ["coverage-html/index.html", f"{cell}/notes.txt", f"{cell}-shard-1-of-2/notes.txt"]
     workspace.write({f"test-reports/{name}": f"my {name}" for name in names})
     assert "was kept as index.html.~1~" in run_suite(workspace).expect(0).stderr

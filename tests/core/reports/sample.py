@@ -49,6 +49,7 @@ def write_sample(folder):
             name,
             suites,
             id=session,
+            required=tuple(suites),
             run="4182",
             python=python,
             torch=torch,

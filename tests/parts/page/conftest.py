@@ -7,7 +7,7 @@ from tests.core.reports.conftest import outside_any_pipeline  # noqa: F401
 from tests.workspace import need
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     need("chromium")
     with sync_playwright() as playwright:
@@ -16,22 +16,24 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a report. No visit may log an error, or ask for anything outside its folder."""
+    """Opens the report in a folder or at a URL. No visit may log an error, or ask for anything outside it."""
     pages, faults = [], []
 
+    def note_message(message):
+        if not message.text.startswith("Failed to load resource"):  # as when a link's file is missing
+            faults.append(message.text)
+
     def open_page(reports, fragment="", **options):
-        address = (reports / "index.html").as_uri()
-        page = browser.new_page(offline=True, **options)
+        home = reports if isinstance(reports, str) else reports.as_uri()
+        page = browser.new_context(offline=home.startswith("file:"), **options).new_page()
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "FILE_NOT_FOUND" in message.text or faults.append(message.text))
-        page.on(
-            "request", lambda request: request.url.startswith(reports.as_uri()) or faults.append(request.url)
-        )
-        page.goto(address + fragment)
+        page.on("console", note_message)
+        page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
+        page.goto(f"{home}/index.html{fragment}")
         pages.append(page)
         return page
 
     yield open_page
     for page in pages:
-        page.close()
+        page.context.close()
     assert faults == []

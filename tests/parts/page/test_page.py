@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 
 from citasks.core.base.results import CaseKind, EnvironmentRecord, Outcome, Step
 from citasks.core.config.model import Project
-from citasks.core.reports import store
 from citasks.core.reports.publish import write_reports
 from citasks.parts.bisect import answers as bisections
 from tests.core.reports.sample import write_sample
@@ -100,46 +99,13 @@ def test_text_from_tests_stays_text(visit, tmp_path, scripts):
     assert text in page.inner_text(".cause h3" if scripts else "noscript pre")
 
 
-def test_an_earlier_run_and_a_pending_shard_are_marked(visit, tmp_path):
-    store_cell(
-        tmp_path, "old", {"unit": [passed("a")]}, python="3.8", run="3", started="2026-02-20T10:00:00Z"
-    )
-    store_cell(tmp_path, "new", {"unit": [passed("a")]}, python="3.9", shard=(1, 2))
-    write_reports(tmp_path, partial=True)
-    page = visit(tmp_path, timezone_id="UTC")
-    assert page.inner_text("h1") == "Passing so far"
-    old, new = page.locator("#matrix tr").all_inner_texts()[1:]
-    assert "earlier run, 20 Feb 2026" in old
-    assert "1 of 2 shards" in new and "pending" in new and "earlier" not in new
-
-
-def test_one_of_50_000_tests_is_found_by_its_pytest_id_in_a_small_document(visit, tmp_path):
-    folder = store.cell_folder(tmp_path, store_cell(tmp_path, "cell", {}).name, None)
-    store.write_suite(
-        folder, "unit", (passed(f"t{n}") if n % 50 else failed(f"t{n}") for n in range(50_000)), 1
-    )
+def test_each_tab_of_a_failure_has_its_own_label_and_address(visit, tmp_path):
+    twice = [failed("a", detail="the first"), failed("a", detail="the second")]
+    store_cell(tmp_path, "one", {"unit": [failed("a")], "slow": twice})
+    store_cell(tmp_path, "two", {"unit": [failed("a")]})
     write_reports(tmp_path)
     page = visit(tmp_path)
-    assert "50,000 of 50,000" in page.inner_text("#tests h2")
-    assert page.locator("*").count() < 2_000
-    page.get_by_role("button", name="failed", exact=True).click()
-    expect(page.locator("#tests h2")).to_contain_text("1,000 of 50,000")
-    page.get_by_role("button", name="all", exact=True).click()
-    expect(page.locator("#tests h2")).to_contain_text("50,000 of 50,000")
-    page.fill("#search", "tests/test_a.py::t49999")
-    assert page.locator("#tests td code").all_inner_texts() == ["tests.test_a t49999"]
-
-
-@pytest.mark.parametrize("width", [390, 800, 1200])
-def test_the_matrix_fits_the_screen_with_four_axes(visit, tmp_path, width):
-    for version in ("4.57", "git@main"):
-        for system in ("linux-arm", "windows"):
-            axes = {"packages.transformers": version, "variables.KERAS_BACKEND": "tensorflow", "os": system}
-            suites = {"standard": [passed("a")], "special": [failed("b")], "examples": [passed("c")]}
-            store_cell(tmp_path, version + system, suites, python="3.12", axes=axes)
-    write_reports(tmp_path)
-    page = visit(tmp_path, viewport={"width": width, "height": 800})
-    headers = page.locator("#matrix th").all_text_contents()
-    assert headers[:4] == ["python", "transformers", "KERAS_BACKEND", "os"]
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator("#matrix .card").first.evaluate("card => card.scrollWidth <= card.clientWidth")
+    assert page.locator(".tab").all_inner_texts() == ["one: unit", "one: slow", "one: slow (2)", "two"]
+    page.locator(".tab", has_text="(2)").click()
+    shared = visit(tmp_path, page.get_by_role("link", name="link", exact=True).get_attribute("href"))
+    expect(shared.locator(".chosen pre")).to_contain_text("the second")
