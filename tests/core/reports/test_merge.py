@@ -186,12 +186,24 @@ def test_the_cases_before_a_truncation_are_kept(reports):
         '<testsuite><testcase name="é"><system-out>?</system-out></testcase></testsuite>'.encode().replace(
             b"?", b"\xff"
         ),
+        '<testsuite><testcase name="é"/></testsuite>'.encode("cp1252"),
+        '<testsuite><testcase name="é">&#55357;&#56832;&#xD83D;&#xffff;</testcase></testsuite>',
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_encodings_and_stray_bytes_do_not_cost_a_report(reports, content):
     merge(reports, content)
     assert outcomes(reports) == [("é", "passed")]
+
+
+def test_only_the_references_that_xml_forbids_are_spelled_out(tmp_path):
+    allowed = {9, 10, 13, *range(0x20, 0xD800), *range(0xE000, 0xFFFE), 0x10000}
+    codes = range(0x10001)
+    for form in ("#{};", "#x{:X};"):
+        file = tmp_path / "a.xml"
+        file.write_text("<a>" + "".join(f"&{form.format(code)}" for code in codes) + "</a>")
+        *_, (_, root) = xml_stream.read_events(file)
+        assert root.text == "".join(chr(code) if code in allowed else form.format(code) for code in codes)
 
 
 def test_real_pytest_attempts_are_no_passes_and_a_teardown_error_leaves_a_failure(reports, tmp_path):

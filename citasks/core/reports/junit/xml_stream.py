@@ -18,7 +18,16 @@ CHUNK = 1 << 16
 
 _Event = tuple[str, ET.Element]
 
-_CONTROL_REFERENCE = re.compile(r"&#(?=x0*(?:1?[0-8bcef]|1[9ad]);|0*(?:[0-8]|1[124-9]|2\d|3[01]);)", re.I)
+_FORBIDDEN_REFERENCE = re.compile(
+    r"""&\#(?=(?:
+        # Control characters.
+        x0*(?:1?[0-8bcef]|1[9ad]) | 0*(?:[0-8]|1[124-9]|2\d|3[01])
+        # Surrogates, in which some Java tools write an emoji, and U+FFFE and U+FFFF.
+        | x0*(?:d[89a-f][\da-f]{2}|fff[ef])
+        | 0*(?:5529[6-9]|55[3-9]\d\d|56\d{3}|57[0-2]\d\d|573[0-3]\d|5734[0-3]|6553[45])
+    );)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _CUT_SEQUENCE = re.compile(r"(?:&#?\w*|\x1b\[?[\d;?]*)\Z")  # the start of a reference or of a colour
 
 
@@ -117,7 +126,7 @@ class _Chunks:
 
 
 def _make_legal(text: str) -> str:
-    return _CONTROL_REFERENCE.sub("#", spell_out_controls(text))
+    return _FORBIDDEN_REFERENCE.sub("#", spell_out_controls(text))
 
 
 def _open_text(path: Path) -> IO[str]:
@@ -125,7 +134,7 @@ def _open_text(path: Path) -> IO[str]:
         raise Unreadable(
             f"is larger than {LARGEST_FILE >> 30} GiB", "Capture less output, or split the suite."
         )
-    return path.open(encoding=_detect_encoding(path), errors="replace", newline="")
+    return path.open(encoding=_detect_encoding(path), errors="as-cp1252", newline="")
 
 
 def _detect_encoding(path: Path) -> str:
