@@ -65,10 +65,6 @@ def compare_series(name: str, actual: CurveData, baseline: CurveData, curve: Cur
     first_outside = min([*outside, *lead_ins], default=None)
 
     sentences = [fault.message for fault in faults]
-    worst = None
-    if outside or not faults:
-        worst = max(compared, key=lambda point: _deviation(point, curve))
-        sentences.append(_word_distance(name, worst, curve))
     began_early = first_outside is not None and first_outside < steps[0]
     if outside:
         count = f"{len(outside)} of {len(compared)} points{' of the tail' if curve.tail else ''} are outside"
@@ -77,6 +73,11 @@ def compare_series(name: str, actual: CurveData, baseline: CurveData, curve: Cur
         sentences.append(f"It left the tolerance at step {first_outside:.15g}, before the tail.")
     if not failures:
         sentences.append("That is the worst point.")
+    worst = None
+    if outside or not faults:
+        worst = max(compared, key=lambda point: _deviation(point, curve))
+        # A summary cuts a long message short, and the steps at which the run broke matter most.
+        sentences.insert(len(sentences) if faults else 0, _word_distance(name, worst, curve))
     return Verdict(
         ok=not failures,
         message=" ".join(sentences),

@@ -110,8 +110,8 @@ def test_the_message_and_the_chart_name_the_same_steps(reports, find_plot):
 def test_a_message_gives_the_fatal_step_and_then_the_divergence(tmp_path):
     broken, steady = check_run(tmp_path / "nan", "nan")
     assert broken.message == (
-        "loss is NaN at step 700 in actual. loss is 4000 at step 690, and the baseline 1.200517687: "
-        "4000 apart, with a tolerance of 0.05. 30 of 70 points are outside, the first at step 400."
+        "loss is NaN at step 700 in actual. 30 of 70 points are outside, the first at step 400. "
+        "loss is 4000 at step 690, and the baseline 1.200517687: 4000 apart, with a tolerance of 0.05."
     )
     assert steady.outcome is Outcome.PASSED
 
