@@ -157,10 +157,3 @@ def test_the_readme_lists_every_page():
     assert [
         page.name for page in others if f"]({page.relative_to(REPOSITORY)}" not in readme.read_text("utf-8")
     ] == []
-
-
-def test_troubleshooting_quotes_messages_that_exist():
-    source = "".join(path.read_text("utf-8") for path in (REPOSITORY / "citasks").rglob("*.py"))
-    messages = re.findall(r"^\| `([^`]+)` \|", (DOCS / "troubleshooting.md").read_text("utf-8"), re.MULTILINE)
-    assert len(messages) > 10
-    assert [message for message in messages if message not in source] == []

@@ -78,7 +78,8 @@ def of_archive(path: Path, title: str) -> Iterator[Iterator[Member]]:
         reason = str(error).partition("\n")[0].rstrip(":")
         raise Damaged(
             f"{title} is damaged, or is no zip or tar archive: {reason}.",
-            "Check the file at its source. Archives can be zip, tar, tar.gz, tar.bz2 or tar.xz.",
+            "Check the file at its source. Archives can be zip, tar, tar.gz, tar.bz2 or tar.xz. "
+            "To keep data as it is, set unpack = false.",
         ) from None
 
 

@@ -53,7 +53,9 @@ def _tracked_names(checkout: Path) -> list[str]:
         raise CitasksError(
             f"git cannot tell what it tracks in {checkout}, so citasks deletes and replaces nothing there.\n"
             f"{error.cause}",
-            "Make `git status` work in that folder." if shutil.which("git") else "Install git.",
+            "Make `git status` work in that folder. If it is another user's, add it to `safe.directory`."
+            if shutil.which("git")
+            else "Install git.",
         ) from None
     return [name for name in listing.split("\0") if name]
 

@@ -219,7 +219,10 @@ def _make_even_offline(recipe: Recipe, report: Path | None, held: ExitStack) -> 
             cause = error.cause if is_same_lack else f"{error.cause}\n{from_cache.cause}"
             raise CitasksError(cause, error.next_step) from None
         detail = " ".join(map(str.strip, re.findall(r"(?i).*(?:fetch|cannot).*", error.cause)))
-        console.warn(f"an index cannot be reached, so only the caches are used. {detail}")
+        console.warn(
+            f"an index cannot be reached, so only the caches are used. {detail}\n"
+            "If that is expected, set CITASKS_OFFLINE=1 to skip the wait."
+        )
         return made
 
 

@@ -188,7 +188,10 @@ def _find_problems(cell: Cell, facts: ProbeResult, expected: Mapping[str, str]) 
         yield f"import {module} fails: {failure}"
     for dropped in map(canonicalize_name, cell.settings.drop):
         if dropped in packages:
-            yield f"{dropped} {packages[dropped]} is installed, although it is dropped"
+            yield (
+                f"{dropped} {packages[dropped]} is installed, although it is dropped; "
+                "if an image brings it, use --no-venv"
+            )
     if not cell.torch or "torch" in facts.failures:
         return
     yield from torch_problems(cell, facts)

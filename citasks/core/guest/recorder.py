@@ -41,7 +41,8 @@ def report_strays() -> None:
     strays = wheel_guard.strays()
     if strays:
         message = "{} was imported from the checkout, not from the wheel".format(" and ".join(strays))
-        detail = "\n".join(file for files in strays.values() for file in files)
+        paths = [file for files in strays.values() for file in files]
+        detail = "\n".join([*paths, "Import it by name, and not by its path, as a conftest may do."])
         emit("problem", kind="wrong import", name="wheel", message=message, detail=detail)
 
 

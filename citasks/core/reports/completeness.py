@@ -176,7 +176,10 @@ def _stale_gaps(jobs: Sequence[JobReport], run: str) -> Iterator[Gap]:
             when = f" ({job.cell.started})" if other == job.cell.run else ", in part"
             stale[job.cell.label] = job.cell.name, f"is from the run {other}{when}"
     for label, (name, origin) in stale.items():
-        next_step = "Empty test-reports before each job. If it is meant, give all jobs one CITASKS_RUN."
+        next_step = (
+            "Empty test-reports before each job. "
+            "If it is meant, give all jobs, and the containers that you start, one CITASKS_RUN."
+        )
         yield Gap(name, "from this run", f"The report of {label} {origin}, not from {run}.", next_step)
 
 

@@ -9,6 +9,7 @@ from citasks.core.base import console
 from citasks.core.base.results import CHECKS, SETUP, Case, CaseKind, CellResult
 from citasks.core.config.model import Project
 from citasks.core.reports.causes import Cause
+from citasks.core.reports.merge import COMPLETENESS
 from citasks.core.reports.overview import Overview
 from citasks.core.reports.sections import Entry, Section, shortened
 from citasks.core.reports.skips import describe_skips
@@ -117,6 +118,8 @@ def _describe_sources(overview: Overview) -> Section:
 def _describe_cause(overview: Overview, cause: Cause, shared: str) -> Entry:
     first = overview.first_failure(cause)
     details = [] if first.case.rerun else [f"{first.source}: {first.case.name}"]
+    if first.suite == COMPLETENESS:  # no cell has printed this error, whose text ends in the next step
+        details.append(first.case.detail.rpartition("\n")[2])
     if cause.consequences:
         details.append(f"{cause.consequences} of these were only kept from running by it.")
     text = f"{cause.count} x {cause.message}"

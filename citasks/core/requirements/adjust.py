@@ -22,7 +22,7 @@ def drop(lines: Iterable[RequirementLine], names: Collection[str]) -> list[Requi
 def unmatched(names: Iterable[str], present: Collection[str]) -> list[str]:
     """Word a warning for each rule that had nothing to drop."""
     return [
-        f"nothing asks for {name}, so dropping it changes nothing"
+        f"nothing asks for {name}, so dropping it changes nothing; correct or remove it in `drop`"
         for name in names
         if canonicalize_name(name) not in present
     ]
@@ -50,7 +50,8 @@ def outside_bounds(lines: Iterable[RequirementLine], name: str, version: str) ->
     """Word a warning for each line that rules out this version. Which build a line names does not matter."""
     public = version.partition("+")[0]
     return [
-        f"{name} {public} is outside the project's own bounds: {line.text} ({line.origin})"
+        f"{name} {public} is outside the project's own bounds: {line.text} ({line.origin}); "
+        "widen them, or take that version out of the matrix"
         for line in lines
         if line.name == name
         and not SpecifierSet(re.sub(r"\+[\w.]+", "", line.specifier)).contains(public, prereleases=True)

@@ -63,6 +63,7 @@ def run_once(job: SuiteJob, program: Program, case: Case) -> Case:
         case,
         outcome=Outcome.FAILED if has_exited and ending.code != program.exit_code else Outcome.ERROR,
         message=timed_out or f"{ending}{expected}",
+        detail="" if timed_out else ending.next_step,
         is_blameless=ending.is_stopped and not timed_out,
     )
 

@@ -21,12 +21,14 @@ from citasks.core.runner.events import PROCESS_FAULTS, Collection, Events, joine
 from citasks.core.runner.group import Group
 from citasks.core.runner.parent import Parent
 from citasks.core.runner.preloads import COLLECTION
+from citasks.core.runner.process_exit import AFTER_NO_REPORT, AFTER_WRONG_CODE
 from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED
 from citasks.core.runner.shared_process import NOT_RETRIED
 from citasks.core.runner.tracker import ResultTracker, report_leaks
 from citasks.core.runner.worker import Attempt, SharedState, TestOrder, Worker
 from citasks.core.runner.worker_resources import list_differing_variables, name_as_xdist_does
 
+TO_START_FASTER = "For the tests to start faster, move that work into a fixture."
 _COVERAGE_TABLE = re.compile(r"(?ms)^\S+ coverage: platform .*?(?=^[^\n]* in [\d.]+s\b|\Z)")
 
 
@@ -183,7 +185,8 @@ class Pool(ExitStack):
         if silent and not tracker.journal.is_red:
             rank = min(silent, key=lambda rank: bool(rank.process_killed))
             message = f"pytest reported nothing: {rank.explain_ending(rank.supervised.ending)}"
-            detail = joined(rank.events.take_leftovers(), rank.supervised.take_output())
+            next_step = rank.advise_on_ending(AFTER_NO_REPORT)
+            detail = joined(next_step, rank.events.take_leftovers(), rank.supervised.take_output())
             tracker.add(self._job.problem("pytest", message, detail), show=True)
         if collection and (silent or any(collected.halted for collected in collections)):
             tracker.journal.halt("collection failed")
@@ -198,6 +201,8 @@ class Pool(ExitStack):
             console.say("Each test is forked from a process that has collected the suite.")
             for file, obstacle in ready["spoilers"].items():
                 console.say(f"Each test of {file} imports that module itself: after its import, {obstacle}.")
+            if ready["spoilers"]:
+                console.say(TO_START_FASTER)
             return
         if self._why_fresh:
             why = self._why_fresh
@@ -208,6 +213,7 @@ class Pool(ExitStack):
             obstacle = self._workers[0].ready_message()["obstacle"]
             if not obstacle:
                 console.say(f"Each test is forked from a process that has only imported libraries: {why}.")
+                console.say(TO_START_FASTER)
                 return
             why += f"; and after importing pytest, {obstacle}"
         for worker in self._workers:
@@ -308,7 +314,8 @@ class Pool(ExitStack):
                 message = rank.events.stuck or f"after {after or 'the last test'}, {rank.exit}"
                 if not (after or rank.events.stuck):
                     message += ", although no test failed"
-                tracker.add(self._job.problem("exit code", message, output), show=True)
+                detail = joined(rank.advise_on_ending(AFTER_WRONG_CODE), output)
+                tracker.add(self._job.problem("exit code", message, detail), show=True)
 
     def _report_coverage(self, worker: Worker) -> None:
         """Start one more pytest, where pytest-cov combines the data, reports, and applies its threshold."""

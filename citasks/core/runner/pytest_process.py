@@ -14,7 +14,7 @@ from citasks.core.base import console, host
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import Case, Outcome
 from citasks.core.config.model import REPORTS
-from citasks.core.runner.events import Collection, Events
+from citasks.core.runner.events import Collection, Events, joined
 from citasks.core.runner.job import SuiteJob
 from citasks.core.runner.process_exit import ProcessExit
 from citasks.core.runner.scratch import process_folder
@@ -24,6 +24,8 @@ PLUGIN = "citasks_guest.core.guest.plugin"
 NO_TESTS_COLLECTED = 5  # an exit code
 EXIT_SECONDS = 30  # on top of `test-timeout`, for a process to exit after its test
 STARTUP_SECONDS = 300  # for imports and collection, or for a whole session's reports at its end
+HUNG = "timed out: the process hung outside the test, and was killed"
+AFTER_A_HANG = "Look for an import that blocks, or for a thread or child that no test has joined."
 
 
 @dataclass
@@ -44,6 +46,12 @@ class PytestProcess:
 
     def explain_ending(self, ending: ProcessExit | None) -> str:
         return self.events.stuck or self.process_killed or str(ending)
+
+    def advise_on_ending(self, otherwise: str = "") -> str:
+        """Word the next step that goes with `explain_ending`."""
+        if self.events.stuck or self.process_killed:
+            return AFTER_A_HANG if self.process_killed == HUNG else ""
+        return self.exit.next_step or otherwise
 
     def read(self) -> Iterator[Case]:
         """Yield what has finished. A test that ends between its timeout and the kill has still timed out."""
@@ -67,7 +75,7 @@ class PytestProcess:
         if self.job.is_overdue:
             return f"timed out: {self.job.overdue_reason}"
         if not running and now - self.idle_since > limit + patience:
-            return "timed out: the process hung outside the test, and was killed"
+            return HUNG
         starts = [state.since for name, state in running.items() if not test or name == test]
         is_late = any(now - start > limit for start in starts)
         return f"timed out after {limit:g} s, and was killed" if is_late else ""
@@ -94,7 +102,11 @@ class PytestProcess:
             if self.events.running[test].case.outcome.is_bad:  # it opened at this failure, which stands
                 return self.events.running.pop(test).case
             why = "the debugger was quit"
-        return dataclasses.replace(self.events.abandon(test, why, output), is_blameless=self.exit.is_stopped)
+        case = self.events.abandon(test, why, output)
+        next_step = self.exit.next_step if why == otherwise else ""
+        return dataclasses.replace(
+            case, detail=joined(next_step, case.detail), is_blameless=self.exit.is_stopped
+        )
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from citasks.core.base.results import Case, Outcome
 from citasks.core.guest import evidence, messages
 from citasks.core.guest.system import STACK_SIGNAL
 from citasks.core.runner.events import joined, plain
-from citasks.core.runner.process_exit import ProcessExit
+from citasks.core.runner.process_exit import AFTER_WRONG_CODE, ProcessExit
 from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED, PytestProcess
 from citasks.core.runner.supervised import STACK_SECONDS
 
@@ -113,7 +113,8 @@ class Rank(PytestProcess):
         if reported is None:
             if self.why_ended == ENDED:
                 return replace(blank, message=ENDED, detail=self.events.take_leftovers())
-            detail = joined(*(case.detail for case in self.cases), self.events.take_leftovers())
+            details = [case.detail for case in self.cases]
+            detail = joined(self.advise_on_ending(), *details, self.events.take_leftovers())
             return replace(blank, message=f"the test never started: {why}", detail=detail, output=output)
         if self.why_ended:
             return self._restore_failure(replace(reported, outcome=Outcome.ERROR, message=self.why_ended))
@@ -132,7 +133,8 @@ class Rank(PytestProcess):
             )
         if ending.code:
             message = self.events.stuck or f"{why}, although the test had {case.outcome.value}"
-            detail = joined(self.events.take_leftovers(), "" if uncaptured else output[-20_000:])
+            next_step = self.advise_on_ending(AFTER_WRONG_CODE)
+            detail = joined(next_step, self.events.take_leftovers(), "" if uncaptured else output[-20_000:])
             return replace(case, outcome=Outcome.ERROR, message=message, detail=detail)
         return case
 

@@ -153,7 +153,11 @@ def _require_tests(tracker: ResultTracker) -> None:
     if collection is None or job.suite.allow_empty or job.share.may_be_empty or tracker.journal.is_red:
         return
     if not collection.size:
-        advice = "Name the suite that has them with --suite" if job.share.arguments else "Correct it"
+        advice = (
+            "Name the suite that has them with --suite"
+            if job.share.arguments
+            else "Correct `pytest` or `select`"
+        )
         detail = f"The selection found none. {advice}, or set allow-empty = true."
         tracker.add(job.problem("no tests", "no test was selected", detail), show=True)
     elif not (tracker.executed or job.is_split or tracker.journal.stop):  # the merge judges shards together

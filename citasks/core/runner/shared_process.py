@@ -9,6 +9,7 @@ from citasks.core.base.results import Case, CaseKind, Outcome
 from citasks.core.runner import identity
 from citasks.core.runner.events import PROCESS_FAULTS, Events, joined
 from citasks.core.runner.job import SuiteJob
+from citasks.core.runner.process_exit import AFTER_NO_REPORT, AFTER_WRONG_CODE
 from citasks.core.runner.pytest_process import NO_TESTS_COLLECTED, PytestProcess, start_pytest
 from citasks.core.runner.tracker import ResultTracker, report_leaks
 from citasks.core.runner.worker_resources import THREAD_VARIABLES
@@ -145,13 +146,20 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
     detail = joined(leftovers, output[-20_000:])
     why = pytest.explain_ending(ending)
     is_green_exit = ending.code == 0 or (ending.code == NO_TESTS_COLLECTED and not results.tests)
+
+    def add_problem(name: str, message: str, usual_next_step: str = "") -> None:
+        next_step = pytest.advise_on_ending(usual_next_step)
+        if next_step:  # the case itself is not shown, as pytest's output has just been
+            console.error(f"{message}.\n{next_step}")
+        tracker.add(job.problem(name, message, joined(next_step, detail)), show=False)
+
     if pytest.events.stuck:
-        tracker.add(job.problem("exit", why, detail), show=False)
+        add_problem("exit", why)
     elif pytest.events.collection is None and not results.bad:
-        tracker.add(job.problem("pytest", f"pytest reported nothing: {why}", detail), show=False)
+        add_problem("pytest", f"pytest reported nothing: {why}", AFTER_NO_REPORT)
     elif ending.code < 0 and not pytest.process_killed and results.bad:
-        tracker.add(job.problem("exit code", f"{why} outside any test", detail), show=False)
+        add_problem("exit code", f"{why} outside any test")
     elif is_green_exit == bool(results.bad):
         verdict = "some tests failed" if results.bad else "no test failed"
-        tracker.add(job.problem("exit code", f"{why}, although {verdict}", detail), show=False)
+        add_problem("exit code", f"{why}, although {verdict}", AFTER_WRONG_CODE)
     return False

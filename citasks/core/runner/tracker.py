@@ -89,10 +89,14 @@ class ResultTracker:
         """
         message = f"the teardown of something that tests share did not end well, at {case.test_id}"
         self.final.add(case.test_id)
-        self.add(self.job.problem("shared teardown", message, case.message), show=False)
+        next_step = (
+            "Look at the fixtures of a class, module, package or session. "
+            "The test may pass alone, so only a run of the whole suite clears this error."
+        )
+        self.add(self.job.problem("shared teardown", message, joined(case.message, next_step)), show=False)
         note = "The teardown of something that tests share did not end well, so the test is not retried."
         # Without a target, its rerun command is the suite's.
-        return replace(case, detail=joined(case.detail, note), target="")
+        return replace(case, detail=joined(case.detail, f"{note}\n{next_step}"), target="")
 
     def add_lost_verdict(self) -> None:
         """Fail the suite for a shared process that ended in a test whose own failure is excused."""
@@ -181,5 +185,6 @@ def report_leaks(owner: str, leaks: Sequence[str]) -> str:
     if not leaks:
         return ""
     note = "\n  ".join([f"{owner} leaked these processes, which were ended:", *leaks[:20]])
+    note += "\nHave the code that starts them wait for them, or end them."
     console.warn(note)
     return f"\n{note}\n"

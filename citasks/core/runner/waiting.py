@@ -10,6 +10,7 @@ from citasks.core.runner.rank import Rank
 WINDOW_SECONDS = 10  # over which the use of the processor is measured
 IDLE_SHARE = 0.03  # of one core; gloo's threads take a little even while they wait
 IDLE_SECONDS = 300  # unless the suite has a `test-timeout`
+NEXT_STEP = "Skip, fail or return on all ranks alike."
 
 
 class WaitWatch:
@@ -50,8 +51,8 @@ class WaitWatch:
         if not self._has_warned:
             self._has_warned = True
             limit = "`test-timeout`" if has_test_timeout else f"{IDLE_SECONDS} s; `test-timeout` changes it"
-            console.warn(f"{why}. The limit is {limit}.")
-        return "" if has_test_timeout or idle_seconds < IDLE_SECONDS else why
+            console.warn(f"{why}. The limit is {limit}.\n{NEXT_STEP}")
+        return "" if has_test_timeout or idle_seconds < IDLE_SECONDS else f"{why}\n{NEXT_STEP}"
 
 
 def _describe_ending(rank: Rank) -> str:

@@ -21,6 +21,7 @@ from citasks.parts.pipelines.jobs import RemoteJob
 from citasks.parts.remote.records import JobRecord
 
 STOP_SECONDS = 4  # for the cell to write down what it has; CI providers kill a cancelled step after about ten
+AFTER_A_KILL = "Code 137 is a kill, most often for lack of memory. Give it more, or use fewer `workers`."
 ENGINE_FAILURES = {
     125: ("could not start the container", "Check the image, `gpus`, `volumes` and `options`."),
     126: ("could not run the command in the image", "Check that `python` names a program there."),
@@ -139,5 +140,5 @@ def _check_exit(launch: Launch, ending: ContainerExit, record: JobRecord) -> Non
         cause = f"No test ran: {launch.engine.program} {what} (exit code {ending.returncode})."
     else:
         cause = f"The container {host.describe_exit(ending.returncode)} before its cell finished."
-        next_step = "Code 137 is a kill, most often for lack of memory." if ending.returncode == 137 else ""
+        next_step = AFTER_A_KILL if ending.returncode == 137 else ""
     raise CitasksError(f"{cause}\n{textwrap.indent(ending.last_lines, '  ')}".rstrip(), next_step)

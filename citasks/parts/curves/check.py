@@ -83,7 +83,8 @@ def _read_actual(curve: Curve, cwd: Path, not_before: float) -> CurveData:
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(written))
         raise CitasksError(
             f"{curve.actual} was left by an earlier run: it was last written at {when}.",
-            "Look in the log for why this run did not write it.",
+            "Look in the log for why this run did not write it. "
+            "On a network file system, check the server's clock.",
         )
     return read_curve(cwd, curve.actual, curve)
 

@@ -122,11 +122,18 @@ def _find_holes(name: str, file: str, found: dict[float, float], steps: Sequence
         message = (
             f"{file} is truncated: {name} ends at step {last:.15g}, and the baseline's at {steps[-1]:.15g}."
         )
-        yield _Fault(last, "ends", message, "Look in the log for why it stopped.")
+        yield _Fault(
+            last,
+            "ends",
+            message,
+            "Look in the log for why it stopped. If you shortened the run, update the baseline.",
+        )
     missing = find_skipped(found, steps, steps[0])
     if missing:
         message = f"{file} lacks {name} at {len(missing)} baseline steps, first at {missing[0]:.15g}."
-        yield _Fault(missing[0], "missing", message, "Log at the same steps as the baseline.")
+        yield _Fault(
+            missing[0], "missing", message, "Log at the same steps as the baseline, or update the baseline."
+        )
 
 
 def _find_collapse(name: str, points: Sequence[_Point], first_step: float, curve: Curve) -> Iterator[_Fault]:

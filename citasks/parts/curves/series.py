@@ -123,7 +123,10 @@ def _record(series: Series, step: float, cell: object, mark: str) -> str:
         return "that is no number"
     earlier = series.values.setdefault(step, value)
     if earlier != value and earlier is not value:
-        return f"step {step:.15g} already has {earlier:g}, as if one run was appended to another"
+        return (
+            f"step {step:.15g} already has {earlier:g}, as if one run was appended to another, "
+            "so list the file in the suite's `clean`"
+        )
     return ""
 
 

@@ -58,7 +58,10 @@ def _refuse_edited(into: Path, head: str, wanted: str) -> None:
         raise CitasksError(f"{into} is at {head[:12]}, which citasks did not check out.", START_AFRESH)
     edited = run_git(into, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no").stdout
     if edited:
-        raise CitasksError(f"{into} has edits, such as to {edited.splitlines()[0][3:]}.", START_AFRESH)
+        raise CitasksError(
+            f"{into} has edits, such as to {edited.splitlines()[0][3:]}.",
+            f"{START_AFRESH} If a suite makes the edits, have it undo them.",
+        )
 
 
 def _make_repository(into: Path) -> None:

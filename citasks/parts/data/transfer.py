@@ -26,6 +26,7 @@ TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 EXPECTED_STATUSES = (200, 206, 304, 416)
 CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 LATER = "Check the address, the network and HTTPS_PROXY, or try again later."
+RESUME = "Run it again, which resumes if the server allows that, or raise `timeout` and `retries`."
 
 # The headers by which a server tells one version of a file from another, and its Content-Encoding.
 Validators = dict[str, str]
@@ -174,13 +175,13 @@ class Transfer:
                         beat(f"{file.tell() >> 20:,}{of_total} MiB")
             except http_client.RequestFailed as error:
                 raise TransientError(
-                    f"The download of {title} was cut short: {error.cause}.", LATER
+                    f"The download of {title} was cut short: {error.cause}.", RESUME
                 ) from None
             file.flush()
             os.fsync(file.fileno())
             if total is not None and file.tell() != total:
                 cause = f"The download of {title} was cut short: {file.tell()} of {total} bytes came."
-                raise TransientError(cause, LATER)
+                raise TransientError(cause, RESUME)
 
 
 def _total_if_it_continues(headers: Mapping[str, str], start: int, etag: str) -> int | None:
@@ -202,7 +203,11 @@ def _describe_refusal(response: "Response", data: Data, query: str) -> CitasksEr
     if expiry := tokens.expiry(query):
         return CitasksError(f"{cause} {expiry}", f"Put a valid token in {data.token_env or '`token-env`'}.")
     if data.token_env:
-        return CitasksError(cause, f"Check `url`, and that the token in {data.token_env} may read this file.")
+        return CitasksError(
+            cause,
+            f"Check `url`, that the token in {data.token_env} may read this file, "
+            "and that the server's firewall admits this host.",
+        )
     return CitasksError(cause, "Check `url`. If the file is private, name a token's variable in `token-env`.")
 
 

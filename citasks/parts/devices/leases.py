@@ -64,7 +64,7 @@ def _list_candidates(per_worker: int, variables: Mapping[str, str]) -> list[Devi
         visibility = f"visible with {limits}" if limits else "visible"
         raise CitasksError(
             f"Too few GPUs: {per_worker} needed, {len(devices)} {visibility}.",
-            "Run this on a host that has enough, or lower `devices`. "
+            f"{'Widen that choice' if limits else 'Run this on a host that has enough'}, or lower `devices`. "
             "`python3 -m citasks devices` lists them.",
         )
     return devices

@@ -12,6 +12,7 @@ from citasks.core.base.gpu_vendors.base import Device, GpuVendor, Holder, Tools
 from citasks.parts.devices import graphcore, holders, locks
 from citasks.parts.devices.keys import Hardware
 
+AFTER_A_LOSS = "Read `dmesg`. The host may need a reboot."
 Failures = dict[Device, str]
 
 SETTLE_SECONDS = 5  # a driver lists a process for a moment after it has ended
@@ -74,8 +75,10 @@ def reset_gpus(
                     console.say(f"{device} {'would be' if dry_run else 'is'} free.")
     _raise_for(
         failures,
-        "A reset needs an idle GPU, and root or sudo without a password. "
-        "--end-holders ends your own processes; `python3 -m citasks devices` shows all.",
+        "A reset needs an idle GPU: wait, choose others with --device, "
+        "or end your own processes with --end-holders. `python3 -m citasks devices` shows all.\n"
+        "It also needs root, or sudo without a password for the command that --dry-run shows. "
+        "With gpu-reset = false, the GPUs are only checked to be free.",
     )
 
 
@@ -147,7 +150,7 @@ def _reset_devices(vendor: GpuVendor, devices: Sequence[Device], tools: Tools, d
             completed = tools.run(*command, check=False)
             lost = _find_health_problem(vendor, before, tools)
             if lost:
-                failures |= dict.fromkeys(batch, f"unhealthy after the reset: {lost}")
+                failures |= dict.fromkeys(batch, f"unhealthy after the reset: {lost}\n{AFTER_A_LOSS}")
             elif not vendor.was_reset(completed):
                 failures |= dict.fromkeys(batch, process.CommandFailed(completed).cause)
             else:

@@ -12,8 +12,14 @@ from citasks.parts.mounts.keys import Mount
 AZURE_SMB = ("serverino", "nosharesock", "actimeo=30", "mfsymlinks")
 AZURE_NFS = ("vers=4", "minorversion=1", "sec=sys")
 NEXT_STEPS = {
-    r"sudo:|start sudo": 'Run as root, allow this through sudo without a password, or use via = "rclone".',
-    r"error\(13\)": "Check the user and the secret, and that the server admits this host over encrypted SMB.",
+    r"sudo:|start sudo": (
+        'Run as root, or use via = "rclone". Or allow `mount`, `umount`, `mkdir` and '
+        "`env PASSWD_FD=0 mount.cifs` through sudo without a password."
+    ),
+    r"error\(13\)": (
+        "Check the user and the secret, and that the server admits this host over encrypted SMB. "
+        "On Azure, check the storage firewall, and that key access is allowed."
+    ),
     r"error\(2\)": "Check the share's name.",
     r"error\(11[1235]\)|suitable address": "Check that the server is up, and that TCP port 445 is open.",
     r"error\(19\)|not supported by|unknown filesystem": 'Load the driver, or for SMB use via = "rclone".',

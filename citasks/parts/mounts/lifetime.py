@@ -97,4 +97,7 @@ def _leave_mount(mount: Mount, root: Path, users: int) -> None:
     try:
         mounting.unmount_if_unused(mount, root, users)
     except CitasksError as error:
-        console.warn(f"{mount.name} is still mounted. {error.cause}\nRun `python3 -m citasks unmount-data`.")
+        console.warn(
+            f"{mount.name} is still mounted. {error.cause}\n"
+            "Run `python3 -m citasks unmount-data` as the user who mounted it."
+        )

@@ -259,7 +259,7 @@ def _check_readable(mount: Mount, target: Path) -> None:
         kind = Disconnected if completed.returncode in (errno.ENOTCONN, errno.ECONNABORTED) else CitasksError
         raise kind(
             f"The mount {mount.name} at {target} cannot be read: {reason}.",
-            "Check the server and the permissions; then run "
+            "Check the server and the permissions, or raise `timeout`; then run "
             "`python3 -m citasks unmount-data` and mount it again.",
         )
     if completed.stdout.strip() == "0" and not mount.writable:

@@ -94,7 +94,7 @@ def _blob_settings(mount: Mount, secret: str) -> Settings:
     if secret and "sig=" not in secret:
         raise CitasksError(
             f"The variable {mount.secret_env} holds no SAS token.",
-            "Give one that may read and list the container.",
+            "Give one that may read and list the container. An account key does not serve.",
         )
     return {"type": "azureblob", "sas_url": f"{service}/{path.partition('/')[0]}?{secret.lstrip('?')}"}
 

@@ -226,9 +226,10 @@ class Submission:
         state = self._states[task - 1]
         cause = f"Slurm job {self._array.id}_{task} {ENDINGS[state.name]} before its cell finished."
         if log.is_file():
-            return CitasksError(
-                f"{cause}\n{_read_log_end(log)}", "Its whole log is slurm.log in the cell's folder."
-            )
+            next_step = "Its whole log is slurm.log in the cell's folder."
+            if state.name == "TIMEOUT":
+                next_step += " Raise `time` or --shards."
+            return CitasksError(f"{cause}\n{_read_log_end(log)}", next_step)
         return CitasksError(
             f"{cause}\nIt left no log.", f"If it did start, check that the nodes share {self._project.root}."
         )

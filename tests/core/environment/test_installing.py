@@ -51,7 +51,10 @@ def test_a_dropped_package_does_not_come_back_through_the_wheel_or_another_packa
     project.with_package("Requires-Dist: FairScale\nRequires-Dist: trainer\n")
     settings = 'install = ["onnx", "onnxruntime"]\ndrop = ["fairscale", "Horovod", "onnx", "apex"]'
     assert set(versions(project, settings)) == {"pkg", "trainer", "onnxruntime"}
-    assert capsys.readouterr().err == "warning: nothing asks for apex, so dropping it changes nothing\n"
+    assert (
+        capsys.readouterr().err
+        == "warning: nothing asks for apex, so dropping it changes nothing; correct or remove it in `drop`\n"
+    )
 
 
 def test_a_dropped_package_that_post_install_brings_fails_the_proof(project, index):

@@ -48,11 +48,12 @@ def test_a_crash_is_an_error_of_its_test_and_the_rest_still_run(suite, mode):
     for name, words in {
         "test_segfault": ["SIGSEGV", "last words", "in test_segfault"],
         "test_exit": ["exited with code 0", "in test_exit"],
-        "test_out_of_memory": ["SIGKILL"],
+        "test_out_of_memory": ["SIGKILL", "fewer `workers`"],
         "test_hang": ["timed out after 2 s", "about to hang", "in test_hang"],
         "test_deaf": ["timed out after 2 s"],
     }.items():
         assert [word for word in words if word not in suite.text(name)] == [], suite.text(name)
+    assert "dmesg" not in suite.text("test_hang") + suite.text("test_deaf")  # citasks has killed those
 
 
 def test_each_phase_and_mark_gets_the_outcome_that_pytest_gives_it(suite, kind):
@@ -109,9 +110,10 @@ def test_a_collection_error_fails_and_the_tests_it_kept_from_running_are_shown(s
     ],
 )
 def test_a_pytest_that_reports_nothing_fails(suite, kind, conftest, words):
-    suite.define("def test_fine(): pass", kind, {"tests/conftest.py": conftest}).run().expect(1)
+    ran = suite.define("def test_fine(): pass", kind, {"tests/conftest.py": conftest}).run().expect(1)
     assert suite.outcomes() == {"pytest": "error"}
     assert words in suite.text("pytest")
+    assert "Read pytest's output" in ran.text and "Read pytest's output" in suite.text("pytest")
 
 
 @pytest.mark.parametrize(

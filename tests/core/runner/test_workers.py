@@ -206,6 +206,7 @@ def test_a_plugins_verdict_at_a_forked_workers_end_counts(suite, gate):
     keys = TWO + 'env = { PYTHONPATH = "{project}/site-packages", PYTEST_PLUGINS = "gate" }'
     assert "workers are forked" in suite.define(MEETING, keys, files).run().expect(1).text
     assert "although no test failed" in suite.text("exit code")
+    assert "a plugin or conftest that sets the exit code" in suite.text("exit code")
 
 
 @pytest.mark.parametrize("keys", [FORKED, FRESH], ids=["forked", "fresh"])

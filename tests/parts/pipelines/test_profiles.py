@@ -51,6 +51,7 @@ def test_a_bare_nox_runs_the_profile_and_the_merge_expects_no_more_and_no_less(w
     nightly = workspace.nox("-s", "report", "--", "--expect-all", env={"CITASKS_PROFILE": "nightly"})
     assert f"The cell {FULL} left no report" in nightly.expect(1).text
     assert f"The suite slow of {QUICK} left no report" in nightly.text
+    assert "Check that its job ran, and that its test-reports folder was gathered." in nightly.text
 
     shutil.rmtree(workspace.root / "test-reports/checks")
     assert "The checks left no report" in workspace.invoke("merge-reports", "--profile", "pr").expect(1).text
