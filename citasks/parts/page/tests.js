@@ -45,12 +45,19 @@ function testsSection() {
     ),
     rows.length
       ? pagedTable("tests", rows, 15, testRow)
-      : h("p.card.note", leftOut ? "No test in this list matches." : "No test matches."),
+      : h(
+          "p.card.note",
+          `No test${leftOut && " in this list"} matches${view.status && ` as ${view.status}`}.`,
+        ),
   ];
 }
 
 function skipsSection() {
+  // The totals also count as skipped what has neither passed nor failed for another reason.
+  const rest = data.counts.skipped - sum(data.skipReasons.map(({ count }) => count));
+  const others = { reason: "an expected or advisory failure, or not run", count: rest };
   const reasons = data.skipReasons.filter(({ reason }) => hasWords(reason));
+  if (rest && reasons.length && !view.words.length) reasons.push(others);
   const row = ({ reason, count }) => h("tr", h("td", reason), h("td.number", number(count)));
   return reasons.length ? ["by reason, in the whole report", pagedTable("skips", reasons, 5, row)] : null;
 }

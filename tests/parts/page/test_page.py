@@ -22,6 +22,8 @@ def test_the_page_leads_from_the_matrix_to_a_cause_and_its_rerun_command(visit, 
     assert titles[:2] == ["Matrix", "Failures"]
     assert titles[2:] == ["Flaky", "Advisory", "Curves", "Skips", "Tests", "Slowest", "Time", "Environments"]
     assert page.locator("#matrix th").all_inner_texts()[:4] == ["python", "torch", "cuda", "standard"]
+    assert "73\nskipped" in page.inner_text(".figures")
+    assert page.locator("#skips td.number").all_inner_texts() == ["72", "1"]  # the advisory check is the one
     cause = page.locator(".cause").first
     for text in ("only on torch 1.12", "4 failures", "protobuf 3.20.1 → 4.21.2"):
         assert text in cause.inner_text()
