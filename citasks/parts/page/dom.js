@@ -19,7 +19,7 @@ function h(selector, ...rest) {
 }
 
 const chip = (tone, text) => h(`span.chip.${tone}`, text);
-const number = (value) => value.toLocaleString("en-US");
+const number = new Intl.NumberFormat("en-US").format;
 const plural = (count, word) => `${number(count)} ${word}${count === 1 ? "" : "s"}`;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const most = (items, valueOf) => items.reduce((found, item) => Math.max(found, valueOf(item)), 0);
@@ -69,6 +69,10 @@ function wholeText(make) {
 
 // Draws `size` items and a button for more, so that the document stays small whatever the report's size.
 function paged(key, parent, items, size, draw, holder = parent) {
+  if (items.length <= size || !isPaging) {
+    holder.append(...items.map((item, index) => draw(item, index)));
+    return parent;
+  }
   let shown = 0;
   const more = h("button.more", { onclick: () => unfolded.set(`more ${key}`, show(Math.max(size, 50))) });
   function show(count) {
@@ -82,7 +86,7 @@ function paged(key, parent, items, size, draw, holder = parent) {
     if (hadFocus) fill(drawn[0], { tabindex: -1 }, []).focus({ preventScroll: true });
     return shown;
   }
-  show(isPaging ? (unfolded.get(`more ${key}`) ?? size) : items.length);
+  show(unfolded.get(`more ${key}`) ?? size);
   return parent;
 }
 
