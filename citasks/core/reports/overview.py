@@ -79,7 +79,8 @@ class Overview:
         totals.counts += Counts.of(cases)
         totals.seconds += merged.suite.seconds
         totals.earlier += int(merged.suite.lookup(EARLIER) or 0) if merged.cell else 0
-        notable = [case for case in cases if case.outcome is not Outcome.PASSED or case.attempts]
+        passed = Outcome.PASSED  # an enum's attributes are slow
+        notable = [case for case in cases if case.outcome is not passed or case.attempts]
         if merged.cell:
             # A test that passes in a narrowed run says nothing of its failure in a whole one.
             totals.sources = (merged.suite.lookup(SOURCES) or merged.cell.run, merged.cell.narrowed)
@@ -142,9 +143,8 @@ class Overview:
         return next(finding for finding in self.findings["failures"] if finding.cause is cause)
 
     def _note_finding(self, merged: MergedSuite, case: Case) -> Finding | None:
-        findings = self.findings.get(
-            "failures" if _name_kind(case) in ("failed", "error") else _name_kind(case)
-        )
+        kind = _name_kind(case)
+        findings = self.findings.get("failures" if kind in ("failed", "error") else kind)
         if findings is None:
             return None
         results = () if case.outcome is Outcome.PASSED else (case, *case.further)

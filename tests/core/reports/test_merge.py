@@ -6,6 +6,7 @@ import tempfile
 import xml.etree.ElementTree as ET
 from itertools import accumulate
 from pathlib import Path
+from xml.sax.saxutils import quoteattr
 
 import junitparser
 import pytest
@@ -169,8 +170,9 @@ def test_where_a_chunk_ends_changes_nothing(tmp_path, chunk_size):
     assert [element.text for element in events[0][1]] == ["<#27;red\\x00#x1b;"] * 50
 
 
-def test_the_cases_before_a_truncation_are_kept(reports):
-    merge(reports, '<testsuite><testcase name="a"/><testcase name="b"><failure/></testcase><testc')
+@pytest.mark.parametrize("fault", ["<testc", "</wrong></testsuite>"])
+def test_the_cases_before_a_fault_are_kept(reports, fault):
+    merge(reports, f'<testsuite><testcase name="a"/><testcase name="b"><failure/></testcase>{fault}')
     assert outcomes(reports) == [("0.xml", "error"), ("a", "passed"), ("b", "failure")]
 
 
@@ -246,6 +248,18 @@ def test_the_same_test_in_two_cells_or_files_has_distinct_names(reports):
     names = [(case.get("classname"), case.get("name")) for case in merged(reports).iter("testcase")]
     assert names[:2] == [("one.unit.tests.test_a", "a"), ("two.unit.tests.test_a", "a")]
     assert len(set(names)) == len(names) == 5
+
+
+def test_a_name_among_plain_ones_is_still_escaped_masked_and_cut(reports):
+    masking.add_secret("hunter22")
+    names = [f"plain{number}" for number in range(400)]
+    names[50], names[150], names[250], names[399] = '<"&\t>', "a[hunter22]", "x" * 5000, "last\n"
+    cases = "".join(f"<testcase name={quoteattr(name)}/>" for name in names)
+    merge(reports, f"<testsuite>{cases}</testsuite>")
+    written = [case.get("name") for case in merged(reports).iter("testcase")]
+    assert "characters left out" in written[250]
+    names[150], names[250] = "a[***]", written[250]
+    assert written == names
 
 
 def test_each_cell_says_which_run_it_comes_from(reports):

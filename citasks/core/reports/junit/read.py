@@ -192,19 +192,18 @@ class _Reader:
 
 
 def _read_case(element: ET.Element) -> Case:
-    get = element.get
+    get = element.attrib.get
     case = Case(get("classname", ""), get("name") or "unnamed", _PASSED, _read_seconds(get("time", "0")))
     status = get("status")
     if not (len(element) or status):
         return case
     results = _read_children(element, case)
-    outcome = _STATUSES.get((status or "").lower())
-    if outcome and not results:
-        results = [Case("", "", outcome, message=f"status: {status}")]
     if results:
-        worst, *further = sorted(results, key=lambda result: _RANKS[result.outcome])
-        _take_result(case, worst)
-        case.further = tuple(further)
+        results.sort(key=lambda result: _RANKS[result.outcome])
+        _take_result(case, results[0])
+        case.further = tuple(results[1:])
+    elif status and status.lower() in _STATUSES:
+        case.outcome, case.message = _STATUSES[status.lower()], f"status: {status}"
     file = get("file")
     if file:
         case.file, case.line = _shorten(file), _read_count(get("line", ""))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -11,6 +12,7 @@ from citasks.core.reports.junit import OUTCOMES, JUnitSuite, spell_as_output
 from citasks.core.reports.text import LONGEST_LINE, tidy
 
 LONGEST_TEXT = 1_000_000  # characters; GitLab cannot parse a text of about 10 MB
+BATCH = 40  # cases that are written at once
 ROOM_FOR_TOTALS = 120  # totals stand before the cases, and are known only after them
 
 _PASSED = Outcome.PASSED  # looked up once, as it is needed for every case
@@ -31,7 +33,7 @@ class Writer:
         attributes = {"name": suite.name, **suite.attributes}
         totals_at = self.open(f"<testsuite{_format_attributes(attributes)}")
         self._write(_format_properties(suite.properties))
-        counts = Counts.of(self._add_cases(cases))
+        counts = Counts.of(self._add_cases(iter(cases)))
         self._write(f"{_format_streams(suite.stdout, suite.stderr)}</testsuite>\n")
         skipped = counts.skipped + counts.known
         self.fill(totals_at, f'{_format_totals(counts, suite.seconds)} skipped="{skipped}"')
@@ -51,21 +53,23 @@ class Writer:
         self._write(totals)
         self._file.seek(end)
 
-    def _add_cases(self, cases: Iterable[Case]) -> Iterator[Case]:
+    def _add_cases(self, cases: Iterator[Case]) -> Iterator[Case]:
         """Write the cases, and yield each in turn."""
-        write = self._file.write
-        classname = escaped_classname = ""
-        for case in cases:
-            if case.classname != classname:
-                classname, escaped_classname = case.classname, _escape_attribute(case.classname)
-            name = _escape_attribute(case.name)
+        while batch := list(islice(cases, BATCH)):
+            self._write(self._format_cases(batch))
+            yield from batch
+
+    def _format_cases(self, cases: list[Case]) -> str:
+        classnames = {name: _escape_attribute(name) for name in {case.classname for case in cases}}
+        lines = []
+        for case, name in zip(cases, _escape_names([case.name for case in cases]), strict=True):
             if case.outcome is not _PASSED or case.attempts or case.output or case.stderr or case.properties:
-                rest = f">{self._format_content(case)}</testcase>"
+                end = f">{self._format_content(case)}</testcase>"
             else:
-                rest = "/>"
-            names = f'classname="{escaped_classname}" name="{name}"'
-            write(f'<testcase {names} time="{case.seconds:.3f}"{rest}\n'.encode())
-            yield case
+                end = "/>"
+            classname = classnames[case.classname]
+            lines.append(f'<testcase classname="{classname}" name="{name}" time="{case.seconds:.3f}"{end}\n')
+        return "".join(lines)
 
     def _format_content(self, case: Case) -> str:
         if self._is_like_pytest:
@@ -135,12 +139,17 @@ def _format_attributes(attributes: dict[str, str]) -> str:
     )
 
 
+def _escape_names(names: list[str]) -> list[str]:
+    """Escape the names of cases. Most need no change, and one look at them all shows that sooner."""
+    joined = " ".join(names)
+    if max(map(len, names)) <= LONGEST_LINE and _escape_attribute(joined, LONGEST_TEXT) == joined:
+        return names
+    return list(map(_escape_attribute, names))
+
+
 def _escape_attribute(value: str, limit: int = 2 * LONGEST_LINE) -> str:
     """Escape an attribute's value. The default limit leaves room for what the merge adds to a name."""
-    value = tidy(value, limit)
-    if value.isprintable() and not ("&" in value or "<" in value or ">" in value or '"' in value):
-        return value
-    return _replace_characters(value, _IN_ATTRIBUTE)
+    return _replace_characters(tidy(value, limit), _IN_ATTRIBUTE)
 
 
 def _escape_text(text: str) -> str:
@@ -149,5 +158,6 @@ def _escape_text(text: str) -> str:
 
 def _replace_characters(text: str, entities: dict[str, str]) -> str:
     for character, entity in entities.items():
-        text = text.replace(character, entity)
+        if character in text:
+            text = text.replace(character, entity)
     return text

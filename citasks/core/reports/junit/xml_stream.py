@@ -14,7 +14,7 @@ from citasks.core.reports.text import spell_out_controls
 
 LARGEST_FILE = 1 << 30
 LONGEST_HEAD = 10_000_000  # characters up to the end of the root's start tag
-CHUNK = 1 << 16
+CHUNK = 1 << 14  # the elements of a larger one would not fit the processor's cache
 
 _Event = tuple[str, ET.Element]
 
