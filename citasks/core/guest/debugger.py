@@ -8,7 +8,7 @@ from typing import Any, Dict
 
 import pytest
 
-from .recorder import Wrapper
+from .recorder import Wrapper, describe_report, emit
 
 HANDOVER_SECONDS = 0.3  # for citasks to print what came before, and to take its progress bar away
 
@@ -22,13 +22,14 @@ class Debugger:
         self._replaced: Dict[int, int] = {}
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_exception_interact(self, node: Any) -> Wrapper:
+    def pytest_exception_interact(self, node: Any, report: Any) -> Wrapper:
         """Take the terminal before pytest prints the traceback."""
         if node.config.getoption("usepdb", False):
             capture = node.config.pluginmanager.getplugin("capturemanager")
             if capture:
                 capture.suspend_global_capture(in_=True)
             self.pytest_enter_pdb()
+            emit("shown", **describe_report(report))
         yield
         self.pytest_leave_pdb()
 

@@ -125,7 +125,7 @@ class Recorder:
         self._shared_teardown_failed = False
         self._unlogged.pop(call.when, None)
         if report.failed and not hasattr(report, "context"):
-            self._unlogged[call.when] = partial(_describe_report, report)
+            self._unlogged[call.when] = partial(describe_report, report)
         if call.excinfo and gpu.is_in_use():
             texts = [argument for argument in call.excinfo.value.args if isinstance(argument, str)]
             self._failures += "".join(texts)
@@ -150,7 +150,7 @@ class Recorder:
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
-            emit("collector", test=report.nodeid, **_describe_report(report))
+            emit("collector", test=report.nodeid, **describe_report(report))
 
     def pytest_internalerror(self, excrepr: Any) -> None:
         emit(
@@ -225,7 +225,7 @@ class Recorder:
                 self._unlogged.clear()
         elif report.skipped:
             return
-        described = _describe_report(report)
+        described = describe_report(report)
         if report.when not in ("setup", "call", "teardown"):  # --forked lost its child
             described["detail"] += "\n" + evidence.take_stack(FOLDER, os.getpid())
             described["output"] += evidence.take_output(FOLDER, os.getpid())
@@ -252,7 +252,7 @@ class RankRecorder:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
-            emit("rank", **_describe_report(report))
+            emit("rank", **describe_report(report))
 
 
 def _end_forked_child(item: Any, excinfo: Any) -> NoReturn:
@@ -272,7 +272,7 @@ def _end_forked_child(item: Any, excinfo: Any) -> NoReturn:
         _exit(code)
 
 
-def _describe_report(report: Any) -> Dict[str, Any]:
+def describe_report(report: Any) -> Dict[str, Any]:
     when = getattr(report, "when", "collect")
     takes_all_sections = when not in ("setup", "call", "teardown")
     output = "".join(text for title, text in report.sections if takes_all_sections or title.endswith(when))

@@ -99,6 +99,7 @@ class Events:
         self.imports_by_test: list[Library] = []
         self.is_unfit = False  # to fork, which it may know long before it has collected
         self.may_fail = False  # the running test has an `xfail` mark that applies
+        self.shown: list[Case] = []  # the failures that pytest has printed as it opened the debugger
         self._offset = 0
         self._latest: dict[int, str] = {}  # the key in `running` of the test that each source is running
         self._rank_failures: list[str] = []
@@ -196,6 +197,9 @@ class Events:
             yield running.conclude(case)
         elif kind == "collector":
             yield _fold_in_report(Case("collection", test or ".", Outcome.PASSED), event)
+        elif kind == "shown":
+            so_far = running.case.output if running else plain(event["output"])
+            self.shown.append(Case("", "", Outcome.FAILED, detail=plain(event["detail"]), output=so_far))
         elif kind == "problem":
             case = Case("pytest", event["name"], Outcome.ERROR, 0.0, event["message"], event["detail"])
             yield replace(case, kind=CaseKind(event.get("kind", CaseKind.PYTEST_ERROR)))

@@ -172,7 +172,7 @@ class Pool(ExitStack):
         worker.ready_message()
         for rank in server.ranks:
             for case in rank.cases:
-                tracker.add(case, show=case.outcome.is_bad)
+                tracker.add(case, show=case.outcome.is_bad, shown=rank.events.shown)
         collection = server.ranks[0].events.collection
         self._learn_imports([rank.events for rank in server.ranks], COLLECTION)
         collections = [rank.events.collection for rank in server.ranks if rank.events.collection]
@@ -256,7 +256,8 @@ class Pool(ExitStack):
         self._times.append((case.seconds, attempt.overhead))
         if any(events.expected_failures for events in attempt.events):
             tracker.executed += 1
-        tracker.add(case, show=True)
+        shown = [failure for events in attempt.events for failure in events.shown]
+        tracker.add(case, show=True, shown=shown)
         for problem in attempt.problems:
             tracker.add(problem, show=True)
         has_failed = tracker.journal.outcome(case.test_id) in (Outcome.FAILED, Outcome.ERROR)

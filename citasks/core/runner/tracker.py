@@ -51,11 +51,14 @@ class ResultTracker:
             case = listener.judge(self, case)
         return case
 
-    def add(self, case: Case, *, show: bool) -> None:
-        """Take in a result. `show` prints it, for one that pytest's own output does not tell of."""
+    def add(self, case: Case, *, show: bool, shown: Sequence[Case] = ()) -> None:
+        """Take in a result. `show` prints it, for one that pytest's own output does not tell of.
+
+        `shown` has the tracebacks and outputs that the debugger has printed, which are not printed again.
+        """
         with self._lock:
             if not case.test_id:
-                self._add_problem(self.judge(case), show)
+                self._add_problem(self.judge(case), show, shown)
                 return
             error = case.message if case.outcome is Outcome.ERROR else ""
             if case.outcome is Outcome.ERROR:  # it may have been killed during a build
@@ -80,7 +83,7 @@ class ResultTracker:
                 self.advance(1)
                 self._count_failure(case)
             if show:
-                self._show_case(case)
+                self._show_case(_without_shown(case, shown))
 
     def blame_shared_teardown(self, case: Case) -> Case:
         """Make a failed shared teardown an error of the suite, which no retry or part clears.
@@ -122,13 +125,13 @@ class ResultTracker:
             self.journal.halt("the debugger was quit")
         return self.journal.stop is not None
 
-    def _add_problem(self, case: Case, show: bool) -> None:
+    def _add_problem(self, case: Case, show: bool, shown: Sequence[Case]) -> None:
         is_skip = case.outcome is Outcome.SKIPPED and case.kind is not CaseKind.TOLERATED
         in_other_shard = is_skip and self.job.shard and self.job.shard.number > 1
         if not (self.journal.has(case) or in_other_shard):
             self.journal.record(replace(case, rerun=process.show(self.job.rerun)))
             if show:
-                self._show_case(case)
+                self._show_case(_without_shown(case, shown))
 
     def _spell_rerun(self, target: str) -> str:
         """With a secret among a test's parameters, the command runs all the cases of its function."""
@@ -174,6 +177,15 @@ class ResultTracker:
             console.say(f"\n{line}\n  {case.message}")
         elif label == "FLAKY" or not console.is_terminal():
             console.say(line)
+
+
+def _without_shown(case: Case, shown: Sequence[Case]) -> Case:
+    for failure in shown:
+        detail = case.detail.replace(failure.detail.strip("\n"), "", 1)
+        output = case.output.replace(failure.output.strip("\n"), "", 1)
+        message = "" if case.message in failure.detail else case.message
+        case = replace(case, message=message, detail=detail, output=output)
+    return case
 
 
 def _choose_label(case: Case) -> str:

@@ -43,6 +43,58 @@ def test_pdb_opens_at_a_failure_which_is_still_reported(suite, kind, flags):
     assert suite.outcomes() == {"test_a": "failure", "test_b": "passed"}
 
 
+@pytest.mark.parametrize(
+    ("keys", "answer"),
+    [
+        ("", "c"),
+        ("workers = 2", "c"),
+        ("isolate = true", "c"),
+        ("isolate = true", "q"),
+        ('isolate = true\nstart = "fresh"', "c"),
+        ("ranks = 2", "c"),
+    ],
+)
+def test_a_failure_at_which_pdb_opens_is_printed_once(suite, keys, answer):
+    tests = """
+        import os
+        def test_a():
+            if os.environ.get("RANK", "0") == "0":
+                print("its".upper(), "output")
+                raise KeyError("its line")
+    """
+    suite.define(tests, keys)
+    with Terminal(suite.workspace, *suite.command, "--", "--pdb", env={"NO_COLOR": "1"}) as terminal:
+        terminal.answer(PROMPT, f"{answer}\n")
+        assert terminal.exit_code() == 1
+    for text in ("ITS output", "E           KeyError: 'its line'"):
+        assert terminal.screen.count(text) == 1, terminal.screen
+        assert text in suite.text("test_a")
+
+
+def test_a_module_at_which_pdb_opens_is_printed_once(suite, kind):
+    suite.define("raise KeyError('its line')", kind)
+    with Terminal(suite.workspace, *suite.command, "--", "--pdb", env={"NO_COLOR": "1"}) as terminal:
+        terminal.answer(PROMPT, "c\n")
+        assert terminal.exit_code() == 1
+    assert terminal.screen.count("E   KeyError: 'its line'") == 1, terminal.screen
+
+
+def test_a_crash_after_the_debugger_is_still_printed(suite):
+    tests = """
+        import os, pytest
+        @pytest.fixture
+        def model():
+            yield
+            os.abort()
+        def test_a(model): assert False
+    """
+    suite.define(tests, "isolate = true")
+    with Terminal(suite.workspace, *suite.command, "--", "--pdb") as terminal:
+        terminal.answer(PROMPT, "c\n")
+        terminal.wait_for("Fatal Python error: Aborted")
+        assert terminal.exit_code() == 1
+
+
 def test_quitting_the_debugger_stops_the_suite(suite, kind):
     suite.define(STOPS, f"{kind}\nretries = 1")
     with Terminal(suite.workspace, *suite.command) as terminal:
