@@ -20,6 +20,8 @@ def announce(figure: Figure, results: Sequence[CellResult] | None, reports: Path
     print_sections(sections)
     if figure.html:
         console.say(f"Coverage report: {host.relative_path(reports / figure.html)}")
+    elif figure.advice:
+        console.say(figure.advice)
     ci_summary.post_summary(COVERAGE, sections, ok=not fails)
     return not fails
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from citasks.core.base import console, files, host, ownership, process
+from citasks.core.base import console, files, host, ownership, process, providers
 from citasks.core.base.errors import CitasksError
 from citasks.core.base.results import Case, CaseKind, CellResult, Outcome, SuiteResult
 from citasks.core.base.temporary import temporary_folder
@@ -36,6 +36,12 @@ class Figure:
     def __str__(self) -> str:
         return " ".join([self._word_verdict(), *self.left_out[:1]])
 
+    @property
+    def advice(self) -> str:
+        """Say how to get the HTML report, if there could be one."""
+        is_unwritten = self.percent is not None and not self.html
+        return "`python3 -m citasks merge-reports` writes the coverage report." if is_unwritten else ""
+
     def _word_verdict(self) -> str:
         if self.problems:
             return " ".join(dict.fromkeys(case.message for case in self.problems[:3]))
@@ -44,7 +50,7 @@ class Figure:
                 f", not gated by fail_under = {self.fail_under:g}, as this is no whole run. {self.not_gated}"
             )
         elif self.not_gated:
-            verdict = f", of a part of the run. {self.not_gated}"
+            verdict = f". {self.not_gated}"
         else:
             verdict = f", which meets fail_under = {self.fail_under:g}." if self.fail_under else "."
         return f"Combined coverage is {f'{self.shown}%' if self.shown else 'unknown'}{verdict}"
@@ -127,7 +133,7 @@ def _combine(
             has_only_excuses = figure.left_out and not counted
             figure.fail_under = _read_fail_under(project) if has_only_excuses else total.fail_under
             if total.has_files:
-                must_write = is_last and not has_reports
+                must_write = (is_last or _is_for_a_person(jobs, pending)) and not has_reports
                 figure.percent = _report_total(project, total, key if must_write else "")
                 has_reports |= must_write
             _judge_figure(figure, total)
@@ -136,6 +142,15 @@ def _combine(
     except CitasksError as error:
         figure.add_problem(error)
     return figure if counted or figure.problems else None
+
+
+def _is_for_a_person(jobs: Sequence[JobReport], pending: Sequence[str] | None) -> bool:
+    """Say whether a part of a run is worth the wait for its reports.
+
+    A pipeline's last job writes them for all, and a run of one test is to be quick.
+    """
+    is_narrowed = all(job.cell.narrowed for job in jobs)
+    return not (pending or is_narrowed or providers.is_ci())
 
 
 def _select_suites(

@@ -42,6 +42,7 @@ def start() -> None:
             if value in chosen:
                 measure.set_option("run:" + option, [other for other in chosen if other != value])
         measure.start()
+    _note_other_measurements(coverage, measure, settings["rivals"])
     exit_now = os._exit
 
     def save() -> None:
@@ -57,6 +58,20 @@ def start() -> None:
 
     atexit.register(save)
     os._exit = save_and_exit  # forked children end here, and skip atexit
+
+
+def _note_other_measurements(coverage: Any, ours: Any, file: str) -> None:
+    """Name in `file` each package that starts coverage.py too. That pauses ours, which then misses lines."""
+    start_measuring = coverage.Coverage.start
+
+    def note_and_start(self: Any) -> None:
+        if self is not ours:
+            starter = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+            with open(file, "a", encoding="utf-8") as rivals:
+                rivals.write(starter + "\n")
+        start_measuring(self)
+
+    coverage.Coverage.start = note_and_start
 
 
 def combine(settings: Any) -> None:

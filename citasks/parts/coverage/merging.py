@@ -37,7 +37,7 @@ class CoverageGate(MergeListener):
         figure = self.figure
         summary["coverage"] = figure.to_json() if figure else None
         if figure:
-            data = {"coverage": {**figure.to_json(), "text": str(figure)}}
+            data = {"coverage": {**figure.to_json(), "text": str(figure), "advice": figure.advice}}
             overview.views.append(View(Path(__file__).with_name("page.js"), data))
 
     def announce(self, results: Sequence[CellResult] | None) -> bool:

@@ -10,6 +10,8 @@ from citasks.parts.coverage.keys import CoverageKeys, has_measurement
 
 Suites = Mapping[str, Sequence[str]]  # by cell
 
+MOST_NAMED = 3  # cells
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -45,13 +47,20 @@ def find_scope(
     scopes = []
     for run in runs:
         suites = {cell: measured for cell, measured in run.items() if measured}
-        scopes.append(Scope(suites, next(_list_lacks(suites, names, jobs, yet_to_start), "")))
+        lacks = _list_lacks(suites, names, jobs, yet_to_start, are_demanded=bool(expected))
+        scopes.append(Scope(suites, next(lacks, "")))
     return next((scope for scope in scopes if not scope.lack), scopes[-1])
 
 
 def _list_lacks(
-    suites: Suites, names: Sequence[str], jobs: Sequence[JobReport], yet_to_start: Collection[str]
+    suites: Suites,
+    names: Sequence[str],
+    jobs: Sequence[JobReport],
+    yet_to_start: Collection[str],
+    *,
+    are_demanded: bool,
 ) -> Iterator[str]:
+    """Yield what keeps the run from being whole. An absent cell is named only if it was asked for."""
     if not names:
         yield "No suite of this configuration has coverage = true."
     for name in names:
@@ -64,4 +73,12 @@ def _list_lacks(
         for name in suites[cell.name]:
             if name in cell.request.planned and not (cell.finished and name in job.suites):
                 yield f"{cell.label} has not finished the suite {name}."
-    yield from (gap.message for gap in completeness.gaps(in_scope, suites))
+    reported = {job.cell.name for job in in_scope}
+    owed = {cell: measured for cell, measured in suites.items() if are_demanded or cell in reported}
+    yield from (gap.message for gap in completeness.gaps(in_scope, owed))
+    if len(owed) < len(suites):
+        counted = sorted({job.cell.name for job in jobs if any(map(has_measurement, job.suites.values()))})
+        if 0 < len(counted) <= MOST_NAMED:
+            yield f"It counts only {' and '.join(counted)}."
+        else:
+            yield f"It counts only {len(owed)} of {len(suites)} cells."

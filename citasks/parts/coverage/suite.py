@@ -16,6 +16,12 @@ from citasks.parts.coverage import measurements
 from citasks.parts.coverage.keys import COVERAGE
 
 VARIABLE = "CITASKS_STARTUP_COVERAGE"
+RIVALS = "also-measured-by.txt"  # beside the measurement
+RIVAL_ADVICE = (
+    "That pauses the measurement of `coverage = true`, whose figure would be too low.\n"
+    "Take `--cov` or `coverage run` out of the suite, or add `--no-cov` to pytest's arguments. "
+    "To keep your own measurement instead, remove `coverage = true`."
+)
 
 
 def measured(job: SuiteJob) -> SuiteJob:
@@ -50,6 +56,11 @@ def _combine(tracker: ResultTracker) -> bool:
     """Write the suite's coverage.xml, and its measurement for the merge. Say whether there is one."""
     job = tracker.job
     folder = job.folder / measurements.FOLDER
+    if (folder / RIVALS).exists():
+        rivals = " and ".join(sorted(set((folder / RIVALS).read_text(encoding="utf-8").split())))
+        message = f"coverage was measured a second time, by {rivals}"
+        tracker.add(job.problem("coverage", message, RIVAL_ADVICE), show=True)
+        return False
     if (folder / ".coverage").exists():  # an earlier attempt's, which coverage would write over
         (folder / ".coverage").rename(folder / f".coverage.earlier-{os.urandom(4).hex()}")
     variables = {
@@ -66,6 +77,8 @@ def _combine(tracker: ResultTracker) -> bool:
     files.write_text(folder / name, json.dumps({"format": measurements.FORMAT, **result}))
     if result["files"]:
         console.say(f"Coverage: {result['total']:.1f}% of the code ran; see {job.relative(str(folder))}/")
+    elif tracker.journal.is_red or tracker.is_narrowed:  # a process that crashes saves nothing
+        console.say("Coverage: no code was measured.")
     elif tracker.executed and not job.is_split:
         detail = "No data to report. Check that the suite runs Python, and coverage's `source` and `omit`."
         tracker.add(job.problem("coverage", "coverage could not be reported", detail), show=True)
@@ -76,6 +89,7 @@ def _encode_settings(job: SuiteJob) -> str:
     root = job.root.resolve()
     settings = {
         "folder": job.folder / measurements.FOLDER,
+        "rivals": job.folder / measurements.FOLDER / RIVALS,
         "root": root,
         "config": job.variables.get("COVERAGE_RCFILE"),
         "omit": [f"{HOME}/*", f"{root}/noxfile.py", f"{root}/tasks.py"],

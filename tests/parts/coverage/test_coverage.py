@@ -129,7 +129,8 @@ def test_a_generated_file_may_differ_and_another_tools_report_is_kept(reports):
 @pytest.mark.parametrize(
     ("second", "options", "said"),
     [
-        (None, {}, f"The cell {B} left no report"),
+        (None, {}, f"It counts only {A}."),
+        (None, {"expected": {A: ["one", "two"], B: ["one", "two"]}}, f"The cell {B} left no report"),
         ({"shard": Shard(1, 2)}, {"partial": True}, "Shard 2/2"),
         ({"totals": {"narrowed": True}}, {}, "only some of its tests ran"),
         ({}, {"expected": {A: ["one"], B: ["one"]}}, "leaves out the suite two"),
@@ -141,7 +142,7 @@ def test_a_part_shows_its_figure_and_is_not_gated(reports, second, options, said
     if second is not None:
         reports.add(B, measurement([1]), **second)
     merged = reports.merge(**options)
-    assert merged.ok
+    assert merged.ok == ("left no report" not in said)
     assert str(merged.coverage).startswith("Combined coverage is 14%, not gated by fail_under = 100")
     assert said in str(merged.coverage)
 
@@ -411,3 +412,44 @@ def test_the_oldest_python_and_an_attempt_from_another_folder_count(workspace, t
     assert "Combined coverage is 81.82%, which meets" in ran.text
     (tmp_path / "data").write_text("no database" * 100)
     assert "is damaged" in workspace.invoke("run-suite", "two", "--python", oldest_python).expect(1).text
+
+
+@pytest.mark.parametrize(
+    ("runs", "starter"),
+    [
+        ('command = "sh test.sh"', "pytest_cov"),
+        ('pytest = "tests --cov=lib"', "pytest_cov"),
+        ('pytest = "tests --cov=lib", isolate = true', "pytest_cov"),
+        ('command = "python -m coverage run -m pytest"', "coverage"),
+    ],
+)
+def test_a_second_measurement_is_an_error_in_place_of_a_wrong_figure(workspace, runs, starter):
+    workspace.write({**FILES, "tox.ini": "", "test.sh": "python -m pytest --cov=lib"})
+    workspace.configure(f"[tool.citasks.suites]\ns = {{ {runs}, coverage = true }}")
+    ran = workspace.invoke("run-suite", "s", "--python", sys.executable).expect(1)
+    assert f"coverage was measured a second time, by {starter}" in ran.text
+    assert "--no-cov" in ran.text and "Combined coverage" not in ran.text
+
+
+def test_pytest_cov_that_is_switched_off_leaves_the_figure_right(workspace):
+    workspace.write(FILES)
+    workspace.configure(
+        '[tool.citasks.suites.s]\ncommand = "python -m pytest --cov --no-cov"\ncoverage = true'
+    )
+    ran = workspace.invoke("run-suite", "s", "--python", sys.executable).expect(0)
+    assert "Combined coverage is 81.82%" in ran.text
+
+
+@pytest.mark.parametrize("is_oldest", [False, True])
+def test_a_crash_or_one_test_that_measures_nothing_adds_no_error(workspace, oldest_python, is_oldest):  # noqa: F811
+    tests = "import os\ndef test_crash(): os.abort()\ndef test_nothing(): pass"
+    workspace.write({"tests/test_it.py": tests, ".coveragerc": "[run]\ninclude = lib/*"})
+    workspace.configure('[tool.citasks.suites.s]\npytest = "tests"\ncoverage = true')
+    command = ["run-suite", "s", "--python", oldest_python if is_oldest else sys.executable]
+    workspace.invoke(*command).expect(1)
+    assert workspace.outcomes() == [("test_crash", "error"), ("test_nothing", "passed")]
+    workspace.invoke(*command, "--", "tests/test_it.py::test_crash").expect(1)
+    assert workspace.outcomes("test-reports/narrowed/junit.xml") == [("test_crash", "error")]
+    workspace.invoke(*command, "--", "tests/test_it.py::test_nothing").expect(0)
+    workspace.write({"tests/test_it.py": "def test_nothing(): pass"})
+    assert "No data to report" in workspace.invoke(*command).expect(1).text
