@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import NamedTuple
 
 from citasks.core.base import host
 from citasks.core.base.results import Case, CellResult
@@ -26,12 +27,21 @@ _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception): .*")
 _SAYS_LITTLE = re.compile(r"$|assert\b|AssertionError|Failed: DID NOT|collection failure|.*exited with code")
 
 
+class Conditions(NamedTuple):
+    """What two cells' runs must share for their results to be compared."""
+
+    sources: str  # the checkout's fingerprint, or else the run
+    # The digest of a narrowed run's arguments. A test that passes alone says nothing of a larger run.
+    selection: str | None
+
+
 @dataclass
 class Cause:
     message: str  # of its first failure
     count: int = 0
     sources: dict[str, int] = field(default_factory=dict)  # failures by cell or file
     suites: set[str] = field(default_factory=set)
+    conditions: set[Conditions] = field(default_factory=set)  # of the runs in which it occurred
     tests: set[tuple[str, str, str]] = field(default_factory=set)  # the first few: suite, classname and name
     consequences: int = 0  # those of `count` that it only kept from running
     notes: list[str] = field(default_factory=list)  # what parts know of it
@@ -66,15 +76,18 @@ def cause_key(message: str, test: str) -> str:
     return f"{_INCIDENTAL.sub('#', message)}\n{scope}"
 
 
-def in_common(bad: Sequence[CellResult], good: Sequence[CellResult], total: int) -> str:
+def in_common(bad: Sequence[CellResult], good: Sequence[CellResult], total: int, *, sees_all: bool) -> str:
     """Say what tells the failing cells from the `good` ones, such as "only on torch 1.11".
 
     Every axis that does so is named. `total` counts all cells that have the suites in question.
+    Without `sees_all`, a cell may have passed it in a run that is not among the `good` ones.
     """
     if not bad or total < 2:
         return ""
+    if len(bad) == total:
+        return f"on all {total} cells"
     if not good:
-        return f"on all {total} cells" if len(bad) == total else "no cell passed it on these sources"
+        return "no cell passed it on these sources" if sees_all else ""
     used = dict.fromkeys(axis for cell in bad for axis, value in cell.axes.items() if value)
     varying = [axis for axis in used if len(_list_values([*bad, *good], axis)) > 1]
     known = [axis for suspect in SUSPECTS for axis in varying if axis.partition(".")[0] == suspect]

@@ -36,6 +36,7 @@ NAME = "citasks.name"
 PENDING = "citasks.pending"
 PARTIAL = "citasks.partial"
 EARLIER = "citasks.earlier"
+RUN = "citasks.run"
 SOURCES = "citasks.sources"
 COMPLETENESS = "completeness"  # the suite that holds the gaps
 
@@ -288,7 +289,7 @@ def _as_job_report(suite: JUnitSuite) -> JobReport:
     name, shard = suite.name.rpartition(": ")[2], None
     with suppress(CitasksError):
         shard = Shard.parse(suite.lookup("citasks.shard"))
-    run, started = suite.lookup("citasks.run"), suite.lookup("citasks.started")
+    run, started = suite.lookup(RUN), suite.lookup("citasks.started")
     cell = CellResult(suite.lookup(NAME), suite.lookup(NAME), run, started, shard=shard)
     totals = SuiteResult(
         name, Counts(), 0.0, narrowed=bool(suite.lookup(PARTIAL)), sources=suite.lookup(SOURCES)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from citasks.core.base.results import SETUP, Case, CaseKind, CellResult, Counts, Outcome
+from citasks.core.base.results import EDITABLE, SETUP, Case, CaseKind, CellResult, Counts, Outcome
 from citasks.core.reports import causes
-from citasks.core.reports.causes import Cause
+from citasks.core.reports.causes import Cause, Conditions
 from citasks.core.reports.listener import View
 from citasks.core.reports.listing import Listing
-from citasks.core.reports.merge import EARLIER, SOURCES, Merge, MergedSuite
+from citasks.core.reports.merge import EARLIER, RUN, SOURCES, Merge, MergedSuite
 from citasks.core.reports.sections import Section
 from citasks.core.reports.skips import count_skip
 from citasks.core.reports.text import tidy
@@ -51,8 +51,7 @@ class SuiteTotals:
     seconds: float = 0.0
     pending: bool = False
     earlier: int = 0  # results that the cell's latest run has left out
-    # The fingerprint of the sources, or else the run; and whether that run was narrowed.
-    sources: tuple[str, bool] = ("", False)
+    conditions: set[Conditions] = field(default_factory=set)  # of each run that it has results from
 
 
 class Overview:
@@ -82,8 +81,7 @@ class Overview:
         passed = Outcome.PASSED  # an enum's attributes are slow
         notable = [case for case in cases if case.outcome is not passed or case.attempts]
         if merged.cell:
-            # A test that passes in a narrowed run says nothing of its failure in a whole one.
-            totals.sources = (merged.suite.lookup(SOURCES) or merged.cell.run, merged.cell.narrowed)
+            totals.conditions.add(_find_conditions(merged, merged.cell))
         found = []
         for case in sorted(notable, key=lambda case: case.kind is CaseKind.NOT_RUN):
             totals.pending |= case.kind is CaseKind.PENDING
@@ -184,6 +182,8 @@ class Overview:
             key = message = "Other causes"
         cause = self._causes.setdefault(key, Cause(message or f"{tidy(case.name)} failed"))
         cause.suites.add(merged.name)
+        if merged.cell:
+            cause.conditions.add(_find_conditions(merged, merged.cell))
         if len(cause.tests) < MOST_COMPARED and case.is_collection:
             cause.tests.add((merged.name, tidy(case.name).removesuffix(".py").replace("/", "."), ""))
         elif len(cause.tests) < MOST_COMPARED and (case.test_id or case.kind is not CaseKind.PROBLEM):
@@ -207,18 +207,15 @@ class Overview:
         return self._roots.get((merged.source, suite)) or self._roots.get((merged.source, SETUP))
 
     def _compare_cells(self, cause: Cause, matrix: Sequence[CellResult]) -> str:
-        """Compare the failing cells only with those in which the same tests passed on the same sources."""
+        """Compare the failing cells with those in which the same tests passed under the same conditions."""
         bad = [cell for cell in matrix if cell.name in cause.sources]
-        of_bad = (
-            totals for cell in bad for name, totals in self.totals[cell.name].items() if name in cause.suites
-        )
-        sources = {totals.sources for totals in of_bad}
+        is_comparable = len(cause.conditions) == 1  # or no one pass speaks for all its failures
 
         def has_passed(cell: CellResult) -> bool:
             alike = {
                 name: totals
                 for name, totals in self.totals.get(cell.name, {}).items()
-                if totals.sources in sources
+                if is_comparable and totals.conditions == cause.conditions
             }
             if cause.tests:
                 return any(
@@ -238,7 +235,15 @@ class Overview:
             if SETUP in cause.suites or cause.suites & self.totals.get(cell.name, {}).keys()
         ]
         good = [cell for cell in having if cell.name not in cause.sources and has_passed(cell)]
-        return causes.in_common(bad, good, len(having))
+        has_narrowed = any(cell.narrowed for cell in self.cells.values())
+        return causes.in_common(bad, good, len(having), sees_all=is_comparable and not has_narrowed)
+
+
+def _find_conditions(merged: MergedSuite, cell: CellResult) -> Conditions:
+    sources = merged.suite.lookup(SOURCES)
+    if sources in ("", EDITABLE):  # nothing tells whether there was an edit between two such runs
+        sources = merged.suite.lookup(RUN) or cell.run
+    return Conditions(sources, cell.request.selection if cell.narrowed else None)
 
 
 def _name_kind(case: Case) -> str:

@@ -1,8 +1,8 @@
 """Holds a run against the history: since when each failure fails, which tests are flaky, and what changed."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from citasks.core.base.results import SETUP, Case, CellResult
 from citasks.core.reports.sections import Entry, Section, shortened
@@ -56,6 +56,9 @@ class Change:
     green: Origin | None
     packages: Mapping[str, tuple[str, str]]  # the green run's version, and ours
 
+    def is_like(self, other: "Change") -> bool:
+        return (self.green, self.packages) == (other.green, other.packages)
+
     @property
     def heading(self) -> str:
         suites = ", ".join(self.suites)
@@ -76,6 +79,18 @@ class Change:
             "green": self.green and self.green.describe(),
             "packages": self.packages,
         }
+
+
+def join_changes(changes: Iterable[Change]) -> list[Change]:
+    """Join the changes that say the same of several suites, and put the latest green run first."""
+    joined: list[Change] = []
+    for change in changes:
+        alike = next(filter(change.is_like, joined), None)
+        if alike:
+            joined.remove(alike)
+        suites = dict.fromkeys([*(alike.suites if alike else ()), *change.suites])
+        joined.append(replace(change, suites=tuple(suites)))
+    return sorted(joined, key=lambda change: change.green or (), reverse=True)
 
 
 def history_sections(
@@ -132,22 +147,26 @@ class HistoryComparison:
 
     def changes(self, cell: CellResult) -> list[Change]:
         """Compare the packages of the run's failed suites with their last green ones, the latest first."""
-        of_this_run = [
-            run for run in self._runs_as_large(cell) if (run.origin.run, run.shard) == (cell.run, cell.shard)
+        return join_changes(filter(None, (self.change(cell, suite.name, cell.run) for suite in cell.suites)))
+
+    def change(self, cell: CellResult, suite: str, run: str, own: Collection[str] = ()) -> Change | None:
+        """Compare the packages that a suite had in `run` with its last green ones, if it failed there.
+
+        A pipeline's runs have one name. `own` names the files in the cell's folder, which tell them apart.
+        """
+        namesakes = [
+            other
+            for other in self._runs_as_large(cell)
+            if (other.origin.run, other.shard) == (run, cell.shard) and suite in other.suites
         ]
-        found: list[Change] = []
-        latest = {name: run for run in reversed(of_this_run) for name in run.suites}
-        for suite, run in latest.items():
-            result = run.suites[suite]
-            is_red = len(result.failed) > len(result.known)
-            ours = run.read(suite, VERSIONS, as_versions) if is_red else None
-            if ours is not None:
-                origin, green = self._green_versions(run, suite) or (None, ours)
-                packages = changed_versions(green, ours)
-                alike = [change for change in found if (change.green, change.packages) == (origin, packages)]
-                found = [change for change in found if change not in alike]
-                found.append(Change((*(alike[0].suites if alike else ()), suite), origin, packages))
-        return sorted(found, key=lambda change: change.green or (), reverse=True)
+        found = max(namesakes, key=lambda other: other.path.name in own, default=None)
+        if found is None or len(found.suites[suite].failed) <= len(found.suites[suite].known):
+            return None
+        ours = found.read(suite, VERSIONS, as_versions)
+        if ours is None:
+            return None
+        origin, green = self._green_versions(found, suite) or (None, ours)
+        return Change((suite,), origin, changed_versions(green, ours))
 
     def _runs_as_large(self, cell: CellResult) -> list[Run]:
         """List the cell's runs. What happened in a narrowed one has no bearing on a whole one."""

@@ -5,11 +5,18 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from citasks.core.base.results import CellResult
 from citasks.core.reports.listener import MergeListener, Summary, View
-from citasks.core.reports.merge import Merge, MergedSuite
+from citasks.core.reports.merge import RUN, Merge, MergedSuite
 from citasks.core.reports.overview import MOST_FINDINGS, Finding, Overview
-from citasks.parts.history.comparison import Change, Failing, Flake, HistoryComparison, history_sections
+from citasks.parts.history import run_file
+from citasks.parts.history.comparison import (
+    Change,
+    Failing,
+    Flake,
+    HistoryComparison,
+    history_sections,
+    join_changes,
+)
 from citasks.parts.history.history import History
 from citasks.parts.history.new_skips import NewSkips, find_new_skips, new_skips_section
 from citasks.parts.history.part import NAME
@@ -25,6 +32,8 @@ class HistoryNotes(MergeListener):
     def __init__(self, merge: Merge) -> None:
         self._comparison: HistoryComparison | None = None
         self._since: dict[int, list[Origin | None]] = {}  # of each failure, by its cause's `id`
+        self._changes: dict[str, dict[str, list[Change]]] = {}  # by cell and record
+        self._change_of: dict[int, Change | None] = {}  # by the finding's `id`
         if merge.project:
             history = History(merge.project.root)
             history.take(() if merge.is_of_narrowed_runs else merge.found.cells)
@@ -34,9 +43,11 @@ class HistoryNotes(MergeListener):
         comparison = self._comparison if suite.cell else None
         flakes = comparison.flakes(suite.source, suite.name) if comparison and findings else {}
         failing = self._ask_since(suite, findings)
+        changes = self._ask_changes(suite, findings)
         for finding in findings:
             since, flake = failing.get(id(finding)), flakes.get(finding.case.title)
             finding.extra.update(history=since and since.describe(), flake=flake and flake.describe())
+            self._change_of[id(finding)] = changes.get(finding.case.earlier)
             if since and finding.cause:
                 self._since.setdefault(id(finding.cause), []).append(since.since)
 
@@ -44,8 +55,10 @@ class HistoryNotes(MergeListener):
         for cause, _ in overview.causes:
             cause.notes += _word_ages(self._since.get(id(cause), ()))
         changes = []
+        by_cell = {name: self._list_changes(name) for name in self._changes}
+        self._point_to_changes(overview, summary, by_cell)
         for source, (name, records) in zip(summary["sources"], overview.sources().items(), strict=True):
-            found = self._find_changes(records)
+            found = by_cell.get(name, [])
             changes += [(f"{name}: ", change) for change in found]
             source["changes"] = [change.describe() for change in found]
             for described, record in zip(source["records"], records, strict=True):
@@ -84,14 +97,36 @@ class HistoryNotes(MergeListener):
             found |= {number: failing[test] for number, test in tests.items()}
         return found
 
-    def _find_changes(self, shards: Sequence[CellResult]) -> list[Change]:
-        """Compare a cell's packages with the last green ones. Its shards mostly say the same."""
-        found = (
-            [change for shard in shards for change in self._comparison.changes(shard)]
-            if self._comparison
-            else []
-        )
+    def _ask_changes(self, suite: MergedSuite, findings: Sequence[Finding]) -> dict[str, Change]:
+        """Compare the packages of the runs that a suite's results are from, which need not be the latest.
+
+        The answers are by a case's `earlier`.
+        """
+        if not (self._comparison and suite.cell and suite.folder):
+            return {}
+        own_files = run_file.in_folder(suite.folder.parent)
+        found = {}
+        for earlier in sorted({"", *(finding.case.earlier for finding in findings)}):
+            run = earlier or suite.suite.lookup(RUN)
+            change = self._comparison.change(suite.cell, suite.name, run, own_files)
+            if change:
+                found[earlier] = change
+                self._changes.setdefault(suite.source, {}).setdefault(suite.label, []).append(change)
+        return found
+
+    def _list_changes(self, cell: str) -> list[Change]:
+        """List the changes of all of a cell's records. Its shards mostly say the same."""
+        found = [change for changes in self._changes[cell].values() for change in join_changes(changes)]
         return [change for index, change in enumerate(found) if change not in found[:index]]
+
+    def _point_to_changes(
+        self, overview: Overview, summary: Summary, by_cell: dict[str, list[Change]]
+    ) -> None:
+        """Give each finding the position of its own change among those of its cell."""
+        for kind, findings in overview.findings.items():
+            for finding, described in zip(findings, summary[kind], strict=True):
+                own = self._change_of[id(finding)]
+                described["change"] = own and list(map(own.is_like, by_cell[finding.source])).index(True)
 
     def _find_new_skips(self, overview: Overview) -> Iterator[tuple[str, NewSkips]]:
         if self._comparison:

@@ -20,11 +20,13 @@ function age(findings) {
 function changedPackages(key, findings) {
   const failing = groupBy(findings, (finding) => finding.source);
   const rows = data.sources.flatMap((source) => {
-    const suites = (failing.get(source.name) ?? []).map((finding) => finding.suite);
-    const own = source.changes.filter((change) => change.suites.some((suite) => suites.includes(suite)));
-    const recorded = source.records.filter((record) => Object.keys(record.changed).length && suites.length);
+    const own = failing.get(source.name) ?? [];
+    const positions = unique(own.map((finding) => finding.change)).filter(Number.isInteger);
+    // Without the history, a record still tells of its own run.
+    const isOfLastRun = own.some((finding) => !finding.earlier);
+    const recorded = source.records.filter((record) => isOfLastRun && Object.keys(record.changed).length);
     const changes = source.changes.length
-      ? own
+      ? positions.map((position) => source.changes[position])
       : recorded.map((record) => ({ green: {}, packages: record.changed }));
     return changes.map((change) => ({ ...change, cell: source.name }));
   });

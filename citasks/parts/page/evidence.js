@@ -62,7 +62,8 @@ function evidence(finding, tabs) {
 }
 
 // Only a cell that ran in an environment of citasks' own, outside a container, is replayed in this way.
-function replayCommand({ rerun, source }) {
+function replayCommand({ rerun, source, earlier }) {
+  if (earlier) return ""; // a later run has replaced its lock
   const cell = `python3 -m citasks nox -s ${source}`;
   const hasLock = data.files.some((files) => files.source === source && files.hasLock);
   if (!hasLock || !`${rerun} `.startsWith(`${cell} `) || rerun.includes("--replay-report")) return "";

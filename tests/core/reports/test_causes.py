@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from citasks.core.base.results import Case, Outcome
+from citasks.core.base.results import EDITABLE, Case, Outcome
 from citasks.core.reports.publish import write_reports
 from citasks.parts.curves.check import check_curve
 from citasks.parts.curves.keys import Curve
@@ -62,6 +62,32 @@ def test_a_cell_counts_as_good_only_if_that_test_passed_there_on_the_same_source
     assert [cause["in_common"] for cause in summary(tmp_path)["causes"]] == [
         "no cell passed it on these sources"
     ]
+
+
+def test_failures_on_two_sources_are_not_compared_with_a_pass_on_one(tmp_path):
+    for torch, case, sources in (("1.11", failed, "old"), ("1.12", passed, "old"), ("1.13", failed, "new")):
+        store_cell(tmp_path, torch, {"unit": [case("t")]}, python="3.8", torch=torch, sources=sources)
+    write_reports(tmp_path)
+    assert [cause["in_common"] for cause in summary(tmp_path)["causes"]] == [""]
+
+
+@pytest.mark.parametrize(
+    ("bad", "good", "phrase"),
+    [
+        ({}, {}, "only on torch 1.11"),
+        ({}, {"narrowed": False}, ""),
+        ({"narrowed": False}, {}, ""),
+        ({}, {"selection": "other"}, ""),
+        ({"sources": EDITABLE}, {"sources": EDITABLE}, "only on torch 1.11"),
+        ({"sources": EDITABLE}, {"sources": EDITABLE, "run": "after an edit"}, ""),
+    ],
+)
+def test_a_narrowed_run_is_compared_only_with_its_like(tmp_path, bad, good, phrase):
+    facts = {"python": "3.8", "sources": "same", "narrowed": True, "selection": "one"}
+    store_cell(tmp_path, "bad", {"unit": [failed("t")]}, torch="1.11", **facts | bad)
+    store_cell(tmp_path, "good", {"unit": [passed("t")]}, torch="1.12", **facts | good)
+    write_reports(tmp_path)
+    assert [cause["in_common"] for cause in summary(tmp_path)["causes"]] == [phrase]
 
 
 def test_bare_assertions_are_one_cause_only_within_a_function(tmp_path):
