@@ -71,7 +71,7 @@ class Project(WithKeys):
     suites: Mapping[str, Suite] = field(default_factory=dict)
     checks: Mapping[str, Check] = field(default_factory=dict)
     secrets: tuple[str, ...] = ()
-    """Variables to mask, whatever their names."""
+    """Variables to mask, and to give to every job and container."""
     durations: str = ".citasks-durations.json"
     """The committed file that balances shards."""
     profiles: Mapping[str, Profile] = field(default_factory=dict)

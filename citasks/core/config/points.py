@@ -40,7 +40,7 @@ PACKAGE_FORM = (
 KEYS = {
     "python": 'Quoted versions: `["3.10", "3.14t"]`. Default: the running one.',
     "torch": 'Versions: `["2.13", "2.9.1", "latest", "nightly", "installed"]`. Default: not managed.',
-    "cuda": 'Builds of torch: `["cpu", "13.0", "rocm6.4"]`. Default: what the index serves.',
+    "cuda": 'Builds of torch: `["cpu", "13.0", "rocm6.4"]`. Default: as on the index; CPU if nightly.',
     "variant": "A label for cells whose other axes agree.",
     "os": 'Systems: `["linux", "linux-arm", "macos", "windows"]`.',
     PACKAGES: 'An axis for each package: `{ transformers = ["4.57", "latest"] }`.',

@@ -45,7 +45,7 @@ class Mount(WithVariables):
     source: str
     """A share, export, bucket, container or folder: `"//server/share"`."""
     target: str
-    """An absent or empty folder outside the checkout."""
+    """An absent or empty folder. Only a link belongs in the checkout."""
     secret_env: str | None = None
     """The variable with the password, key or SAS. Default: anonymous access."""
     kind: MountKind | None = None

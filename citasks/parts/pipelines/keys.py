@@ -23,7 +23,7 @@ class TriggerKeys(Keys):
     on: tuple[str, ...] | None = None
     """Its events: `["pull-request", "push", "merge-queue", "label:NAME", "tag:v*"]`.
 
-    Default: the first two, unless scheduled.
+    Default: pull requests and pushes, or none with a `schedule`.
     """
     schedule: str = ""
     """A cron line, in UTC: `"17 3 * * *"`."""

@@ -404,3 +404,10 @@ def test_the_python_the_isolation_and_the_only_paths_reach_the_draft(init):
     project, said = init({CI: workflow(script, "pytest", on="{pull_request: {paths: [tests/**]}}")})
     assert (project.cells[0].python, project.cells[0].settings.build_isolation) == ("3.12", False)
     assert 'when-changed = ["!**", "tests/**"]' in said
+
+
+def test_a_measured_suite_switches_off_the_coverage_of_addopts(init):
+    settings = "[pytest]\naddopts = --cov=thing --cov-fail-under=80"
+    project, said = init({"pytest.ini": settings, CI: workflow(INSTALL, "pytest tests --cov-report=xml")})
+    assert project.suites["unit"].pytest == ("tests", "--no-cov")
+    assert "in part ci.yml: unit - the --cov-fail-under of `addopts`" in said

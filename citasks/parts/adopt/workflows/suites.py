@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from citasks.parts.adopt.pytest_settings import read_settings
 from citasks.parts.adopt.workflows.expressions import SECRET, is_unknown
 from citasks.parts.adopt.workflows.model import Command, Run
 
@@ -101,6 +102,11 @@ def _read_pytest(run: Run, words: Sequence[str]) -> Table:
         elif not word.startswith("--cov") and word.partition("=")[0] not in REPORT_OPTIONS:
             kept.append(word)
     is_measured = "codecov" in run.pipeline or any(word.startswith("--cov") for word in words)
+    addopts = str(read_settings(run.repository.top / run.repository.folder).get("addopts"))
+    if is_measured and "--cov" in addopts:
+        kept.append("--no-cov")  # two measurements in one process spoil each other
+        if "--cov-fail-under" in addopts:
+            run.gaps.append("the --cov-fail-under of `addopts` must become coverage's own `fail_under`")
     return {"pytest": spell_words(kept), "coverage": is_measured}
 
 
