@@ -128,7 +128,8 @@ def in_report(reports: Path, name: str, shard: Shard | None, root: Path) -> Save
 def replayed_runs(reports: Path, name: str, shard: Shard | None) -> dict[Path, CellResult]:
     """Find the runs of the cell `name` by their folders. The last one counts most.
 
-    Shards may have resolved at different times. The one that is asked for counts first, then a failed one.
+    Shards may have resolved at different times. The one that is asked for counts first, then a failed one,
+    and then one that was not narrowed.
     """
     cells = {}
     for folder in store.cell_folders(reports):
@@ -144,10 +145,12 @@ def replayed_runs(reports: Path, name: str, shard: Shard | None) -> dict[Path, C
             if cells
             else "Name a folder with the job's test-reports, unpacked.",
         )
-    folders.sort(
-        key=lambda folder: (cells[folder].shard == shard, not cells[folder].ok, cells[folder].started)
-    )
-    return {folder: cells[folder] for folder in folders}
+
+    def rank(folder: Path) -> tuple[bool, bool, bool, str]:
+        cell = cells[folder]
+        return cell.shard == shard, not cell.ok, not cell.narrowed, cell.started
+
+    return {folder: cells[folder] for folder in sorted(folders, key=rank)}
 
 
 def _move_paths(value: Any, old: Path, new: Path) -> Any:

@@ -10,6 +10,9 @@ from packaging.pylock import Pylock
 from uv import find_uv_bin
 
 from citasks.core.base.files import read_toml
+from citasks.core.base.results import CellResult
+from citasks.core.environment.saved_lock import replayed_runs
+from citasks.core.reports import store
 from tests.core.environment.packages import nightly
 from tests.core.environment.test_wheels import GIT, commit
 from tests.workspace import PYTHON
@@ -149,3 +152,10 @@ def test_a_lock_has_no_mask_and_no_secret_of_pips_index(project, index, tmp_path
     assert token not in lock
     index.unlisted.add("postgres-0.15.2-py3-none-any.whl")
     project.nox("--", "--replay-report", "test-reports", env=elsewhere(tmp_path)).expect(0)
+
+
+def test_a_later_rerun_of_one_test_is_not_what_is_replayed(tmp_path):
+    for name, started, narrowed in (("py", "1", False), ("py.a.narrowed", "2", True)):
+        (tmp_path / name).mkdir()
+        store.save_cell(tmp_path / name, CellResult("tests", "py", started=started, narrowed=narrowed))
+    assert [folder.name for folder in replayed_runs(tmp_path, "py", None)] == ["py.a.narrowed", "py"]
