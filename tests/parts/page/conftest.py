@@ -7,7 +7,8 @@ from tests.core.reports.conftest import outside_any_pipeline  # noqa: F401
 from tests.workspace import need
 
 
-@pytest.fixture(scope="package")
+# Other packages import this, and a wider scope would leave one open there. Playwright refuses a second.
+@pytest.fixture(scope="module")
 def browser():
     need("chromium")
     with sync_playwright() as playwright:
