@@ -172,7 +172,8 @@ class ResultTracker:
             line += f"  ({case.gpu_mib:,} MiB on the GPU)"
         if case.outcome.is_bad:
             shown_output = case.output if self.job.suite.pytest is not None else ""
-            console.say(joined(f"{line}\n{case.message}", case.detail, shown_output) + "\n\n")
+            message = "" if case.detail.startswith(case.message) else case.message
+            console.say(f"{line}\n{joined(message, case.detail, shown_output)}".rstrip("\n") + "\n\n")
         elif case.kind is CaseKind.TOLERATED:
             console.say(f"\n{line}\n  {case.message}")
         elif label == "FLAKY" or not console.is_terminal():

@@ -3,16 +3,22 @@
 
 const LARGEST = 1e307; // the range of larger values would overflow
 const ROW = 16; // pixels for each label above a chart
+const DIGIT = 7.5; // pixels for each character of a label
 const isNumber = (value) => typeof value === "number";
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const valuesOf = (points) => points.map(([, value]) => value).filter(isNumber);
 const figure = (value) => (isNumber(value) ? String(Number(value.toPrecision(6))) : value);
-const label = (value) =>
-  figure(value).length > 7 ? Number(value.toPrecision(3)).toExponential() : figure(value);
 const stepLabel = (step) =>
   step < 1e5
     ? String(Number(step.toPrecision(12)))
     : step.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 12 });
+
+// Runs may differ only in their seventh digit, so an axis keeps all that it has.
+function valueLabel(value, digits = 12) {
+  const rounded = Number(value.toPrecision(digits));
+  const [plain, exponential] = [String(rounded), rounded.toExponential()];
+  return plain.length > Math.max(7, exponential.length) ? exponential : plain;
+}
 
 function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
@@ -39,20 +45,22 @@ function chart(steps, values, height, title, xLabels) {
   const x = (step) => 100 * ((step - xs[0]) / (xs[1] - xs[0]));
   const y = (value) => clamp(100 * ((ys[1] - value) / (ys[1] - ys[0])), -1e4, 1e4);
   const labels = xLabels ?? ticks(xs, 5).map((step) => [step, stepLabel(step), "middle"]);
+  const levels = ticks(ys, height > 150 ? 6 : 3);
   // This inner picture stretches, and cuts off what leaves it.
   const area = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" });
   const node = svg(
     "svg",
     { class: "chart", height, role: "img", "aria-label": title },
-    ticks(ys, height > 150 ? 6 : 3).map((value) => [
+    levels.map((value) => [
       svg("line", { class: "rule", x2: "100%", y1: `${y(value)}%`, y2: `${y(value)}%` }),
-      svg("text", { x: -8, y: `${y(value)}%`, dy: 4, "text-anchor": "end" }, label(value)),
+      svg("text", { x: -8, y: `${y(value)}%`, dy: 4, "text-anchor": "end" }, valueLabel(value)),
     ]),
     labels.map(([step, text, anchor]) =>
       svg("text", { x: `${x(step)}%`, y: height + 17, "text-anchor": anchor }, text),
     ),
     area,
   );
+  node.style.setProperty("--labels", `${DIGIT * most(levels, (value) => valueLabel(value).length)}px`);
   function shape(tag, kind, along) {
     const points = along.map(([step, value]) => `${x(step)},${y(value)}`).join(" ");
     area.append(svg(tag, { class: kind, points }));
@@ -128,7 +136,9 @@ function drawEdges(plot, { node, range, height, x }) {
     }
   }
   const farthest = [above.sort((a, b) => b[1] - a[1])[0], below.sort((a, b) => a[1] - b[1])[0]];
-  return farthest.filter(Boolean).map(([step, value]) => `off the chart: ${label(value)} at step ${step}`);
+  return farthest
+    .filter(Boolean)
+    .map(([step, value]) => `off the chart: ${valueLabel(value, 3)} at step ${step}`);
 }
 
 // Each mark and note has a row of its own above the chart, so that none hides another.
@@ -251,7 +261,7 @@ function plotCard(plot) {
 function curvesSection() {
   const plots = data.plots
     .filter((plot) => (plot.message || plot.trend.length > 1) && inScope(plot.source, plot.suite))
-    .filter((plot) => hasWords("curve", plot.source, plot.suite, plot.name))
+    .filter((plot) => hasWords("curve", plot.source, plot.suite, plot.name, plot.message))
     .sort((a, b) => a.ok - b.ok);
   const cards = h("div.pair");
   return plots.length ? ["", paged("plots", h("div", cards), plots, 6, plotCard, cards)] : null;

@@ -3,8 +3,9 @@
 // pytest's id, tests/test_a.py::test_b, should find what JUnit calls tests.test_a test_b.
 const spelledAlike = (text) => text.replace(/\.py(::|$|(?=\s))/g, ".").replace(/::|\//g, ".");
 
+// A colon after a word may only part two names, as in "curve: loss" or a tab's label.
 function splitWords(query) {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = query.toLowerCase().split(/\s+|(?<!:):(?!\S)/).filter(Boolean);
   return words.map((typed) => ({ typed, alike: spelledAlike(typed) }));
 }
 

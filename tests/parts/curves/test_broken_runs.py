@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -156,6 +157,42 @@ def test_a_plot_of_the_last_release_is_drawn(visit, tmp_path):  # noqa: F811
     write_reports(tmp_path)
     chart = visit(tmp_path).locator(".chart").text_content()
     assert "outside at step 1" in chart and "off the chart: 4000 at step 2" in chart
+
+
+@pytest.mark.parametrize("words", ["fit_nan: loss", "curve: loss fit_nan", "NaN at step 700 fit_nan"])
+def test_a_search_finds_the_failure_with_its_chart(visit, reports, words):  # noqa: F811
+    page = visit(reports)
+    page.fill("#search", words)
+    assert page.locator(".plot h3").all_inner_texts() == ["fit_nan: loss", "fit_nan_and_dies: loss"]
+    assert page.inner_text("#failures h2 small").startswith("2 of ")
+
+
+def test_close_values_have_labels_that_differ_and_fit(visit, tmp_path):  # noqa: F811
+    for name in ("actual", "baseline"):
+        (tmp_path / name).write_text("step,loss\n1,-0.1234561\n2,-0.1234566")
+    folder = tmp_path / "reports"
+    curve = Curve("actual", "baseline")
+    cases = check_curve(curve, tmp_path, not_before=0, suite_folder=tmp_path, history=[], run="1")
+    store_cell(folder, CELL, {"fit": cases})
+    shutil.copy(tmp_path / "curves.json", folder / CELL / "fit")
+    write_reports(folder)
+    plot = visit(folder, viewport={"width": 390, "height": 700}).locator(".plot")
+    labels = plot.locator(".rule + text")
+    assert labels.all_text_contents() == [f"-0.123456{digit}" for digit in range(6, 0, -1)]
+    assert labels.first.bounding_box()["x"] > plot.bounding_box()["x"]
+
+
+def test_a_run_prints_a_curves_message_once_before_its_summary(workspace):
+    workspace.write(
+        {"baseline": "step,loss\n1,1", "fit.py": "open('actual', 'w').write('step,loss\\n1,nan')"}
+    )
+    workspace.configure("""
+        [tool.citasks.suites.fit]
+        command = "python fit.py"
+        curve = { actual = "actual", baseline = "baseline" }
+    """)
+    ran = workspace.invoke("run-suite", "fit", "--python", sys.executable).expect(1)
+    assert ran.stdout.partition("run-suite fit: FAILED")[0].count("loss is NaN at step 1") == 1
 
 
 def test_on_a_phone_the_title_and_the_labels_can_be_read(find_plot):
