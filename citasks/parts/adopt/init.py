@@ -151,7 +151,8 @@ def write_requirements(edits: Edits, name: str, pins: str) -> None:
 
 def ignore_outputs(edits: Edits) -> None:
     ignored = {line.strip().strip("/") for line in edits.read(".gitignore").splitlines()}
-    missing = [f"{name}/" for name in ("test-reports", ".nox", "__pycache__") if name not in ignored]
+    outputs = ("test-reports", ".nox", "__pycache__", "*.egg-info")  # --editable makes the last
+    missing = [f"{name}/" for name in outputs if name not in ignored]
     if missing:
         edits.append(".gitignore", "\n".join(missing) + "\n", ", ".join(missing))
 

@@ -140,6 +140,16 @@ def test_all_that_init_wrote_is_committed_whatever_the_project_ignores(stranger,
     assert stranger.run("sh", "-c", script).expect(0).stdout == "citasks/__pycache__/git.pyc\n"
 
 
+def test_an_editable_run_leaves_nothing_to_commit(stranger):
+    stranger.write({**FLAT, "pyproject.toml": PROJECT})
+    stranger.run("git", "init", "-q").expect(0)
+    stranger.init().expect(0)
+    stranger.run("git", "add", "-A").expect(0)
+    stranger.nox("--", "--editable").expect(0)
+    assert (stranger.root / "thing.egg-info").is_dir()
+    assert stranger.run("git", "ls-files", "--others", "--exclude-standard").expect(0).stdout == ""
+
+
 def test_a_project_that_an_outer_repository_ignores_is_not_asked_to_add_to_it(stranger):
     stranger.write({**TEST, "../.gitignore": "stranger/"})
     stranger.run("git", "init", "-q", "..").expect(0)
