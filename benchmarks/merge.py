@@ -5,6 +5,7 @@ Run: python benchmarks/merge.py [--skip-slow]   (that skips junitparser on the l
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
 CASES = 5_000
+ROUNDS = 5  # taken in turns; junitparser is too slow for more than one
 
 PROGRAMS = {
     "ElementTree": """
@@ -71,10 +73,13 @@ def main() -> None:
         print("  files     MB  program      seconds  x bare  peak MB")
         for count in (10, 100):
             size = sum(file.stat().st_size for file in files[:count]) / 1e6
-            for title, program in PROGRAMS.items():
-                if (title, count) == ("junitparser", 100) and "--skip-slow" in sys.argv:
-                    continue
-                took, peak = measure(program, files[:count], Path(tempfile.mkdtemp(dir=folder)))
+            runs: dict[str, list[tuple[float, float]]] = {}
+            for title in [*ROUNDS * ["ElementTree", "citasks"], "junitparser"]:
+                if (title, count) != ("junitparser", 100) or "--skip-slow" not in sys.argv:
+                    out = Path(tempfile.mkdtemp(dir=folder))
+                    runs.setdefault(title, []).append(measure(PROGRAMS[title], files[:count], out))
+            for title, measured in runs.items():
+                took, peak = map(statistics.median, zip(*measured, strict=True))
                 seconds[title, count] = took
                 ratio = took / seconds["ElementTree", count]
                 print(f"{count:7} {size:6.1f}  {title:12} {took:7.2f} {ratio:7.1f} {peak:8.0f}", flush=True)
