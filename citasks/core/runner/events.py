@@ -99,7 +99,7 @@ class Events:
         self.imports_by_test: list[Library] = []
         self.is_unfit = False  # to fork, which it may know long before it has collected
         self.may_fail = False  # the running test has an `xfail` mark that applies
-        self.shown: list[Case] = []  # the failures that pytest has printed as it opened the debugger
+        self.shown: list[Case] = []  # each case as far as pytest had printed it when the debugger opened
         self._offset = 0
         self._latest: dict[int, str] = {}  # the key in `running` of the test that each source is running
         self._rank_failures: list[str] = []
@@ -198,8 +198,9 @@ class Events:
         elif kind == "collector":
             yield _fold_in_report(Case("collection", test or ".", Outcome.PASSED), event)
         elif kind == "shown":
-            so_far = running.case.output if running else plain(event["output"])
-            self.shown.append(Case("", "", Outcome.FAILED, detail=plain(event["detail"]), output=so_far))
+            self.shown.append(
+                running.case if running else _fold_in_report(Case("", "", Outcome.PASSED), event)
+            )
         elif kind == "problem":
             case = Case("pytest", event["name"], Outcome.ERROR, 0.0, event["message"], event["detail"])
             yield replace(case, kind=CaseKind(event.get("kind", CaseKind.PYTEST_ERROR)))

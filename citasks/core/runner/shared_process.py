@@ -81,7 +81,7 @@ class _ProcessResults:
             namesake = self.tests.get(case.test_id)  # the outcome of another test with the same id
             if namesake and not namesake.is_bad:
                 del self.tests[case.test_id]
-            tracker.add(case, show=True)
+            tracker.add(case, show=True, shown=self._events.shown)
             return
         if case.test_id:
             show |= tracker.wants_retry(case.test_id)
@@ -96,7 +96,7 @@ class _ProcessResults:
         if is_known_to_pytest and tracker.judge(case).outcome.is_bad:
             self.bad += 1
         checked = identity.check_case(case, tracker.collection, self._events)
-        tracker.add(checked, show=show or checked is not case)
+        tracker.add(checked, show=show or checked is not case, shown=self._events.shown)
 
 
 def _follow_process(pytest: PytestProcess, tracker: ResultTracker) -> _ProcessResults:

@@ -181,7 +181,9 @@ class ResultTracker:
 
 
 def _without_shown(case: Case, shown: Sequence[Case]) -> Case:
-    for failure in shown:
+    for failure in reversed(shown):  # a test's later entry contains its earlier one
+        if failure.test_id != case.test_id:
+            continue
         detail = case.detail.replace(failure.detail.strip("\n"), "", 1)
         output = case.output.replace(failure.output.strip("\n"), "", 1)
         message = "" if case.message in failure.detail else case.message

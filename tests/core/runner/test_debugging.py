@@ -47,7 +47,9 @@ def test_pdb_opens_at_a_failure_which_is_still_reported(suite, kind, flags):
     ("keys", "answer"),
     [
         ("", "c"),
+        ("", "q"),
         ("workers = 2", "c"),
+        ("workers = 2", "q"),
         ("isolate = true", "c"),
         ("isolate = true", "q"),
         ('isolate = true\nstart = "fresh"', "c"),
@@ -77,6 +79,43 @@ def test_a_module_at_which_pdb_opens_is_printed_once(suite, kind):
         terminal.answer(PROMPT, "c\n")
         assert terminal.exit_code() == 1
     assert terminal.screen.count("E   KeyError: 'its line'") == 1, terminal.screen
+
+
+def test_a_teardown_at_which_pdb_opens_too_is_printed_once(suite):
+    tests = """
+        import pytest
+        @pytest.fixture
+        def model():
+            yield
+            print("teardown".upper())
+            raise OSError
+        def test_a(model):
+            print("call")
+            assert False
+    """
+    suite.define(tests, "isolate = true")
+    with Terminal(suite.workspace, *suite.command, "--", "--pdb") as terminal:
+        terminal.answer(PROMPT, "c\n")
+        terminal.answer(PROMPT, "c\n")
+        assert terminal.exit_code() == 1
+    assert terminal.screen.count("TEARDOWN") == 1, terminal.screen
+
+
+def test_the_output_of_a_crash_is_printed_although_pdb_has_shown_its_like(suite):
+    tests = """
+        import os
+        def test_a():
+            print("loading".upper())
+            assert False
+        def test_b():
+            print("loading".upper(), flush=True)
+            os.abort()
+    """
+    suite.define(tests)
+    with Terminal(suite.workspace, *suite.command, "--", "--pdb") as terminal:
+        terminal.answer(PROMPT, "c\n")
+        assert terminal.exit_code() == 1
+    assert terminal.screen.count("LOADING") == 2, terminal.screen
 
 
 def test_a_crash_after_the_debugger_is_still_printed(suite):
