@@ -83,7 +83,7 @@ function paged(key, parent, items, size, draw, holder = parent) {
     more.textContent = `Show more (${number(items.length - shown)} left)`;
     if (shown < items.length) parent.append(more);
     else more.remove();
-    if (hadFocus) fill(drawn[0], { tabindex: -1 }, []).focus({ preventScroll: true });
+    if (hadFocus) fill(drawn[0], { tabindex: drawn[0].tabIndex }, []).focus({ preventScroll: true });
     return shown;
   }
   show(unfolded.get(`more ${key}`) ?? size);

@@ -25,7 +25,7 @@ function fileLink(href, content, selector = "a") {
     if (isMissing) sayMissing(href);
     else open(href, wantsNewTab(event) ? "_blank" : "_self");
   }
-  return h(selector, { href, onclick: follow, onauxclick: follow }, content);
+  return h(selector, { href, "data-key": href, onclick: follow, onauxclick: follow }, content);
 }
 
 function sayMissing(href) {

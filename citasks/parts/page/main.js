@@ -16,8 +16,7 @@ const SECTIONS = [
 const HIDDEN_IN_A_SEARCH = ["matrix", "slowest", "steps", "environments"];
 const [search, scope, missing] = ["search", "scope", "missing"].map((id) => document.getElementById(id));
 
-function draw() {
-  const focused = document.activeElement?.dataset.key;
+function draw(focused = focusedKey()) {
   readView();
   const shown = SECTIONS.filter(([id]) => !(view.words.length && HIDDEN_IN_A_SEARCH.includes(id)))
     .map(([id, title, make]) => [id, title, make()])
@@ -26,7 +25,7 @@ function draw() {
     .querySelector("main")
     .replaceChildren(
       ...shown.map(([id, title, [remark, ...content]]) =>
-        h("section", { id, tabindex: -1 }, h("h2", title, h("small", remark)), content),
+        h("section", { id, "data-key": `#${id}`, tabindex: -1 }, h("h2", title, h("small", remark)), content),
       ),
     );
   const link = ([at, title]) => viewLink("a", { at }, {}, title);
@@ -67,7 +66,7 @@ document.addEventListener("keydown", (event) => {
     search.focus();
   }
 });
-document.addEventListener("click", rememberFolds);
+document.addEventListener("click", rememberState);
 addEventListener("popstate", openAddress);
 
 setTheme();

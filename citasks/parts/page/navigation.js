@@ -1,13 +1,17 @@
 // Moves from one view to another, with the window and the keyboard's focus.
 
-// What is unfolded is stored with the browser's history, as Back from a log loads the page anew.
-const rememberFolds = () => history.replaceState({ unfolded }, "");
+// A control's key outlasts each drawing of the page.
+const focusedKey = () => document.activeElement?.dataset.key;
+
+// The folds and the focus are stored with the browser's history, as Back from a log loads the page anew.
+const rememberState = () => history.replaceState({ unfolded, focused: focusedKey() }, "");
 
 // Without a new place to go to, the page stays where it is. `control` is what the reader has pressed.
 function changeView(changes, { control, replace } = {}) {
   const next = address(changes);
-  const isSame = next === (location.hash || "#");
-  history[replace || isSame ? "replaceState" : "pushState"]({ unfolded }, "", next);
+  const isStep = !replace && next !== (location.hash || "#");
+  if (isStep) rememberState();
+  history[isStep ? "pushState" : "replaceState"]({ unfolded }, "", next);
   if (changes.at || changes.failure) {
     draw();
     goToTarget();
@@ -19,9 +23,9 @@ function changeView(changes, { control, replace } = {}) {
 // Shows an address that the browser has opened. It restores the position itself, if it was there before.
 function openAddress() {
   if (history.state) unfolded = history.state.unfolded;
-  draw();
+  draw(history.state?.focused);
   if (!history.state) goToTarget();
-  rememberFolds();
+  rememberState();
 }
 
 function goToTarget() {
@@ -68,5 +72,6 @@ function viewLink(selector, changes, attributes, ...children) {
     event.preventDefault();
     changeView(changes);
   }
-  return h(selector, { href: address(changes), onclick, ...attributes }, children);
+  const href = address(changes);
+  return h(selector, { href, "data-key": JSON.stringify(changes), onclick, ...attributes }, children);
 }

@@ -3,7 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
+from citasks.core.reports.publish import write_reports
 from tests.core.reports.sample import write_sample
+from tests.core.reports.stored import passed, store_cell
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +85,29 @@ def test_a_link_to_a_section_takes_the_keyboard_there_and_back_returns(visit, re
     page.go_back()
     expect(row).to_be_in_viewport()
     assert top(row) == pytest.approx(before, abs=2)
+
+
+@pytest.mark.parametrize("selector", [".tile.failed", "#tests a.chip", "#failures a:text('full log')"])
+def test_back_returns_the_keyboard_to_what_was_pressed(visit, reports, selector):
+    page = visit(reports)
+    start = page.url
+    control = page.locator(selector).last
+    control.press("Enter")
+    page.wait_for_url(lambda url: url != start)
+
+    page.go_back()
+    expect(control).to_be_focused()
+    expect(control).to_be_in_viewport()
+
+
+def test_the_link_that_show_more_has_focused_stays_in_the_keyboards_order(visit, tmp_path):
+    store_cell(tmp_path, "cell", {"unit": [passed("a")]})
+    for number in range(52):
+        (tmp_path / f"cell/unit/{number:02}.log").touch()
+    write_reports(tmp_path)
+    page = visit(tmp_path)
+    page.locator("#files summary").click()
+    page.locator("#files .more").press("Enter")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Shift+Tab")
+    expect(page.get_by_role("link", name="50.log")).to_be_focused()
