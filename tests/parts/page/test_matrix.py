@@ -59,3 +59,12 @@ def test_the_matrix_fits_the_screen_with_four_axes(visit, tmp_path, width):
     assert headers[:4] == ["python", "transformers", "KERAS_BACKEND", "os"]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("#matrix .card").first.evaluate("card => card.scrollWidth <= card.clientWidth")
+
+
+def test_on_a_phone_a_long_name_does_not_squeeze_the_result(visit, tmp_path):
+    store_cell(
+        tmp_path, "a", {"convergence_of_the_language_model": [failed("a"), passed("b")]}, python="3.12"
+    )
+    write_reports(tmp_path)
+    page = visit(tmp_path, viewport={"width": 390, "height": 800})
+    assert page.locator(".tile b").bounding_box()["height"] < 25

@@ -235,3 +235,8 @@ def test_on_a_phone_a_red_tile_is_in_view_and_all_chips_can_be_read(visit, night
     page.click("#theme")
     page.reload()
     assert page.get_attribute("html", "data-theme") != theme
+
+
+def test_on_a_phone_the_steps_of_a_cell_have_room(visit, nightly):
+    page = visit(nightly.root / "test-reports", viewport={"width": 390, "height": 700})
+    assert page.locator("#steps .meter").first.bounding_box()["width"] > 200
