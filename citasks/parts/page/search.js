@@ -6,7 +6,7 @@ const spelledAlike = (text) => text.replace(/\.py(::|$|(?=\s))/g, ".").replace(/
 // A colon after a word may only part two names, as in "curve: loss" or a tab's label.
 function splitWords(query) {
   const words = query.toLowerCase().split(/\s+|(?<!:):(?!\S)/).filter(Boolean);
-  return words.map((typed) => ({ typed, alike: spelledAlike(typed) }));
+  return words.map((typed) => ({ typed, alike: spelledAlike(typed.replace(/^\.\//, "")) }));
 }
 
 function searchable(...texts) {

@@ -22,6 +22,7 @@ FINDS = {
     "loading shard seven": "train",
     "KeyError: 'weights'": "test_load",
     "tests/test_a.py:48": "test_load",
+    "./tests/test_a.py:48": "test_load",
     "--suite unit": "test_load",
     "2,048 MiB": "test_load",
     "only on torch 1.12 weights": "test_load",
