@@ -99,7 +99,7 @@ class Events:
         self.imports_by_test: list[Library] = []
         self.is_unfit = False  # to fork, which it may know long before it has collected
         self.may_fail = False  # the running test has an `xfail` mark that applies
-        self.shown: list[Case] = []  # each case as far as pytest had printed it when the debugger opened
+        self.shown: list[Case] = []  # each case as far as it is printed already, as when the debugger opened
         self._offset = 0
         self._latest: dict[int, str] = {}  # the key in `running` of the test that each source is running
         self._rank_failures: list[str] = []

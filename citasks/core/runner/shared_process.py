@@ -132,7 +132,10 @@ def _account_for_ending(pytest: PytestProcess, tracker: ResultTracker, results: 
                 case = pytest.abandon(test, how)
                 if job.suite.retries:
                     case = replace(case, detail=joined(case.detail, NOT_RETRIED))
-                results.add(replace(case, output=case.output or output[-4000:]), tracker, show=True)
+                if not case.output:  # the report gets the process's, which the terminal has had
+                    case = replace(case, output=output[-4000:])
+                    pytest.events.shown.append(replace(case, detail=""))
+                results.add(case, tracker, show=True)
         return True
     if pytest.events.is_spoiled:
         console.say("CUDA does not recover from that error.")

@@ -81,6 +81,18 @@ def test_a_module_at_which_pdb_opens_is_printed_once(suite, kind):
     assert terminal.screen.count("E   KeyError: 'its line'") == 1, terminal.screen
 
 
+@pytest.mark.parametrize("keys", ["", "workers = 2", "isolate = true"])
+@pytest.mark.parametrize("ending", ["assert False", "os.abort()"])
+def test_pytests_output_is_not_repeated_for_a_test_that_printed_nothing(suite, keys, ending):
+    suite.define(f"import os\ndef test_a(): {ending}", keys)
+    with Terminal(suite.workspace, *suite.command, "--", "--pdb") as terminal:
+        if ending == "assert False":
+            terminal.answer(PROMPT, "q\n")
+        assert terminal.exit_code() == 1
+    assert terminal.screen.count("test session starts") <= 1, terminal.screen
+    assert terminal.screen.count("Quitting debugger") <= 1, terminal.screen
+
+
 def test_a_teardown_at_which_pdb_opens_too_is_printed_once(suite):
     tests = """
         import pytest
