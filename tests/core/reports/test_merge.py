@@ -184,6 +184,7 @@ def test_the_cases_before_a_fault_are_kept(reports, fault):
             "latin-1"
         ),
         '\n <?xml version="1.0" encoding="utf-16"?><testsuite><testcase name="é"/></testsuite>',
+        '<?xml version="1.0" encoding="idna"?><testsuite><testcase name="é"/></testsuite>',
         '<!DOCTYPE testsuite><testsuite><testcase name="é">\x1b[31m\x00&#27;&#x0;</testcase></testsuite>',
         '<testsuite><testcase name="é"><system-out>?</system-out></testcase></testsuite>'.encode().replace(
             b"?", b"\xff"
@@ -191,7 +192,7 @@ def test_the_cases_before_a_fault_are_kept(reports, fault):
         '<testsuite><testcase name="é"/></testsuite>'.encode("cp1252"),
         '<testsuite><testcase name="é">&#55357;&#56832;&#xD83D;&#xffff;</testcase></testsuite>',
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_encodings_and_stray_bytes_do_not_cost_a_report(reports, content):
     merge(reports, content)

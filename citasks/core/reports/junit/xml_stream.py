@@ -142,7 +142,9 @@ def _detect_encoding(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(200)
     if declared := re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", head):
+        name = declared[1].decode()
+        # .NET declares UTF-16, and then saves UTF-8. A codec that is not for files takes no error handler.
         with suppress(LookupError, ValueError):
-            if b"<".decode(declared[1].decode()) == "<":  # .NET declares UTF-16, and then saves UTF-8
-                return declared[1].decode()
+            if b"<".decode(name) == b"<".decode(name, "as-cp1252") == "<":
+                return name
     return files.encoding_of(head)
