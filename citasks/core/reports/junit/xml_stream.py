@@ -143,8 +143,7 @@ def _detect_encoding(path: Path) -> str:
         head = file.read(200)
     if declared := re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", head):
         name = declared[1].decode()
-        # .NET declares UTF-16, and then saves UTF-8. A codec that is not for files takes no error handler.
-        with suppress(LookupError, ValueError):
-            if b"<".decode(name) == b"<".decode(name, "as-cp1252") == "<":
+        with suppress(LookupError, ValueError):  # it is unknown, or takes no error handler
+            if b"<".decode(name, "replace") == "<":  # .NET declares UTF-16, and then saves UTF-8
                 return name
     return files.encoding_of(head)
